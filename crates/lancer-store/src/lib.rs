@@ -148,6 +148,11 @@ impl Store {
         }
     }
 
+    /// Makes an empty file, unless it is there. Whoever made one on a disk may have died before syncing it.
+    pub async fn mark(&self, path: &str) -> io::Result<()> {
+        if self.is_remote() && self.has(path).await? { Ok(()) } else { self.put(path, Vec::new()).await }
+    }
+
     /// Moves a file, and says whether there was one to move.
     pub async fn rename(&self, from: &str, to: &str) -> io::Result<bool> {
         match &self.0 {

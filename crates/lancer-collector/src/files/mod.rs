@@ -193,10 +193,7 @@ impl FilesSink {
             .collect::<Vec<_>>()
         {
             let (store, marker) = (self.location.store()?, format!("{}/{SUCCESS}", calendar.directory(hour)));
-            let mark = async {
-                if store.has(&marker).await? { Ok(()) } else { store.put(&marker, Vec::new()).await }
-            };
-            mark.await.map_err(self.location.failing("mark an hour in"))?;
+            store.mark(&marker).await.map_err(self.location.failing("mark an hour in"))?;
         }
         output.unmarked.retain(|hour| !is_due(hour));
         output.marked_ms = output.marked_ms.max(clock_ms);
