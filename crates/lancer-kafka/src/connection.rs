@@ -24,6 +24,8 @@ pub(crate) const BROKER_TIMEOUT_MS: i32 = 15_000;
 /// The longest that a call waits for a quota.
 pub(crate) const MAX_THROTTLE: Duration = Duration::from_secs(30);
 const CONNECTIONS_OF_A_LANE: usize = 8;
+/// A lane that is in use closes the connections that it has not needed for this long.
+const LONGEST_REST: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 
 /// Each kind of call has its own connections, so that no append queues behind a read.
@@ -40,7 +42,8 @@ pub(crate) struct Pool(Mutex<HashMap<(String, Lane), Arc<Connections>>>);
 #[derive(Debug)]
 struct Connections {
     room: Semaphore,
-    idle: Mutex<Vec<Connection>>,
+    /// Each with when it was last used, the latest last.
+    idle: Mutex<Vec<(Connection, Instant)>>,
     /// A broker tells a client that is over its quota how long to wait, and reads nothing from it meanwhile.
     throttled_until: Mutex<Instant>,
 }
@@ -74,6 +77,12 @@ impl Connections {
                 return Ok((room, deadline));
             }
         }
+    }
+
+    fn put_back(&self, connection: Connection) {
+        let mut idle = lock(&self.idle);
+        idle.retain(|(_, used)| used.elapsed() < LONGEST_REST);
+        idle.push((connection, Instant::now()));
     }
 
     fn throttle(&self, wait_ms: i32) {
@@ -121,13 +130,13 @@ impl Client {
                 let idle = lock(&connections.idle).pop();
                 let is_fresh = idle.is_none();
                 let mut connection = match idle {
-                    Some(connection) => connection,
+                    Some((connection, _)) => connection,
                     None => timeout(CONNECT_TIMEOUT, Connection::open(broker, &self.0.settings)).await??,
                 };
                 match connection.call(version, request).await {
                     Ok(answer) => {
                         connections.throttle(throttle_ms(&answer));
-                        lock(&connections.idle).push(connection);
+                        connections.put_back(connection);
                         return Ok(answer);
                     }
                     Err(error) if is_fresh => return Err(error),
