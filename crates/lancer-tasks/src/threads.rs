@@ -1,10 +1,12 @@
 //! A few threads for one kind of heavy work.
 //!
 //! The allocator keeps freed pages for the thread that used them. On the runtime's blocking threads, of
-//! which there are dozens, a few megabytes at a time would come to hundreds.
+//! which there are dozens, a few megabytes at a time would come to hundreds. For the same reason, a job goes
+//! to the thread that was last at work, so that one busy stream fills one thread's pages and not all of theirs.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, Weak};
 
 use tokio::sync::oneshot;
 
@@ -13,20 +15,28 @@ use crate::{cores, lock};
 /// Linux gives such a thread about a tenth of what it gives another that wants the same core.
 const NICENESS: i32 = 10;
 
-type Job = Box<dyn FnOnce() + Send>;
+/// It does its work, and returns what tells of the outcome.
+type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
 
-/// One for each core. They start at the first use, and end when the last clone is dropped.
-#[derive(Debug, Clone)]
+/// Up to one for each core. They start as they are needed, and end when the last clone is dropped.
+#[derive(Clone)]
 pub struct Threads {
     name: &'static str,
     is_yielding: bool,
-    jobs: Arc<OnceLock<mpsc::Sender<Job>>>,
+    pool: Arc<Mutex<Pool>>,
+}
+
+struct Pool {
+    unstarted: usize,
+    resting: Vec<oneshot::Sender<Job>>,
+    waiting: VecDeque<Job>,
 }
 
 impl Threads {
     /// Ordinary threads.
     pub fn new(name: &'static str) -> Self {
-        Self { name, is_yielding: false, jobs: Arc::default() }
+        let pool = Pool { unstarted: cores(), resting: Vec::new(), waiting: VecDeque::new() };
+        Self { name, is_yielding: false, pool: Arc::new(Mutex::new(pool)) }
     }
 
     /// Threads that give way to all others.
@@ -37,29 +47,87 @@ impl Threads {
     /// Like [`blocking`](crate::blocking).
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let (done, outcome) = oneshot::channel();
-        _ = self
-            .jobs
-            .get_or_init(|| self.start())
-            .send(Box::new(move || _ = done.send(catch_unwind(AssertUnwindSafe(work)))));
+        self.give(Box::new(move || {
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            Box::new(move || _ = done.send(outcome))
+        }));
         outcome.await.expect("the threads outlast this").unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    fn start(&self) -> mpsc::Sender<Job> {
-        let ((sender, jobs), is_yielding) = (mpsc::channel::<Job>(), self.is_yielding);
-        for jobs in std::iter::repeat_n(Arc::new(Mutex::new(jobs)), cores()) {
-            let work = move || {
-                // Elsewhere this would slow the whole process.
-                if is_yielding && cfg!(target_os = "linux") {
-                    _ = rustix::process::nice(NICENESS);
-                }
-                std::iter::from_fn(|| lock(&jobs).recv().ok()).for_each(|job| job());
-            };
-            std::thread::Builder::new()
-                .name(self.name.into())
-                .stack_size(8 << 20)
-                .spawn(work)
-                .expect("the system has no room for a thread");
+    fn give(&self, job: Job) {
+        let mut pool = lock(&self.pool);
+        if let Some(thread) = pool.resting.pop() {
+            _ = thread.send(job);
+        } else if pool.unstarted > 0 {
+            self.start(job);
+            pool.unstarted -= 1;
+        } else {
+            pool.waiting.push_back(job);
         }
-        sender
+    }
+
+    fn start(&self, first: Job) {
+        let (pool, is_yielding) = (Arc::downgrade(&self.pool), self.is_yielding);
+        let work = move || {
+            // Elsewhere this would slow the whole process.
+            if is_yielding && cfg!(target_os = "linux") {
+                _ = rustix::process::nice(NICENESS);
+            }
+            let mut next = Ok(first);
+            while let Ok(job) = next {
+                // It asks for more before it tells of the outcome, or what follows would go to another thread.
+                let (tell, asked) = (job(), ask(&pool));
+                tell();
+                next = asked.blocking_recv();
+            }
+        };
+        let thread = std::thread::Builder::new().name(self.name.into()).stack_size(8 << 20);
+        thread.spawn(work).expect("the system has no room for a thread");
+    }
+}
+
+/// Where a thread gets its next job. None comes once the pool has been dropped.
+fn ask(pool: &Weak<Mutex<Pool>>) -> oneshot::Receiver<Job> {
+    let (give, given) = oneshot::channel();
+    if let Some(pool) = pool.upgrade() {
+        let mut pool = lock(&pool);
+        match pool.waiting.pop_front() {
+            Some(job) => _ = give.send(job),
+            None => pool.resting.push(give),
+        }
+    }
+    given
+}
+
+impl std::fmt::Debug for Threads {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Threads").field(&self.name).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::sync::Barrier;
+
+    use tokio::task::JoinSet;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn jobs_at_once_get_a_thread_for_each_core_and_jobs_in_a_row_stay_on_one() {
+        let (threads, all_at_work) = (Threads::new("test"), Arc::new(Barrier::new(cores())));
+        let mut jobs = JoinSet::new();
+        for (threads, all_at_work) in std::iter::repeat_n((threads.clone(), all_at_work), 3 * cores()) {
+            jobs.spawn(async move {
+                threads.run(move || (all_at_work.wait(), std::thread::current().id()).1).await
+            });
+        }
+        assert_eq!(HashSet::<_>::from_iter(jobs.join_all().await).len(), cores());
+
+        let first = threads.run(|| std::thread::current().id()).await;
+        for _ in 0..100 {
+            assert_eq!(threads.run(|| std::thread::current().id()).await, first);
+        }
     }
 }
