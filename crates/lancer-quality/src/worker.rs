@@ -7,7 +7,7 @@ use lancer_catalog::{Claim, Commit, Position, QUALITY};
 use lancer_decode::Projection;
 use lancer_model::cluster::Checking;
 use lancer_model::{Count, RuleVersion};
-use lancer_rows::RowDecoder;
+use lancer_rows::{RUN_BYTES, RowDecoder};
 use lancer_rules::{Cut, Evaluator};
 use lancer_tasks::Turn;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -25,9 +25,8 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 const LIVE_MS: i64 = 5000;
 /// In a backlog, closed windows are committed together up to this many.
 const MAX_CLOSED: usize = 256;
-/// Costly rules offer their turn to others after this long, at the end of a piece of about this many bytes.
+/// Costly rules offer their turn to others after this long, at the end of a run.
 const TURN: Duration = Duration::from_millis(200);
-const PIECE_BYTES: u64 = 512 << 10;
 
 /// The part of a worker that goes to another thread.
 struct Checker {
@@ -165,7 +164,7 @@ impl Checker {
                 let mut bytes = 0;
                 let is_enough = |entry: &Entry| {
                     bytes += entry.counts.get(Count::Bytes);
-                    bytes >= PIECE_BYTES
+                    bytes >= RUN_BYTES as u64
                 };
                 let last = self.entries.iter().position(is_enough).unwrap_or(self.entries.len() - 1);
                 let piece: Vec<_> = self.entries.drain(..=last).collect();

@@ -6,6 +6,7 @@
 mod registry;
 mod rewrite;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -32,8 +33,13 @@ pub enum Error {
     Lacking(String),
 }
 
-/// Small batches are decoded together, up to about this much text.
-const RUN_BYTES: usize = 1 << 20;
+/// Batches are decoded together until they have this much text. Each rule has a fixed cost for each run.
+pub const RUN_BYTES: usize = 2 << 20;
+
+thread_local! {
+    /// Room to unpack in. New room has to be cleared first, and there are far more decoders than threads.
+    static ROOM: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// Decoded events that all arrived within one minute.
 pub struct Run<'a> {
@@ -108,11 +114,11 @@ impl RowDecoder {
         mut each: impl FnMut(Run<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         self.follow(self.catalog.refresh(&self.stream).map_err(Error::from)?);
-        let mut pending = Pending::default();
+        let mut pending = Pending { text: ROOM.take(), ..Pending::default() };
         for entry in entries {
             let Content::Events { batch, fresh, revision } = &entry.content else { continue };
             let (header, writing) = (batch.header(), Writing::of(batch, &self.stream, *revision));
-            if !pending.can_take(&writing, entry.time_ms, header.event_bytes as usize) {
+            if !pending.can_take(&writing, entry.time_ms) {
                 self.drain(&mut pending, &mut each)?;
             }
 
@@ -153,7 +159,11 @@ impl RowDecoder {
                 )
             }));
         }
-        self.drain(&mut pending, &mut each)
+        self.drain(&mut pending, &mut each)?;
+        if pending.text.len() <= 2 * RUN_BYTES {
+            ROOM.set(pending.text);
+        }
+        Ok(())
     }
 
     /// Decodes all that is pending, in pieces that fit the processor's cache.
@@ -253,12 +263,12 @@ impl Pending {
         self.spans.last().map_or(0, |span| span.end as usize)
     }
 
-    fn can_take(&self, writing: &Writing, time_ms: i64, bytes: usize) -> bool {
+    fn can_take(&self, writing: &Writing, time_ms: i64) -> bool {
         let same_minute = |(_, first): &(u64, Provenance)| {
             Minutes::start_of(first.received_ms) == Minutes::start_of(time_ms)
         };
         *writing == self.writing
-            && self.text_len() + bytes <= RUN_BYTES
+            && self.text_len() < RUN_BYTES
             && self.origins.first().is_some_and(same_minute)
     }
 }
