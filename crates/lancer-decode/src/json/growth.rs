@@ -29,6 +29,10 @@ impl Growth {
         self.draft.get_or_insert_with(|| self.known.clone())
     }
 
+    pub(super) fn is_needed(&self) -> bool {
+        self.draft.is_some()
+    }
+
     pub(super) fn take(&mut self) -> Option<Schema> {
         self.added.clear();
         self.draft.take()

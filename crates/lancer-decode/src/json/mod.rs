@@ -131,6 +131,10 @@ impl Parser {
                 }
                 at = run.end.max(at + 1);
             }
+            // A new stream's first events show most of its keys, and the rest are read far faster with them.
+            if number == 0 && self.growth.is_needed() {
+                break;
+            }
         }
         let (present, columns) = (self.nodes.iter().map(|node| node.at > 0).collect(), self.take_columns());
         self.growth.take().map_or(Ok(Parsed { rows: self.row, columns, present, ..parsed }), Err)
