@@ -107,7 +107,7 @@ impl Transcoder {
         let keeps_bytes = self.keeps_bytes;
         let lines =
             |copy_key, parse: &mut dyn FnMut(&str, &Event<'_>, &mut Object<'_>) -> Result<(), String>| {
-                each(events.clone(), |event, object| match str::from_utf8(event.bytes) {
+                each(events.clone(), |event, object| match simdutf8::basic::from_utf8(event.bytes) {
                     Ok(line) => parse(line, event, object),
                     Err(_) => {
                         parse(&String::from_utf8_lossy(event.bytes), event, object)?;

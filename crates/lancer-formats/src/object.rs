@@ -82,26 +82,38 @@ pub(crate) fn quote(text: &str, out: &mut Vec<u8>) {
     if found == 0 {
         out.extend_from_slice(text.as_bytes());
     } else {
-        // JSON within text has a quote every few bytes. With the backslashes there already, none needs a branch.
-        let mut at = out.len();
-        out.resize(at + 2 * text.len(), b'\\');
-        let room = &mut out[..];
-        for byte in text.bytes() {
-            at += 1 + usize::from(is_special(byte));
-            room[at - 1] = byte;
-        }
-        out.truncate(at);
+        escape(text.as_bytes(), out);
     }
     out.push(b'"');
+}
+
+/// JSON within text has a quote every few bytes. With the backslashes there already, none needs a branch, and
+/// with a place that is one byte wide, none needs a check of bounds.
+#[inline(never)]
+fn escape(text: &[u8], out: &mut Vec<u8>) {
+    static WIDTHS: [u8; 256] = {
+        let mut widths = [1; 256];
+        (widths[b'"' as usize], widths[b'\\' as usize]) = (2, 2);
+        widths
+    };
+    for piece in text.chunks(127) {
+        let (mut room, mut at) = ([b'\\'; 256], 0);
+        for byte in piece {
+            at += WIDTHS[usize::from(*byte)];
+            room[usize::from(at)] = *byte;
+        }
+        out.extend_from_slice(&room[1..=usize::from(at)]);
+    }
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn text_is_quoted_as_serde_json_does() {
-        for text in ["", "plain é", "\"", "\\\\\"", r#"{"a":"b\n"}"#, "a \"line\"\n"] {
+        let texts = ["", "plain é", "\"", "\\\\\"", r#"{"a":"b\n"}"#, "a \"line\"\n"];
+        for text in [1, 127, 128].iter().flat_map(|times| texts.map(|text| text.repeat(*times))) {
             let mut out = b"[".to_vec();
-            super::quote(text, &mut out);
+            super::quote(&text, &mut out);
             assert_eq!(out, format!("[{}", serde_json::json!(text)).into_bytes());
         }
     }
