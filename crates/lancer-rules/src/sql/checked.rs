@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, PrimitiveArray};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type};
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, Result, ScalarValue};
@@ -109,34 +109,43 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let operands = ColumnarValue::values_to_arrays(&call.args)?;
+        let operands = &call.args;
         Ok(ColumnarValue::Array(match self.op {
-            Operator::Plus => apply::<Int64Type>(&operands, i64::checked_add),
-            Operator::Minus => apply::<Int64Type>(&operands, i64::checked_sub),
-            Operator::Multiply => apply::<Int64Type>(&operands, i64::checked_mul),
-            Operator::Modulo => apply::<Int64Type>(&operands, i64::checked_rem),
-            _ => apply::<Float64Type>(&operands, |a, b| (b != 0.0).then_some(a / b)),
-        }))
+            Operator::Plus => apply::<Int64Type>(operands, i64::overflowing_add),
+            Operator::Minus => apply::<Int64Type>(operands, i64::overflowing_sub),
+            Operator::Multiply => apply::<Int64Type>(operands, i64::overflowing_mul),
+            Operator::Modulo => {
+                apply::<Int64Type>(operands, |a, b| a.checked_rem(b).map_or((0, true), |rest| (rest, false)))
+            }
+            _ => apply::<Float64Type>(operands, |a, b| (a / b, b == 0.0)),
+        }?))
     }
 }
 
+/// `op` gives a value, and whether it failed.
 fn apply<T: ArrowPrimitiveType>(
-    operands: &[ArrayRef],
-    op: impl Fn(T::Native, T::Native) -> Option<T::Native>,
+    operands: &[ColumnarValue],
+    op: impl Fn(T::Native, T::Native) -> (T::Native, bool),
+) -> Result<ArrayRef> {
+    if let [ColumnarValue::Array(left), ColumnarValue::Scalar(right)] = operands
+        && !right.is_null()
+    {
+        let (left, b) = (left.as_primitive::<T>(), right.to_array()?.as_primitive::<T>().value(0));
+        return Ok(collect::<T>(left.values().iter().map(|a| op(*a, b)), left.nulls()));
+    }
+    let operands = ColumnarValue::values_to_arrays(operands)?;
+    let [left, right] = [0, 1].map(|at| operands[at].as_primitive::<T>());
+    let outcomes = left.values().iter().zip(right.values()).map(|(a, b)| op(*a, *b));
+    Ok(collect::<T>(outcomes, NullBuffer::union(left.nulls(), right.nulls()).as_ref()))
+}
+
+/// Values and failures are found in loops of their own, which the compiler can do many rows at a time.
+fn collect<T: ArrowPrimitiveType>(
+    outcomes: impl Iterator<Item = (T::Native, bool)> + Clone,
+    nulls: Option<&NullBuffer>,
 ) -> ArrayRef {
-    let [left, right] = [0, 1].map(|at| operands[at].as_primitive::<T>().values());
-    let mut any_failed = false;
-    let or_zero = |(a, b): (&T::Native, &T::Native)| {
-        let outcome = op(*a, *b);
-        any_failed |= outcome.is_none();
-        outcome.unwrap_or_default()
-    };
-    let values = left.iter().zip(right).map(or_zero).collect();
-    let failed = any_failed
-        .then(|| BooleanBuffer::collect_bool(left.len(), |row| op(left[row], right[row]).is_some()).into());
-    let nulls = NullBuffer::union(
-        NullBuffer::union(operands[0].nulls(), operands[1].nulls()).as_ref(),
-        failed.as_ref(),
-    );
-    Arc::new(PrimitiveArray::<T>::new(values, nulls))
+    let values = outcomes.clone().map(|(value, _)| value).collect();
+    let any_failed = outcomes.clone().fold(false, |any, (_, failed)| any | failed);
+    let failures = any_failed.then(|| outcomes.map(|(_, failed)| !failed).collect());
+    Arc::new(PrimitiveArray::<T>::new(values, NullBuffer::union(nulls, failures.as_ref())))
 }
