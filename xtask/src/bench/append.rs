@@ -40,7 +40,7 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<bool> {
 }
 
 fn latency(bench: &Bench<'_>, frames: &[Vec<u8>], interval: Duration) -> Result<bool> {
-    let (mut ours, mut disks) = (Vec::new(), Vec::new());
+    let (mut ours, mut disks, mut loops) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..bench.flags.runs {
         ours.push(p99_ms(with_server(bench, |server| replay::send_paced(server, frames, interval))?));
         let mut file = scratch_file(bench)?;
@@ -49,13 +49,33 @@ fn latency(bench: &Bench<'_>, frames: &[Vec<u8>], interval: Duration) -> Result<
             file.write_all(frame).and_then(|()| file.sync_data()).map(|()| started.elapsed())
         };
         disks.push(p99_ms(frames.iter().map(sync).collect::<io::Result<_>>()?));
+        loops.push(p99_ms(paced_loop(bench, frames, interval)?));
     }
-    let [ours, disk] = [ours, disks].map(|runs| median(&runs, |ms| *ms));
+    let [ours, disk, bare] = [ours, disks, loops].map(|runs| median(&runs, |ms| *ms));
+    println!(
+        "  a loop that writes and syncs all that is due takes {bare:.1} ms, {:.1} times the disk's",
+        bare / disk
+    );
     let figure = format!(
         "at half load, 99% are acknowledged in {ours:.1} ms, {:.1} times the disk's {disk:.1} ms",
         ours / disk
     );
     Ok(verdict(figure, "at most 3", ours <= 3.0 * disk))
+}
+
+/// How long each frame waits for a thread that has it in memory. Here, as in a server, all that come during a stall
+/// of the disk wait for it.
+fn paced_loop(bench: &Bench<'_>, frames: &[Vec<u8>], interval: Duration) -> io::Result<Vec<Duration>> {
+    let (mut file, mut waits, started) = (scratch_file(bench)?, Vec::new(), Instant::now());
+    let due = |number: usize| started + interval * number as u32;
+    while waits.len() < frames.len() {
+        std::thread::sleep(due(waits.len()).saturating_duration_since(Instant::now()));
+        let group = waits.len()..frames.len().min(1 + started.elapsed().div_duration_f64(interval) as usize);
+        frames[group.clone()].iter().try_for_each(|frame| file.write_all(frame))?;
+        file.sync_data()?;
+        waits.extend(group.map(|number| due(number).elapsed()));
+    }
+    Ok(waits)
 }
 
 fn p99_ms(mut times: Vec<Duration>) -> f64 {

@@ -39,18 +39,23 @@ fn file_mb(files: &Path) -> Result<f64> {
 pub(super) fn parquet(bench: &Bench<'_>) -> Result<bool> {
     println!("\nLogStream to committed zstd Parquet, beside DuckDB on one thread converting the file");
     let expected = fingerprint(&bench.events)?;
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..bench.flags.runs {
+    let by_lancer = |spec: Option<&str>| {
         let dir = tempfile::tempdir_in(bench.dir)?;
         let server = Server::start(&bench.lancer, dir.path())?;
+        spec.map(|spec| server.apply(spec)).transpose()?;
         let started = Instant::now();
         server.lancer(&["send", "playback", &bench.events.to_string_lossy()])?;
         server.lancer(&["flush"])?;
-        let files = dir.path().join("warehouse/playback/*/*/*.parquet");
-        ours.push((server.cost(started)?, file_mb(&files)?));
+        let (cost, files) = (server.cost(started)?, dir.path().join("warehouse/playback/*/*/*.parquet"));
         ensure!(fingerprint(&files)? == expected, "Lancer's files do not hold the events that were sent");
-        drop(server);
+        Ok((cost, file_mb(&files)?))
+    };
+    let (mut ours, mut unchecked, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..bench.flags.runs {
+        ours.push(by_lancer(None)?);
+        unchecked.push(by_lancer(Some("stream: playback\nbuilt_in_checks: false"))?);
 
+        let dir = tempfile::tempdir_in(bench.dir)?;
         let file = dir.path().join("duckdb.parquet");
         let (from, to) = (quoted(&bench.events), quoted(&file));
         let (_, cost) = duckdb(&format!(
@@ -60,8 +65,9 @@ pub(super) fn parquet(bench: &Bench<'_>) -> Result<bool> {
         ensure!(fingerprint(&file)? == expected, "DuckDB's file does not hold the events");
     }
 
-    let [our_rate, their_rate] = [("Lancer", &ours), ("DuckDB", &theirs)]
-        .map(|(name, runs)| bench.report(name, runs.iter().map(|run| run.0)));
+    let [our_rate, _, their_rate] =
+        [("Lancer", &ours), ("without the built-in checks", &unchecked), ("DuckDB", &theirs)]
+            .map(|(name, runs)| bench.report(name, runs.iter().map(|run| run.0)));
     let peak_mb = Cost::of(ours.iter().map(|run| run.0)).peak_mb;
     let size = median(&ours, |run| run.1) / median(&theirs, |run| run.1);
     Ok(beside("DuckDB", their_rate, our_rate, 2.0)

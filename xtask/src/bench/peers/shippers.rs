@@ -26,7 +26,9 @@ pub(in crate::bench) fn is_installed(program: &str) -> bool {
 pub(in crate::bench) fn rsyslog_listening(bench: &Bench<'_>, send: Send<'_>) -> Result<Cost> {
     let address = free_address()?;
     let port = address.port();
-    let input = format!(r#"module(load="imptcp") input(type="imptcp" address="127.0.0.1" port="{port}")"#);
+    let input = format!(
+        r#"module(load="imptcp" threads="1") input(type="imptcp" address="127.0.0.1" port="{port}")"#
+    );
     rsyslog(bench, &input, || send_when_listening(address, send))
 }
 
@@ -40,7 +42,8 @@ fn rsyslog(bench: &Bench<'_>, input: &str, send: impl FnOnce() -> Result<()>) ->
         format!(
             r#"global(workDirectory="{dir}")
             {input}
-            main_queue(queue.dequeueBatchSize="1024")
+            main_queue(queue.workerThreads="1" queue.dequeueBatchSize="4096"
+                queue.minDequeueBatchSize="1024" queue.minDequeueBatchSize.timeout="100")
             template(name="message" type="string" string="%msg%\n")
             if $inputname != "rsyslogd" then
                 action(type="omfile" file="{dir}/out.log" template="message" ioBufferSize="256k")
