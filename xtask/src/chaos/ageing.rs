@@ -1,4 +1,4 @@
-//! Whether the catalog levels off. It keeps two weeks of history, so here a month passes in a minute or two.
+//! Whether the catalog levels off. It keeps two weeks of history, so here a month passes in a few minutes.
 
 use std::fs;
 
@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 
 use super::eventually;
-use super::site::{MAX_SKEW_SECONDS, STREAM, Site};
+use super::site::{MAX_SKEW_SECONDS, STREAM, Shape, Site};
+use crate::services::kafka;
 
 const SPEC: &str = "
 stream: aged
@@ -19,6 +20,11 @@ pub fn check(site: &Site) -> Result<()> {
     site.agent.stop(Signal::TERM)?;
     site.ask(&["delete", STREAM, "--force"])?;
     site.apply(SPEC)?;
+    site.servers[1..].iter().try_for_each(|other| other.stop(Signal::TERM))?;
+    if site.shape == Shape::Cluster {
+        // It is the brokers that say when an event arrived.
+        kafka::restart(&site.dir.join("kafka"), 3, &server.clock()?)?;
+    }
     fs::write(&events, "{\"n\":1}\n".repeat(1000))?;
     for day in 1..=30 {
         // Old history is deleted at the start, and then each real hour.
@@ -40,8 +46,15 @@ pub fn check(site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// SQLite's header has the size of a page, and how many there are and how many of those are free.
 fn bytes_in_use(site: &Site) -> Result<u64> {
+    if let Some(url) = &site.postgres {
+        let tables = "FROM pg_stat_user_tables WHERE relname <> 'copy'";
+        site.psql(url, "VACUUM FULL")?;
+        return Ok(site
+            .psql(url, &format!("SELECT sum(pg_total_relation_size(relid)) {tables}"))?
+            .parse()?);
+    }
+    // SQLite's header has the size of a page, and how many there are and how many of those are free.
     let file = fs::read(site.catalog_file())?;
     let number =
         |at: std::ops::Range<usize>| file[at].iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte));

@@ -107,7 +107,7 @@ impl Target<'_> {
                 let (dir, id) = (site.dir.join("kafka"), rng.usize(..3));
                 services::stop(&dir, &format!("broker-{id}"), Signal::KILL)?;
                 wait();
-                kafka::start(&dir, id..id + 1).map(|()| "brokers killed")
+                kafka::start(&dir, id..id + 1, &[]).map(|()| "brokers killed")
             }
             Self::Postgres => {
                 services::stop(&site.dir.join("postgres"), postgres::NAME, Signal::QUIT)?;

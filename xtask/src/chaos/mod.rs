@@ -87,7 +87,7 @@ fn endure(shape: Shape, binaries: &Path, logs: &Path, seed: u64, length: Duratio
     );
     gauges::judge(shape, &gauges)?;
     ensure!(count as u64 >= LEAST_FAULTS_A_MINUTE * length.as_secs() / 60, "{count} faults are too few");
-    if shape == Shape::Embedded { ageing::check(&site) } else { Ok(()) }
+    ageing::check(&site)
 }
 
 /// Tries something until it works, for up to ten minutes.

@@ -42,13 +42,8 @@ impl Node {
     pub fn start(&self) -> Result<()> {
         let log = File::options().append(true).open(&self.log)?;
         let mut command = Command::new("ip");
-        command.args(["netns", "exec", &self.name, "env", &format!("LD_PRELOAD={}", faketime()?.display())]);
-        command.env("FAKETIME_TIMESTAMP_FILE", self.dir.join("clock"));
-        command.envs([
-            ("FAKETIME_CACHE_DURATION", "1"),
-            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-            ("NO_FAKE_STAT", "1"),
-        ]);
+        command.args(["netns", "exec", &self.name, "env"]);
+        command.args(self.clock()?.map(|(name, value)| format!("{name}={value}")));
         command.args(&self.command_line).current_dir(&self.dir).stdout(log.try_clone()?).stderr(log);
         *self.process() = Some(command.spawn()?);
         Ok(())
@@ -77,6 +72,19 @@ impl Node {
         self.signal(signal)?;
         let child = self.process().take();
         Ok(child.map_or(Ok(()), |mut child| child.wait().map(drop))?)
+    }
+
+    /// The variables that give a process its clock.
+    pub fn clock(&self) -> Result<[(&'static str, String); 6]> {
+        Ok([
+            ("LD_PRELOAD", faketime()?.display().to_string()),
+            ("FAKETIME_TIMESTAMP_FILE", self.dir.join("clock").display().to_string()),
+            ("FAKETIME_CACHE_DURATION", "1".into()),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
+            // With this workaround, Java's timed waits return at once.
+            ("FAKETIME_FORCE_MONOTONIC_FIX", "0".into()),
+            ("NO_FAKE_STAT", "1".into()),
+        ])
     }
 
     /// Within a second, its wall clock is so far ahead.

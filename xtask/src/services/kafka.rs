@@ -60,7 +60,7 @@ pub fn up_at(dir: &Path, host: &str, brokers: usize) -> Result<Variables> {
             .args(users)
             .current_dir(dir))?;
     }
-    start(dir, 0..brokers)?;
+    start(dir, 0..brokers, &[])?;
     Ok(Variables::from([
         ("KAFKA_BROKERS", addresses(0).collect::<Vec<_>>().join(",")),
         ("KAFKA_SECURE_BROKERS", addresses(1).collect::<Vec<_>>().join(",")),
@@ -72,15 +72,17 @@ pub fn up_at(dir: &Path, host: &str, brokers: usize) -> Result<Variables> {
 }
 
 /// Abruptly: what a broker has acknowledged is with the kernel.
-pub(super) fn restart(dir: &Path, brokers: usize) -> Result<()> {
+pub fn restart(dir: &Path, brokers: usize, variables: &[(&str, String)]) -> Result<()> {
     (0..brokers).try_for_each(|id| stop(dir, &format!("broker-{id}"), Signal::KILL))?;
-    start(dir, 0..brokers)
+    start(dir, 0..brokers, variables)
 }
 
 /// Starts some brokers on the data that they have. Their processes are named `broker-0` and so on.
-pub fn start(dir: &Path, mut ids: std::ops::Range<usize>) -> Result<()> {
+pub fn start(dir: &Path, mut ids: std::ops::Range<usize>, variables: &[(&str, String)]) -> Result<()> {
     for id in ids.clone() {
-        spawn(dir, &format!("broker-{id}"), java()?.arg("kafka.Kafka").arg(settings_file(dir, id)))?;
+        let mut broker = java()?;
+        broker.arg("kafka.Kafka").arg(settings_file(dir, id)).envs(variables.iter().cloned());
+        spawn(dir, &format!("broker-{id}"), &mut broker)?;
     }
     ids.try_for_each(|id| wait_for_log(dir, &format!("broker-{id}"), "Kafka Server started"))
 }

@@ -94,8 +94,8 @@ impl Service {
             dir.display()
         );
         match self {
-            Self::Kafka => kafka::restart(dir, 1),
-            Self::Kafka3 => kafka::restart(dir, 3),
+            Self::Kafka => kafka::restart(dir, 1, &[]),
+            Self::Kafka3 => kafka::restart(dir, 3, &[]),
             Self::Postgres => postgres::restart(dir),
             Self::Mysql => mysql::restart(dir),
             Self::Opensearch => opensearch::restart(dir),
