@@ -144,6 +144,17 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_report_that_version_1_left_in_the_outbox_is_sent() {
+        let daily = Stored::<Daily>::decode(include_str!("../../lancer/tests/stored/1/report.json")).unwrap();
+        assert_eq!(
+            daily.text("http://l", 1000, str::to_owned),
+            "[Lancer] Report of 2026-12-01: 1 of 1 streams had loss or failures\n\
+             orders: events 5000 (+25% d/d), lost 0, dead letters 0, failed windows 2\n  ids: failed windows 2\n\
+             http://l/reports?day=2026-12-01"
+        );
+    }
+
     #[tokio::test]
     async fn a_day_is_compared_with_the_day_the_week_and_the_end_of_a_shorter_month_before() {
         let dir = tempfile::tempdir().unwrap();

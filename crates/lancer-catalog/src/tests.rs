@@ -61,6 +61,7 @@ contract! {
     totals_outlive_their_minutes,
     a_stream_made_again_starts_afresh,
     a_newer_format_is_refused,
+    rollups_and_agents_of_version_1_open_whole,
     old_results_become_daily_rollups_which_last_for_400_days,
     a_view_stays_as_it_was,
     tokens_and_letters_outlive_their_process,
@@ -242,6 +243,21 @@ async fn old_results_become_daily_rollups_which_last_for_400_days(place: Place) 
     let days: Vec<_> =
         catalog.rollups(stream.id, None, "").await.unwrap().into_iter().map(|daily| daily.day).collect();
     assert_eq!(days, ["1970-01-02"]);
+}
+
+async fn rollups_and_agents_of_version_1_open_whole(place: Place) {
+    let rollup = r#"[{"day":"2026-12-01","rule":"r","group":{"os":"ios"},"verdicts":{"pass":23,"fail":1},"rows":48,"values":24,"min":0.0,"mean":11.5,"max":23.0}]"#;
+    let agent = r#"{"host":"web-1","version":"0.1.0","files":2,"unread_bytes":30,"spooled":4,"behind_s":5,"problems":["no room"]}"#;
+    let (catalog, stream) = with_stream(&place).await;
+    for insert in [
+        sql!("INSERT INTO rollups VALUES ($1, '2026-12-01', 'r', $2)", stream.id.0, rollup),
+        sql!("INSERT INTO agents VALUES ('s', 'web-1', $1, $2)", lancer_model::now_ms(), agent),
+    ] {
+        insert.execute(&catalog.writers).await.unwrap();
+    }
+    let catalog = place.open().await.unwrap();
+    assert_eq!(serde_json::to_string(&catalog.rollups(stream.id, None, "").await.unwrap()).unwrap(), rollup);
+    assert_eq!(serde_json::to_string(&catalog.agents().await.unwrap()[0].1.report).unwrap(), agent);
 }
 
 async fn a_view_stays_as_it_was(place: Place) {

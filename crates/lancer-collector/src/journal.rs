@@ -67,3 +67,24 @@ impl Journal {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use lancer_model::Count;
+
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_of_version_1_opens_whole_and_its_intent_is_a_commit() {
+        let text = include_str!("../../lancer/tests/stored/1/checkpoints/sink.json");
+        let stored: Stored<State> = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_string(&stored).unwrap(), text.trim());
+
+        let Stored::V1(state) = stored;
+        let mut commit = state.intent.unwrap().into_commit().unwrap();
+        assert_eq!(commit.position, Position { offset: 12, events: 340, clock_ms: 1_796_115_700_000 });
+        let counts = commit.counts.at(1_796_115_660_000);
+        assert_eq!([Count::Delivered, Count::DeadLettered].map(|count| counts[count]), [24, 1]);
+        assert_eq!((commit.letters[0].first_seq, &commit.letters[0].letters[..]), (339, &[1, 2, 3][..]));
+    }
+}

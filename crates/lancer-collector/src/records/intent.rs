@@ -45,7 +45,7 @@ impl Intent {
         }
     }
 
-    fn into_commit(self) -> Result<Commit> {
+    pub(crate) fn into_commit(self) -> Result<Commit> {
         let Self { position: (offset, events, clock_ms), removed_letters, replays, .. } = self;
         let mut commit = Commit {
             position: Position { offset, events, clock_ms },

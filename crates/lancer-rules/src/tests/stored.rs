@@ -37,7 +37,8 @@ const STATES: [(&str, &str, f64, f64); 8] = [
 ];
 
 /// A metric, what it remembers of the window before, and its value.
-const RECALLS: [(&str, &str, f64); 3] = [
+const RECALLS: [(&str, &str, f64); 4] = [
+    ("anomaly_score(count())", r#"{"point":{"value":10.0,"expected":9.0,"deviation":2.0}}"#, 3.0),
     ("change_percent(count(), 'previous')", r#"{"value":{"int":2}}"#, 100.0),
     (
         "drift(n, 'previous')",
@@ -65,6 +66,22 @@ fn a_partial_of_version_1_has_its_value_and_merges_with_a_new_one() {
         is_about(&judge(&rule, &stored.rest), once);
         stored.merge(partials_at(START_MS, &rule, &Cut::Whole, &EVENTS), &rule);
         is_about(&judge(&rule, &stored.rest), twice);
+    }
+}
+
+#[test]
+fn a_sketch_of_version_1_knows_its_values_when_they_come_again() {
+    let rule = rule(json!("approx_distinct(n) > 0"));
+    // Of the numbers from 0 on. The first lists its registers, and the second has them all.
+    for (values, sketch) in [
+        (1100, include_str!("../../../lancer/tests/stored/1/sketches/1100.json")),
+        (5000, include_str!("../../../lancer/tests/stored/1/sketches/5000.json")),
+    ] {
+        let mut stored: Partials = serde_json::from_str(&PARTIALS.replace("STATE", sketch)).unwrap();
+        is_about(&judge(&rule, &stored.rest), values.into());
+        let events: Vec<_> = (0..2 * values).map(|n| json!({"n": n}).to_string()).collect();
+        stored.merge(partials_at(START_MS, &rule, &Cut::Whole, &events), &rule);
+        assert_eq!(judge(&rule, &stored.rest)[0].value, judge(&rule, &partial(&rule, &events))[0].value);
     }
 }
 
