@@ -7,6 +7,7 @@
 mod answer;
 mod backtest;
 mod conform;
+mod memory;
 mod offline;
 mod session;
 mod snapshot;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::common::TableReference;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, SessionStateDefaults};
@@ -15,6 +14,7 @@ use datafusion::sql::sqlparser::ast;
 use lancer_model::access::{Grant, Scope};
 use lancer_model::{Size, suggest};
 
+use crate::memory::Pool;
 use crate::snapshot::Snapshot;
 use crate::table::StreamTable;
 use crate::{Engine, Error, Result};
@@ -25,7 +25,7 @@ pub(crate) fn environment(spill_dir: &Path, memory: Size) -> Result<Arc<RuntimeE
     let disk =
         DiskManagerBuilder::default().with_mode(DiskManagerMode::Directories(vec![spill_dir.to_owned()]));
     let environment = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(memory.bytes as usize)))
+        .with_memory_pool(Arc::new(Pool::new(memory)))
         .with_disk_manager_builder(disk.with_max_temp_directory_size(MAX_SPILL_BYTES))
         .build_arc()?;
     environment.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
