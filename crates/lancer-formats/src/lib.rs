@@ -28,6 +28,14 @@ pub use texts::Texts;
 const GROWTH_BYTES: usize = 32 << 10;
 const GROWTH_FACTOR: usize = 64;
 
+fn is_bloated(json_bytes: usize, event: &[u8]) -> bool {
+    json_bytes > GROWTH_BYTES + GROWTH_FACTOR * event.len()
+}
+
+fn bloated() -> String {
+    format!("its fields are over {GROWTH_FACTOR} times its own size")
+}
+
 /// One event, as it came.
 #[derive(Debug, Clone, Copy)]
 pub struct Event<'a> {
@@ -66,6 +74,7 @@ impl Transcoded {
 pub struct Transcoder {
     parser: Parser,
     keeps_bytes: bool,
+    enough_bytes: usize,
 }
 
 enum Parser {
@@ -95,7 +104,13 @@ impl Transcoder {
             Format::Avro(settings) => Parser::Avro(Box::new(avro::Schemas::new(settings)?)),
             Format::Protobuf(settings) => Parser::Protobuf(protobuf::Message::new(settings)?),
         };
-        Ok(Self { parser, keeps_bytes })
+        Ok(Self { parser, keeps_bytes, enough_bytes: usize::MAX })
+    }
+
+    /// One whose runs leave the rest of their events once they have made so much JSON. Small events can make a lot.
+    #[must_use]
+    pub fn stopping_at(self, enough_bytes: usize) -> Self {
+        Self { enough_bytes, ..self }
     }
 
     /// Rewrites some events. It fails only if `look_up` does, and the same events can then be tried again.
@@ -104,23 +119,25 @@ impl Transcoder {
         events: impl Iterator<Item = Event<'a>> + Clone,
         look_up: LookUp<'_>,
     ) -> Result<Transcoded, String> {
-        let keeps_bytes = self.keeps_bytes;
+        let Self { keeps_bytes, enough_bytes, .. } = *self;
         let lines =
             |copy_key, parse: &mut dyn FnMut(&str, &Event<'_>, &mut Object<'_>) -> Result<(), String>| {
-                each(events.clone(), |event, object| match simdutf8::basic::from_utf8(event.bytes) {
-                    Ok(line) => parse(line, event, object),
-                    Err(_) => {
-                        parse(&String::from_utf8_lossy(event.bytes), event, object)?;
-                        object.optional(
-                            copy_key,
-                            keeps_bytes.then(|| BASE64_STANDARD.encode(event.bytes)).as_deref(),
-                        );
-                        Ok(())
+                each(events.clone(), enough_bytes, |event, object| {
+                    match simdutf8::basic::from_utf8(event.bytes) {
+                        Ok(line) => parse(line, event, object),
+                        Err(_) => {
+                            parse(&String::from_utf8_lossy(event.bytes), event, object)?;
+                            object.optional(
+                                copy_key,
+                                keeps_bytes.then(|| BASE64_STANDARD.encode(event.bytes)).as_deref(),
+                            );
+                            Ok(())
+                        }
                     }
                 })
             };
         Ok(match &mut self.parser {
-            Parser::Json => with_labels(events),
+            Parser::Json => with_labels(events, enough_bytes),
             Parser::Text => lines("message_base64", &mut |line, _, object| {
                 object.text("message", line);
                 Ok(())
@@ -134,11 +151,11 @@ impl Transcoder {
             Parser::Csv(layout) => lines(COPY_KEY, &mut |line, _, object| csv::write(layout, line, object)),
             Parser::Pattern(pattern) => lines(COPY_KEY, &mut |line, _, object| pattern.write(line, object)),
             Parser::Protobuf(message) => {
-                each(events, |event, object| message.write(event.bytes, keeps_bytes, object))
+                each(events, enough_bytes, |event, object| message.write(event.bytes, keeps_bytes, object))
             }
             Parser::Avro(schemas) => {
                 let readers = schemas.readers(events.clone().map(|event| event.bytes), look_up)?;
-                each(events, |event, object| readers.write(event.bytes, object))
+                each(events, enough_bytes, |event, object| readers.write(event.bytes, object))
             }
         })
     }
@@ -149,6 +166,7 @@ const COPY_KEY: &str = "event_base64";
 
 fn each<'a>(
     events: impl Iterator<Item = Event<'a>>,
+    enough_bytes: usize,
     mut write: impl FnMut(&Event<'_>, &mut Object<'_>) -> Result<(), String>,
 ) -> Transcoded {
     let Transcoded { mut json, mut failures } = Transcoded::default();
@@ -158,19 +176,22 @@ fn each<'a>(
             let written = write(&event, &mut object);
             event.labels.write(event.prefix, &mut object);
             object.close();
-            let is_bloated = out.len() - start > GROWTH_BYTES + GROWTH_FACTOR * event.bytes.len();
-            let bloated = || format!("its fields are over {GROWTH_FACTOR} times its own size");
-            if let Some(reason) = written.err().or_else(|| is_bloated.then(bloated)) {
+            if let Some(reason) =
+                written.err().or_else(|| is_bloated(out.len() - start, event.bytes).then(bloated))
+            {
                 out.truncate(start);
                 failures.push((at, reason));
             }
         });
+        if json.bytes.len() >= enough_bytes {
+            break;
+        }
     }
     Transcoded { json, failures }
 }
 
 /// JSON events with their labels. What is not valid stays so, for the decoder to explain.
-fn with_labels<'a>(events: impl Iterator<Item = Event<'a>>) -> Transcoded {
+fn with_labels<'a>(events: impl Iterator<Item = Event<'a>>, enough_bytes: usize) -> Transcoded {
     let mut json = Texts::default();
     for event in events {
         json.push(|out| match event.bytes.trim_ascii_end().strip_suffix(b"}") {
@@ -182,6 +203,9 @@ fn with_labels<'a>(events: impl Iterator<Item = Event<'a>>) -> Transcoded {
             }
             _ => out.extend_from_slice(event.bytes),
         });
+        if json.bytes.len() >= enough_bytes {
+            break;
+        }
     }
     Transcoded { json, failures: Vec::new() }
 }

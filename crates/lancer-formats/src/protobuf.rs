@@ -1,6 +1,7 @@
 //! Protobuf messages, by a `.proto` that is compiled here.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lancer_model::{Protobuf, suggest};
@@ -8,12 +9,13 @@ use prost_reflect::prost::encoding::decode_varint;
 use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions, Value};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use crate::COPY_KEY;
 use crate::object::Object;
+use crate::{COPY_KEY, bloated, is_bloated};
 
 const MAIN: &str = "proto";
 /// A message takes many times its size while it is read.
 const MAX_BYTES: usize = 4 << 20;
+const MAX_JSON_BYTES: usize = 64 << 20;
 const AS_JSON: SerializeOptions = SerializeOptions::new()
     .stringify_64_bit_integers(false)
     .use_proto_field_name(true)
@@ -70,16 +72,39 @@ impl Message {
             |cause: &dyn std::fmt::Display| format!("it is not the message {}: {cause}", self.0.full_name());
         let message = DynamicMessage::decode(self.0.clone(), unframed(event).unwrap_or(event))
             .map_err(|error| unreadable(&error))?;
-        let mut json = Vec::new();
+        let mut json = Json { bytes: Vec::new(), event };
         message
             .serialize_with_options(&mut serde_json::Serializer::new(&mut json), &AS_JSON)
-            .map_err(|error| unreadable(&error))?;
+            .map_err(|error| if error.is_io() { error.to_string() } else { unreadable(&error) })?;
+        let json = json.bytes;
         json.starts_with(b"{")
             .then(|| object.splice_object(&json))
             .ok_or_else(|| unreadable(&"it has no fields"))?;
         if keeps_bytes && has_unknown_fields(&message) {
             object.text(COPY_KEY, &BASE64_STANDARD.encode(event));
         }
+        Ok(())
+    }
+}
+
+/// An event's JSON, which is given up as soon as it is too large: two bytes can be a message full of defaults.
+struct Json<'a> {
+    bytes: Vec<u8>,
+    event: &'a [u8],
+}
+
+impl io::Write for Json<'_> {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        match self.bytes.len() + more.len() {
+            len if is_bloated(len, self.event) => Err(io::Error::other(bloated())),
+            len if len > MAX_JSON_BYTES => {
+                Err(io::Error::other("its fields are over the limit of 64 MiB as JSON"))
+            }
+            _ => self.bytes.write(more),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

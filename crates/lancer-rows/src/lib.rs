@@ -19,7 +19,7 @@ use lancer_model::{Minutes, Stream};
 use lancer_wire::ProducerId;
 pub use registry::registry_url;
 pub use rewrite::labels_of;
-use rewrite::{Rewriter, Writing};
+use rewrite::{Rewriter, Writing, as_input};
 use tokio::runtime::Handle;
 
 /// Why events have no rows yet. They are not at fault, so try them again.
@@ -175,16 +175,19 @@ impl RowDecoder {
         let mut origins = std::mem::take(&mut pending.origins).into_iter().peekable();
         let mut spans = &pending.spans[..];
         while !spans.is_empty() {
-            let piece;
-            (piece, spans) = spans.split_at(spans.len().min(self.decoder.events_at_once()));
+            let piece = &spans[..spans.len().min(self.decoder.events_at_once())];
             let (offsets, provenance): (Vec<_>, Vec<_>) =
-                take_events(&mut origins, piece.len()).into_iter().unzip();
+                take_events(&mut origins.clone(), piece.len()).into_iter().unzip();
             let labels: Vec<_> = offsets.iter().map(|offset| &pending.labels[offset]).collect();
             let rows = self.rows(
                 &pending.writing,
                 &labels,
                 Input { text: &pending.text, spans: piece, provenance: &provenance },
             )?;
+
+            let done = rows.batch.num_rows() + rows.malformed.len();
+            take_events(&mut origins, done);
+            spans = &spans[done..];
 
             // The run that a malformed event is in, and that run's first event.
             let (mut run, mut start) = (0, 0);
@@ -217,17 +220,14 @@ impl RowDecoder {
         Ok(())
     }
 
+    /// Of the first of the events, or of all.
     fn rows(&mut self, writing: &Writing, labels: &[&Labels], input: Input<'_>) -> Result<Rows, Error> {
         loop {
             let rewritten = self
                 .rewriter
                 .rewrite(&self.stream, writing, input, labels, &self.runtime)
                 .map_err(Error::Lacking)?;
-            match self.decoder.decode(rewritten.as_ref().map_or(input, |read| Input {
-                text: &read.json.bytes,
-                spans: &read.json.spans,
-                ..input
-            })) {
+            match as_input(rewritten.as_ref(), input, |input| self.decoder.decode(input)) {
                 Ok(mut rows) => {
                     for bad in &mut rows.malformed {
                         rewritten

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::iter::repeat_n;
 
-use lancer_decode::Input;
+use lancer_decode::{Input, Provenance};
 use lancer_formats::{Event, Labels, Transcoded, Transcoder};
 use lancer_model::{Avro, Csv, Delimiter, Format, Stream};
 use lancer_transform::Transformer;
@@ -17,6 +17,8 @@ use crate::registry;
 const UNKEPT: [&str; 3] = [FORMAT_LABEL, WRITTEN_LABEL, DROPPED_LABEL];
 
 const MAX_TRANSCODERS: usize = 64;
+/// Events are rewritten until they have made this much JSON. The allocator reuses blocks of this size.
+const JSON_BYTES: usize = 1 << 20;
 
 /// How a batch's events are written.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -74,6 +76,23 @@ pub fn labels_of(batch: &Batch) -> Labels {
     )
 }
 
+/// Shows `read` those of the events of `input` that were rewritten, or all of them if there was no need.
+pub(crate) fn as_input<T>(
+    rewritten: Option<&Transcoded>,
+    input: Input<'_>,
+    read: impl FnOnce(Input<'_>) -> T,
+) -> T {
+    let Some(Transcoded { json, .. }) = rewritten else { return read(input) };
+    let mut left = json.spans.len();
+    let within = |run: &Provenance| {
+        let events = run.events.min(left);
+        left -= events;
+        (events > 0).then_some(Provenance { events, ..*run })
+    };
+    let provenance: Vec<_> = input.provenance.iter().filter_map(within).collect();
+    read(Input { text: &json.bytes, spans: &json.spans, provenance: &provenance })
+}
+
 /// What one revision of a stream's spec does to its events.
 pub(crate) struct Rewriter {
     transcoders: HashMap<Written, Transcoder>,
@@ -88,7 +107,7 @@ impl Rewriter {
         }
     }
 
-    /// `None` if the events are fine as they are. `labels` has those of each run. It blocks.
+    /// The first of the events, or all; `None` if they are fine as they are. `labels` has those of each run. It blocks.
     pub(crate) fn rewrite(
         &mut self,
         stream: &Stream,
@@ -101,12 +120,7 @@ impl Rewriter {
             .then(|| self.transcode(stream, writing, input, labels, runtime))
             .transpose()?;
         if let Some(transformer) = self.transformer.as_mut().map_err(|problem| problem.clone())? {
-            let input = rewritten.as_ref().map_or(input, |read| Input {
-                text: &read.json.bytes,
-                spans: &read.json.spans,
-                ..input
-            });
-            let json = transformer.apply(input);
+            let json = as_input(rewritten.as_ref(), input, |input| transformer.apply(input));
             rewritten.get_or_insert_default().json = json;
         }
         Ok(rewritten)
@@ -134,7 +148,8 @@ impl Rewriter {
         let transcoder = match self.transcoders.entry(writing.format.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                new.insert(Transcoder::new(format, stream.spec.transform.hidden().next().is_none())?)
+                let keeps_bytes = stream.spec.transform.hidden().next().is_none();
+                new.insert(Transcoder::new(format, keeps_bytes)?.stopping_at(JSON_BYTES))
             }
         };
         // The newest address serves older events too, so that a registry can move.

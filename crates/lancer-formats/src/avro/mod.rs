@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::io::Read;
 
 use apache_avro::Schema;
+use apache_avro::error::Details;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::ResolvedSchema;
 
@@ -136,10 +137,10 @@ impl Readers<'_> {
             split_id(event).filter(|_| self.has_ids).map_or((None, event), |(id, record)| (Some(id), record));
         let reader =
             self.by_id.get(&id).ok_or("it does not start with a zero and the id of a schema")?.as_ref()?;
-        let value = reader
-            .datums
-            .read_value(&mut record)
-            .map_err(|error| format!("it does not fit its Avro schema: {error}"))?;
+        let value = reader.datums.read_value(&mut record).map_err(|error| match error.details() {
+            Details::MemoryAllocation { .. } => "it needs over the limit of 64 MiB for an Avro record".into(),
+            _ => format!("it does not fit its Avro schema: {error}"),
+        })?;
         if !record.is_empty() {
             return Err(format!("it does not fit its Avro schema: {} bytes are left over", record.len()));
         }
