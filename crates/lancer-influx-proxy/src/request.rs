@@ -88,7 +88,8 @@ pub(crate) async fn read_body<'a>(
     }
     let (mut chunks, mut bytes, mut room) =
         (body.into_data_stream(), Vec::new(), None::<SemaphorePermit<'_>>);
-    while let Some(chunk) = timeout(STALL_TIMEOUT, chunks.next()).await.map_err(Refusal::invalid)? {
+    let stalled = |_| Refusal::unavailable("the body paused for over the limit of 30 s; send it again");
+    while let Some(chunk) = timeout(STALL_TIMEOUT, chunks.next()).await.map_err(stalled)? {
         let chunk = chunk.map_err(Refusal::invalid)?;
         if bytes.len() + chunk.len() > MAX_BODY_BYTES {
             return Err(Refusal::too_large(BODY_LIMIT));

@@ -11,12 +11,14 @@ use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImp
 use datafusion_functions::{string, unicode};
 
 const MAX_LEN: i64 = 16 << 10;
+/// So that characters can be escaped in text of any length.
+const REPLACE_FACTOR: usize = 4;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Bounded(Arc<ScalarUDF>);
 
 pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    [string::repeat(), unicode::lpad(), unicode::rpad()]
+    [string::repeat(), string::replace(), unicode::lpad(), unicode::rpad()]
         .into_iter()
         .map(|function| Arc::new(Bounded(function).into()))
 }
@@ -39,14 +41,32 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (name, arrays) = (self.name(), ColumnarValue::values_to_arrays(&call.args[..2])?);
-        for (len, number) in integers(&length(&arrays[0])?)?.iter().zip(&integers(&arrays[1])?) {
-            let made =
-                len.zip(number).map(|(len, n)| if name == "repeat" { len.saturating_mul(n) } else { n });
-            if made > len.max(Some(MAX_LEN)) {
-                return exec_err!("{name} would make text of over the limit of {} KiB", MAX_LEN >> 10);
-            }
+        let (name, arrays) = (self.name(), ColumnarValue::values_to_arrays(&call.args)?);
+        let is_too_much =
+            if name == "replace" { replaces_too_much(&arrays) } else { adds_too_much(name, &arrays) };
+        if is_too_much? {
+            return exec_err!("{name} would make text of over the limit of {} KiB", MAX_LEN >> 10);
         }
         self.0.invoke_with_args(call)
     }
+}
+
+fn adds_too_much(name: &str, arrays: &[ArrayRef]) -> Result<bool> {
+    let is_too_much = |(len, number): (Option<i64>, Option<i64>)| {
+        let made = len.zip(number).map(|(len, n)| if name == "repeat" { len.saturating_mul(n) } else { n });
+        made > len.max(Some(MAX_LEN))
+    };
+    Ok(integers(&length(&arrays[0])?)?.iter().zip(&integers(&arrays[1])?).any(is_too_much))
+}
+
+fn replaces_too_much(arrays: &[ArrayRef]) -> Result<bool> {
+    let texts =
+        arrays.iter().map(|values| cast(values, &DataType::Utf8View)).collect::<Result<Vec<_>, _>>()?;
+    Ok((0..texts[0].len()).any(|row| {
+        let [text, from, to] = [0, 1, 2].map(|at| texts[at].as_string_view().value(row));
+        let (limit, growth) =
+            ((MAX_LEN as usize).max(REPLACE_FACTOR * text.len()), to.len().saturating_sub(from.len()));
+        let is_over = |times: usize| text.len() + times * growth > limit;
+        !from.is_empty() && is_over(text.len() / from.len()) && is_over(text.matches(from).count())
+    }))
 }

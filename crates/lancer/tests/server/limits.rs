@@ -287,11 +287,21 @@ fn an_event_past_a_limit_of_its_format_is_a_dead_letter() {
         .rev()
         .flat_map(|below| [0x0a, (3 * below) as u8 | 0x80, ((3 * below) >> 7) as u8])
         .collect();
+    let long_name = "n".repeat(200);
+    let proto = format!(
+        r#"syntax = "proto3"; message All {{ message One {{ int32 {long_name} = 1; }} repeated One ones = 1; }}"#
+    );
     let cases = [
+        (json!({"protobuf": {"proto": proto}}), b"\x0a\0".repeat(10_000), "64 times its own size"),
+        (
+            json!({"protobuf": {"proto": proto.replace(&long_name, &long_name.repeat(100))}}),
+            [b"\x0a\0".repeat(5000), b"\x12\x80\x80\x80\x01".into(), vec![0; 2 << 20]].concat(),
+            "64 MiB as JSON",
+        ),
         (json!("json"), deep_json.into_bytes(), "127 levels"),
         (avro(json!(["null", "Node"])), [vec![2_u8; 40], vec![0]].concat(), "maximum: 32"),
         // A string that claims 128 MiB.
-        (avro(json!("string")), vec![0x80, 0x80, 0x80, 0x80, 1], "maximum allowed: 67108864"),
+        (avro(json!("string")), vec![0x80, 0x80, 0x80, 0x80, 1], "64 MiB for an Avro record"),
         (protobuf.clone(), deep_protobuf, "recursion limit"),
         (protobuf, vec![b'x'; (4 << 20) + 1], "4 MiB"),
     ];
@@ -305,6 +315,28 @@ fn an_event_past_a_limit_of_its_format_is_a_dead_letter() {
         assert!(reason.contains(limit), "{limit}: {reason:?}");
     }
     goes_on(&server);
+}
+
+#[test]
+fn small_events_that_make_much_json_are_delivered_a_few_at_a_time() {
+    let symbol = "s".repeat(30_000);
+    let kind = json!({"type": "enum", "name": "Kind", "symbols": [symbol]});
+    let schema = json!({"type": "record", "name": "Event", "fields": [{"name": "kind", "type": kind}]});
+    let format = json!({"avro": {"schema": schema.to_string()}});
+    let server =
+        Server::with(&format!("stream: s\nformat: {format}\ntransform: {{set: {{size: length(kind)}}}}"));
+    // The 101st is no symbol of the enum.
+    let events = [b"\x01\0".repeat(100), b"\x01\x02".into(), b"\x01\0".repeat(100)].concat();
+    server
+        .ask("POST /v1/streams/s/events", &[("Content-Type", "application/avro; delimited=true")], events)
+        .is(200, "");
+    server.flush();
+    let rows = server.query("select _seq from s where size = 30000 order by _seq");
+    assert_eq!(
+        rows,
+        json!(Vec::from_iter((0..=200).filter(|seq| *seq != 100).map(|seq| json!({"_seq": seq}))))
+    );
+    assert_eq!(server.json(&["dead-letters", "list", "s"])[0]["seq"], 100);
 }
 
 #[test]
@@ -444,11 +476,17 @@ fn a_query_past_its_memory_fails_alone() {
     server.send("s", numbered(0..2000));
     let limit = "more memory than --query-memory";
     quickly(limit, || server.run(&["query", "select median(a.n * b.n) from s a, s b"])).fails_with(limit);
-    for text in ["repeat('ab', 9000)", "repeat(repeat(pad, 9), n)", "lpad('', n * 1000000)"] {
+    for text in [
+        "repeat('ab', 9000)",
+        "repeat(repeat(pad, 9), n)",
+        "lpad('', n * 1000000)",
+        "replace(repeat('a', n), 'a', repeat('b', 16000))",
+    ] {
         quickly(text, || server.run(&["query", &format!("select {text} from s")]))
             .fails_with("limit of 16 KiB");
     }
-    assert_eq!(server.query("select rpad(repeat('ab', 2), 5, '.') as text"), json!([{"text": "abab."}]));
+    let text = "rpad(replace(repeat('ab', 2), 'b', 'cd'), 7, '.')";
+    assert_eq!(server.query(&format!("select {text} as text")), json!([{"text": "acdacd."}]));
     assert_eq!(server.query("select count(*) as n from s"), json!([{"n": 2000}]));
     goes_on(&server);
 }
