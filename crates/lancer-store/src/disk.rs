@@ -48,14 +48,17 @@ pub(crate) fn keep(file: TempPath) -> io::Result<()> {
     sync_dir(parent(&file.keep()?))
 }
 
-pub(crate) fn put(known: &Known, path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// With no bytes, a file that is there stays as it is.
+pub(crate) fn put(known: &Known, path: &Path, bytes: Option<&[u8]>) -> io::Result<()> {
     known.create(parent(path))?;
-    if bytes.is_empty() {
-        File::create(path)?;
-    } else {
-        let draft = path.with_extension(format!("{}.tmp", std::process::id()));
-        let mut file = File::create(&draft)?;
-        file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(draft, path))?;
+    match bytes {
+        None if path.try_exists()? => {}
+        None | Some([]) => _ = File::create(path)?,
+        Some(bytes) => {
+            let draft = path.with_extension(format!("{}.tmp", std::process::id()));
+            let mut file = File::create(&draft)?;
+            file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(draft, path))?;
+        }
     }
     sync_dir(parent(path))
 }

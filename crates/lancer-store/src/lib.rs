@@ -142,15 +142,22 @@ impl Store {
         match &self.0 {
             Place::Disk(root, known) => {
                 let known = known.clone();
-                on_disk(root, path, move |path| disk::put(&known, path, &bytes)).await
+                on_disk(root, path, move |path| disk::put(&known, path, Some(&bytes))).await
             }
             Place::Remote(remote) => remote.put(path, bytes).await,
         }
     }
 
-    /// Makes an empty file, unless it is there. Whoever made one on a disk may have died before syncing it.
+    /// Makes an empty file, unless it is there. On a disk it is synced either way: its maker may have died first.
     pub async fn mark(&self, path: &str) -> io::Result<()> {
-        if self.is_remote() && self.has(path).await? { Ok(()) } else { self.put(path, Vec::new()).await }
+        match &self.0 {
+            Place::Disk(root, known) => {
+                let known = known.clone();
+                on_disk(root, path, move |path| disk::put(&known, path, None)).await
+            }
+            Place::Remote(remote) if remote.has(path).await? => Ok(()),
+            Place::Remote(remote) => remote.put(path, Vec::new()).await,
+        }
     }
 
     /// Moves a file, and says whether there was one to move.
@@ -255,4 +262,20 @@ fn found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     outcome
         .map(Some)
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_marker_that_is_there_keeps_its_time() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open("lake", dir.path(), &BTreeMap::new()).unwrap();
+        store.mark("hour/_SUCCESS").await.unwrap();
+        let marker = File::open(dir.path().join("lake/hour/_SUCCESS")).unwrap();
+        marker.set_modified(std::time::UNIX_EPOCH).unwrap();
+        store.mark("hour/_SUCCESS").await.unwrap();
+        assert_eq!(marker.metadata().unwrap().modified().unwrap(), std::time::UNIX_EPOCH);
+    }
 }
