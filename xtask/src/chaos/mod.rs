@@ -85,9 +85,9 @@ fn endure(shape: Shape, binaries: &Path, logs: &Path, seed: u64, length: Duratio
         "{shape}: all was in place and checked {:.0?} after the faults ended",
         started.elapsed() - length
     );
-    gauges::judge(shape, &gauges)?;
+    let levelled = gauges::judge(shape, &gauges);
     ensure!(count as u64 >= LEAST_FAULTS_A_MINUTE * length.as_secs() / 60, "{count} faults are too few");
-    ageing::check(&site)
+    ageing::check(&site).and(levelled)
 }
 
 /// Tries something until it works, for up to ten minutes.
