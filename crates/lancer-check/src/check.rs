@@ -65,10 +65,7 @@ impl Check {
         more: Vec<RuleSpec>,
         window: Option<Period>,
     ) -> Result<Self> {
-        let allowed = Period::seconds(1)..=Period::seconds(366 * 86_400);
-        if window.is_some_and(|window| !allowed.contains(&window) || window.ms() % 1000 != 0) {
-            return Err(Error("a window is a whole number of seconds, from 1s to 366d".into()));
-        }
+        window.map_or(Ok(()), yaml::check_window).map_err(|problem| Error(problem.into()))?;
         let read = |file: &SourceFile| {
             let document = yaml::read::<FileFormat>(file)?
                 .choose(stream)

@@ -220,9 +220,7 @@ impl<F: Default> Document<'_, F> {
             if holds { Ok(()) } else { Err(self.blame(part, key, 0, message)) }
         };
         let window = |window: Period, part: Part<'_>| {
-            let holds =
-                window.ms() >= 1000 && window.ms() % 1000 == 0 && window.ms() <= 366 * Period::DAY.ms();
-            require(holds, part, "window:", &"a window is a whole number of seconds, from 1s to 366d")
+            check_window(window).map_err(|problem| self.blame(part, "window:", 0, problem))
         };
         let named =
             |name: &str| lancer_wire::check_name(name).map_err(|bad| self.blame(Part::Stream, name, 0, bad));
@@ -346,4 +344,10 @@ fn point(file: &SourceFile, offset: usize, message: impl fmt::Display) -> Mistak
     let left: String = left.chars().skip(column.saturating_sub(100)).collect();
     let indent = " ".repeat(left.chars().count());
     Mistake(format!("{}:{line}:{column}: {message}\n  | {left}{right}\n  | {indent}^", file.name))
+}
+
+/// Fails unless windows can have this length.
+pub fn check_window(window: Period) -> Result<(), &'static str> {
+    let holds = (1000..=366 * Period::DAY.ms()).contains(&window.ms()) && window.ms() % 1000 == 0;
+    holds.then_some(()).ok_or("a window is a whole number of seconds, from 1s to 366d")
 }

@@ -60,7 +60,7 @@ impl MemoryPool for Pool {
         if resident_bytes().saturating_sub(lock(&self.users).1) > self.most_growth {
             // The usual kind of error would only make it spill.
             return exec_err!(
-                "the query needs more memory than the limit: the process has grown by over {} MiB",
+                "the process has grown by over the limit of {} MiB while queries ran; read fewer rows or shorter texts",
                 self.most_growth >> 20
             );
         }
@@ -102,7 +102,7 @@ mod tests {
         let first = MemoryConsumer::new("first").register(&pool);
         first.try_grow(1).unwrap();
         let _uncounted = std::hint::black_box(vec![1_u8; 600 << 20]);
-        assert!(first.try_grow(1).unwrap_err().to_string().contains("grown by over 514 MiB"));
+        assert!(first.try_grow(1).unwrap_err().to_string().contains("limit of 514 MiB"));
         drop(first);
         MemoryConsumer::new("next").register(&pool).try_grow(1).unwrap();
     }

@@ -220,7 +220,7 @@ impl RowDecoder {
         Ok(())
     }
 
-    /// Of the first of the events, or of all.
+    /// It may stop short of the last events, if those before have made much JSON.
     fn rows(&mut self, writing: &Writing, labels: &[&Labels], input: Input<'_>) -> Result<Rows, Error> {
         loop {
             let rewritten = self

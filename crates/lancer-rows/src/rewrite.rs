@@ -107,7 +107,7 @@ impl Rewriter {
         }
     }
 
-    /// The first of the events, or all; `None` if they are fine as they are. `labels` has those of each run. It blocks.
+    /// `None` if the events are fine as they are. It may stop short of the last. `labels` has those of each run. It blocks.
     pub(crate) fn rewrite(
         &mut self,
         stream: &Stream,

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::compute::concat;
 use arrow::datatypes::Schema;
 
 use crate::Problem;
@@ -39,8 +40,16 @@ impl TypedExpression {
         self.0.warnings
     }
 
-    /// Its value for each row.
+    /// Its value for each row. A row for which it fails has a null, and takes no other with it.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
-        self.0.evaluate(batch)
+        self.0.evaluate(batch).or_else(|_| {
+            let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+            if half == 0 {
+                return Ok(new_null_array(&self.0.kind, rows));
+            }
+            let [first, second] =
+                [(0, half), (half, rows - half)].map(|(at, len)| self.evaluate(&batch.slice(at, len)));
+            concat(&[&first?, &second?]).map_err(|error| error.to_string())
+        })
     }
 }

@@ -131,7 +131,7 @@ impl Parser {
                 }
                 at = run.end.max(at + 1);
             }
-            // A new stream's first events show most of its keys, and the rest are read far faster with them.
+            // The first events show most of what is new, and the rest are read far faster once that has columns.
             if number == 0 && self.growth.is_needed() {
                 break;
             }

@@ -11,8 +11,8 @@ use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImp
 use datafusion_functions::{string, unicode};
 
 const MAX_LEN: i64 = 16 << 10;
-/// So that characters can be escaped in text of any length.
-const REPLACE_FACTOR: usize = 4;
+/// For a whole batch of rows, so that characters can be escaped in text of any length.
+const MAX_REPLACED_BYTES: usize = 256 << 20;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Bounded(Arc<ScalarUDF>);
@@ -41,32 +41,42 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (name, arrays) = (self.name(), ColumnarValue::values_to_arrays(&call.args)?);
-        let is_too_much =
-            if name == "replace" { replaces_too_much(&arrays) } else { adds_too_much(name, &arrays) };
-        if is_too_much? {
-            return exec_err!("{name} would make text of over the limit of {} KiB", MAX_LEN >> 10);
+        match self.name() {
+            "replace" => check_replace(&call.args)?,
+            name => check_length(name, &call.args)?,
         }
         self.0.invoke_with_args(call)
     }
 }
 
-fn adds_too_much(name: &str, arrays: &[ArrayRef]) -> Result<bool> {
-    let is_too_much = |(len, number): (Option<i64>, Option<i64>)| {
+fn check_length(name: &str, arguments: &[ColumnarValue]) -> Result<()> {
+    let arrays = ColumnarValue::values_to_arrays(&arguments[..2])?;
+    for (len, number) in integers(&length(&arrays[0])?)?.iter().zip(&integers(&arrays[1])?) {
         let made = len.zip(number).map(|(len, n)| if name == "repeat" { len.saturating_mul(n) } else { n });
-        made > len.max(Some(MAX_LEN))
-    };
-    Ok(integers(&length(&arrays[0])?)?.iter().zip(&integers(&arrays[1])?).any(is_too_much))
+        if made > len.max(Some(MAX_LEN)) {
+            return exec_err!("{name} would make text of over the limit of {} KiB", MAX_LEN >> 10);
+        }
+    }
+    Ok(())
 }
 
-fn replaces_too_much(arrays: &[ArrayRef]) -> Result<bool> {
-    let texts =
-        arrays.iter().map(|values| cast(values, &DataType::Utf8View)).collect::<Result<Vec<_>, _>>()?;
-    Ok((0..texts[0].len()).any(|row| {
-        let [text, from, to] = [0, 1, 2].map(|at| texts[at].as_string_view().value(row));
-        let (limit, growth) =
-            ((MAX_LEN as usize).max(REPLACE_FACTOR * text.len()), to.len().saturating_sub(from.len()));
-        let is_over = |times: usize| text.len() + times * growth > limit;
-        !from.is_empty() && is_over(text.len() / from.len()) && is_over(text.matches(from).count())
-    }))
+fn check_replace(arguments: &[ColumnarValue]) -> Result<()> {
+    let views = arguments.iter().map(|values| values.cast_to(&DataType::Utf8View, None));
+    let arrays = ColumnarValue::values_to_arrays(&views.collect::<Result<Vec<_>>>()?)?;
+    let [texts, froms, tos] = [0, 1, 2].map(|at| arrays[at].as_string_view());
+    let is_over = |times: fn(&str, &str) -> usize| {
+        let rows =
+            texts.iter().zip(froms).zip(tos).filter_map(|((text, from), to)| Some((text?, from?, to?)));
+        let growing = rows.filter(|(_, from, to)| (1..to.len()).contains(&from.len()));
+        let added = growing.map(|(text, from, to)| times(text, from) * (to.len() - from.len()));
+        added.fold(0, usize::saturating_add) > MAX_REPLACED_BYTES
+    };
+    // The matches are counted only if there could be too many.
+    if is_over(|text, from| text.len() / from.len()) && is_over(|text, from| text.matches(from).count()) {
+        return exec_err!(
+            "replace would add over the limit of {} MiB to a batch of rows",
+            MAX_REPLACED_BYTES >> 20
+        );
+    }
+    Ok(())
 }

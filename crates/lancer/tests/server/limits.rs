@@ -340,6 +340,19 @@ fn small_events_that_make_much_json_are_delivered_a_few_at_a_time() {
 }
 
 #[test]
+fn an_event_that_takes_a_transform_past_a_limit_is_the_only_one_without_its_field() {
+    let server = Server::with(
+        r#"{stream: s, transform: {set: {bar: "repeat('#', n)", safe: "replace(text, '&', '&amp;')"}}}"#,
+    );
+    let events = [1, 20_000, 3].map(|n| json!({"n": n, "text": "&".repeat(n)}).to_string());
+    server.send("s", events.join("\n"));
+    assert_eq!(
+        server.query("select coalesce(bar, 'none') as bar, length(safe) as safe from s order by n"),
+        json!([{"bar": "#", "safe": 5}, {"bar": "###", "safe": 15}, {"bar": "none", "safe": 100_000}])
+    );
+}
+
+#[test]
 fn yaml_past_a_limit_is_refused_and_changes_nothing() {
     let server = Server::new();
     let sink = |settings: String| format!("sinks: {{lake: {{type: files, {settings}}}}}");
@@ -476,15 +489,12 @@ fn a_query_past_its_memory_fails_alone() {
     server.send("s", numbered(0..2000));
     let limit = "more memory than --query-memory";
     quickly(limit, || server.run(&["query", "select median(a.n * b.n) from s a, s b"])).fails_with(limit);
-    for text in [
-        "repeat('ab', 9000)",
-        "repeat(repeat(pad, 9), n)",
-        "lpad('', n * 1000000)",
-        "replace(repeat('a', n), 'a', repeat('b', 16000))",
-    ] {
+    for text in ["repeat('ab', 9000)", "repeat(repeat(pad, 9), n)", "lpad('', n * 1000000)"] {
         quickly(text, || server.run(&["query", &format!("select {text} from s")]))
             .fails_with("limit of 16 KiB");
     }
+    let swollen = "select replace(repeat('a', 16000 + n % 2), 'a', repeat('b', 16000)) from s";
+    quickly(swollen, || server.run(&["query", swollen])).fails_with("limit of 256 MiB");
     let text = "rpad(replace(repeat('ab', 2), 'b', 'cd'), 7, '.')";
     assert_eq!(server.query(&format!("select {text} as text")), json!([{"text": "acdacd."}]));
     assert_eq!(server.query("select count(*) as n from s"), json!([{"n": 2000}]));
