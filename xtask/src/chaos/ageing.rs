@@ -27,7 +27,10 @@ pub fn check(site: &Site) -> Result<()> {
     }
     fs::write(&events, "{\"n\":1}\n".repeat(1000))?;
     for day in 1..=30 {
-        // Old history is deleted at the start, and then each real hour.
+        // Old history is deleted at the start, or a minute later in a cluster, and then each real hour.
+        if site.shape == Shape::Cluster && day % 10 == 0 {
+            std::thread::sleep(std::time::Duration::from_secs(65));
+        }
         server.stop(Signal::TERM)?;
         sizes.push(bytes_in_use(site)?);
         server.set_clock(MAX_SKEW_SECONDS + day * 86_400)?;
