@@ -196,7 +196,10 @@ impl Story {
                 continue;
             };
             let since = values["events"].range(*windows.keys().next().unwrap_or(&0)..);
-            ensure!(since.eq(windows), "rule {rule}, which was added later, has missed events");
+            // If the clock has gone back, it may begin before the stream did, with windows that must be empty.
+            let first_end = values["events"].keys().next();
+            let own = windows.iter().skip_while(|(end, count)| Some(*end) < first_end && **count == 0);
+            ensure!(since.eq(own), "rule {rule}, which was added later, has missed events");
         }
         Ok(())
     }
