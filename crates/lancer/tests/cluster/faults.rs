@@ -169,5 +169,5 @@ fn nothing_is_lost_or_repeated_whatever_fails() {
         assert!(essence(&offline).len() > 5);
         assert_eq!(essence(&console.results("s", rule)), essence(&offline), "{rule}");
     }
-    pairs.refuses_and_loses_nothing(offers, || services::kafka::start(&kafka, 0..1).unwrap());
+    pairs.refuses_and_loses_nothing(offers, || services::kafka::start(&kafka, 0..1, &[]).unwrap());
 }
