@@ -137,7 +137,10 @@ impl Transcoder {
                 })
             };
         Ok(match &mut self.parser {
-            Parser::Json => with_labels(events, enough_bytes),
+            Parser::Json => until(events, enough_bytes, |event, out| {
+                with_labels(event, out);
+                Ok(())
+            }),
             Parser::Text => lines("message_base64", &mut |line, _, object| {
                 object.text("message", line);
                 Ok(())
@@ -164,21 +167,17 @@ impl Transcoder {
 /// Where an event's exact bytes go.
 const COPY_KEY: &str = "event_base64";
 
-fn each<'a>(
+/// Writes events one after another, until they have made enough.
+fn until<'a>(
     events: impl Iterator<Item = Event<'a>>,
     enough_bytes: usize,
-    mut write: impl FnMut(&Event<'_>, &mut Object<'_>) -> Result<(), String>,
+    mut write: impl FnMut(&Event<'_>, &mut Vec<u8>) -> Result<(), String>,
 ) -> Transcoded {
     let Transcoded { mut json, mut failures } = Transcoded::default();
     for (at, event) in events.enumerate() {
         json.push(|out| {
-            let (start, mut object) = (out.len(), Object::open(out));
-            let written = write(&event, &mut object);
-            event.labels.write(event.prefix, &mut object);
-            object.close();
-            if let Some(reason) =
-                written.err().or_else(|| is_bloated(out.len() - start, event.bytes).then(bloated))
-            {
+            let start = out.len();
+            if let Err(reason) = write(&event, out) {
                 out.truncate(start);
                 failures.push((at, reason));
             }
@@ -190,24 +189,32 @@ fn each<'a>(
     Transcoded { json, failures }
 }
 
-/// JSON events with their labels. What is not valid stays so, for the decoder to explain.
-fn with_labels<'a>(events: impl Iterator<Item = Event<'a>>, enough_bytes: usize) -> Transcoded {
-    let mut json = Texts::default();
-    for event in events {
-        json.push(|out| match event.bytes.trim_ascii_end().strip_suffix(b"}") {
-            Some(open) if !open.trim_ascii().is_empty() => {
-                out.extend_from_slice(open);
-                let mut object = Object::resume(out, open.trim_ascii() == b"{");
-                event.labels.write(event.prefix, &mut object);
-                object.close();
-            }
-            _ => out.extend_from_slice(event.bytes),
-        });
-        if json.bytes.len() >= enough_bytes {
-            break;
+/// Makes an object of each event, with the members that `write` gives it and then its labels.
+fn each<'a>(
+    events: impl Iterator<Item = Event<'a>>,
+    enough_bytes: usize,
+    mut write: impl FnMut(&Event<'_>, &mut Object<'_>) -> Result<(), String>,
+) -> Transcoded {
+    until(events, enough_bytes, |event, out| {
+        let (start, mut object) = (out.len(), Object::open(out));
+        write(event, &mut object)?;
+        event.labels.write(event.prefix, &mut object);
+        object.close();
+        if is_bloated(out.len() - start, event.bytes) { Err(bloated()) } else { Ok(()) }
+    })
+}
+
+/// Writes a JSON event with its labels. What is not valid stays so, for the decoder to explain.
+fn with_labels(event: &Event<'_>, out: &mut Vec<u8>) {
+    match event.bytes.trim_ascii_end().strip_suffix(b"}") {
+        Some(open) if !open.trim_ascii().is_empty() => {
+            out.extend_from_slice(open);
+            let mut object = Object::resume(out, open.trim_ascii() == b"{");
+            event.labels.write(event.prefix, &mut object);
+            object.close();
         }
+        _ => out.extend_from_slice(event.bytes),
     }
-    Transcoded { json, failures: Vec::new() }
 }
 
 /// For formats that use no schema registry.

@@ -7,7 +7,7 @@ mod registry;
 mod rewrite;
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use lancer_model::{Minutes, Stream};
 use lancer_wire::ProducerId;
 pub use registry::registry_url;
 pub use rewrite::labels_of;
-use rewrite::{Rewriter, Writing, as_input};
+use rewrite::{Rewriter, Writing, as_input, first_events};
 use tokio::runtime::Handle;
 
 /// Why events have no rows yet. They are not at fault, so try them again.
@@ -88,7 +88,7 @@ struct Pending {
     text: Vec<u8>,
     spans: Vec<Range<u32>>,
     /// Runs that cover `spans`, each with the offset of its record.
-    origins: Vec<(u64, Provenance)>,
+    origins: VecDeque<(u64, Provenance)>,
     /// By the offset of their record.
     labels: BTreeMap<u64, Labels>,
 }
@@ -172,13 +172,13 @@ impl RowDecoder {
         pending: &mut Pending,
         each: &mut impl FnMut(Run<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut origins = std::mem::take(&mut pending.origins).into_iter().peekable();
         let mut spans = &pending.spans[..];
         while !spans.is_empty() {
             let piece = &spans[..spans.len().min(self.decoder.events_at_once())];
-            let (offsets, provenance): (Vec<_>, Vec<_>) =
-                take_events(&mut origins.clone(), piece.len()).into_iter().unzip();
-            let labels: Vec<_> = offsets.iter().map(|offset| &pending.labels[offset]).collect();
+            let provenance = first_events(pending.origins.iter().map(|(_, run)| run), piece.len());
+            let offsets =
+                Vec::from_iter(pending.origins.range(..provenance.len()).map(|(offset, _)| *offset));
+            let labels = Vec::from_iter(offsets.iter().map(|offset| &pending.labels[offset]));
             let rows = self.rows(
                 &pending.writing,
                 &labels,
@@ -186,7 +186,7 @@ impl RowDecoder {
             )?;
 
             let done = rows.batch.num_rows() + rows.malformed.len();
-            take_events(&mut origins, done);
+            skip_events(&mut pending.origins, done);
             spans = &spans[done..];
 
             // The run that a malformed event is in, and that run's first event.
@@ -269,24 +269,18 @@ impl Pending {
         };
         *writing == self.writing
             && self.text_len() < RUN_BYTES
-            && self.origins.first().is_some_and(same_minute)
+            && self.origins.front().is_some_and(same_minute)
     }
 }
 
-/// Takes the runs of the next `events` events, and splits the last if it has more.
-fn take_events(
-    origins: &mut std::iter::Peekable<std::vec::IntoIter<(u64, Provenance)>>,
-    mut events: usize,
-) -> Vec<(u64, Provenance)> {
-    let mut taken = Vec::new();
-    while events > 0
-        && let Some((offset, run)) = origins.peek_mut()
-    {
-        let count = run.events.min(events);
-        taken.push((*offset, Provenance { events: count, ..*run }));
-        (run.events, run.first_seq, events) =
-            (run.events - count, run.first_seq + count as u64, events - count);
-        origins.next_if(|(_, run)| run.events == 0);
+/// Removes the runs of the next so many events, and shortens the last if it has more.
+fn skip_events(origins: &mut VecDeque<(u64, Provenance)>, mut events: usize) {
+    while let Some((_, run)) = origins.front_mut() {
+        if run.events > events {
+            (run.events, run.first_seq) = (run.events - events, run.first_seq + events as u64);
+            return;
+        }
+        events -= run.events;
+        origins.pop_front();
     }
-    taken
 }

@@ -76,6 +76,19 @@ pub fn labels_of(batch: &Batch) -> Labels {
     )
 }
 
+/// The runs of the first so many events, with the last cut short if it has more.
+pub(crate) fn first_events<'a>(
+    runs: impl Iterator<Item = &'a Provenance>,
+    mut left: usize,
+) -> Vec<Provenance> {
+    let within = |run: &Provenance| {
+        let events = (left > 0).then_some(run.events.min(left))?;
+        left -= events;
+        Some(Provenance { events, ..*run })
+    };
+    runs.map_while(within).collect()
+}
+
 /// Shows `read` those of the events of `input` that were rewritten, or all of them if there was no need.
 pub(crate) fn as_input<T>(
     rewritten: Option<&Transcoded>,
@@ -83,13 +96,7 @@ pub(crate) fn as_input<T>(
     read: impl FnOnce(Input<'_>) -> T,
 ) -> T {
     let Some(Transcoded { json, .. }) = rewritten else { return read(input) };
-    let mut left = json.spans.len();
-    let within = |run: &Provenance| {
-        let events = run.events.min(left);
-        left -= events;
-        (events > 0).then_some(Provenance { events, ..*run })
-    };
-    let provenance: Vec<_> = input.provenance.iter().filter_map(within).collect();
+    let provenance = first_events(input.provenance.iter(), json.spans.len());
     read(Input { text: &json.bytes, spans: &json.spans, provenance: &provenance })
 }
 
