@@ -12,6 +12,7 @@ mod junit;
 mod parquet;
 mod profile;
 mod queries;
+mod rewrite;
 mod sample;
 mod scan;
 mod sheet;

@@ -4,18 +4,20 @@
 //! so a chunk that needs a larger schema waits until all those before it have been decoded.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::num::NonZero;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use lancer_decode::{Decoder, Input, Outgrown, Projection, Provenance, Rows};
-use lancer_formats::{Event, Labels, Texts, Transcoder, no_registry};
+use lancer_decode::{Decoder, Input, Outgrown, Projection, Rows};
+use lancer_formats::Texts;
 use lancer_model::{Format, MAX_COLUMNS, Schema, Type, now_ms};
 
 use crate::chunks::{Chunk, Reader};
 use crate::format::Kind;
 use crate::input::{Inputs, Source};
+use crate::rewrite::{Events, Rewriter};
 use crate::{Error, Result, lock, parquet};
 
 /// What to read.
@@ -151,83 +153,72 @@ impl Inputs {
 impl<'a> Scan<'a> {
     fn work(&self, mut each: impl FnMut(&Rows) -> ControlFlow<()>) -> Result<ControlFlow<()>> {
         let (mut text, mut decoder, received_ms) = (Texts::default(), None, now_ms());
-        let (mut transcoder, mut transformer) =
-            (None::<(&Format, Transcoder)>, self.inputs.options.transformer()?);
+        let mut rewriter = Rewriter::new(&self.inputs.options)?;
         while let Some((number, source, chunk)) = self.next_chunk(&mut text)? {
-            let failed =
-                |error: arrow::error::ArrowError| Error(format!("cannot read {}: {error}", source.name));
             let mut batch = None;
             match chunk {
                 Chunk::Events(events) => text = events,
                 Chunk::Csv(records) => {
                     records.to_json(&self.wanted, &self.inputs.options.time, true, &mut text)
                 }
-                Chunk::Parquet(read) => parquet::to_json(batch.insert(read), &mut text).map_err(failed)?,
-            }
-            let provenance =
-                [Provenance { events: text.spans.len(), received_ms, producer: 0, first_seq: 0 }];
-            let mut rewritten = match &source.kind {
-                Kind::Events(format) if *format != Format::Json => {
-                    let unusable = |problem| Error(format!("cannot read {}: {problem}", source.name));
-                    let (_, transcoder) = match &mut transcoder {
-                        Some(known @ (_, _)) if std::ptr::eq(known.0, format) => known,
-                        slot => slot.insert((
-                            format,
-                            Transcoder::new(format, self.inputs.options.transform.hidden().next().is_none())
-                                .map_err(unusable)?,
-                        )),
-                    };
-                    Some(
-                        transcoder
-                            .run(
-                                text.iter().map(|bytes| Event::new(bytes, received_ms, Labels::NONE)),
-                                &no_registry,
-                            )
-                            .map_err(unusable)?,
-                    )
+                Chunk::Parquet(read) => {
+                    parquet::to_json(batch.insert(read), &mut text).map_err(unreadable(source))?
                 }
-                _ => None,
-            };
-            if let Some(transformer) = &mut transformer {
-                let json = transformer
-                    .apply(input_of(rewritten.as_ref().map_or(&text, |read| &read.json), &provenance));
-                rewritten.get_or_insert_default().json = json;
             }
-            let input = input_of(rewritten.as_ref().map_or(&text, |read| &read.json), &provenance);
-            let Some(mut rows) = self.decode(number, input, &mut decoder) else { break };
-            if let Some(bad) = rows.malformed.first_mut() {
-                rewritten
-                    .iter()
-                    .filter_map(|read| read.failure(bad.event))
-                    .for_each(|reason| reason.clone_into(&mut bad.reason));
-            }
-            if let Some(batch) = &batch {
-                parquet::restore(&mut rows, batch, &self.inputs.options.time).map_err(failed)?;
-            }
-            lock(&self.state).scanned.add(number, source, &text, &rows);
-            if each(&rows).is_break() {
-                return Ok(ControlFlow::Break(()));
+            let mut left = Events { text: &text.bytes, spans: &text.spans, received_ms };
+            loop {
+                let rewritten = rewriter.rewrite(source, left).map_err(unreadable(source))?;
+                let piece = left.or(rewritten.as_ref());
+                let Some(mut rows) = piece.with_input(|input| self.decode(number, input, &mut decoder))
+                else {
+                    return Ok(ControlFlow::Continue(()));
+                };
+                if let Some((bad, rewritten)) = rows.malformed.first_mut().zip(rewritten.as_ref())
+                    && let Some(reason) = rewritten.failure(bad.event)
+                {
+                    reason.clone_into(&mut bad.reason);
+                }
+                if let Some(batch) = &batch {
+                    parquet::restore(&mut rows, batch, &self.inputs.options.time)
+                        .map_err(unreadable(source))?;
+                }
+                lock(&self.state).scanned.add(number, source, left, &rows);
+                left.spans = &left.spans[piece.spans.len()..];
+                if left.spans.is_empty() {
+                    self.note_decoded(number);
+                }
+                if each(&rows).is_break() {
+                    return Ok(ControlFlow::Break(()));
+                } else if left.spans.is_empty() {
+                    break;
+                }
             }
         }
         Ok(ControlFlow::Continue(()))
     }
 
+    fn note_decoded(&self, number: u64) {
+        let State { decoded, decoded_below, .. } = &mut *lock(&self.state);
+        decoded.insert(number);
+        while decoded.remove(decoded_below) {
+            *decoded_below += 1;
+        }
+        self.changed.notify_all();
+    }
+
     fn next_chunk(&self, spare: &mut Texts) -> Result<Option<(u64, &'a Source, Chunk)>> {
         let mut feed = lock(&self.feed);
         while !lock(&self.state).is_stopped {
-            let failed = |source: &Source, error| Error(format!("cannot read {}: {error}", source.name));
             if let Some((source, mut reader)) = feed.current.take() {
                 let warn = |warning| self.inputs.warn(format!("{}: {warning}", source.name));
-                if let Some(chunk) = reader.next(spare, &warn).map_err(|error| failed(source, error))? {
+                if let Some(chunk) = reader.next(spare, &warn).map_err(unreadable(source))? {
                     (feed.current, feed.chunks) = (Some((source, reader)), feed.chunks + 1);
                     return Ok(Some((feed.chunks - 1, source, chunk)));
                 }
             }
             let Some(source) = feed.sources.next() else { break };
-            feed.current = Some((
-                source,
-                Reader::open(self.inputs, source, &self.wanted).map_err(|error| failed(source, error))?,
-            ));
+            feed.current =
+                Some((source, Reader::open(self.inputs, source, &self.wanted).map_err(unreadable(source))?));
         }
         Ok(None)
     }
@@ -244,20 +235,14 @@ impl<'a> Scan<'a> {
             decoder.take_if(|(known, _)| !Arc::ptr_eq(known, &schema));
             let new = || (schema.clone(), Decoder::new(&schema, &self.inputs.options.time, &self.projection));
             let outcome = decoder.get_or_insert_with(new).1.decode(input);
-            let mut state = lock(&self.state);
             match outcome {
-                Ok(rows) => {
-                    let State { decoded, decoded_below, .. } = &mut *state;
-                    decoded.insert(number);
-                    while decoded.remove(decoded_below) {
-                        *decoded_below += 1;
-                    }
-                    self.changed.notify_all();
-                    return Some(rows);
-                }
+                Ok(rows) => return Some(rows),
                 Err(Outgrown(larger)) => {
                     let is_early = |state: &mut State| state.decoded_below < number && !state.is_stopped;
-                    state = self.changed.wait_while(state, is_early).unwrap_or_else(PoisonError::into_inner);
+                    let mut state = self
+                        .changed
+                        .wait_while(lock(&self.state), is_early)
+                        .unwrap_or_else(PoisonError::into_inner);
                     if state.is_stopped {
                         return None;
                     } else if Arc::ptr_eq(&state.schema, &schema) {
@@ -269,12 +254,12 @@ impl<'a> Scan<'a> {
     }
 }
 
-fn input_of<'a>(json: &'a Texts, provenance: &'a [Provenance]) -> Input<'a> {
-    Input { text: &json.bytes, spans: &json.spans, provenance }
+fn unreadable<E: Display>(source: &Source) -> impl Fn(E) -> Error {
+    |error| Error(format!("cannot read {}: {error}", source.name))
 }
 
 impl Scanned {
-    fn add(&mut self, number: u64, source: &Source, text: &Texts, rows: &Rows) {
+    fn add(&mut self, number: u64, source: &Source, events: Events<'_>, rows: &Rows) {
         self.rows += rows.batch.num_rows() as u64;
         self.untimed += rows.untimed.count_set_bits() as u64;
         self.malformed += rows.malformed.len() as u64;
@@ -286,10 +271,8 @@ impl Scanned {
             .first()
             .filter(|_| self.first_malformed.as_ref().is_none_or(|(first, _)| number < *first))
         {
-            let span = &text.spans[bad.event];
-            let event = String::from_utf8_lossy(
-                &text.bytes[span.start as usize..span.end.min(span.start + 200) as usize],
-            );
+            let event = events.bytes(&events.spans[bad.event]);
+            let event = String::from_utf8_lossy(&event[..event.len().min(200)]);
             let detail = if matches!(source.kind, Kind::Csv(_)) {
                 event.into_owned()
             } else {

@@ -144,6 +144,18 @@ fn a_columns_first_value_decides_its_type_however_many_cores_read_it() {
 }
 
 #[test]
+fn small_events_that_make_much_json_are_each_checked_once() {
+    let pattern = format!("^(?<n>[0-9]+)(?<{}>.)$", "k".repeat(2000));
+    let rules = json!({"stream": "a", "format": {"regex": pattern}, "rules": ["sum(n) > 0"]});
+    let line = |n| if n == 4000 { "odd one\n".to_owned() } else { format!("{n}x\n") };
+    let lines: String = (0..5000).map(line).collect();
+    let folder = Folder::with(&[("rules.yaml", &rules.to_string()), ("a.log", &lines)]);
+    let output = folder.run(&["check", "rules.yaml", "a.log", "-o", "json"]);
+    assert!(output.stderr.contains("does not match the stream's pattern: odd one"), "{}", output.stderr);
+    assert!(output.stdout.contains(&(4999 * 5000 / 2 - 4000).to_string()), "{}", output.stdout);
+}
+
+#[test]
 fn queries_join_the_inputs_and_junit_reports_it() {
     let rules = "
 rules:
