@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use ::regex::Regex;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::compute::kernels::length::length;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion_common::{Result, exec_err};
-use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
-use datafusion_functions::{string, unicode};
+use datafusion_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+use datafusion_functions::{regex, string, unicode};
 
 const MAX_LEN: i64 = 16 << 10;
 /// For a whole batch of rows, so that characters can be escaped in text of any length.
@@ -18,7 +21,7 @@ const MAX_REPLACED_BYTES: usize = 256 << 20;
 struct Bounded(Arc<ScalarUDF>);
 
 pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    [string::repeat(), string::replace(), unicode::lpad(), unicode::rpad()]
+    [string::repeat(), string::replace(), regex::regexp_replace(), unicode::lpad(), unicode::rpad()]
         .into_iter()
         .map(|function| Arc::new(Bounded(function).into()))
 }
@@ -40,9 +43,18 @@ impl ScalarUDFImpl for Bounded {
         self.0.inner().return_type(types)
     }
 
+    fn return_field_from_args(&self, call: ReturnFieldArgs<'_>) -> Result<FieldRef> {
+        self.0.return_field_from_args(call)
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(types)
+    }
+
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         match self.name() {
             "replace" => check_replace(&call.args)?,
+            "regexp_replace" => check_regexp_replace(&call.args)?,
             name => check_length(name, &call.args)?,
         }
         self.0.invoke_with_args(call)
@@ -60,23 +72,65 @@ fn check_length(name: &str, arguments: &[ColumnarValue]) -> Result<()> {
     Ok(())
 }
 
-fn check_replace(arguments: &[ColumnarValue]) -> Result<()> {
+fn texts(arguments: &[ColumnarValue]) -> Result<Vec<ArrayRef>> {
     let views = arguments.iter().map(|values| values.cast_to(&DataType::Utf8View, None));
-    let arrays = ColumnarValue::values_to_arrays(&views.collect::<Result<Vec<_>>>()?)?;
+    ColumnarValue::values_to_arrays(&views.collect::<Result<Vec<_>>>()?)
+}
+
+/// Each row's text, what is sought in it, and what takes its place.
+fn replacements(arrays: &[ArrayRef]) -> impl Iterator<Item = Option<(&str, &str, &str)>> {
     let [texts, froms, tos] = [0, 1, 2].map(|at| arrays[at].as_string_view());
+    texts.iter().zip(froms).zip(tos).map(|((text, from), to)| Some((text?, from?, to?)))
+}
+
+fn is_too_much(mut added: impl Iterator<Item = usize>) -> bool {
+    added.try_fold(MAX_REPLACED_BYTES, usize::checked_sub).is_none()
+}
+
+fn too_much(name: &str) -> Result<()> {
+    exec_err!("{name} would add over the limit of {} MiB to a batch of rows", MAX_REPLACED_BYTES >> 20)
+}
+
+fn check_replace(arguments: &[ColumnarValue]) -> Result<()> {
+    let arrays = texts(arguments)?;
     let is_over = |times: fn(&str, &str) -> usize| {
-        let rows =
-            texts.iter().zip(froms).zip(tos).filter_map(|((text, from), to)| Some((text?, from?, to?)));
-        let growing = rows.filter(|(_, from, to)| (1..to.len()).contains(&from.len()));
-        let added = growing.map(|(text, from, to)| times(text, from) * (to.len() - from.len()));
-        added.fold(0, usize::saturating_add) > MAX_REPLACED_BYTES
+        let growing =
+            replacements(&arrays).flatten().filter(|(_, from, to)| (1..to.len()).contains(&from.len()));
+        is_too_much(growing.map(|(text, from, to)| times(text, from) * (to.len() - from.len())))
     };
     // The matches are counted only if there could be too many.
     if is_over(|text, from| text.len() / from.len()) && is_over(|text, from| text.matches(from).count()) {
-        return exec_err!(
-            "replace would add over the limit of {} MiB to a batch of rows",
-            MAX_REPLACED_BYTES >> 20
-        );
+        return too_much("replace");
+    }
+    Ok(())
+}
+
+fn check_regexp_replace(arguments: &[ColumnarValue]) -> Result<()> {
+    let arrays = texts(arguments)?;
+    let flags = |row| arrays.get(3).map_or("", |flags| flags.as_string_view().value(row));
+    let rows = || replacements(&arrays).enumerate().filter_map(|(at, row)| Some((row?, flags(at))));
+    // A reference to a group copies at most its match.
+    let added = |to: &str, matches: usize, matched: usize| {
+        (matches * to.len() + matched * to.matches(['$', '\\']).count()).saturating_sub(matched)
+    };
+    let most_matches = |text: &str, flags: &str| if flags.contains('g') { text.len() + 1 } else { 1 };
+    let at_most = rows().map(|((text, _, to), flags)| {
+        let matches = most_matches(text, flags);
+        added(to, matches, 0).max(added(to, matches, text.len()))
+    });
+    let mut known = None;
+    let counted = rows().filter_map(|((text, pattern, to), flags)| {
+        known.take_if(|(source, _)| *source != (pattern, flags));
+        let compile =
+            || ((pattern, flags), Regex::new(&format!("(?{}u){pattern}", flags.replace(['g', 'u'], ""))));
+        // The function itself explains a wrong pattern.
+        let found = known.get_or_insert_with(compile).1.as_ref().ok()?.find_iter(text);
+        let lengths = found.take(most_matches(text, flags)).map(|found| found.len());
+        let (matches, matched) = lengths.fold((0, 0), |(count, sum), len| (count + 1, sum + len));
+        Some(added(to, matches, matched))
+    });
+    if is_too_much(at_most) && is_too_much(counted) {
+        return too_much("regexp_replace");
     }
     Ok(())
 }

@@ -493,9 +493,17 @@ fn a_query_past_its_memory_fails_alone() {
         quickly(text, || server.run(&["query", &format!("select {text} from s")]))
             .fails_with("limit of 16 KiB");
     }
-    let swollen = "select replace(repeat('a', 16000 + n % 2), 'a', repeat('b', 16000)) from s";
-    quickly(swollen, || server.run(&["query", swollen])).fails_with("limit of 256 MiB");
-    let text = "rpad(replace(repeat('ab', 2), 'b', 'cd'), 7, '.')";
+    let long = "repeat('a', 16000 + n % 2)";
+    for swollen in [
+        format!("select replace({long}, 'a', repeat('b', 16000)) from s"),
+        format!("select regexp_replace({long}, 'A', repeat('b', 16000), 'gi') from s"),
+        format!("select regexp_replace({long}, '.+', repeat('$0', 8000)) from s"),
+    ] {
+        quickly(&swollen, || server.run(&["query", &swollen])).fails_with("limit of 256 MiB");
+    }
+    let unmatched = format!("max(length(regexp_replace({long}, 'b', repeat('c', 16000), 'g')))");
+    assert_eq!(server.query(&format!("select {unmatched} as n from s where n < 9")), json!([{"n": 16001}]));
+    let text = r"rpad(regexp_replace(replace(repeat('ab', 2), 'b', 'dc'), '(d)(c)', '\2\1', 'g'), 7, '.')";
     assert_eq!(server.query(&format!("select {text} as text")), json!([{"text": "acdacd."}]));
     assert_eq!(server.query("select count(*) as n from s"), json!([{"n": 2000}]));
     goes_on(&server);
