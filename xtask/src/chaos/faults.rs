@@ -10,6 +10,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use rustix::process::Signal;
 
+use super::gauges;
 use super::network::{self, KAFKA, POSTGRES};
 use super::node::Node;
 use super::site::{MAX_SKEW_SECONDS, Shape, Site};
@@ -43,8 +44,8 @@ pub fn inflict(site: &Site, seed: u64, length: Duration) -> Result<BTreeMap<&'st
                 return anyhow::Ok(kinds);
             }
             let began = jiff::Timestamp::now();
-            // A leak shows only in a process that lives for long.
-            let kind = target.suffer(site, started.elapsed() > length / 2, &mut rng)?;
+            let is_spared = started.elapsed() >= length * gauges::mortal_quarters(site.shape) / 4;
+            let kind = target.suffer(site, is_spared, &mut rng)?;
             let name = if let Target::Node(node) = target { &node.name } else { "" };
             (&diary).write_all(
                 format!("{began:.3} to {:.3}: {kind} {name}\n", jiff::Timestamp::now()).as_bytes(),

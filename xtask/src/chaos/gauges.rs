@@ -1,4 +1,4 @@
-//! Whether the first server's memory, descriptors and buffer level off. It is not killed in the second half of a run.
+//! Whether the first server's memory, descriptors and buffer level off.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -13,6 +13,15 @@ const GAUGES: [(&str, f64); 3] = [("MB of memory", 10.0), ("descriptors", 10.0),
 
 /// For each gauge, its median in each quarter of the run. The peaks are those of the faults' backlogs.
 pub type Levels = [[f64; 4]; GAUGES.len()];
+
+/// For how many quarters of the run the first server may be killed. A leak shows only in a process that lives for long.
+pub fn mortal_quarters(shape: Shape) -> u32 {
+    match shape {
+        Shape::Embedded => 2,
+        // The other two are killed throughout.
+        Shape::Cluster => 0,
+    }
+}
 
 pub fn watch(site: &Site, length: Duration) -> Levels {
     let (started, mut all) = (Instant::now(), <[[Vec<f64>; 4]; GAUGES.len()]>::default());
@@ -54,11 +63,13 @@ fn buffer(site: &Site) -> Option<f64> {
 }
 
 pub fn judge(shape: Shape, levels: &Levels) -> Result<()> {
+    // A server that lives throughout has its share of the work by the second quarter, and must be level from there.
+    let warming = if mortal_quarters(shape) == 0 { 2 } else { 3 };
     let mut rising = Vec::new();
     for ((name, slack), [earlier @ .., last]) in GAUGES.iter().zip(levels) {
         println!("{shape}: {name}, the median of each quarter: {earlier:.1?}, then {last:.1}");
         ensure!(*last > 0.0, "the {name} could not be read");
-        if *last > 1.1 * earlier.iter().copied().fold(0.0, f64::max) + slack {
+        if *last > 1.1 * earlier[..warming].iter().copied().fold(0.0, f64::max) + slack {
             rising.push(*name);
         }
     }
