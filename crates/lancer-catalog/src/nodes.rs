@@ -109,3 +109,24 @@ impl Catalog {
         query.fetch_all(&sharing.leasing).await?.into_iter().map(member).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use lancer_model::cluster::{Degradation, Role, Strain};
+
+    use super::*;
+
+    #[test]
+    fn a_report_that_version_1_left_in_the_catalog_is_read() {
+        let report: NodeReport =
+            serde_json::from_str(include_str!("../../lancer/tests/stored/1/node.json")).unwrap();
+        assert_eq!(
+            (report.node.as_str(), &report.roles[..]),
+            ("worker-1", &[Role::Collector, Role::Quality][..])
+        );
+        assert_eq!(
+            report.strain,
+            Strain { degradation: Degradation::P2Sampled, busy_percent: 93, lag_s: 12 }
+        );
+    }
+}
