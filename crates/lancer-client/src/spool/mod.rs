@@ -318,6 +318,9 @@ impl Spool {
 }
 
 /// Makes a directory's own name durable, and those above it. Nothing of ours is in one that cannot be synced at all.
+///
+/// The server's `create_dir_synced` refuses such a file system. An SDK runs wherever its application does, and
+/// brings none of the server's crates.
 fn sync_parents(dir: &Path) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem, Unsupported};
     let dir = dir.canonicalize()?;

@@ -121,10 +121,13 @@ fn check_regexp_replace(arguments: &[ColumnarValue]) -> Result<()> {
     let mut known = None;
     let counted = rows().filter_map(|((text, pattern, to), flags)| {
         known.take_if(|(source, _)| *source != (pattern, flags));
-        let compile =
-            || ((pattern, flags), Regex::new(&format!("(?{}u){pattern}", flags.replace(['g', 'u'], ""))));
+        let compile = || match flags.replace('g', "").as_str() {
+            "" => Regex::new(pattern),
+            flags => Regex::new(&format!("(?{flags}){pattern}")),
+        };
         // The function itself explains a wrong pattern.
-        let found = known.get_or_insert_with(compile).1.as_ref().ok()?.find_iter(text);
+        let found =
+            known.get_or_insert_with(|| ((pattern, flags), compile())).1.as_ref().ok()?.find_iter(text);
         let lengths = found.take(most_matches(text, flags)).map(|found| found.len());
         let (matches, matched) = lengths.fold((0, 0), |(count, sum), len| (count + 1, sum + len));
         Some(added(to, matches, matched))

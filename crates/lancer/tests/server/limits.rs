@@ -497,6 +497,7 @@ fn a_query_past_its_memory_fails_alone() {
     for swollen in [
         format!("select replace({long}, 'a', repeat('b', 16000)) from s"),
         format!("select regexp_replace({long}, 'A', repeat('b', 16000), 'gi') from s"),
+        format!("select regexp_replace({long}, '.', repeat('b', 16000), 'g-i') from s"),
         format!("select regexp_replace({long}, '.+', repeat('$0', 8000)) from s"),
     ] {
         quickly(&swollen, || server.run(&["query", &swollen])).fails_with("limit of 256 MiB");
