@@ -83,6 +83,22 @@ pub fn holds(
     server
 }
 
+/// Has a store commit while Lancer lives on and never hears that it did. The sink must go through `relay`.
+pub fn survives_lost_answers(sink: &Value, relay: &Relay, answers: usize, read: impl FnOnce() -> Vec<Value>) {
+    let server = server_with(sink);
+    server.send("s", numbered(0..10));
+    server.flush();
+    relay.lose(answers);
+    server.send("s", numbered(10..20));
+    eventually("the sink to learn of its commit", || (server.run(&["flush"]).code == 0).then_some(()));
+    assert!(relay.lost() > 0);
+    relay.lose(0);
+    server.send("s", numbered(20..30));
+    server.flush();
+    assert_eq!(server.ledger("s", "out"), [30, 0, 0, 0, 0]);
+    assert_eq!(numbers(&read(), "n"), Vec::from_iter(0..30));
+}
+
 #[test]
 fn a_dry_run_tries_each_connection_and_repeats_no_password() {
     let (server, nobody) = (Server::new(), free_address());

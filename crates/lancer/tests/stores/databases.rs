@@ -7,12 +7,13 @@ use rustix::process::Signal;
 
 use crate::*;
 
+fn events_in(database: &Database) -> Vec<Value> {
+    database.run("select n from events").iter().map(|n| json!({"n": n.parse::<u64>().unwrap()})).collect()
+}
+
 fn keeps_the_contract(service: Service) {
     let database = Database::on(service);
-    let read = || {
-        database.run("select n from events").iter().map(|n| json!({"n": n.parse::<u64>().unwrap()})).collect()
-    };
-    contract::holds(database.sink("events"), contract::BY_TRANSACTION, &[service], read);
+    contract::holds(database.sink("events"), contract::BY_TRANSACTION, &[service], || events_in(&database));
 }
 
 #[test]
@@ -23,6 +24,18 @@ fn postgres_keeps_the_contract() {
 #[test]
 fn mysql_keeps_the_contract() {
     keeps_the_contract(Service::Mysql);
+}
+
+#[test]
+fn a_commit_whose_answer_is_lost_is_read_back() {
+    for database in Database::each() {
+        let address = database.url.split(['@', '/']).nth(3).unwrap();
+        let relay = Relay::to(address, |request| request.windows(6).any(|word| word == b"COMMIT"));
+        let plain = if database.kind == "mysql" { "sslmode=disabled" } else { "sslmode=disable" };
+        let mut sink = database.sink("events");
+        sink["url"] = format!("{}?{plain}", database.url.replace(address, &relay.address.to_string())).into();
+        contract::survives_lost_answers(&sink, &relay, 1, || events_in(&database));
+    }
 }
 
 #[test]

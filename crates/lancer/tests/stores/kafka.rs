@@ -21,6 +21,16 @@ fn it_keeps_the_contract() {
 }
 
 #[test]
+fn a_transaction_that_is_never_heard_to_end_is_settled_by_a_new_producer() {
+    const END_TXN: [u8; 2] = 26_u16.to_be_bytes();
+    let (_turn, topic) = (reserve(Service::Kafka), fresh());
+    let relay = Relay::to(&variable("KAFKA_BROKERS"), |request| request.get(4..6) == Some(&END_TXN));
+    let sink = json!({"type": "kafka", "brokers": relay.address, "topic": topic});
+    let read = || subscribe(&[&topic]).into_iter().map(|(_, value)| value).collect();
+    contract::survives_lost_answers(&sink, &relay, usize::MAX, read);
+}
+
+#[test]
 fn a_record_is_the_plain_event_under_its_own_topic_and_key_unless_kafka_cannot_take_it() {
     let (_turn, name) = (reserve(Service::Kafka), fresh());
     let topic = format!("{name}.{{app}}");

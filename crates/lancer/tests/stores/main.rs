@@ -9,6 +9,7 @@ mod harness;
 mod hbase;
 mod kafka;
 mod lakes;
+mod relay;
 #[allow(dead_code, reason = "the rest is for xtask")]
 #[path = "../../../../xtask/src/services/mod.rs"]
 mod services;
@@ -18,6 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use harness::*;
 use lancer_database::Connection;
+use relay::Relay;
 use serde_json::{Value, json};
 use services::Service;
 use tokio::runtime::Runtime;
