@@ -4,6 +4,7 @@
 //! [`replica`] is given the records in that order, at its own pace, by its [`courier`]; so replicas differ only in how
 //! far they have come. A query goes to one that has every record that was acknowledged before the query came.
 
+mod connections;
 mod courier;
 mod journal;
 pub mod line;
@@ -96,7 +97,7 @@ impl Proxy {
         let tend =
             async |replica| tokio::join!(courier::run(&proxy, replica), replica::watch(&proxy, replica));
         tokio::select! {
-            served = axum::serve(listener, router) => served,
+            never = connections::serve(listener, router) => match never {},
             () = proxy.journal.run() => Ok(()),
             _ = futures::future::join_all(proxy.replicas.iter().map(tend)) => Ok(()),
         }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -96,7 +96,11 @@ impl Proxy {
 
     /// What it says, if it refuses to.
     fn start(&mut self) -> Result<(), String> {
-        let (mut command, said) = (lancer(), self.path("stderr"));
+        self.start_by(lancer())
+    }
+
+    fn start_by(&mut self, mut command: Command) -> Result<(), String> {
+        let said = self.path("stderr");
         command.args(["influx-proxy", "--listen", &self.address, "--data-dir"]).arg(self.dir.path());
         command.arg("--backend").args(&self.replicas);
         command.stdout(Stdio::piped()).stderr(File::create(&said).unwrap());
@@ -196,6 +200,22 @@ fn it_takes_16_replicas_and_no_more() {
     proxy.start().unwrap();
     proxy.post("/write?db=d", &[], "m v=1 1").is(204, "");
     assert_eq!(proxy.heard(16), ["/write?db=d&rp=&precision=  m v=1 1\n"; 16]);
+}
+
+#[test]
+fn idle_clients_leave_it_descriptors_for_its_work() {
+    let (mut proxy, mut limited) = (Proxy::stopped(1), Command::new("sh"));
+    limited.args(["-c", r#"ulimit -n 150 && exec "$0" "$@""#]).arg(lancer().get_program());
+    proxy.start_by(limited).unwrap();
+    let mut idle = Vec::from_iter((0..160).map(|_| TcpStream::connect(&proxy.address).unwrap()));
+    let answer = io::read_to_string(proxy.begin("GET /ping", "")).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("limit of 50 connections"), "{answer}");
+
+    let write = "POST /write?db=d HTTP/1.1\r\nConnection: close\r\nContent-Length: 7\r\n\r\nm v=1 1";
+    idle[0].write_all(write.as_bytes()).unwrap();
+    assert!(io::read_to_string(&idle[0]).unwrap().starts_with("HTTP/1.1 204"));
+    assert_eq!(proxy.heard(1), ["/write?db=d&rp=&precision=  m v=1 1\n"]);
+    proxy.post("/write?db=d", &[], "m v=2 2").is(204, "");
 }
 
 #[test]
