@@ -104,7 +104,7 @@ pub async fn wait(client: &Client, WaitFlags { stream, hour, timeout }: WaitFlag
             Ok(Ok(_)) => return Ok(writeln!(io::stdout(), "hour {hour} of stream {stream} is complete")?),
             Ok(Err(error)) if last.is_some() && may_pass(&error) => error.to_string(),
             Ok(Err(error)) => return Err(error),
-            Err(_) => "its sinks are catching up".to_owned(),
+            Err(_) => "its sinks are catching up, or the server is not answering".to_owned(),
         };
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             bail!("hour {hour} of stream {stream} is not complete: {reason}");

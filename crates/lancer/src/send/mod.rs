@@ -24,6 +24,8 @@ use crate::output::{self, Output};
 
 /// A server that is away before anything has been sent is more likely not started than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
+/// A question that is asked as `--retry-for` runs out has this long for its answer.
+const LAST_ANSWER: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -52,8 +54,7 @@ pub async fn run(client: &Client, output: Output, mut flags: Flags) -> Result<()
         .iter()
         .map(|path| size_of(path).with_context(|| format!("cannot read {}", path.display())));
     let bar = progress_bar(sizes.collect::<Result<Vec<_>>>()?.into_iter().sum());
-    let (address, intake) =
-        first_contact(client, &flags.stream, FIRST_CONTACT.min(flags.retry_for.into())).await?;
+    let (address, intake) = first_contact(client, &flags.stream, flags.retry_for.into()).await?;
 
     let mut sender =
         Sender { client, flags: &flags, address, intake, bar: bar.clone(), producer: None, sent: 0 };
@@ -98,7 +99,7 @@ fn size_of(path: &Path) -> Result<Option<u64>> {
 async fn first_contact(
     client: &Client,
     stream: &str,
-    patience: Duration,
+    retry_for: Duration,
 ) -> Result<(String, Option<Intake>)> {
     let ask = async || {
         let format = match client.json(client.get(&["streams", stream, "format"])).await {
@@ -107,7 +108,14 @@ async fn first_contact(
         };
         Ok((client.logstream().await?, format))
     };
-    patiently(patience, ask).await
+    within(retry_for, patiently(FIRST_CONTACT.min(retry_for), ask)).await
+}
+
+/// Gives up on a server that takes a connection and says nothing.
+async fn within<T>(retry_for: Duration, answer: impl Future<Output = Result<T>>) -> Result<T> {
+    let limit = retry_for.saturating_add(LAST_ANSWER);
+    let silent = |_| anyhow!("the server has not answered in {limit:?}; raise --retry-for to wait longer");
+    tokio::time::timeout(limit, answer).await.map_err(silent)?
 }
 
 /// Asks again while the server is away.
@@ -174,7 +182,8 @@ impl Sender<'_> {
                 self.client.request(Method::POST, &["streams", &self.flags.stream, "format"]).json(format);
             self.client.json(request).await
         };
-        patiently(self.flags.retry_for.into(), offer).await
+        let retry_for = self.flags.retry_for.into();
+        within(retry_for, patiently(retry_for, offer)).await
     }
 
     fn start_producer(&self, format: &Format, is_converted: bool) -> Result<Producer> {

@@ -44,6 +44,14 @@ fn send_rides_out_a_restart() {
 }
 
 #[test]
+fn send_gives_up_on_a_server_that_never_answers() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = silent.local_addr().unwrap().to_string();
+    Outcome::of(lancer().args(["--server", &address, "send", "s", "--retry-for", "1s"]), b"{}")
+        .fails_with("the server has not answered");
+}
+
+#[test]
 fn send_waits_out_back_pressure() {
     let server = Server::with(
         "stream: s\nbuffer: {quota: 1MiB}\nsinks: {warehouse: {type: files, commit_interval: 1h}}",
