@@ -1,16 +1,26 @@
 //! `/metrics`, in Prometheus's text format.
 
+use std::collections::VecDeque;
 use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
+use axum::Router;
+use axum::routing::get;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 
 use crate::config::Config;
 use crate::{Outlets, say};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7072";
+/// One more closes the oldest, so that idle clients take neither the descriptors of files nor the place of a scrape.
+const MAX_CONNECTIONS: usize = 16;
 const METRICS: [(&str, &str); 9] = [
     ("events_read_total", "Events read since the agent started."),
     ("bytes_read_total", "Their size."),
@@ -40,10 +50,26 @@ pub async fn serve(config: &Config, outlets: watch::Receiver<Outlets>) -> Result
             }
         },
     };
-    let router =
-        axum::Router::new().route("/metrics", axum::routing::get(async move || page(&outlets.borrow())));
-    tokio::spawn(axum::serve(listener, router).into_future());
+    let router = Router::new().route("/metrics", get(async move || page(&outlets.borrow())));
+    tokio::spawn(answer(listener, router));
     Ok(())
+}
+
+async fn answer(mut listener: TcpListener, router: Router) {
+    let mut open = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        // This one waits out errors.
+        let socket = TokioIo::new(Listener::accept(&mut listener).await.0);
+        open.retain(|connection| !connection.is_finished());
+        if open.len() == MAX_CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+            _ = oldest.await;
+        }
+        let service = TowerToHyperService::new(router.clone());
+        open.push_back(tokio::spawn(http1::Builder::new().serve_connection(socket, service)));
+    }
 }
 
 fn page(outlets: &Outlets) -> String {

@@ -13,7 +13,7 @@ use super::{Server, eventually, free_address, request};
 pub struct Agent {
     pub dir: TempDir,
     server: String,
-    metrics: String,
+    pub metrics: String,
     process: Option<Child>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -86,6 +87,19 @@ fn files_past_the_hard_limit_are_told_of_and_the_others_are_still_sent() {
     assert!((33..=96).contains(&files), "{files}");
     assert_eq!(agent.metric("problems"), 5);
     eventually("a report", || (server.json(&["agents"])[0]["state"] == "failing").then_some(()));
+}
+
+#[test]
+fn idle_clients_of_its_metrics_hold_up_neither_a_file_nor_a_scrape() {
+    let server = Server::new();
+    let mut agent = Agent::of(&server);
+    agent.start_within(100, 100);
+    let idle = Vec::from_iter((0..120).map(|_| TcpStream::connect(&agent.metrics).unwrap()));
+    idle[103].set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    assert_eq!((&idle[103]).read(&mut [0]).unwrap(), 0, "all but the last 16 are closed");
+    agent.append("a.log", numbered(0..10));
+    server.has_numbers_below(10);
+    assert_eq!(agent.metric("problems"), 0);
 }
 
 #[test]
