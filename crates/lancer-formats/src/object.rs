@@ -69,41 +69,42 @@ impl<'a> Object<'a> {
     }
 }
 
+/// How many bytes each takes in a JSON string. Controls are marked instead, and left to `serde_json`.
+static WIDTHS: [u8; 256] = {
+    let (mut widths, mut control) = ([1; 256], 0);
+    while control < b' ' as usize {
+        (widths[control], control) = (CONTROL, control + 1);
+    }
+    (widths[b'"' as usize], widths[b'\\' as usize]) = (2, 2);
+    widths
+};
+const CONTROL: u8 = 4;
+
 pub(crate) fn quote(text: &str, out: &mut Vec<u8>) {
-    let is_special = |byte: u8| (byte == b'"') | (byte == b'\\');
-    // With no early exit, this is checked many bytes at a time.
-    let found =
-        text.bytes().fold(0, |found, byte| found | u8::from(byte < b' ') << 1 | u8::from(is_special(byte)));
-    if found > 1 {
-        _ = serde_json::to_writer(out, text);
-        return;
-    }
+    let (start, plain) = (out.len(), text.bytes().position(|byte| WIDTHS[usize::from(byte)] > 1));
+    let (plain, rest) = text.as_bytes().split_at(plain.unwrap_or(text.len()));
     out.push(b'"');
-    if found == 0 {
-        out.extend_from_slice(text.as_bytes());
+    out.extend_from_slice(plain);
+    if rest.chunks(127).all(|piece| escape(piece, out)) {
+        out.push(b'"');
     } else {
-        escape(text.as_bytes(), out);
+        out.truncate(start);
+        _ = serde_json::to_writer(out, text);
     }
-    out.push(b'"');
 }
 
-/// JSON within text has a quote every few bytes. With the backslashes there already, none needs a branch, and
-/// with a place that is one byte wide, none needs a check of bounds.
+/// Appends up to 127 bytes, or returns false if one is a control.
+///
+/// JSON within text has a quote every few bytes. With the backslashes there already, none needs a branch.
 #[inline(never)]
-fn escape(text: &[u8], out: &mut Vec<u8>) {
-    static WIDTHS: [u8; 256] = {
-        let mut widths = [1; 256];
-        (widths[b'"' as usize], widths[b'\\' as usize]) = (2, 2);
-        widths
-    };
-    for piece in text.chunks(127) {
-        let (mut room, mut at) = ([b'\\'; 256], 0);
-        for byte in piece {
-            at += WIDTHS[usize::from(*byte)];
-            room[usize::from(at)] = *byte;
-        }
-        out.extend_from_slice(&room[1..=usize::from(at)]);
+fn escape(piece: &[u8], out: &mut Vec<u8>) -> bool {
+    let (mut room, mut at, mut widths) = ([b'\\'; 256], 0, 0);
+    for byte in piece {
+        let width = WIDTHS[usize::from(*byte)];
+        (at, widths) = (at + usize::from(width), widths | width);
+        room[at % 256] = *byte;
     }
+    (widths < CONTROL).then(|| out.extend_from_slice(&room[1..=at])).is_some()
 }
 
 #[cfg(test)]
@@ -111,7 +112,9 @@ mod tests {
     #[test]
     fn text_is_quoted_as_serde_json_does() {
         let texts = ["", "plain é", "\"", "\\\\\"", r#"{"a":"b\n"}"#, "a \"line\"\n"];
-        for text in [1, 127, 128].iter().flat_map(|times| texts.map(|text| text.repeat(*times))) {
+        let repeated = [1, 127, 128].iter().flat_map(|times| texts.map(|text| text.repeat(*times)));
+        let late = (0..=127).map(|byte| format!("plain {}{}", "\"".repeat(200), char::from(byte)));
+        for text in repeated.chain(late) {
             let mut out = b"[".to_vec();
             super::quote(&text, &mut out);
             assert_eq!(out, format!("[{}", serde_json::json!(text)).into_bytes());
