@@ -47,6 +47,8 @@ pub fn prepare_process() {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 25);
     // And a thread that is busy never gets round to giving back its large blocks. This is in KiB.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 4096);
+    // Nor, with so few allocations, to taking back what others have freed: by default it looks every 10,000.
+    mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, 1000);
     // Each partition keeps files open, and the usual soft limit is far below what is allowed.
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: Some(files.maximum.unwrap_or(10_240)), ..files });
