@@ -44,7 +44,7 @@ pub fn inflict(site: &Site, seed: u64, length: Duration) -> Result<BTreeMap<&'st
                 return anyhow::Ok(kinds);
             }
             let began = jiff::Timestamp::now();
-            let is_spared = started.elapsed() >= length * gauges::mortal_quarters(site.shape) / 4;
+            let is_spared = started.elapsed() >= gauges::mortal_for(site.shape, length);
             let kind = target.suffer(site, is_spared, &mut rng)?;
             let name = if let Target::Node(node) = target { &node.name } else { "" };
             (&diary).write_all(

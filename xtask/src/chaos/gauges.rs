@@ -14,12 +14,12 @@ const GAUGES: [(&str, f64); 3] = [("MB of memory", 10.0), ("descriptors", 10.0),
 /// For each gauge, its median in each quarter of the run. The peaks are those of the faults' backlogs.
 pub type Levels = [[f64; 4]; GAUGES.len()];
 
-/// For how many quarters of the run the first server may be killed. A leak shows only in a process that lives for long.
-pub fn mortal_quarters(shape: Shape) -> u32 {
+/// For how long into the run the first server may be killed. A leak shows only in a process that lives for long.
+pub fn mortal_for(shape: Shape, length: Duration) -> Duration {
     match shape {
-        Shape::Embedded => 2,
+        Shape::Embedded => (length / 2).min(Duration::from_secs(600)),
         // The other two are killed throughout.
-        Shape::Cluster => 0,
+        Shape::Cluster => Duration::ZERO,
     }
 }
 
@@ -63,8 +63,8 @@ fn buffer(site: &Site) -> Option<f64> {
 }
 
 pub fn judge(shape: Shape, levels: &Levels) -> Result<()> {
-    // A server that lives throughout has its share of the work by the second quarter, and must be level from there.
-    let warming = if mortal_quarters(shape) == 0 { 2 } else { 3 };
+    // A cluster's lives throughout, so it has its share of the work by the second quarter, and must be level from there.
+    let warming = if shape == Shape::Cluster { 2 } else { 3 };
     let mut rising = Vec::new();
     for ((name, slack), [earlier @ .., last]) in GAUGES.iter().zip(levels) {
         println!("{shape}: {name}, the median of each quarter: {earlier:.1?}, then {last:.1}");
