@@ -18,6 +18,7 @@ use crate::workload;
 const IDLE_CONNECTIONS: usize = 5000;
 const MAX_IDLE_MB: f64 = 100.0;
 const REQUEST_BYTES: usize = 1 << 20;
+const UNCHECKED: &str = "built_in_checks: false";
 
 pub(super) fn wait_until(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
@@ -28,19 +29,17 @@ pub(super) fn wait_until(what: &str, mut is_so: impl FnMut() -> Result<bool>) ->
     Ok(())
 }
 
-/// What the server takes until the stream `syslog` has every event in its buffer, with nothing
-/// reading it; and then until a sink has them in Parquet, where `column` must be different in each.
+/// What the server takes until the stream `syslog` has every event in its buffer, with no sink; and then
+/// until a sink has them in Parquet, where `column` must be different in each.
 fn measure(
     bench: &Bench<'_>,
-    format: &str,
+    spec: &str,
     column: &str,
     send: impl Fn(&Server) -> Result<()>,
 ) -> Result<[Cost; 2]> {
     let dir = tempfile::tempdir_in(bench.dir)?;
     let (server, events) = (Server::start(&bench.lancer, dir.path())?, bench.flags.events);
-    let apply = |more: &str| {
-        server.apply(&format!("stream: syslog\nformat: {format}\nbuilt_in_checks: false\n{more}"))
-    };
+    let apply = |more: &str| server.apply(&format!("stream: syslog\n{spec}\n{more}"));
     apply("sinks: {}")?;
     let started = Instant::now();
     send(&server)?;
@@ -58,10 +57,12 @@ fn measure(
     Ok([buffered, delivered])
 }
 
-/// Prints the rates of some runs, and returns whether that into the buffer is enough, and that to Parquet.
-fn report(bench: &Bench<'_>, runs: &[[Cost; 2]]) -> (bool, f64) {
-    let [buffered, delivered] = [(0, "buffered"), (1, "in Parquet")]
-        .map(|(part, name)| bench.report(name, runs.iter().map(|run| run[part])));
+/// Prints the rates of some runs without the built-in checks and with them. Returns whether that into the
+/// buffer is enough, and the rate to Parquet with the checks.
+fn report(bench: &Bench<'_>, unchecked: &[[Cost; 2]], checked: Vec<Cost>) -> (bool, f64) {
+    let buffered = bench.report("buffered", unchecked.iter().map(|run| run[0]));
+    let delivered = bench.report("in Parquet", checked);
+    bench.report("without the built-in checks", unchecked.iter().map(|run| run[1]));
     (verdict(format!("{buffered:.2} M into the buffer"), "1 M", buffered >= 1.0), delivered)
 }
 
@@ -80,13 +81,18 @@ pub(super) fn syslog(bench: &Bench<'_>) -> Result<bool> {
         Ok(io::copy(&mut File::open(&messages)?, &mut TcpStream::connect(address)?).map(drop)?)
     };
     let has_syslog_ng = shippers::is_installed("syslog-ng");
-    let (mut ours, mut rsyslog, mut syslog_ng) = (Vec::new(), Vec::new(), Vec::new());
+    let lancer = |more: &str| {
+        measure(bench, &format!("format: syslog\n{more}"), "message", |server| send(&server.syslog))
+    };
+    let (mut unchecked, mut checked) = (Vec::new(), Vec::new());
+    let (mut rsyslog, mut syslog_ng) = (Vec::new(), Vec::new());
     for _ in 0..bench.flags.runs {
-        ours.push(measure(bench, "syslog", "message", |server| send(&server.syslog))?);
+        unchecked.push(lancer(UNCHECKED)?);
+        checked.push(lancer("")?[1]);
         rsyslog.push(shippers::rsyslog_listening(bench, &send)?);
         syslog_ng.extend(has_syslog_ng.then(|| shippers::syslog_ng(bench, &send)).transpose()?);
     }
-    let (is_met, rate) = report(bench, &ours);
+    let (is_met, rate) = report(bench, &unchecked, checked);
     Ok(is_met
         & beside("rsyslog", bench.report("rsyslog", rsyslog), rate, 1.5)
         & (!has_syslog_ng || beside("syslog-ng", bench.report("syslog-ng", syslog_ng), rate, 1.0)))
@@ -98,16 +104,19 @@ pub(super) fn http(bench: &Bench<'_>) -> Result<bool> {
         let mut connection = Connection::open(address)?;
         in_requests(bench, |body| connection.post("syslog", body))
     };
-    let lancer = |send: &dyn Fn(&Server) -> Result<()>| measure(bench, "json", "(_producer, _seq)", send);
+    let lancer = |spec, send: &dyn Fn(&Server) -> Result<()>| measure(bench, spec, "(_producer, _seq)", send);
     let has_peer = shippers::is_installed("fluent-bit");
-    let (mut ours, mut reconnecting, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut unchecked, mut checked) = (Vec::new(), Vec::new());
+    let (mut reconnecting, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..bench.flags.runs {
-        ours.push(lancer(&|server| send(&server.http))?);
-        reconnecting.push(lancer(&|server| in_requests(bench, |body| server.post("syslog", body)))?[0]);
+        unchecked.push(lancer(UNCHECKED, &|server| send(&server.http))?);
+        checked.push(lancer("", &|server| send(&server.http))?[1]);
+        reconnecting
+            .push(lancer(UNCHECKED, &|server| in_requests(bench, |body| server.post("syslog", body)))?[0]);
         theirs.extend(has_peer.then(|| shippers::fluent_bit(bench, &send)).transpose()?);
     }
     bench.report("buffered, with a connection for each request", reconnecting);
-    let (is_met, rate) = report(bench, &ours);
+    let (is_met, rate) = report(bench, &unchecked, checked);
     Ok(is_met & (!has_peer || beside("Fluent Bit", bench.report("Fluent Bit", theirs), rate, 6.0)))
 }
 
