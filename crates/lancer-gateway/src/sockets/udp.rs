@@ -19,7 +19,7 @@ const DATAGRAMS_AT_ONCE: usize = 64;
 const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 /// The kernel gives as much of this as `net.core.rmem_max` allows.
 const QUEUE_BYTES: usize = 16 << 20;
-/// How often it looks whether to stop, and what has been dropped.
+/// How often it looks whether to stop, and, while it is held back, what has been dropped.
 const TICK: Duration = Duration::from_millis(200);
 
 pub(super) fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
@@ -40,21 +40,15 @@ pub(super) fn read(
 ) {
     let (mut buffers, mut last_peer) =
         (vec![0; DATAGRAMS_AT_ONCE * MAX_DATAGRAM_BYTES], (None, String::new()));
-    let (mut counted_at, mut has_read, mut drain_until) = (Instant::now(), false, None);
+    let mut drain_until = None;
     while drain_until.is_none_or(|deadline| Instant::now() < deadline) {
         while !gatherer.has_room() {
             _ = runtime.block_on(async { tokio::time::timeout(TICK, gatherer.room()).await });
-            if counted_at.elapsed() >= TICK {
-                count_drops(socket, gatherer, stats);
-                counted_at = Instant::now();
-            }
+            count_drops(socket, gatherer, stats);
         }
         let datagrams = receive(socket, &mut buffers).unwrap_or_default();
-        has_read |= !datagrams.is_empty();
-        if counted_at.elapsed() >= TICK && std::mem::take(&mut has_read) {
-            count_drops(socket, gatherer, stats);
-            counted_at = Instant::now();
-        }
+        // Only a full queue drops any, so there are events left for the count to go with.
+        count_drops(socket, gatherer, stats);
         gatherer.add(|add| {
             for ((len, peer), buffer) in datagrams.iter().zip(buffers.chunks(MAX_DATAGRAM_BYTES)) {
                 if last_peer.0 != Some(*peer) {
@@ -88,11 +82,13 @@ fn count_drops(socket: &UdpSocket, gatherer: &Gatherer, stats: &ListenerStats) {
 mod system {
     use std::io::IoSliceMut;
     use std::os::fd::AsRawFd;
-    use std::os::unix::fs::MetadataExt;
 
-    use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrStorage, recvmmsg};
+    use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrStorage, getsockopt, recvmmsg};
+    use nix::{getsockopt_impl, libc, sockopt_impl};
 
     use super::*;
+
+    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
 
     /// Waits for a datagram, and takes as many as are there. Returns each one's length and sender.
     pub(super) fn receive(socket: &UdpSocket, buffers: &mut [u8]) -> io::Result<Vec<(usize, IpAddr)>> {
@@ -111,23 +107,11 @@ mod system {
             .collect())
     }
 
+    sockopt_impl!(MemoryCounts, GetOnly, libc::SOL_SOCKET, libc::SO_MEMINFO, [u32; DROPS + 1]);
+
     /// `SO_RXQ_OVFL` would tell of the last drops only with the next datagram, which may never come.
     pub(super) fn dropped(socket: &UdpSocket) -> Option<u64> {
-        let inode =
-            std::fs::metadata(format!("/proc/self/fd/{}", socket.as_raw_fd())).ok()?.ino().to_string();
-        let table = std::fs::read_to_string(if socket.local_addr().ok()?.is_ipv4() {
-            "/proc/net/udp"
-        } else {
-            "/proc/net/udp6"
-        })
-        .ok()?;
-        table
-            .lines()
-            .find(|row| row.split_whitespace().nth(9) == Some(&inode))?
-            .split_whitespace()
-            .last()?
-            .parse()
-            .ok()
+        getsockopt(socket, MemoryCounts).ok().map(|counts| counts[DROPS].into())
     }
 }
 
