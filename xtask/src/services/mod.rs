@@ -25,7 +25,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
 const LOOPBACK: &str = "127.0.0.1";
 /// For servers that ask for them.
@@ -127,12 +127,16 @@ pub fn stop(dir: &Path, name: &str, signal: Signal) -> Result<()> {
     wait_for(&format!("{name} to stop"), || Ok(running(dir, name).is_none()))
 }
 
+fn pid(dir: &Path, name: &str) -> Option<Pid> {
+    Pid::from_raw(fs::read_to_string(dir.join(format!("{name}.pid"))).ok()?.parse().ok()?)
+}
+
 /// An id may have gone to another process since. Ours have their directory among their arguments.
 fn running(dir: &Path, name: &str) -> Option<Pid> {
-    let id = fs::read_to_string(dir.join(format!("{name}.pid"))).ok()?;
-    let arguments = Command::new("ps").args(["-ww", "-o", "args=", "-p", &id]).output().ok()?.stdout;
-    Pid::from_raw(id.parse().ok()?)
-        .filter(|_| String::from_utf8_lossy(&arguments).contains(&*dir.to_string_lossy()))
+    let pid = pid(dir, name)?;
+    let arguments =
+        Command::new("ps").args(["-ww", "-o", "args=", "-p", &pid.to_string()]).output().ok()?.stdout;
+    String::from_utf8_lossy(&arguments).contains(&*dir.to_string_lossy()).then_some(pid)
 }
 
 /// Starts a process that outlives this one.
@@ -154,7 +158,8 @@ fn wait_for_log(dir: &Path, name: &str, text: &str) -> Result<()> {
 fn wait_for_start(dir: &Path, names: &[&str], serves: impl Fn() -> bool) -> Result<()> {
     let started = wait_for(&format!("{} to start", names.join(" and ")), || {
         for name in names {
-            ensure!(running(dir, name).is_some(), "{name} has stopped");
+            // A program that is still being loaded shows no arguments.
+            ensure!(pid(dir, name).is_some_and(|pid| test_kill_process(pid).is_ok()), "{name} has stopped");
         }
         Ok(serves())
     });
