@@ -119,6 +119,9 @@ test("each event arrives once from a page that goes offline, is reloaded and is 
 
   await site.goOnline();
   await until(async () => (await storedBatches(page)) === 0);
+  // Chromium may drop a request that is still with a service worker when its page goes.
+  await page.evaluate(async () => (await navigator.serviceWorker.ready).unregister());
+  await page.reload();
   await log(page, range(300, 400));
   await hide(page);
   await until(async () => (await lancer.numbers()).length >= 400);
