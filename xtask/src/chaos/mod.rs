@@ -67,7 +67,7 @@ pub fn run(flags: Flags) -> Result<()> {
 
 /// The whole run of one shape, as the first process of its namespaces.
 fn endure(shape: Shape, binaries: &Path, logs: &Path, seed: u64, length: Duration) -> Result<()> {
-    let site = Site::build(shape, binaries, logs)?;
+    let site = Site::build(shape, binaries, logs, length)?;
     let (load, started) = (load::Load::start(&site)?, Instant::now());
     let (faults, gauges) = std::thread::scope(|scope| {
         let gauges = scope.spawn(|| gauges::watch(&site, length));

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 use std::{fmt, fs};
 
 use anyhow::{Result, ensure};
@@ -53,12 +54,14 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn build(shape: Shape, binaries: &Path, logs: &Path) -> Result<Self> {
+    pub fn build(shape: Shape, binaries: &Path, logs: &Path, length: Duration) -> Result<Self> {
         // Only this namespace sees these mounts, and they go with it.
         let (dir, disk) = (PathBuf::from("/mnt"), PathBuf::from("/mnt/disk"));
         shell("mount -t tmpfs none /mnt")?;
         fs::create_dir_all(logs).and_then(|()| fs::create_dir(&disk))?;
-        shell("mount -t tmpfs -o size=2G none /mnt/disk")?;
+        // The sinks write about 22 MB a minute.
+        let megabytes = 1400 + length.as_secs() / 2;
+        shell(&format!("mount -t tmpfs -o size={megabytes}m none /mnt/disk"))?;
         network::build_hub()?;
 
         let (lancer, words) =
