@@ -7,6 +7,7 @@
 pub mod influx;
 pub mod inputs;
 pub mod json;
+pub mod peers;
 pub mod recovery;
 pub mod rules;
 pub mod wire;

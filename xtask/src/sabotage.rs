@@ -115,7 +115,12 @@ const FENCES: [[&str; 4]; 13] = [
 ];
 
 /// The fsyncs whose loss breaks no promise that the simulation checks: each one's file, a part of its line, and why.
-const HARMLESS: [[&str; 3]; 5] = [
+const HARMLESS: [[&str; 3]; 6] = [
+    [
+        "lancer-buffer/src/orphans.rs",
+        "sync_",
+        "only a lost catalog and a deleted stream need these, and neither is simulated",
+    ],
     [
         "lancer-client/src/spool/mod.rs",
         "file.set_len(last.len)",

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use lancer_client::{BatchBuilder, Note, Options, Producer};
 use lancer_model::RateLimit;
-use lancer_model::api::AgentReport;
+use lancer_model::api::{AgentLoss, AgentReport};
 use lancer_tasks::Stop;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -21,6 +21,9 @@ const MEMORY_BYTES: usize = 1 << 20;
 const WAITING_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REPORTED_PROBLEMS: usize = 5;
 
+/// The key of the note that has a random id for the spool and then its lost events, each in eight little-endian bytes.
+const LOST_KEY: &[u8] = b"lost";
+
 pub struct Outlet {
     pub producer: Producer,
     /// The spool's notes, as they will be once all that is queued is in it.
@@ -30,6 +33,8 @@ pub struct Outlet {
     /// Events and their bytes, since the agent started.
     pub read: [AtomicU64; 2],
     pub cut: AtomicU64,
+    /// The spool's id, and about how many events have gone from its files unread.
+    lost: Mutex<[u64; 2]>,
     stream: String,
     /// By what they are about.
     problems: Mutex<BTreeMap<String, String>>,
@@ -52,7 +57,12 @@ impl Outlet {
             bail!("cannot read a file's position in {}: {why}", config.spool_dir(stream).display());
         }
         let (files, unread_bytes, read, cut, problems) = Default::default();
+        let lost = match notes.get(LOST_KEY).map(|value| value.as_chunks().0) {
+            Some([id, events]) => [*id, *events].map(u64::from_le_bytes),
+            _ => [fastrand::u64(..), 0],
+        };
         Ok(Self {
+            lost: lost.into(),
             notes: notes.into(),
             producer,
             files,
@@ -68,6 +78,18 @@ impl Outlet {
 
     pub fn say(&self, message: &str) {
         say(&format!("stream {}: {message}", self.stream));
+    }
+
+    /// Has its reports tell of more lost events.
+    pub fn count_lost(&self, events: u64) {
+        lock(&self.lost)[1] += events;
+    }
+
+    /// The note that keeps that count, unless the spool has it already.
+    pub fn unsaved_loss(&self) -> Option<Note> {
+        let lost = *lock(&self.lost);
+        let note = Note { key: LOST_KEY.into(), value: lost.map(u64::to_le_bytes).concat() };
+        (lost[1] > 0 && lock(&self.notes).get(LOST_KEY) != Some(&note.value)).then_some(note)
     }
 
     /// Replaces the problems that last, and tells of the new ones.
@@ -110,7 +132,9 @@ impl Outlet {
             .chain(lock(&self.waiting).clone().and_then(|(_, told)| told))
             .chain(lock(&self.problems).values().cloned())
             .collect();
+        let [spool, events] = *lock(&self.lost);
         AgentReport {
+            lost: (events > 0).then(|| AgentLoss { spool: format!("{spool:016x}"), events }),
             host: host.to_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             files: self.files.load(Relaxed),

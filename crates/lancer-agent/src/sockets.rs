@@ -80,12 +80,17 @@ impl Listener {
                     .receive(
                         || socket.readable(),
                         |buffer| socket.try_recv_from(buffer).map(|(len, peer)| (len, Some(peer))),
+                        || lancer_input::dropped_datagrams(&socket),
                     )
                     .await
             }
             Self::Unixgram(socket) => {
                 intake
-                    .receive(|| socket.readable(), |buffer| socket.try_recv(buffer).map(|len| (len, None)))
+                    .receive(
+                        || socket.readable(),
+                        |buffer| socket.try_recv(buffer).map(|len| (len, None)),
+                        || None,
+                    )
                     .await
             }
         }
@@ -169,7 +174,9 @@ impl Intake {
         &self,
         readable: impl Fn() -> F,
         take: impl Fn(&mut [u8]) -> io::Result<(usize, Option<SocketAddr>)>,
+        dropped: impl Fn() -> Option<u64>,
     ) {
+        let mut counted = 0;
         // The one byte more shows a datagram that is too long.
         let (mut buffer, mut deadline) = (vec![0; MAX_DATAGRAM_BYTES + 1], None);
         while self.wait(&mut deadline, readable()).await.is_some() {
@@ -185,6 +192,10 @@ impl Intake {
                 self.protocol
                     .messages(&buffer[..len.min(MAX_DATAGRAM_BYTES)])
                     .for_each(|message| _ = events.push_after(prefix_of(peer).as_bytes(), message));
+            }
+            // Only a full queue drops any, so there are events for the count to go with.
+            if let Some(total) = dropped().filter(|total| *total > counted) {
+                self.feed.outlet.producer.count_dropped(total - std::mem::replace(&mut counted, total));
             }
             self.send(events).await;
         }

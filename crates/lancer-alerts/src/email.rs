@@ -1,6 +1,7 @@
 //! Alerts by mail.
 
 use lancer_model::Email;
+use lettre::address::Envelope;
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, MessageBuilder};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
@@ -36,17 +37,32 @@ pub(crate) async fn send(email: &Email, message: &dyn Notice, public_url: &str) 
     let mail = mail
         .body(message.text(public_url, 64_000, str::to_owned))
         .map_err(|error| Failure::Rejected(error.to_string()))?;
-    let sent = tokio::time::timeout(2 * TIMEOUT, server.send(mail))
-        .await
-        .map_err(|_| "the mail server did not answer in time".to_owned())?;
-    sent.map(drop).map_err(|error| {
-        let cause = one_line(&format!("the mail server failed: {error}"), 300);
-        if refuses_the_mail_itself(error.status().map(u16::from), &cause) {
-            Failure::Rejected(cause)
-        } else {
-            cause.into()
-        }
-    })
+    let (envelope, text) = (mail.envelope(), mail.formatted());
+    let send = async |envelope: &Envelope| {
+        let sent = tokio::time::timeout(2 * TIMEOUT, server.send_raw(envelope, &text)).await;
+        let sent = sent.map_err(|_| (None, "the mail server did not answer in time".to_owned()))?;
+        sent.map(drop).map_err(|error| {
+            (error.status().map(u16::from), one_line(&format!("the mail server failed: {error}"), 300))
+        })
+    };
+    let Err((status, cause)) = send(envelope).await else { return Ok(()) };
+    if refuses_the_mail_itself(status, &cause) {
+        return Err(Failure::Rejected(cause));
+    } else if envelope.to().len() == 1 || !matches!(status, Some(450..=453 | 501 | 550..=554)) {
+        return Err(cause.into());
+    }
+    // One refused recipient ends a mail to all, so each is sent their own.
+    let mut refusals = Vec::new();
+    for to in envelope.to() {
+        let own =
+            Envelope::new(envelope.from().cloned(), vec![to.clone()]).map_err(|error| error.to_string())?;
+        refusals.extend(send(&own).await.err().map(|(_, cause)| format!("{to}: {cause}")));
+    }
+    match refusals.len() {
+        0 => Ok(()),
+        all if all == envelope.to().len() => Err(cause.into()),
+        _ => Err(Failure::Rejected(one_line(&format!("it went to all but {}", refusals.join("; ")), 600))),
+    }
 }
 
 /// A refused login or address can be mended while the mail waits. Postfix and Amazon SES give those 554 too.

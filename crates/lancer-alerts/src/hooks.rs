@@ -169,8 +169,11 @@ fn sign(key: impl AsRef<[u8]>, text: &str) -> String {
     BASE64_STANDARD.encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()), text.as_bytes()))
 }
 
+/// The reference libraries take a secret for Base64, with or without its prefix. One that is not is used as it is.
 fn sign_webhook(secret: &str, text: &str) -> String {
-    let key = secret.strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok());
+    let encoded = secret.strip_prefix("whsec_").unwrap_or(secret).trim_end_matches('=');
+    let lenient = base64::engine::general_purpose::NO_PAD.with_decode_allow_trailing_bits(true);
+    let key = base64::engine::GeneralPurpose::new(&base64::alphabet::STANDARD, lenient).decode(encoded).ok();
     format!("v1,{}", sign(key.unwrap_or_else(|| secret.into()), text))
 }
 
@@ -242,5 +245,21 @@ async fn verdict(mut response: Response, destination: Destination<'_>, url: &Url
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY,
         ) => Err(Failure::Rejected(failure(status.to_string()))),
         (None, _) => Err(Failure::Retry(failure(status.to_string()), wait)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The signature is the one that Python's `standardwebhooks` gives.
+    #[test]
+    fn a_webhooks_secret_is_base64_with_or_without_its_prefix_and_padding() {
+        for secret in ["whsec_bGFuY2VyIHRlc3Q=", "bGFuY2VyIHRlc3Q=", "bGFuY2VyIHRlc3Q"] {
+            assert_eq!(
+                sign_webhook(secret, "id.1796112000.{}"),
+                "v1,hNjEKsV1ISG9Hk7XPFuyTZzprrQzzp0+REjeahY7M/Y="
+            );
+        }
     }
 }

@@ -151,10 +151,14 @@ impl Alerts {
 
     /// The messages that are due: for each rule and receiver, one with all that it should hear.
     pub(crate) fn tell(&mut self, stream: &Stream, receivers: &[ReceiverSpec], now_ms: i64) -> Vec<Message> {
-        self.silences.retain(|silence| silence.until.as_millisecond() > now_ms);
+        let is_on_at = |ms: i64| move |silence: &Silence| silence.until.as_millisecond() > ms;
+        let proved_ms = now_ms - lancer_model::clock::unproved_ms();
+        self.silences.retain(is_on_at(proved_ms));
+        let silences: Vec<_> =
+            self.silences.iter().filter(|silence| is_on_at(now_ms)(silence)).cloned().collect();
         let mut messages = Vec::new();
         self.rules.retain(|name, watched| {
-            watched.recorded_ms.take_if(|(at_ms, _)| now_ms - *at_ms > FORGOTTEN_MS);
+            watched.recorded_ms.take_if(|(at_ms, _)| proved_ms - *at_ms > FORGOTTEN_MS);
             let current =
                 stream.rules.iter().find(|version| version.until_ms.is_none() && version.spec.name() == name);
             match current {
@@ -163,9 +167,7 @@ impl Alerts {
                 None => {}
             }
             for receiver in receivers {
-                if let Some((alerts, is_reminder)) =
-                    watched.news_for(stream, receiver, &self.silences, now_ms)
-                {
+                if let Some((alerts, is_reminder)) = watched.news_for(stream, receiver, &silences, now_ms) {
                     self.messages += 1;
                     let id = format!("{}-{:010}", stream.id, self.messages);
                     messages.push(Message {

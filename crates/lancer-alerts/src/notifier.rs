@@ -146,7 +146,7 @@ impl Notifier {
         match now_ms() - letter.created_ms {
             // Its successor is right behind it.
             age_ms if is_reminder && age_ms > spec.repeat().ms() => Ok(()),
-            age_ms if age_ms > MAX_AGE.ms() => {
+            _ if lancer_model::clock::proved_ms() - letter.created_ms > MAX_AGE.ms() => {
                 Err(Failure::Rejected(format!("it was not taken within {MAX_AGE}")))
             }
             _ => {

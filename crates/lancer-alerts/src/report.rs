@@ -76,6 +76,7 @@ pub(crate) async fn post_if_due(catalog: &Catalog, spec: &ReceiverSpec) -> Resul
     let now = spec.zone.0.to_datetime(timestamp(now_ms()));
     let date = now.date().saturating_sub(1.day());
     if spec.report.is_none_or(|time| now.time() < time)
+        || lancer_model::clock::unsettled_until_ms().is_some()
         || !catalog.awaits_report(&spec.receiver, &date.to_string()).await?
     {
         return Ok(());

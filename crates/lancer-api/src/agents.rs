@@ -63,6 +63,9 @@ pub(crate) async fn report(
     if report.host.is_empty() || serde_json::json!(report).to_string().len() > MAX_REPORT_BYTES {
         return Err(Error::invalid("a report names its host, and is at most 4 KiB"));
     }
+    if let Some((stream, lost)) = api.buffer.catalog().stream(&stream).zip(report.lost.as_ref()) {
+        api.buffer.catalog().count_agent_loss(&stream, lost).await?;
+    }
     api.buffer.catalog().hear_agent(&stream, report).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -48,7 +48,7 @@ pub(crate) struct AuditOptions {
     /// Only events that arrived in this last stretch of time, such as `1h`, rounded out to a whole minute.
     #[param(value_type = Option<String>)]
     since: Option<Period>,
-    /// Also count what each sink really holds.
+    /// Also read each sink, and compare what it holds with what was committed.
     #[serde(default)]
     verify: bool,
 }

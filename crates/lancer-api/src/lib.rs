@@ -102,6 +102,7 @@ impl Api {
             .routes(routes!(ledger::audit))
             .routes(routes!(ledger::dead_letters))
             .routes(routes!(sinks::replay))
+            .routes(routes!(sinks::discard))
             .routes(routes!(sinks::pause))
             .routes(routes!(sinks::resume))
             .routes(routes!(sinks::hour))

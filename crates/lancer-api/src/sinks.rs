@@ -7,7 +7,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use lancer_collector::{Collector, Location};
 use lancer_decode::{Projection, arrow_schema};
-use lancer_model::api::{HourState, Replay, SinkAudit};
+use lancer_model::api::{Discard, HourState, Replay, SinkAudit};
 use lancer_model::yaml::{Document, Part};
 use lancer_model::{META_COLUMNS, SinkSpec, SinkType, Stream, StreamSpec, suggest};
 use lancer_rules::Predicate;
@@ -194,6 +194,17 @@ pub(crate) async fn replay(
     let sinks = choose(&stream, which.sink.as_ref())?;
     let replayed = api.stop.run_until_cancelled(api.collector.replay(stream, sinks, FLUSH_PATIENCE)).await;
     Ok(Json(replayed.ok_or_else(|| Error::unavailable("the server is stopping"))??))
+}
+
+/// Deletes dead letters for good, and counts them as `discarded`. Without `sink`, those of removed sinks go too.
+#[utoipa::path(post, path = "/v1/streams/{stream}/dead-letters/discard", params(("stream" = String, Path), Which), responses((status = OK, body = Vec<Discard>)))]
+pub(crate) async fn discard(
+    State(api): State<Api>,
+    Named(stream): Named,
+    Query(which): Query<Which>,
+) -> Result<Json<Vec<Discard>>> {
+    choose(&stream, which.sink.as_ref())?;
+    Ok(Json(api.collector.discard(&stream, which.sink.as_deref()).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

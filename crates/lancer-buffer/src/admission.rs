@@ -14,6 +14,11 @@ pub enum Full {
         "stream {0} has filled its buffer quota of {1}, because a sink is behind; `lancer audit {0}` says which"
     )]
     Quota(String, Size),
+    /// The same, when over half of it is dead letters.
+    #[error(
+        "dead letters have filled the quota of {1} of stream {0}; `lancer dead-letters list {0}` says why, and `replay` or `discard` frees it"
+    )]
+    DeadLetters(String, Size),
     /// Everybody's.
     #[error("the server's disk is nearly full: {} MiB are free, and {reserve} are reserved", free >> 20)]
     Disk {
@@ -24,26 +29,52 @@ pub enum Full {
     },
 }
 
+/// A batch that its stream has room for.
+#[derive(Debug)]
+pub struct Admitted {
+    pub(crate) partition: Partition,
+    pub(crate) pieces: Vec<lancer_wire::Batch>,
+    pub(crate) revision: u32,
+}
+
+impl Admitted {
+    /// Queues it now. The future resolves once it is durable.
+    pub fn append(self) -> impl Future<Output = crate::Result<()>> + use<> {
+        let queued = self.pieces.into_iter().map(|piece| self.partition.append(Some(piece), self.revision));
+        let queued: Vec<_> = queued.collect();
+        async { futures::future::try_join_all(queued).await.map(drop) }
+    }
+}
+
 /// Below this many times the reserve, the disk is short.
 pub(crate) const SHORT: u64 = 4;
 
 impl Buffer {
+    pub(crate) fn letter_bytes(&self, stream: lancer_model::StreamId) -> u64 {
+        crate::lock(&self.0.letter_bytes).get(&stream).copied().unwrap_or(0)
+    }
     /// A stream may pass its quota by one batch, so that no batch is too big ever to fit. In Kafka its size is
     /// partly an estimate, and is up to a second old.
-    pub(crate) fn admit(&self, stream: &Stream, partitions: &[Partition], bytes: u64) -> Result<(), Full> {
+    pub(crate) fn require_room(
+        &self,
+        stream: &Stream,
+        partitions: &[Partition],
+        bytes: u64,
+    ) -> Result<(), Full> {
         let (used, quota) = (bytes_of(partitions), stream.spec.buffer.quota);
         let (free, reserve) = (self.0.free_bytes.load(Relaxed), self.0.reserve);
         let over_share = || {
             let all = self.open_partitions();
             used * all.len() as u64 > all.iter().map(|partitions| bytes_of(partitions)).sum::<u64>() + free
         };
-        let refusal = if used >= quota.bytes {
-            Full::Quota(stream.name().to_owned(), quota)
+        let letters = self.letter_bytes(stream.id);
+        let refusal = if used + letters >= quota.bytes {
+            (if letters > used { Full::DeadLetters } else { Full::Quota })(stream.name().to_owned(), quota)
         } else if disk_refuses(free / reserve.bytes.max(1), stream.spec.priority, over_share) {
             Full::Disk { free, reserve }
         } else {
             self.0.free_bytes.store(free.saturating_sub(bytes), Relaxed);
-            if used + bytes > quota.bytes / 4 * 3 {
+            if used + letters + bytes > quota.bytes / 4 * 3 {
                 self.0.pressed.notify_one();
             }
             return Ok(());

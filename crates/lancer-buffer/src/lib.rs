@@ -7,12 +7,14 @@
 mod admission;
 mod disk;
 mod kafka;
+mod orphans;
 mod partition;
 mod ranges;
 mod reader;
 mod record;
 mod retention;
 mod seen;
+mod upkeep;
 
 use std::collections::HashMap;
 use std::io;
@@ -21,12 +23,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use admission::Full;
+pub use admission::{Admitted, Full};
 pub use kafka::Kafka;
 use lancer_catalog::Catalog;
 use lancer_model::{KafkaSource, Size, Stream, StreamId};
 use lancer_tasks::lock;
 use lancer_wire::{Batch, ProducerId};
+pub use orphans::Orphan;
 use partition::Log;
 pub use partition::Partition;
 pub use reader::{Content, Depth, Entry, Reader, Start};
@@ -56,6 +59,9 @@ pub enum Error {
     /// A topic cannot be used as it is.
     #[error("{0}")]
     Source(String),
+    /// One of a batch's events is larger than Kafka takes. Nothing was stored.
+    #[error("{0}")]
+    TooLarge(String),
     /// The stream takes no events, because it has a source.
     #[error("stream {0} reads a Kafka topic, so its events go to that topic")]
     ReadOnly(String),
@@ -101,6 +107,8 @@ struct Shared {
     reserve: Size,
     /// As last measured, less what has been appended since.
     free_bytes: AtomicU64,
+    /// The room that each stream's dead letters take, as last measured.
+    letter_bytes: Mutex<HashMap<StreamId, u64>>,
     /// Wakes retention when a stream is refused.
     pressed: Notify,
 }
@@ -117,6 +125,8 @@ enum Store {
 struct Opened {
     stream: Arc<Stream>,
     partitions: OnceCell<Partitions>,
+    /// Why they last could not be opened.
+    failure: Mutex<Option<Error>>,
 }
 
 impl Buffer {
@@ -151,6 +161,7 @@ impl Buffer {
             streams: Mutex::default(),
             reserve,
             free_bytes: free_bytes.into(),
+            letter_bytes: Mutex::default(),
             pressed: Notify::new(),
         }))
     }
@@ -171,7 +182,8 @@ impl Buffer {
             };
             let known = streams.get(&stream.id).filter(is_current).cloned();
             known.unwrap_or_else(|| {
-                let opened = Arc::new(Opened { stream, partitions: OnceCell::new() });
+                let opened =
+                    Arc::new(Opened { stream, partitions: OnceCell::new(), failure: Mutex::default() });
                 streams.insert(opened.stream.id, opened.clone());
                 opened
             })
@@ -182,7 +194,10 @@ impl Buffer {
         // In a task of its own, so that a caller who gives up cannot leave two recoveries running.
         let buffer = self.clone();
         let open = async move {
-            opened.partitions.get_or_try_init(|| buffer.open_stream(&opened.stream)).await.cloned()
+            let outcome =
+                opened.partitions.get_or_try_init(|| buffer.open_stream(&opened.stream)).await.cloned();
+            *lock(&opened.failure) = outcome.as_ref().err().cloned();
+            outcome
         };
         tokio::spawn(open).await.map_err(io::Error::from)?
     }
@@ -206,6 +221,9 @@ impl Buffer {
                         lancer_tasks::blocking(move || disk::Log::open(dir, start, furthest)).await?,
                     ));
                 }
+                // Upkeep writes it later, should this fail.
+                let (dir, stream) = (dir_of(root, stream), stream.clone());
+                _ = lancer_tasks::blocking(move || orphans::write_copy(&dir, &stream)).await;
             }
         }
         Ok(logs
@@ -227,18 +245,28 @@ impl Buffer {
         stream: &Stream,
         batch: Batch,
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
+        Ok(self.admit(stream, batch).await?.append())
+    }
+
+    /// The first half of [`append`](Self::append), for a request that is stored in all its streams or in none.
+    pub async fn admit(&self, stream: &Stream, batch: Batch) -> Result<Admitted> {
         if stream.spec.source.is_some() {
             return Err(Error::ReadOnly(stream.name().to_owned()));
         } else if self.is_stale() {
             return Err(Error::Stale);
         }
         let partitions = self.partitions(stream).await?;
-        self.admit(stream, &partitions, batch.bytes().len() as u64)?;
-        let partition = &partitions[partition_of(batch.header().producer, stream.partitions()) as usize];
-        if let Log::Disk(log) = &partition.log {
-            log.set_segment_bytes(segment_bytes(stream));
-        }
-        Ok(partition.append(Some(batch), stream.revision))
+        self.require_room(stream, &partitions, batch.bytes().len() as u64)?;
+        let partition =
+            partitions[partition_of(batch.header().producer, stream.partitions()) as usize].clone();
+        let pieces = match &partition.log {
+            Log::Disk(log) => {
+                log.set_segment_bytes(segment_bytes(stream));
+                vec![batch]
+            }
+            Log::Kafka(log) => log.fit(batch).await?,
+        };
+        Ok(Admitted { partition, pieces, revision: stream.revision })
     }
 
     /// Deletes a stream and its log, if `approve` agrees. On disk, appends are refused while it decides.
@@ -254,10 +282,15 @@ impl Buffer {
             }
         }
         approve.await?;
+        if let (Store::Disk(root), None) = (&self.0.store, &stream.spec.source) {
+            let dir = dir_of(root, stream);
+            lancer_tasks::blocking(move || orphans::mark_deleted(&dir)).await.map_err(Error::from)?;
+        }
         // From here on the logs stay closed, even if the caller goes away while the catalog works.
         closed.into_iter().for_each(disk::Closed::for_good);
         self.0.catalog.delete_stream(stream).await.map_err(Error::from)?;
         lock(&self.0.streams).remove(&stream.id);
+        self.0.catalog.set_warning(retention::cannot_free(stream), None);
         Ok(match &self.0.store {
             _ if stream.spec.source.is_some() => Ok(()),
             Store::Kafka(kafka) => {
@@ -265,7 +298,7 @@ impl Buffer {
             }
             Store::Disk(root) => {
                 let dir = dir_of(root, stream);
-                lancer_tasks::blocking(move || std::fs::remove_dir_all(dir)).await.map_err(Error::from)
+                lancer_tasks::blocking(move || orphans::remove(&dir)).await.map_err(Error::from)
             }
         }?)
     }
@@ -279,7 +312,12 @@ impl Buffer {
                 let failure = |partition: &Partition| {
                     if let Log::Disk(log) = &partition.log { log.failure() } else { None }
                 };
-                self.open_partitions().iter().flat_map(|all| all.iter()).find_map(failure).map_or(Ok(()), Err)
+                let unopened = |opened: &Arc<Opened>| {
+                    lock(&opened.failure).clone().filter(|error| matches!(error, Error::Disk(_)))
+                };
+                let unopened = lock(&self.0.streams).values().find_map(unopened);
+                let failed = || self.open_partitions().iter().flat_map(|all| all.iter()).find_map(failure);
+                unopened.or_else(failed).map_or(Ok(()), Err)
             }
         }
     }

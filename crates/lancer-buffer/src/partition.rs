@@ -103,7 +103,7 @@ impl Partition {
 
     pub(crate) fn hurry_here(&self, offset: u64) {
         if let Log::Kafka(log) = &self.log {
-            log.extend(offset, 0);
+            log.extend(offset);
         }
         self.awaited.send_if_modified(|awaited| offset > std::mem::replace(awaited, offset.max(*awaited)));
     }
@@ -133,7 +133,7 @@ impl Partition {
                 (Ok(wait @ 1..), _) => sleep(Duration::from_millis(wait.min(10_000))).await,
                 (_, Log::Kafka(log)) if log.is_source() => {
                     let asked_ms = now_ms() - SOURCE_SLACK_MS;
-                    log.extend(self.latest().await?.offset, asked_ms);
+                    log.set_clock(self.latest().await?.offset, asked_ms);
                 }
                 _ => {
                     self.append(None, 0).await?;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use lancer_catalog::{Position, Snapshot};
+use lancer_model::clock::{arrival_after, is_future, now_ms};
 use lancer_model::{Count, Counts};
 use lancer_wire::Batch;
 use tokio::sync::watch;
@@ -44,7 +45,7 @@ pub enum Start {
 pub struct Entry {
     /// Its offset.
     pub offset: u64,
-    /// Its arrival time, which never goes back within a partition.
+    /// Its arrival time, which goes back within a partition only after a wrong clock.
     pub time_ms: i64,
     /// What it adds to the ledger.
     pub counts: Counts,
@@ -75,6 +76,15 @@ impl Entry {
     pub fn accepted(&self) -> u64 {
         self.counts.get(Count::Accepted)
     }
+
+    /// Leaves out its events before a sequence.
+    pub fn skip_to(&mut self, seq: u64) {
+        if let Content::Events { fresh, .. } = &mut self.content {
+            fresh.retain(|run| run.end > seq);
+            fresh.iter_mut().for_each(|run| run.start = run.start.max(seq));
+            self.counts[Count::Accepted] = crate::ranges::total(fresh.iter().cloned());
+        }
+    }
 }
 
 /// Reads one partition in order, giving each event once. It sees only what is durable.
@@ -88,6 +98,8 @@ pub struct Reader {
     stored_bytes: u64,
     /// Both of those at the last snapshot.
     snapshot: (Position, u64),
+    /// Whether arrival time has gone back since. A search by time must then be able to start after that.
+    has_stepped_back: bool,
     end: watch::Receiver<Position>,
     /// Only a cache of where `position` is on disk, so a read can be cancelled.
     cursor: Option<Cursor>,
@@ -142,6 +154,7 @@ impl Reader {
             seen,
             stored_bytes,
             snapshot: (position, stored_bytes),
+            has_stepped_back: false,
             cursor: None,
         })
     }
@@ -157,7 +170,12 @@ impl Reader {
 
     /// The producers that it has met in the last day, the last to be heard first.
     pub fn producers(&self) -> impl Iterator<Item = lancer_model::api::ProducerStatus> {
-        self.seen.producers(lancer_model::now_ms())
+        self.seen.producers(now_ms())
+    }
+
+    /// The arrival time at which a gap in some producer's sequences will count as missing.
+    pub fn next_gap_ms(&self) -> Option<i64> {
+        self.seen.next_gap_ms()
     }
 
     /// The position after the last entry read.
@@ -184,16 +202,16 @@ impl Reader {
     pub fn is_behind(&self) -> bool {
         let end = *self.end.borrow();
         self.position.offset < end.offset
-            || (self.partition.is_source() && self.position.clock_ms < end.clock_ms)
+            || (self.partition.is_source()
+                && (self.position.clock_ms < end.clock_ms || is_future(self.position.clock_ms)))
     }
 
     /// The next few megabytes' worth of entries. Empty if it has read all that there is.
     pub async fn read(&mut self) -> Result<Vec<Entry>> {
         let end = self.partition.end();
         if self.is_behind() && self.position.offset >= end.offset {
-            return Ok(vec![
-                self.enter(Position { clock_ms: end.clock_ms, ..self.position }, Some(Body::Tick)),
-            ]);
+            let clock_ms = if is_future(self.position.clock_ms) { now_ms() } else { end.clock_ms };
+            return Ok(vec![self.enter(Position { clock_ms, ..self.position }, Some(Body::Tick))]);
         }
         // A fetch may bring records that are newer than the end that was known, and should not be wasted.
         let is_open = self.is_behind() && matches!(self.partition.log, Log::Kafka(_));
@@ -211,14 +229,15 @@ impl Reader {
             return Ok(Vec::new());
         }
         let mut entries = Vec::new();
-        // A clock that is behind must not put events before their stream's first window.
-        let first_ms = if self.partition.is_source() { i64::MIN } else { self.partition.stream.created_ms };
         for found in self.find(end).await? {
             let (mut after, body) = match found {
                 Found::Record { after, body } => (after, Some(body)),
                 Found::Gap { after } => (after, None),
             };
-            after.clock_ms = after.clock_ms.max(first_ms);
+            after.clock_ms = match body {
+                Some(_) => arrival_after(self.last_ms(), after.clock_ms),
+                None => after.clock_ms.max(self.last_ms()),
+            };
             if after.clock_ms >= before_ms {
                 break;
             }
@@ -226,6 +245,13 @@ impl Reader {
         }
         self.cursor.take_if(|cursor| cursor.offset() != self.position.offset);
         Ok(entries)
+    }
+
+    /// The arrival time that the next record follows. A clock that is a little behind must not put events before their
+    /// stream's first window.
+    fn last_ms(&self) -> i64 {
+        let is_first = self.position.offset == 0 && !self.partition.is_source();
+        if is_first { self.partition.stream.created_ms } else { self.position.clock_ms }
     }
 
     /// The log's next records. It does not move.
@@ -248,35 +274,38 @@ impl Reader {
                 Ok(found?.into_iter().map(cut).collect())
             }
             Log::Kafka(log) if log.is_source() => {
-                log.read_source(&*self.partition.stream()?, self.position, end.offset).await
+                log.read_source(catalog, &*self.partition.stream()?, self.position, end.offset).await
             }
-            Log::Kafka(log) => match log.read_own(self.position, end.offset).await {
-                Err(lancer_kafka::Error::OutOfRange)
-                    if catalog.extent(stream.id, *index).await?.0 > self.position.offset =>
-                {
-                    Err(Error::Trimmed)
-                }
-                found => {
-                    let (found, known) = (found?, self.partition.stream()?.revision);
-                    // Its gateway may have heard of a change of format before this node has.
-                    if found.iter().any(|found| matches!(found, Found::Record { body: Body::Batch { revision, .. }, .. } if *revision > known)) {
+            Log::Kafka(log) => {
+                match log.read_own(Position { clock_ms: self.last_ms(), ..self.position }, end.offset).await {
+                    Err(lancer_kafka::Error::OutOfRange)
+                        if catalog.extent(stream.id, *index).await?.0 > self.position.offset =>
+                    {
+                        Err(Error::Trimmed)
+                    }
+                    found => {
+                        let (found, known) = (found?, self.partition.stream()?.revision);
+                        // Its gateway may have heard of a change of format before this node has.
+                        if found.iter().any(|found| matches!(found, Found::Record { body: Body::Batch { revision, .. }, .. } if *revision > known)) {
                         catalog.sync().await?;
                     }
-                    Ok(found)
+                        Ok(found)
+                    }
                 }
-            },
+            }
         }
     }
 
     /// Steps over a record, or over a gap if there is no body.
     fn enter(&mut self, after: Position, body: Option<Body>) -> Entry {
-        let (offset, time_ms) = (self.position.offset, after.clock_ms.max(self.position.clock_ms));
+        let (offset, time_ms) = (self.position.offset, after.clock_ms);
+        self.has_stepped_back |= time_ms < self.position.clock_ms;
         if let (Log::Kafka(_), Some(Body::Batch { batch, .. })) = (&self.partition.log, &body) {
             self.stored_bytes += batch.bytes().len() as u64;
         }
         let mut admit = |header| self.seen.admit(&header, offset, time_ms);
         let (counts, content) = match body {
-            Some(Body::Tick) => (Counts::default(), Content::Nothing),
+            Some(Body::Tick) => (self.seen.pass_time(time_ms), Content::Nothing),
             Some(Body::Header(header)) => (admit(header).1, Content::Nothing),
             Some(Body::Damaged(header)) => (admit(header).1, Content::Lost),
             Some(Body::Batch { batch, revision }) => match admit(*batch.header()) {
@@ -291,7 +320,7 @@ impl Reader {
                 (Counts::of(Count::Accepted, events), Content::Lost)
             }
         };
-        self.position = Position { clock_ms: time_ms, ..after };
+        self.position = after;
         Entry { offset, time_ms, counts, content }
     }
 
@@ -309,7 +338,7 @@ impl Reader {
                 .min(crate::segment_bytes(&stream));
             records >= SNAPSHOT_RECORDS.max(identities) as u64 || self.stored_bytes - last_bytes >= bytes
         };
-        if is_due { self.save_snapshot(false).await } else { Ok(()) }
+        if is_due || self.has_stepped_back { self.save_snapshot(false).await } else { Ok(()) }
     }
 
     pub(crate) async fn save_snapshot(&mut self, is_start: bool) -> Result<()> {
@@ -317,7 +346,7 @@ impl Reader {
         let state = if self.partition.is_source() { Vec::new() } else { self.seen.encode() };
         let snapshot = Snapshot { position: self.position, stored_bytes: self.stored_bytes, state };
         catalog.save_snapshot(stream.id, *index, snapshot, is_start).await?;
-        self.snapshot = (self.position, self.stored_bytes);
+        (self.snapshot, self.has_stepped_back) = ((self.position, self.stored_bytes), false);
         Ok(())
     }
 }

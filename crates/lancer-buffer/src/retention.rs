@@ -1,4 +1,4 @@
-//! Freeing the buffer, and its other upkeep.
+//! Freeing the buffer.
 //!
 //! Records go once every reader has committed them and they are older than the stream's retention.
 //! When room is tight they go sooner. When it has all but run out, they go even though rules, or sinks
@@ -7,11 +7,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use lancer_catalog::{LEDGER, Position, QUALITY, Survey};
+use lancer_model::clock::is_future;
 use lancer_model::cluster::Role;
-use lancer_model::{OnFull, Stream, now_ms};
-use lancer_tasks::{Stop, blocking, pause};
+use lancer_model::{OnFull, Stream};
+use lancer_tasks::blocking;
 
 use crate::admission::{SHORT, bytes_of};
 use crate::partition::Log;
@@ -19,8 +19,6 @@ use crate::{Buffer, Depth, Error, Partition, Result, Start, Store, disk, lock};
 
 /// How often the size of a Kafka partition is read from the catalog: with ample room, and without.
 const MEASURE_INTERVALS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(1)];
-/// How often a source is asked whether it has gained partitions.
-const GROWTH_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Room {
@@ -32,52 +30,17 @@ enum Room {
 }
 
 impl Buffer {
-    /// Frees what is no longer needed and follows what other nodes and sources do, until asked to stop.
-    pub async fn run(self, stop: Stop) {
-        let free = async {
-            while pause(&stop, Duration::from_millis(20)).await {
-                self.free_once(now_ms(), false).await;
-                _ = tokio::time::timeout(Duration::from_secs(1), self.0.pressed.notified()).await;
-            }
-        };
-        let pass_on_hurries = async {
-            while self.0.catalog.node().is_some() && pause(&stop, Duration::from_millis(250)).await {
-                for partition in self.open_partitions().iter().flat_map(|all| all.iter()) {
-                    partition.hurry_here(self.0.catalog.hurried_to(partition.stream.id, partition.index));
-                }
-            }
-        };
-        let follow_sources = async {
-            while pause(&stop, GROWTH_INTERVAL).await {
-                stream::iter(self.open_partitions())
-                    .for_each_concurrent(8, |all| self.follow_growth(all[0].clone()))
-                    .await;
-            }
-        };
-        stop.run_until_cancelled(async { tokio::join!(free, pass_on_hurries, follow_sources) }).await;
-    }
-
-    async fn follow_growth(&self, partition: Partition) {
-        let Ok(stream) = partition.stream() else { return };
-        if let Some(source) = &stream.spec.source
-            && let Ok(count) = self.source_partitions(&source.kafka).await
-            && count > stream.partitions()
-            && let Err(error) = self.0.catalog.grow(stream.clone(), count).await
-        {
-            tracing::warn!("cannot add the new partitions of stream {}: {error}", stream.name());
-        }
-    }
-
     pub(crate) async fn free_once(&self, now_ms: i64, must_measure: bool) {
-        lock(&self.0.streams).retain(|_, opened| self.0.catalog.refresh(&opened.stream).is_ok());
+        lock(&self.0.streams).retain(|_, opened| {
+            let is_deleted = |_: &_| self.0.catalog.set_warning(cannot_free(&opened.stream), None);
+            self.0.catalog.refresh(&opened.stream).inspect_err(is_deleted).is_ok()
+        });
         for partitions in self.open_partitions() {
-            match self.free_stream(partitions.to_vec(), now_ms, must_measure).await {
-                Ok(()) | Err(Error::Closed) => {}
-                Err(error) => tracing::debug!(
-                    "cannot free the buffer of stream {}: {error}",
-                    partitions[0].stream.name()
-                ),
-            }
+            let failure = match self.free_stream(partitions.to_vec(), now_ms, must_measure).await {
+                Ok(()) | Err(Error::Closed | Error::Catalog(_)) => None,
+                Err(error) => Some(error.to_string()),
+            };
+            self.0.catalog.set_warning(cannot_free(&partitions[0].stream), failure);
         }
         if let Store::Disk(dir) = &self.0.store
             && let Ok(free) = disk::free_bytes(dir)
@@ -99,19 +62,23 @@ impl Buffer {
             partition.measure(if must_measure { Duration::ZERO } else { interval }).await?;
         }
         partitions.sort_by_key(|partition| std::cmp::Reverse(partition.bytes()));
-        let expired_ms = now_ms - stream.spec.buffer.retention.ms();
+        // What a wrong clock has stamped would otherwise hold up all that follows it.
+        let is_expired = |time_ms| {
+            time_ms <= now_ms - stream.spec.buffer.retention.ms()
+                || (time_ms > now_ms && is_future(time_ms - stream.spec.buffer.retention.ms()))
+        };
         for partition in partitions
             .iter()
             .filter(|partition| self.0.catalog.owns(stream.id, Role::Collector, partition.index))
         {
             // A stretch goes whole, so the one being written must be sealed before it can.
-            let is_wanted = |first_ms| first_ms <= expired_ms || self.room(stream, &partitions) > Room::Ample;
+            let is_wanted = |first_ms| is_expired(first_ms) || self.room(stream, &partitions) > Room::Ample;
             if partition.first_cut().is_none() && partition.unsealed_since().is_some_and(is_wanted) {
                 partition.seal().await?;
             }
             while let Some(cut) = partition.first_cut() {
                 let room = self.room(stream, &partitions);
-                if room == Room::Ample && cut.clock_ms > expired_ms {
+                if room == Room::Ample && !is_expired(cut.clock_ms) {
                     break;
                 } else if room > Room::Ample {
                     partition.hurry(cut.offset).await?;
@@ -127,7 +94,9 @@ impl Buffer {
     }
 
     fn room(&self, stream: &Stream, partitions: &[Partition]) -> Room {
-        let percent_used = bytes_of(partitions) / (stream.spec.buffer.quota.bytes / 100);
+        let room = stream.spec.buffer.quota.bytes.saturating_sub(self.letter_bytes(stream.id));
+        let percent_used =
+            bytes_of(partitions) / (room.max(stream.spec.buffer.quota.bytes / 100) / 100).max(1);
         let reserves_free = self.0.free_bytes.load(Relaxed) / self.0.reserve.bytes.max(1);
         match (percent_used, reserves_free) {
             _ if stream.spec.source.is_some() => Room::Ample,
@@ -136,6 +105,10 @@ impl Buffer {
             _ => Room::Ample,
         }
     }
+}
+
+pub(crate) fn cannot_free(stream: &Stream) -> String {
+    format!("cannot free the buffer of stream {}", stream.name())
 }
 
 /// The first offset that some reader must still be able to read.
@@ -192,6 +165,10 @@ impl Partition {
 
     /// The snapshot is stored first, so that a reader who starts at the cut still knows a retry for one.
     async fn trim(&self, cut: Position) -> Result<()> {
+        if let Log::Kafka(log) = &self.log {
+            // If Kafka refuses to delete, the start must stay where it is, or the quota would look free.
+            log.trim(log.usage().map_or(0, |(usage, _)| usage.start.offset)).await?;
+        }
         self.reader(Start::At(cut), Depth::Headers).await?.save_snapshot(true).await?;
         match self.log.clone() {
             Log::Disk(log) => blocking(move || log.trim(cut.offset)).await,

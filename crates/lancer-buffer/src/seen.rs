@@ -1,25 +1,30 @@
 //! Which events a partition has held before.
 //!
-//! This is a pure function of the log: identities expire by the log's clock, and are evicted in the
-//! log's order. So every reader, live or replaying, calls the same events duplicates.
+//! This is a pure function of the log: keys expire and gaps fall due by the log's clock, and producers are evicted in
+//! the log's order. So every reader, live or replaying, calls the same events duplicates.
 
-use std::collections::{BTreeMap, HashMap};
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 
-use bytes::{Buf, BufMut};
 use lancer_model::api::ProducerStatus;
 use lancer_model::{Count, Counts, timestamp};
 use lancer_wire::{Header, Origin, ProducerId};
 
 use crate::ranges::{Ranges, total};
 
-const SNAPSHOT_VERSION: u8 = 1;
-/// How long a silent producer is remembered, and an `Idempotency-Key`.
-const EXPIRY_MS: [i64; 2] = [24 * 3_600_000, 3_600_000];
-/// How many producers are remembered, and as many keys.
+/// How long an `Idempotency-Key` is remembered. A producer is remembered until the cap forces it out.
+const KEY_EXPIRY_MS: i64 = 3_600_000;
+/// How many producers are remembered, and as many keys. As many again are known to have been forgotten.
 const MAX_IDENTITIES: usize = 50_000;
 const MAX_RANGES: usize = 256;
+/// A gap that its producer has not moved on from counts as missing once it has been open this long.
+const GAP_MS: i64 = 60_000;
 const SILENT_MS: i64 = 5 * 60_000;
+const LISTED_MS: i64 = 24 * 3_600_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub(crate) struct Seen {
@@ -34,6 +39,10 @@ struct Pool {
     producers: HashMap<ProducerId, Producer>,
     /// The same producers, by the offset of their last batch.
     by_age: BTreeMap<u64, ProducerId>,
+    /// Those with an open gap, by when it falls due.
+    by_gap: BTreeSet<(i64, u128)>,
+    /// The last to be evicted: each one's [`fingerprint`], and the end of its sequences.
+    forgotten: VecDeque<(u64, u64)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -43,6 +52,14 @@ struct Producer {
     /// The sequences whose gaps have been counted as missing. Empty until the first batch.
     judged: Option<Range<u64>>,
     seen: Ranges,
+    /// Sequences below this may have come before, although `seen` lacks them.
+    forgotten_below: u64,
+    /// When the gaps below a sequence will count as missing, and that sequence.
+    open_gap: Option<(i64, u64)>,
+}
+
+fn fingerprint(id: ProducerId) -> u64 {
+    id.0 as u64 ^ (id.0 >> 64) as u64
 }
 
 impl Seen {
@@ -53,29 +70,34 @@ impl Seen {
 
     /// Takes note of a batch. Returns the sequences in it that are new, and what it adds to the ledger.
     pub(crate) fn admit(&mut self, header: &Header, offset: u64, time_ms: i64) -> (Vec<Range<u64>>, Counts) {
-        let class = usize::from(header.origin == Origin::Keyed);
-        let pool = &mut self.pools[class];
-        let mut counts = Counts::default();
-        while pool.evict_oldest_if(|oldest| oldest.last_ms + EXPIRY_MS[class] <= time_ms) {}
-
-        let mut producer = pool.remove(header.producer).unwrap_or_default();
+        let mut counts = self.pass_time(time_ms);
+        let pool = &mut self.pools[usize::from(header.origin == Origin::Keyed)];
+        let mut producer = pool.remove(header.producer).unwrap_or_else(|| pool.meet(header));
         let fresh = producer.seen.absent(header.sequences());
         producer.seen.insert(header.sequences());
+        counts[Count::Unjudged] =
+            total(fresh.iter().map(|run| run.start..run.end.min(producer.forgotten_below)));
         if header.origin == Origin::Client {
-            counts[Count::Missing] = producer.judge(&fresh, header.lowest_unacked);
+            counts[Count::Missing] += producer.judge(&fresh, header);
         }
         if fresh.first().is_some_and(|first| first.start == header.first_seq) {
             counts[Count::Missing] += i64::from(header.dropped);
         }
         if producer.seen.0.len() > MAX_RANGES {
-            let forgotten = producer.seen.0.remove(0).end;
-            producer.judged =
-                producer.judged.map(|judged| judged.start.max(forgotten)..judged.end.max(forgotten));
-            counts[Count::Forgotten] += i64::from(header.origin == Origin::Client);
+            let forgotten = producer.seen.0[0].end;
+            if header.origin == Origin::Client {
+                counts[Count::Missing] += producer.give_up_below(forgotten);
+                counts[Count::Forgotten] += 1;
+                producer.forgotten_below = producer.forgotten_below.max(forgotten);
+            }
+            producer.seen.0.remove(0);
+            producer.judged = producer.judged.map(|judged| judged.start.max(forgotten)..judged.end);
         }
+        producer.watch_gaps(time_ms);
         pool.insert(header.producer, Producer { last_offset: offset, last_ms: time_ms, ..producer });
         if pool.producers.len() > MAX_IDENTITIES {
-            counts[Count::Forgotten] += i64::from(pool.evict_oldest_if(|_| true));
+            counts[Count::Missing] += pool.forget_oldest();
+            counts[Count::Forgotten] += 1;
         }
 
         let (events, accepted) = (i64::from(header.events), total(fresh.iter().cloned()));
@@ -86,16 +108,41 @@ impl Seen {
         (fresh, counts)
     }
 
+    /// Lets keys expire, and counts the gaps that have fallen due.
+    pub(crate) fn pass_time(&mut self, time_ms: i64) -> Counts {
+        let ([producers, keys], mut counts) = (&mut self.pools, Counts::default());
+        while let Some(id) = keys.oldest().filter(|id| keys.producers[id].last_ms + KEY_EXPIRY_MS <= time_ms)
+        {
+            keys.remove(id);
+        }
+        while let Some(id) = producers.with_due_gap(time_ms)
+            && let Some(mut producer) = producers.remove(id)
+        {
+            counts[Count::Missing] +=
+                producer.open_gap.take().map_or(0, |(_, end)| producer.give_up_below(end));
+            producer.watch_gaps(time_ms);
+            producers.insert(id, producer);
+        }
+        counts
+    }
+
+    /// When a gap next falls due.
+    pub(crate) fn next_gap_ms(&self) -> Option<i64> {
+        self.pools[0].by_gap.first().map(|(due_ms, _)| *due_ms)
+    }
+
     /// Takes note of events whose records are gone. The gaps that they leave are not the producers' doing.
     pub(crate) fn lose(&mut self, events: u64) {
         self.accepted += events;
         self.pools[0].producers.values_mut().for_each(|producer| producer.judged = None);
     }
 
-    /// The programs that number their own events, the last to be heard first.
+    /// The programs that number their own events and were heard in the last day, the last to be heard first.
     pub(crate) fn producers(&self, now_ms: i64) -> impl Iterator<Item = ProducerStatus> {
         let pool = &self.pools[0];
-        pool.by_age.values().rev().filter_map(move |id| {
+        let recent =
+            pool.by_age.values().rev().take_while(move |id| now_ms - pool.producers[id].last_ms < LISTED_MS);
+        recent.filter_map(move |id| {
             let Producer { last_ms, judged, seen, .. } = &pool.producers[id];
             Some(ProducerStatus {
                 producer: format!("{:032x}", id.0),
@@ -110,171 +157,90 @@ impl Seen {
     pub(crate) fn identities(&self) -> usize {
         self.pools.iter().map(|pool| pool.producers.len()).sum()
     }
-
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut out = vec![SNAPSHOT_VERSION];
-        out.put_u64_le(self.accepted);
-        for pool in &self.pools {
-            out.put_u32_le(pool.producers.len() as u32);
-            for (id, producer) in &pool.producers {
-                out.put_u128(id.0);
-                out.put_u64_le(producer.last_offset);
-                out.put_i64_le(producer.last_ms);
-                out.put_u8(producer.judged.is_some().into());
-                out.put_u16_le(producer.seen.0.len() as u16);
-                for range in producer.judged.iter().chain(&producer.seen.0) {
-                    out.put_u64_le(range.start);
-                    out.put_u64_le(range.end);
-                }
-            }
-        }
-        out
-    }
-
-    pub(crate) fn decode(mut bytes: &[u8]) -> Option<Self> {
-        let bytes = &mut bytes;
-        bytes.try_get_u8().ok().filter(|version| *version == SNAPSHOT_VERSION)?;
-        let mut seen = Self { accepted: bytes.try_get_u64_le().ok()?, ..Self::default() };
-        for pool in &mut seen.pools {
-            for _ in 0..bytes.try_get_u32_le().ok()? {
-                let id = ProducerId(bytes.try_get_u128().ok()?);
-                let (last_offset, last_ms) = (bytes.try_get_u64_le().ok()?, bytes.try_get_i64_le().ok()?);
-                let (is_judged, ranges) = (bytes.try_get_u8().ok()? != 0, bytes.try_get_u16_le().ok()?);
-                let mut range = || Some(bytes.try_get_u64_le().ok()?..bytes.try_get_u64_le().ok()?);
-                let judged = if is_judged { Some(range()?) } else { None };
-                let seen = Ranges((0..ranges).map(|_| range()).collect::<Option<_>>()?);
-                pool.insert(id, Producer { last_offset, last_ms, judged, seen });
-            }
-        }
-        Some(seen)
-    }
 }
 
 impl Pool {
     fn insert(&mut self, id: ProducerId, producer: Producer) {
         self.by_age.insert(producer.last_offset, id);
+        self.by_gap.extend(producer.open_gap.map(|(due_ms, _)| (due_ms, id.0)));
         self.producers.insert(id, producer);
     }
 
     fn remove(&mut self, id: ProducerId) -> Option<Producer> {
-        self.producers.remove(&id).inspect(|producer| _ = self.by_age.remove(&producer.last_offset))
+        let producer = self.producers.remove(&id)?;
+        self.by_age.remove(&producer.last_offset);
+        producer.open_gap.iter().for_each(|(due_ms, _)| _ = self.by_gap.remove(&(*due_ms, id.0)));
+        Some(producer)
     }
 
-    fn evict_oldest_if(&mut self, is_due: impl Fn(&Producer) -> bool) -> bool {
-        let oldest = self.by_age.values().next().copied();
-        oldest.filter(|id| is_due(&self.producers[id])).and_then(|id| self.remove(id)).is_some()
+    /// A producer that is not remembered. One that starts past 0 may have left even `forgotten`.
+    fn meet(&self, header: &Header) -> Producer {
+        let own = fingerprint(header.producer);
+        let known = self.forgotten.iter().rev().find(|(other, _)| *other == own).map(|(_, end)| *end);
+        let is_in_doubt =
+            self.forgotten.len() == MAX_IDENTITIES && header.origin == Origin::Client && header.first_seq > 0;
+        Producer {
+            forgotten_below: known.or(is_in_doubt.then(|| header.sequences().end)).unwrap_or(0),
+            ..Producer::default()
+        }
+    }
+
+    fn oldest(&self) -> Option<ProducerId> {
+        self.by_age.values().next().copied()
+    }
+
+    /// Returns how many events its open gaps held, which can no longer be waited for.
+    fn forget_oldest(&mut self) -> i64 {
+        let Some((id, mut producer)) = self.oldest().and_then(|id| Some((id, self.remove(id)?))) else {
+            return 0;
+        };
+        if self.forgotten.len() == MAX_IDENTITIES {
+            self.forgotten.pop_front();
+        }
+        let end = producer.seen.0.last().map_or(0, |last| last.end);
+        self.forgotten.push_back((fingerprint(id), end.max(producer.forgotten_below)));
+        producer.give_up_below(end)
+    }
+
+    /// A gap that is due in the far future was opened under a wrong clock.
+    fn with_due_gap(&self, time_ms: i64) -> Option<ProducerId> {
+        let due = self.by_gap.first().filter(|(due_ms, _)| *due_ms <= time_ms);
+        due.or(self.by_gap.last().filter(|(due_ms, _)| *due_ms > time_ms + GAP_MS))
+            .map(|(_, id)| ProducerId(*id))
     }
 }
 
 impl Producer {
-    /// The change in how many of its events are missing. A gap counts only once the producer has
-    /// moved on from it, and only above where it first was: what came earlier may have been forgotten.
-    fn judge(&mut self, fresh: &[Range<u64>], lowest_unacked: u64) -> i64 {
-        let judged = self.judged.get_or_insert(lowest_unacked..lowest_unacked);
+    /// The change in how many of its events are missing. A gap counts once the producer has moved on from it, and
+    /// only above where it first was: what came earlier may have gone to a stream that has been made again since.
+    fn judge(&mut self, fresh: &[Range<u64>], header: &Header) -> i64 {
+        // Over HTTP the lowest unacknowledged sequence is always 0, and requests may overtake each other.
+        let first = if header.lowest_unacked == 0 { header.first_seq } else { header.lowest_unacked };
+        let judged = self.judged.get_or_insert(first..first);
+        if judged.is_empty()
+            && first < judged.start
+            && self.seen.0[0].start == header.first_seq
+            && !fresh.is_empty()
+        {
+            *judged = first..first;
+        }
         let turned_up =
             total(fresh.iter().map(|range| range.start.max(judged.start)..range.end.min(judged.end)));
-        let given_up = total(self.seen.absent(judged.end..lowest_unacked.max(judged.end)));
-        judged.end = judged.end.max(lowest_unacked);
-        given_up - turned_up
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use lancer_wire::{BatchBuilder, Codec, Envelope};
-
-    use super::*;
-
-    #[derive(Default)]
-    struct Log(Seen, u64);
-
-    impl Log {
-        /// Appends ten events from `first` on. Returns accepted, missing and forgotten.
-        fn add(&mut self, origin: Origin, producer: u128, first: u64, lowest: u64, hours: i64) -> [i64; 3] {
-            let mut builder = BatchBuilder::default();
-            (0..10).for_each(|_| builder.push(b"x").unwrap());
-            let envelope = Envelope::new("s", ProducerId(producer), origin, Codec::None).unwrap();
-            self.1 += 1;
-            let batch = builder.seal(&envelope, first, lowest).unwrap();
-            let (_, counts) = self.0.admit(batch.header(), self.1, hours * 3_600_000);
-            [counts[Count::Accepted], counts[Count::Missing], counts[Count::Forgotten]]
-        }
+        self.give_up_below(header.lowest_unacked) - turned_up
     }
 
-    #[test]
-    fn a_retry_is_dropped_even_out_of_order_or_in_part() {
-        let mut log = Log::default();
-        assert_eq!(log.add(Origin::Client, 1, 10, 0, 0), [10, 0, 0]);
-        assert_eq!(log.add(Origin::Client, 1, 0, 0, 0), [10, 0, 0]);
-        assert_eq!(log.add(Origin::Client, 1, 10, 0, 0), [0, 0, 0]);
-        assert_eq!(log.add(Origin::Client, 1, 15, 15, 0), [5, 0, 0]);
-        assert_eq!(log.add(Origin::Client, 2, 0, 0, 0), [10, 0, 0]);
+    /// Counts the gaps below a sequence that have not been counted yet.
+    fn give_up_below(&mut self, end: u64) -> i64 {
+        let Some(judged) = self.judged.as_mut().filter(|judged| judged.end < end) else { return 0 };
+        total(self.seen.absent(std::mem::replace(&mut judged.end, end)..end))
     }
 
-    #[test]
-    fn a_gap_is_missing_only_once_its_producer_has_moved_on() {
-        let mut log = Log::default();
-        assert_eq!(log.add(Origin::Client, 1, 500, 500, 0), [10, 0, 0], "forgotten history is not loss");
-        assert_eq!(log.add(Origin::Client, 1, 520, 510, 0), [10, 0, 0]);
-        assert_eq!(log.add(Origin::Client, 1, 530, 530, 0), [10, 10, 0]);
-        assert_eq!(log.add(Origin::Client, 1, 510, 510, 0), [10, -10, 0]);
-        log.add(Origin::Gateway, 2, 0, 0, 0);
-        assert_eq!(log.add(Origin::Gateway, 2, 50, 50, 0), [10, 0, 0], "a failed append is not loss");
-    }
-
-    #[test]
-    fn identities_expire_by_the_logs_clock() {
-        let mut log = Log::default();
-        for (origin, id, hours, accepted) in [
-            (Origin::Client, 1, 0, 10),
-            (Origin::Keyed, 2, 0, 10),
-            (Origin::Keyed, 2, 0, 0),
-            (Origin::Keyed, 2, 1, 10),
-            (Origin::Client, 1, 23, 0),
-            (Origin::Client, 1, 47, 10),
-        ] {
-            assert_eq!(log.add(origin, id, 0, 0, hours), [accepted, 0, 0]);
-        }
-    }
-
-    #[test]
-    fn early_evictions_are_counted_and_keys_evict_no_producer() {
-        let mut log = Log::default();
-        log.add(Origin::Client, 0, 0, 0, 0);
-        let keys = 1..=MAX_IDENTITIES as u128 + 3;
-        assert_eq!(keys.map(|key| log.add(Origin::Keyed, key, 0, 0, 0)[2]).sum::<i64>(), 3);
-        assert_eq!(log.add(Origin::Client, 0, 0, 0, 0), [0, 0, 0]);
-        assert_eq!(log.add(Origin::Keyed, 4, 0, 0, 0), [0, 0, 0], "only the three oldest are forgotten");
-        assert_eq!(log.add(Origin::Keyed, 3, 0, 0, 0), [10, 0, 1]);
-        assert_eq!(Seen::decode(&log.0.encode()), Some(log.0));
-    }
-
-    #[test]
-    fn a_snapshot_of_version_1_is_read_and_a_newer_one_is_not() {
-        let mut log = Log::default();
-        log.add(Origin::Client, 1, 0, 0, 0);
-        log.add(Origin::Client, 1, 20, 20, 0);
-        log.add(Origin::Keyed, 2, 0, 0, 0);
-        let mut stored = include_bytes!("../../lancer/tests/stored/1/snapshot").to_vec();
-        assert_eq!(Seen::decode(&stored), Some(log.0));
-        stored[0] = 2;
-        assert_eq!(Seen::decode(&stored), None);
-    }
-
-    #[test]
-    fn a_reader_that_starts_from_any_snapshot_agrees_with_one_that_has_read_it_all() {
-        let (mut live, mut restored, mut hours, mut repeats) = (Log::default(), Log::default(), 0, 0);
-        for step in 0..1000_u64 {
-            // Now and then the keys expire, and more seldom the producers.
-            hours += i64::from(step % 40 == 0) + 24 * i64::from(step % 300 == 0);
-            let (origin, id) =
-                [(Origin::Client, 1), (Origin::Client, 2), (Origin::Keyed, 3)][step as usize % 3];
-            let first = step * step % 23 * 15;
-            let counts = live.add(origin, id, first, first / 2, hours);
-            restored.0 = Seen::decode(&restored.0.encode()).unwrap();
-            assert_eq!(restored.add(origin, id, first, first / 2, hours), counts, "step {step}");
-            repeats += u32::from(counts[0] == 0);
-        }
-        assert!((100..900).contains(&repeats), "{repeats}");
+    /// Starts to time its gaps that have not been counted, unless some are being timed already.
+    fn watch_gaps(&mut self, time_ms: i64) {
+        let from = self.judged.as_ref().map_or(u64::MAX, |judged| judged.end);
+        let has_gap = |end: &u64| from < *end && !self.seen.absent(from..*end).is_empty();
+        let newest = self.seen.0.last().map(|last| last.start).filter(has_gap);
+        self.open_gap =
+            self.open_gap.filter(|(_, end)| has_gap(end)).or(newest.map(|end| (time_ms + GAP_MS, end)));
     }
 }

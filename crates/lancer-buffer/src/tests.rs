@@ -46,6 +46,13 @@ macro_rules! contract {
                 super::$test(None).await
             })*
         }
+        mod in_old_kafka {
+            $(#[tokio::test]
+            #[ignore = "needs `cargo xtask services up`"]
+            async fn $test() {
+                super::$test(Some(format!("kafka://{}", super::variable("OLD_KAFKA_BROKERS")))).await
+            })*
+        }
         mod in_kafka {
             $(#[tokio::test]
             #[ignore = "needs `cargo xtask services up`"]
@@ -203,18 +210,73 @@ async fn damage_further_in_is_counted_and_the_rest_is_read() {
 }
 
 #[tokio::test]
-async fn arrival_time_stands_still_while_the_clock_is_behind_it() {
-    let mut fixture = Fixture::with_batches(None, 1).await;
-    // A reader has passed a tick from before the clock was set back by an hour.
-    let position = Position { offset: 2, events: 10, clock_ms: now_ms() + 3_600_000 };
-    let claim = fixture.buffer.catalog().claim(fixture.stream.id, LEDGER, 0).await.unwrap();
-    fixture.buffer.catalog().commit(&claim, Commit { position, ..Commit::default() }).await.unwrap();
-    for number in [1, 2] {
-        fixture.reopen().await;
-        fixture.append(number).await.unwrap();
-        let end = fixture.partition().await.end();
-        assert_eq!((end.offset, end.clock_ms), (2 + number, position.clock_ms));
+async fn arrival_time_stands_still_while_the_clock_is_a_little_behind_it_and_goes_back_if_that_is_far() {
+    for (ahead_ms, stands_still) in [(55_000, true), (3_600_000, false)] {
+        let mut fixture = Fixture::with_batches(None, 1).await;
+        // A reader has passed a tick from before the clock was set back.
+        let position = Position { offset: 2, events: 10, clock_ms: now_ms() + ahead_ms };
+        let claim = fixture.buffer.catalog().claim(fixture.stream.id, LEDGER, 0).await.unwrap();
+        fixture.buffer.catalog().commit(&claim, Commit { position, ..Commit::default() }).await.unwrap();
+        for number in [1, 2] {
+            fixture.reopen().await;
+            fixture.append(number).await.unwrap();
+            let end = fixture.partition().await.end();
+            assert_eq!(
+                (end.offset, end.clock_ms == position.clock_ms, end.clock_ms > now_ms()),
+                (2 + number, stands_still, stands_still)
+            );
+        }
     }
+}
+
+/// A stream in a topic that was made beforehand, with these settings.
+async fn in_topic_with(settings: &[(&str, String)]) -> Fixture {
+    let url = format!("kafka://{}", variable("KAFKA_BROKERS"));
+    let fixture = Fixture::new(Some(url.clone()), |_| {}).await;
+    let mut spec = fixture.stream.spec.clone();
+    (spec.stream, spec.sinks) = ("t".into(), Default::default());
+    let (stream, kafka) =
+        (fixture.buffer.catalog().create_if_absent(spec).await.unwrap(), Kafka::new(&url).unwrap());
+    let topic = kafka.topic_of(&stream);
+    assert!(kafka.client().create_topic(&topic, 1, 1, settings).await.unwrap());
+    lancer_kafka::retrying(Duration::from_secs(30), || kafka.client().partitions(&topic)).await.unwrap();
+    Fixture { stream, ..fixture }
+}
+
+#[tokio::test]
+#[ignore = "needs `cargo xtask services up`"]
+async fn a_batch_is_split_to_fit_its_topic_and_one_event_that_cannot_is_refused() {
+    let fixture = in_topic_with(&[("max.message.bytes", "20000".into())]).await;
+    let append = async |events: usize, bytes: usize| {
+        let mut builder = BatchBuilder::default();
+        (0..events).for_each(|_| {
+            builder.push(&Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(bytes))).unwrap()
+        });
+        let envelope = Envelope::new("t", ProducerId(events as u128), Origin::Client, Codec::None).unwrap();
+        fixture.buffer.append(&fixture.stream, builder.seal(&envelope, 0, 0).unwrap()).await?.await
+    };
+    append(1000, 300).await.unwrap();
+    assert!(matches!(append(2, 30_000).await, Err(Error::TooLarge(cause)) if cause.contains("20000 bytes")));
+    let mut reader =
+        fixture.partition().await.reader(Start::At(Position::default()), Depth::Events).await.unwrap();
+    while !reader.read().await.unwrap().is_empty() {}
+    assert_eq!(reader.accepted(), 1000);
+}
+
+#[tokio::test]
+#[ignore = "needs `cargo xtask services up`"]
+async fn a_topic_that_cannot_be_trimmed_keeps_using_its_quota_and_is_told_of() {
+    let fixture = in_topic_with(&[("cleanup.policy", "compact".into())]).await;
+    fixture.append(0).await.unwrap();
+    fixture.commit_all(LEDGER).await;
+    fixture.buffer.free_once(now_ms() + 86_400_000, true).await;
+    fixture.buffer.free_once(now_ms() + 86_400_000, true).await;
+    assert!(fixture.partition().await.bytes() > 1000);
+    let warnings = fixture.buffer.catalog().warnings().join("\n");
+    assert!(
+        warnings.contains("cannot free the buffer of stream t: Kafka refused: PolicyViolation"),
+        "{warnings}"
+    );
 }
 
 #[tokio::test]
@@ -310,7 +372,12 @@ async fn the_largest_batch_fits(kafka: Option<String>) {
     let batch =
         builder.seal(&Envelope::new("s", ProducerId(1), Origin::Client, Codec::None).unwrap(), 0, 0).unwrap();
     fixture.buffer.append(&fixture.stream, batch).await.unwrap().await.unwrap();
-    assert_eq!(fixture.read().await, (vec![0], 0));
+    let mut reader =
+        fixture.partition().await.reader(Start::At(Position::default()), Depth::Events).await.unwrap();
+    while let entries @ [_, ..] = &reader.read().await.unwrap()[..] {
+        assert!(entries.iter().all(|entry| matches!(entry.content, Content::Events { .. })));
+    }
+    assert_eq!(reader.accepted(), 1_000_000);
 }
 
 #[tokio::test]

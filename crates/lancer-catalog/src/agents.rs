@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use lancer_model::api::AgentReport;
-use lancer_model::now_ms;
+use lancer_model::clock::{now_ms, proved_ms};
 use sqlx::AnyPool;
 
 use crate::{Catalog, Error, Result};
@@ -29,7 +29,6 @@ pub struct Heard {
 }
 
 pub(crate) async fn load(pool: &AnyPool) -> Result<Agents> {
-    sql!("DELETE FROM agents WHERE seen_ms < $1", now_ms() - FORGOTTEN_MS).execute(pool).await?;
     let rows: Vec<(String, String, i64, String)> =
         select!("SELECT stream, host, seen_ms, body FROM agents").fetch_all(pool).await?;
     rows.into_iter()
@@ -37,6 +36,13 @@ pub(crate) async fn load(pool: &AnyPool) -> Result<Agents> {
             Ok(((stream, host), Heard { seen_ms, report: serde_json::from_str(&body)?, stored_ms: seen_ms }))
         })
         .collect()
+}
+
+pub(crate) async fn forget_old(pool: &AnyPool) -> Result<()> {
+    Ok(sql!("DELETE FROM agents WHERE seen_ms < $1", proved_ms() - FORGOTTEN_MS)
+        .execute(pool)
+        .await
+        .map(drop)?)
 }
 
 impl Catalog {
@@ -47,7 +53,7 @@ impl Catalog {
         if let Some(stored) = stored {
             *agents = stored;
         }
-        agents.retain(|_, heard| heard.seen_ms > now_ms() - FORGOTTEN_MS);
+        agents.retain(|_, heard| heard.seen_ms > proved_ms() - FORGOTTEN_MS);
         Ok(agents.iter().map(|((stream, _), heard)| (stream.clone(), heard.clone())).collect())
     }
 

@@ -168,7 +168,7 @@ impl Catalog {
 
     /// Whether a receiver has yet to be given the report of a day.
     pub async fn awaits_report(&self, receiver: &str, day: &str) -> Result<bool> {
-        let query = sql!("SELECT 1 FROM receivers WHERE name = $1 AND reported < $2", receiver, day);
+        let query = sql!("SELECT 1 FROM receivers WHERE name = $1 AND reported <> $2", receiver, day);
         Ok(query.fetch_optional(&self.readers).await?.is_some())
     }
 
@@ -176,7 +176,7 @@ impl Catalog {
     pub async fn post_report(&self, day: &str, letter: Letter) -> Result<()> {
         let mut tx = self.writers.begin().await?;
         let update = sql!(
-            "UPDATE receivers SET reported = $2 WHERE name = $1 AND reported < $2",
+            "UPDATE receivers SET reported = $2 WHERE name = $1 AND reported <> $2",
             &letter.receiver,
             day
         );

@@ -21,7 +21,7 @@ pub struct Position {
     pub offset: u64,
     /// How many events those hold, repeats included. It tells how much a damaged stretch held.
     pub events: u64,
-    /// The arrival time of the last of them. It never goes back.
+    /// The arrival time of the last of them. It goes back only after a wrong clock.
     pub clock_ms: i64,
 }
 
@@ -50,6 +50,8 @@ pub struct Checkpoint {
     pub counts: Counts,
     /// How many replays of its dead letters it has finished.
     pub replays: u32,
+    /// Whether it has taken note of what its sink held before it began.
+    pub has_adopted: bool,
     /// Why it is stuck, if it is.
     pub error: Option<String>,
 }
@@ -74,7 +76,7 @@ pub struct Claim {
 }
 
 /// A committed file of a `files` sink.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct DataFile {
     /// The sink's `url` when the file was written, unresolved.
     pub url: Option<String>,
@@ -86,6 +88,10 @@ pub struct DataFile {
     pub time_us: (i64, i64),
     /// When the last of them arrived.
     pub received_ms: i64,
+    /// The BLAKE3 hash of its bytes, in hexadecimal, if that was recorded.
+    pub hash: Option<String>,
+    /// The digest of its events' identities, if that was recorded.
+    pub digest: Option<i64>,
 }
 
 /// All that one commit stores. It is stored whole, or not at all.
@@ -113,6 +119,10 @@ pub struct Commit {
     pub removed_letters: Vec<(u64, u64)>,
     /// The number of a replay that this finishes.
     pub replays: Option<u32>,
+    /// Whether this ends the taking note of what the sink held before the channel began.
+    pub has_adopted: bool,
+    /// Rule versions, each with a slice that arrival time has gone back to. Later partials of this partition join it.
+    pub stepped_back: Vec<(i64, i64)>,
     /// Closed windows of this partition.
     pub partials: Vec<Partial>,
     /// Rule versions, each with the time before which its partials are no longer needed.
@@ -124,6 +134,8 @@ impl Catalog {
     /// can commit after this.
     pub async fn claim(&self, stream: StreamId, reader: &str, partition: u32) -> Result<Claim> {
         let part = i64::from(partition);
+        // The lost epochs of a recovered stream are in file names, and fence databases. The time is above them all.
+        let is_recovered = self.stream_by_id(stream).is_some_and(|stream| !stream.recovered_to.is_empty());
         let mut tx = self.writers.begin().await?;
         let (epoch, offset, events, clock_ms, is_published, state): (
             i64,
@@ -133,12 +145,13 @@ impl Catalog {
             i64,
             Option<Vec<u8>>,
         ) = select!(
-            "INSERT INTO checkpoints (stream, reader, part, epoch) VALUES ($1, $2, $3, 1)
+            "INSERT INTO checkpoints (stream, reader, part, epoch) VALUES ($1, $2, $3, $4)
              ON CONFLICT (stream, reader, part) DO UPDATE SET epoch = checkpoints.epoch + 1
              RETURNING epoch, next_offset, events, clock_ms, is_published, state",
             stream.0,
             reader,
             part,
+            if is_recovered { lancer_model::now_ms() } else { 1 },
         )
         .fetch_one(&mut *tx)
         .await?;
@@ -204,7 +217,7 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
     }
     let moved = sql!(
         "UPDATE checkpoints SET next_offset = $5, events = $6, clock_ms = $7, state = $8, stored_bytes = $9,
-             is_published = 0, replays = CASE WHEN replays > $10 THEN replays ELSE $10 END
+             is_published = 0, replays = CASE WHEN replays > $10 THEN replays ELSE $10 END, has_adopted = has_adopted | $11
          WHERE stream = $1 AND reader = $2 AND part = $3 AND epoch = $4 AND next_offset <= $5",
         stream,
         &claim.reader,
@@ -216,12 +229,13 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
         commit.state,
         commit.stored_bytes as i64,
         i64::from(commit.replays.unwrap_or(0)),
+        i64::from(commit.has_adopted),
     );
     require_row(moved.execute(&mut *tx).await?)?;
     for file in commit.files {
         let (min, max) = file.time_us;
         let insert = sql!(
-            "INSERT INTO files VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            "INSERT INTO files VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
             stream,
             &claim.reader,
             file.path,
@@ -230,6 +244,8 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
             min,
             max,
             file.received_ms,
+            file.hash,
+            file.digest,
         );
         insert.execute(&mut *tx).await?;
     }
@@ -243,9 +259,11 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
         delete.execute(&mut *tx).await?;
     }
     dead_letters::store(tx, claim, commit.removed_letters, commit.letters).await?;
-    ledger::add(tx, claim, &commit.counts).await?;
-    traffic::add(tx, claim, zone, &commit.counts, commit.timing).await?;
-    partials::store(tx, claim, commit.partials, commit.merged).await
+    let reader = (stream, claim.reader.as_str(), claim.partition.into());
+    ledger::add(tx, reader, &commit.counts).await?;
+    traffic::add(tx, reader, zone, &commit.counts, commit.timing).await?;
+    partials::store(tx, claim, commit.partials, commit.merged).await?;
+    partials::step_back(tx, claim, commit.stepped_back).await
 }
 
 pub(crate) fn require_row(outcome: sqlx::any::AnyQueryResult) -> Result<()> {

@@ -1,9 +1,9 @@
 //! The ledger's counts, and consistent views of a stream's checkpoints.
 
-use lancer_model::{Count, Counts, Minutes, Stream, StreamId};
+use lancer_model::{Count, Counts, DIGEST_MODULUS, Minutes, Stream, StreamId};
 use sqlx::{Any, AnyConnection, Transaction};
 
-use crate::{Catalog, Checkpoint, Claim, DataFile, LEDGER, Position, Result};
+use crate::{Catalog, Checkpoint, DataFile, LEDGER, Position, Result};
 
 /// How long results, and the ledger's counts by minute, are kept. Its totals are kept for ever.
 pub const HISTORY_MS: i64 = 14 * 86_400_000;
@@ -27,24 +27,34 @@ impl Survey {
         })
     }
 
+    /// Every checkpoint, those of sinks that have been removed included.
+    pub fn all(&self) -> &[Checkpoint] {
+        &self.checkpoints
+    }
+
     /// A reader's counts over all partitions.
     pub fn counts(&self, reader: &str) -> Counts {
         self.checkpoints.iter().filter(|at| at.reader == reader).map(|at| at.counts).sum()
     }
 }
 
-pub(crate) async fn add(tx: &mut AnyConnection, claim: &Claim, minutes: &Minutes) -> Result<()> {
+pub(crate) async fn add(
+    tx: &mut AnyConnection,
+    (stream, reader, part): (i64, &str, i64),
+    minutes: &Minutes,
+) -> Result<()> {
     for (minute, counts) in minutes.iter().chain([(TOTAL, minutes.total())]) {
         for (name, value) in counts.by_name() {
             let upsert = sql!(
-                "INSERT INTO counts VALUES ($1, $2, $3, $4, $5, $6)
-                 ON CONFLICT (stream, minute_ms, reader, part, name) DO UPDATE SET value = counts.value + excluded.value",
-                claim.stream.0,
+                "INSERT INTO counts VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (stream, minute_ms, reader, part, name)
+                 DO UPDATE SET value = (counts.value + excluded.value) % $7",
+                stream,
                 minute,
-                &claim.reader,
-                i64::from(claim.partition),
+                reader,
+                part,
                 name,
                 value,
+                if name == "digest" { DIGEST_MODULUS } else { i64::MAX },
             );
             upsert.execute(&mut *tx).await?;
         }
@@ -54,9 +64,10 @@ pub(crate) async fn add(tx: &mut AnyConnection, claim: &Claim, minutes: &Minutes
 
 /// The checkpoints, each with the sum of its counts over these minutes.
 async fn survey(tx: &mut AnyConnection, stream: StreamId, (first, last): (i64, i64)) -> Result<Survey> {
-    type Row = (String, i64, i64, i64, i64, i64, i64, i64, i64, Option<String>);
+    type Row = (String, i64, i64, i64, i64, i64, i64, i64, i64, i64, Option<String>);
     let rows: Vec<Row> = select!(
-        "SELECT reader, part, next_offset, events, clock_ms, published_offset, published_ms, is_published, replays, error
+        "SELECT reader, part, next_offset, events, clock_ms, published_offset, published_ms, is_published, replays,
+             has_adopted, error
          FROM checkpoints WHERE stream = $1",
         stream.0,
     )
@@ -82,6 +93,7 @@ async fn survey(tx: &mut AnyConnection, stream: StreamId, (first, last): (i64, i
         published_ms,
         is_published,
         replays,
+        has_adopted,
         error,
     ): Row| {
         let own = sums.iter().filter(|sum| sum.0 == reader && sum.1 == part);
@@ -94,6 +106,7 @@ async fn survey(tx: &mut AnyConnection, stream: StreamId, (first, last): (i64, i
             published_ms,
             is_published: is_published == 1,
             replays: replays as u32,
+            has_adopted: has_adopted == 1,
             error,
         }
     };
@@ -109,6 +122,20 @@ impl View {
         survey(&mut self.0, stream, since_ms.map_or((TOTAL, TOTAL), |since| (since.max(0), i64::MAX))).await
     }
 
+    /// A sink's [`Count::Digest`] and [`Count::Digested`] by minute. Those past [`HISTORY_MS`] are under their hour.
+    pub async fn digests(&mut self, stream: StreamId, sink: &str) -> Result<Minutes> {
+        let query = select!(
+            "SELECT minute_ms, name, value FROM counts WHERE stream = $1 AND reader = $2 AND minute_ms >= 0 AND name LIKE 'digest%'
+             UNION ALL SELECT hour_ms, name, value FROM digests WHERE stream = $1 AND reader = $2",
+            stream.0,
+            sink,
+        );
+        let (rows, mut minutes): (Vec<(i64, String, i64)>, _) =
+            (query.fetch_all(&mut *self.0).await?, Minutes::default());
+        rows.into_iter().for_each(|(minute, name, value)| *minutes.at(minute) += Counts::named(&name, value));
+        Ok(minutes)
+    }
+
     /// The files that a sink has committed.
     pub async fn files(&mut self, stream: StreamId, sink: &str) -> Result<Vec<DataFile>> {
         self.files_between(stream, sink, "", "~").await
@@ -122,9 +149,9 @@ impl View {
         first: &str,
         end: &str,
     ) -> Result<Vec<DataFile>> {
-        type Row = (Option<String>, String, i64, i64, i64, i64);
+        type Row = (Option<String>, String, i64, i64, i64, i64, Option<String>, Option<i64>);
         let rows: Vec<Row> = select!(
-            "SELECT url, path, events, min_time_us, max_time_us, received_ms FROM files
+            "SELECT url, path, events, min_time_us, max_time_us, received_ms, hash, digest FROM files
              WHERE stream = $1 AND sink = $2 AND path >= $3 AND path < $4 ORDER BY path",
             stream.0,
             sink,
@@ -133,7 +160,9 @@ impl View {
         )
         .fetch_all(&mut *self.0)
         .await?;
-        let file = |(url, path, events, min, max, received_ms): Row| DataFile {
+        let file = |(url, path, events, min, max, received_ms, hash, digest): Row| DataFile {
+            hash,
+            digest,
             url,
             path,
             events: events as u64,
@@ -178,9 +207,19 @@ impl Catalog {
     /// Deletes a stream's counts by minute that are past [`HISTORY_MS`], and rolls such results up by day.
     pub async fn forget_history(&self, stream: &Stream, now_ms: i64) -> Result<()> {
         let before = Minutes::start_of(now_ms - HISTORY_MS) - 60_000;
+        let mut tx = self.writers.begin().await?;
+        let fold = sql!(
+            "INSERT INTO digests SELECT stream, reader, minute_ms - minute_ms % 3600000 AS hour_ms, name, SUM(value) FROM counts
+             WHERE stream = $1 AND minute_ms BETWEEN 0 AND $2 AND name LIKE 'digest%' GROUP BY stream, reader, hour_ms, name
+             ON CONFLICT (stream, reader, hour_ms, name) DO UPDATE SET value = digests.value + excluded.value",
+            stream.id.0,
+            before
+        );
+        fold.execute(&mut *tx).await?;
         sql!("DELETE FROM counts WHERE stream = $1 AND minute_ms BETWEEN 0 AND $2", stream.id.0, before)
-            .execute(&self.writers)
+            .execute(&mut *tx)
             .await?;
+        tx.commit().await?;
         self.forget_results(stream, before, now_ms).await
     }
 }

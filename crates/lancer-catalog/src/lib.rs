@@ -17,18 +17,23 @@ macro_rules! select {
 mod agents;
 mod alerts;
 mod checkpoints;
+mod clock;
 mod dead_letters;
 mod ledger;
+mod missing;
 mod nodes;
 mod open;
+mod packing;
 mod partials;
 mod placements;
+mod recovery;
 mod results;
 mod revisions;
 mod snapshots;
 mod streams;
 mod sync;
 mod tokens;
+mod traces;
 mod traffic;
 mod verdicts;
 
@@ -46,9 +51,10 @@ pub use placements::{Duty, Load, Placements, Reach};
 pub use results::{Findings, ResultsCursor, StoredMemo, WindowResults};
 pub use snapshots::{Snapshot, Usage};
 use sqlx::AnyPool;
-pub use streams::{Edit, Revising, Streams};
+pub use streams::{Descriptors, Edit, Revising, Streams};
 pub use tokens::{TokenHash, Tokens, new_secret};
 use tokio::sync::{Mutex, watch};
+pub use traces::Trace;
 pub use traffic::{Flow, Timing};
 pub use verdicts::Tally;
 
@@ -94,7 +100,10 @@ pub struct Catalog {
     sharing: Option<Arc<nodes::Sharing>>,
     agents: Arc<std::sync::Mutex<agents::Agents>>,
     posted: watch::Sender<()>,
+    /// What is wrong on this node, by what each is about.
+    warnings: Arc<std::sync::Mutex<std::collections::BTreeMap<String, String>>>,
     max_streams: usize,
+    descriptors: Descriptors,
     defaults: Arc<StreamDefaults>,
 }
 

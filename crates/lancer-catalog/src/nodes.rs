@@ -46,6 +46,25 @@ impl Sharing {
 }
 
 impl Catalog {
+    /// Has this node's report tell of a problem, or with `None` no longer. A new one is also logged.
+    pub fn set_warning(&self, about: String, problem: Option<String>) {
+        let mut warnings = lancer_tasks::lock(&self.warnings);
+        match problem.map(|problem| format!("{about}: {problem}")) {
+            Some(warning) if warnings.insert(about.clone(), warning.clone()).is_none() => {
+                tracing::warn!("{warning}")
+            }
+            Some(_) => {}
+            None => _ = warnings.remove(&about),
+        }
+    }
+
+    /// What an operator should know of this node.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = lancer_model::clock::warnings();
+        warnings.extend(self.descriptors.shortage(&self.streams()));
+        warnings.extend(lancer_tasks::lock(&self.warnings).values().take(5).cloned());
+        warnings
+    }
     /// This node, if the catalog is shared.
     pub fn node(&self) -> Option<NodeId> {
         self.sharing.as_ref().map(|sharing| sharing.node)

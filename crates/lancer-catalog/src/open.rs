@@ -10,14 +10,16 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::{AnyPool, AssertSqlSafe, Connection};
 
 use crate::nodes::Sharing;
-use crate::{Catalog, Error, Result, agents};
+use crate::{Catalog, Descriptors, Error, Result, agents};
 
 /// The catalog's format version is the number of these that it has been through.
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
 
 /// `synchronous=FULL`, because files are published on the strength of a commit.
 const PRAGMAS: &str =
     "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON;";
+/// Lets the file give free pages back. SQLite must be told that before it writes the first.
+const WRITER_PRAGMAS: &str = "PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_size_limit=8388608;";
 /// A node that is frozen inside a transaction must not keep its locks for longer than its lease.
 const WRITING: &str =
     "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '20s';
@@ -46,9 +48,30 @@ impl Catalog {
         }
 
         // SQLite has one writer at a time. Queueing here is fairer than its own retries.
-        let writers = pool(1, PRAGMAS).connect(&url).await?;
+        let writers = pool(1, &[WRITER_PRAGMAS, PRAGMAS]).connect(&url).await?;
         migrate(&writers, "", str::to_owned).await?;
-        Self::load(pool(CONNECTIONS, PRAGMAS).connect(&url).await?, writers, None, max_streams).await
+        let (can_shrink,): (i64,) = select!("PRAGMA auto_vacuum").fetch_one(&writers).await?;
+        // A file of version 1 learns that by being written anew, which takes as much free disk again.
+        if can_shrink == 0
+            && let Err(error) = sql!("VACUUM").execute(&writers).await
+        {
+            tracing::warn!("cannot compact the catalog, so its file will not shrink: {error}");
+        }
+        Self::load(pool(CONNECTIONS, &[PRAGMAS]).connect(&url).await?, writers, None, max_streams).await
+    }
+
+    /// Gives the pages that SQLite has freed back to the disk, a few at a time. PostgreSQL sees to its own.
+    pub async fn shrink(&self) -> Result<()> {
+        let mut before = i64::MAX;
+        while self.node().is_none() {
+            let (free,): (i64,) = select!("PRAGMA freelist_count").fetch_one(&self.writers).await?;
+            if free < 256 || free >= std::mem::replace(&mut before, free) {
+                break;
+            }
+            let shrink = "PRAGMA incremental_vacuum(2048); PRAGMA wal_checkpoint(PASSIVE)";
+            sqlx::raw_sql(shrink).execute(&self.writers).await?;
+        }
+        Ok(())
     }
 
     /// Readies an old copy of a SQLite catalog to take the place of one that went on after it.
@@ -77,14 +100,14 @@ impl Catalog {
             });
             options.acquire_timeout(Duration::from_secs(10)).connect_lazy(url)
         };
-        let writers = connect(CONNECTIONS, WRITING)?;
+        let writers = connect(CONNECTIONS, &[WRITING])?;
         // A pool would only say that it has timed out.
         sqlx::AnyConnection::connect(url).await?.close().await?;
         let dialect = |sql: &str| sql.replace(" BLOB", " BYTEA").replace(" TEXT", r#" TEXT COLLATE "C""#);
         migrate(&writers, "SELECT 1 FROM pg_advisory_xact_lock(hashtext('lancer migrations'))", dialect)
             .await?;
-        let sharing = Sharing::new(connect(1, WRITING)?)?;
-        Self::load(connect(CONNECTIONS, READING)?, writers, Some(sharing), max_streams).await
+        let sharing = Sharing::new(connect(1, &[WRITING])?)?;
+        Self::load(connect(CONNECTIONS, &[READING])?, writers, Some(sharing), max_streams).await
     }
 
     async fn load(
@@ -104,7 +127,9 @@ impl Catalog {
             versions: Arc::default(),
             sharing: sharing.map(Arc::new),
             posted: Default::default(),
+            warnings: Arc::default(),
             max_streams,
+            descriptors: Descriptors(u64::MAX),
             defaults: Arc::default(),
         };
         catalog.catch_up().await.map(|()| catalog)
@@ -113,6 +138,11 @@ impl Catalog {
     /// The same catalog, giving these to the streams that do not say.
     pub fn with_defaults(self, defaults: StreamDefaults) -> Self {
         Self { defaults: defaults.into(), ..self }
+    }
+
+    /// The same catalog, refusing streams for which the server would have too few descriptors.
+    pub fn with_descriptors(self, descriptors: Descriptors) -> Self {
+        Self { descriptors, ..self }
     }
 
     /// What it gives the streams that do not say.
@@ -152,11 +182,13 @@ i64::from(self.defaults.is_cluster),
     }
 }
 
-fn pool(connections: u32, settings: &'static str) -> AnyPoolOptions {
+fn pool(connections: u32, settings: &'static [&'static str]) -> AnyPoolOptions {
     sqlx::any::install_default_drivers();
     let options = AnyPoolOptions::new().max_connections(connections).test_before_acquire(false);
     options.after_connect(move |connection, _| {
-        Box::pin(async move { sqlx::raw_sql(settings).execute(connection).await.map(drop) })
+        Box::pin(async move {
+            sqlx::raw_sql(AssertSqlSafe(settings.concat())).execute(connection).await.map(drop)
+        })
     })
 }
 

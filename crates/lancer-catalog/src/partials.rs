@@ -49,6 +49,22 @@ pub(crate) async fn store(
     Ok(())
 }
 
+/// Each partial that moves gets a negative `part` of its own, so that it replaces none.
+pub(crate) async fn step_back(tx: &mut AnyConnection, claim: &Claim, slices: Vec<(i64, i64)>) -> Result<()> {
+    for (version, slice_ms) in slices {
+        let update = sql!(
+            "UPDATE partials SET window_ms = $4, part = -(window_ms * 2048 + part)
+             WHERE stream = $1 AND version = $2 AND part = $3 AND window_ms > $4",
+            claim.stream.0,
+            version,
+            i64::from(claim.partition),
+            slice_ms,
+        );
+        update.execute(&mut *tx).await?;
+    }
+    Ok(())
+}
+
 impl Catalog {
     /// A rule version's partials for windows that start in this range, oldest first.
     pub async fn partials(&self, stream: StreamId, version: i64, starts: Range<i64>) -> Result<Vec<Partial>> {

@@ -6,7 +6,7 @@ use lancer_model::api::{DailyResult, Days, RuleResult, Verdict};
 use lancer_model::{Period, Stream, StreamId, Zone};
 use sqlx::AnyConnection;
 
-use crate::{Catalog, Result, verdicts};
+use crate::{Catalog, Result, packing, verdicts};
 
 /// How long daily roll-ups are kept.
 const ROLLUP_MS: i64 = 400 * Period::DAY.ms();
@@ -74,10 +74,14 @@ pub(crate) async fn store(
 ) -> Result<()> {
     for window in &findings.results {
         let WindowResults { version, rule, end_ms, closed_ms, results } = window;
-        let (severity, body) = (Verdict::worst(results).severity() as i64, serde_json::to_string(results)?);
+        let severity = Verdict::worst(results).severity() as i64;
+        let (body, packed) = match results.len() {
+            ..packing::FEWEST => (serde_json::to_string(results)?, None),
+            _ => (String::new(), Some(packing::pack(results)?)),
+        };
         let insert = || {
             sql!(
-                "INSERT INTO results VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
+                "INSERT INTO results VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING",
                 stream.0,
                 closed_ms,
                 end_ms,
@@ -85,6 +89,7 @@ pub(crate) async fn store(
                 severity,
                 rule.replace('\0', ""),
                 &body,
+                packed.clone(),
             )
         };
         if insert().execute(&mut *tx).await?.rows_affected() == 0 {
@@ -111,13 +116,42 @@ pub(crate) async fn store(
     Ok(())
 }
 
-pub(crate) type Row = (i64, i64, i64, String, String);
+pub(crate) type Row = (i64, i64, i64, String, String, Option<Vec<u8>>);
 
-pub(crate) fn parse((closed_ms, end_ms, version, rule, body): Row) -> Result<WindowResults> {
-    Ok(WindowResults { version, rule, end_ms, closed_ms, results: serde_json::from_str(&body)? })
+pub(crate) fn parse((closed_ms, end_ms, version, rule, body, packed): Row) -> Result<WindowResults> {
+    let results =
+        packed.map_or_else(|| Ok(serde_json::from_str(&body)?), |packed| packing::unpack(&packed))?;
+    Ok(WindowResults { version, rule, end_ms, closed_ms, results })
 }
 
 impl Catalog {
+    /// Deletes a rule version's results for the windows that closed after a time, which a wrong clock had passed.
+    pub async fn withdraw_results(&self, stream: StreamId, version: i64, after_ms: i64) -> Result<()> {
+        let mut tx = self.writers.begin().await?;
+        let delete = select!(
+            "DELETE FROM results WHERE stream = $1 AND version = $2 AND closed_ms > $3 RETURNING end_ms, rule, severity",
+            stream.0,
+            version,
+            after_ms
+        );
+        let (rows, zone): (Vec<(i64, String, i64)>, _) =
+            (delete.fetch_all(&mut *tx).await?, self.zone_of(stream));
+        for (end_ms, rule, severity) in rows {
+            let window = WindowResults { version, rule, end_ms, closed_ms: end_ms, results: Vec::new() };
+            verdicts::add(&mut tx, (stream, &zone), &window, severity, -1).await?;
+        }
+        for mend in [
+            sql!(
+                "DELETE FROM daily_verdicts WHERE stream = $1 AND version = $2 AND last_ms >= $3 AND windows <= 0"
+            ),
+            sql!(
+                "UPDATE daily_verdicts SET last_ms = $3 - 1 WHERE stream = $1 AND version = $2 AND last_ms > $3"
+            ),
+        ] {
+            mend.bind(stream.0).bind(version).bind(after_ms).execute(&mut *tx).await?;
+        }
+        Ok(tx.commit().await?)
+    }
     /// A page of results, in the order that their windows closed.
     pub async fn results(
         &self,
@@ -126,7 +160,7 @@ impl Catalog {
         after: ResultsCursor,
     ) -> Result<Vec<WindowResults>> {
         let rows: Vec<Row> = select!(
-            "SELECT closed_ms, end_ms, version, rule, body FROM results
+            "SELECT closed_ms, end_ms, version, rule, body, packed FROM results
              WHERE stream = $1 AND (closed_ms, end_ms, version) > ($2, $3, $4) AND rule = COALESCE($5, rule)
              ORDER BY closed_ms, end_ms, version LIMIT 200",
             stream.0,
@@ -204,7 +238,7 @@ impl Catalog {
         let rows: Vec<Row> = select!(
             "DELETE FROM results WHERE stream = $1 AND (version, end_ms) IN
                (SELECT version, end_ms FROM results WHERE stream = $1 AND closed_ms < $2 ORDER BY closed_ms LIMIT 500)
-             RETURNING closed_ms, end_ms, version, rule, body",
+             RETURNING closed_ms, end_ms, version, rule, body, packed",
             stream.id.0, before_ms,
         )
         .fetch_all(&mut *tx)

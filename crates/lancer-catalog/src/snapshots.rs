@@ -28,6 +28,37 @@ pub struct Usage {
     pub bytes: u64,
 }
 
+pub(crate) async fn insert(
+    tx: &mut sqlx::AnyConnection,
+    stream: StreamId,
+    partition: u32,
+    snapshot: Snapshot,
+    is_start: bool,
+) -> Result<()> {
+    let (part, offset) = (i64::from(partition), snapshot.position.offset as i64);
+    if is_start {
+        let delete = sql!(
+            "DELETE FROM snapshots WHERE stream = $1 AND part = $2 AND next_offset <= $3",
+            stream.0,
+            part,
+            offset
+        );
+        delete.execute(&mut *tx).await?;
+    }
+    let insert = sql!(
+        "INSERT INTO snapshots VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING",
+        stream.0,
+        part,
+        offset,
+        snapshot.position.events as i64,
+        snapshot.position.clock_ms,
+        i64::from(is_start),
+        snapshot.state,
+        snapshot.stored_bytes as i64,
+    );
+    Ok(insert.execute(tx).await.map(drop)?)
+}
+
 impl Catalog {
     /// Sets where a partition starts, unless that has been done.
     pub async fn begin(&self, stream: StreamId, partition: u32, start: Position) -> Result<()> {
@@ -82,29 +113,8 @@ impl Catalog {
         snapshot: Snapshot,
         is_start: bool,
     ) -> Result<()> {
-        let (part, offset) = (i64::from(partition), snapshot.position.offset as i64);
         let mut tx = self.writers.begin().await?;
-        if is_start {
-            let delete = sql!(
-                "DELETE FROM snapshots WHERE stream = $1 AND part = $2 AND next_offset <= $3",
-                stream.0,
-                part,
-                offset
-            );
-            delete.execute(&mut *tx).await?;
-        }
-        let insert = sql!(
-            "INSERT INTO snapshots VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING",
-            stream.0,
-            part,
-            offset,
-            snapshot.position.events as i64,
-            snapshot.position.clock_ms,
-            i64::from(is_start),
-            snapshot.state,
-            snapshot.stored_bytes as i64,
-        );
-        insert.execute(&mut *tx).await?;
+        insert(&mut tx, stream, partition, snapshot, is_start).await?;
         Ok(tx.commit().await?)
     }
 

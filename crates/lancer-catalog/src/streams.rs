@@ -8,7 +8,7 @@ use sqlx::AnyConnection;
 use tokio::sync::watch;
 
 use crate::sync::{STREAMS, bump};
-use crate::{Catalog, Error, QUALITY, RESULTS, Result, alerts, revisions};
+use crate::{Catalog, Error, QUALITY, RESULTS, Result, Snapshot, alerts, revisions, snapshots};
 
 /// A change fails at once if the database has been away for this long: a gateway that is creating a
 /// stream has other requests behind it.
@@ -16,6 +16,29 @@ const OUT_OF_TOUCH: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Every stream, by name.
 pub type Streams = BTreeMap<String, Arc<Stream>>;
+
+/// How many files and sockets a server may have open. Half are for its streams.
+#[derive(Debug, Clone, Copy)]
+pub struct Descriptors(pub u64);
+
+impl Descriptors {
+    /// The most connections that one listener may hold, so that clients cannot starve the sinks.
+    pub fn for_a_listener(self) -> usize {
+        (self.0 / 4) as usize
+    }
+
+    /// Says by how much the limit is too low for these streams, if it is.
+    pub fn shortage(self, streams: &Streams) -> Option<String> {
+        let needed = 2 * streams.values().map(|stream| stream.descriptors()).sum::<u64>();
+        (needed > self.0).then(|| {
+            format!(
+                "{} streams need a limit on open files of {needed}, and the server's is {}; raise it with `ulimit -n`, or LimitNOFILE in systemd",
+                streams.len(),
+                self.0
+            )
+        })
+    }
+}
 
 /// Somebody's change.
 #[derive(Debug, Default)]
@@ -28,6 +51,8 @@ pub struct Edit {
     pub author: Option<String>,
     /// It is [superseded](Error::Superseded) unless these streams are still at these revisions.
     pub if_revisions: BTreeMap<String, u32>,
+    /// For a stream that is being recovered: where each partition's buffer starts.
+    pub starts: Vec<Snapshot>,
 }
 
 impl Edit {
@@ -97,14 +122,13 @@ impl Catalog {
         self.streams.subscribe()
     }
 
+    pub(crate) fn stream_by_id(&self, id: StreamId) -> Option<Arc<Stream>> {
+        self.streams.borrow().values().find(|stream| stream.id == id).cloned()
+    }
+
     /// The zone of a stream's days.
     pub(crate) fn zone_of(&self, id: StreamId) -> Zone {
-        let streams = self.streams.borrow();
-        streams
-            .values()
-            .find(|stream| stream.id == id)
-            .map(|stream| stream.spec.time.zone.clone())
-            .unwrap_or_default()
+        self.stream_by_id(id).map(|stream| stream.spec.time.zone.clone()).unwrap_or_default()
     }
 
     /// Creates or changes streams and receivers: all of them, or none.
@@ -175,6 +199,16 @@ impl Catalog {
         self.revise(names, Edit::default(), grow).await.map(drop)
     }
 
+    /// Takes the future dates out of a stream that was made or changed under a wrong clock.
+    pub async fn turn_back(&self, known: Arc<Stream>) -> Result<()> {
+        let names = vec![known.name().to_owned()];
+        let turn_back = move |_, revising: Revising| {
+            let stream = revising.stream.filter(|stream| stream.id == known.id).ok_or(Error::Superseded)?;
+            Ok(stream.turned_back(now_ms()).unwrap_or(stream))
+        };
+        self.revise(names, Edit::default(), turn_back).await.map(drop)
+    }
+
     /// Forgets a stream and all that is stored about it.
     pub async fn delete_stream(&self, stream: &Stream) -> Result<()> {
         let (catalog, id) = (self.clone(), stream.id);
@@ -190,7 +224,7 @@ impl Catalog {
         .await
     }
 
-    async fn revise(
+    pub(crate) async fn revise(
         &self,
         names: Vec<String>,
         edit: Edit,
@@ -221,7 +255,19 @@ impl Catalog {
                 }
                 let stream = Arc::new(change(at, revising)?);
                 store(&mut tx, &stream, version).await?;
+                for (start, partition) in edit.starts.iter().zip(0..) {
+                    snapshots::insert(&mut tx, stream.id, partition, start.clone(), true).await?;
+                }
                 let old = streams.insert(name, stream.clone());
+                if stream.descriptors() > old.as_ref().map_or(0, |old| old.descriptors())
+                    && let Some(shortage) = catalog.descriptors.shortage(&streams)
+                {
+                    let verb = if old.is_some() { "change" } else { "create" };
+                    return Err(Error::Refused(format!(
+                        "cannot {verb} stream {}: {shortage}",
+                        stream.name()
+                    )));
+                }
                 revisions::store(&mut tx, (old.as_deref(), &stream), version, edit.author.as_deref()).await?;
                 revised.push(stream);
             }

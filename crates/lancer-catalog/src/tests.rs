@@ -265,7 +265,16 @@ async fn a_view_stays_as_it_was(place: Place) {
     let claim = catalog.claim(stream.id, "lake", 0).await.unwrap();
     let mut view = catalog.view().await.unwrap();
     view.survey(stream.id, None).await.unwrap();
-    let files = vec![DataFile { url: None, path: "a".into(), events: 1, time_us: (1, 2), received_ms: 3 }];
+    let (hash, digest) = (Some("af13".into()), Some(4));
+    let files = vec![DataFile {
+        url: None,
+        path: "a".into(),
+        events: 1,
+        time_us: (1, 2),
+        received_ms: 3,
+        hash,
+        digest,
+    }];
     catalog.commit(&claim, Commit { files: files.clone(), ..Commit::default() }).await.unwrap();
     assert_eq!(view.files(stream.id, "lake").await.unwrap(), []);
     assert_eq!(catalog.view().await.unwrap().files(stream.id, "lake").await.unwrap(), files);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use lancer_model::{Count, Counts, Minutes, StreamId, Zone, now_ms};
 use sqlx::AnyConnection;
 
-use crate::{Catalog, Claim, Result};
+use crate::{Catalog, Result};
 
 const DAILY: [Count; 5] = [Count::Accepted, Count::Bytes, Count::Missing, Count::Lost, Count::DeadLettered];
 
@@ -53,12 +53,12 @@ impl Flow {
 
 pub(crate) async fn add(
     tx: &mut AnyConnection,
-    claim: &Claim,
+    (stream, reader, part): (i64, &str, i64),
     zone: &Zone,
     minutes: &Minutes,
     timing: Timing,
 ) -> Result<()> {
-    let (stream, part, mut days) = (claim.stream.0, i64::from(claim.partition), BTreeMap::<_, Counts>::new());
+    let mut days = BTreeMap::<_, Counts>::new();
     for (minute, counts) in minutes.iter() {
         let day = days.entry(zone.day_of(minute)).or_default();
         DAILY.into_iter().for_each(|count| day[count] += counts[count]);
@@ -70,7 +70,7 @@ pub(crate) async fn add(
                  ON CONFLICT (stream, day, reader, part, name) DO UPDATE SET value = daily_counts.value + excluded.value",
                 stream,
                 day,
-                &claim.reader,
+                reader,
                 part,
                 name,
                 value,
@@ -86,7 +86,7 @@ pub(crate) async fn add(
              SET events = delays.events + $5, delay_ms = delays.delay_ms + $6, processing_ms = delays.processing_ms + $7",
             stream,
             Minutes::start_of(now_ms),
-            &claim.reader,
+            reader,
             part,
             timing.events as i64,
             since(timing.times_ms),

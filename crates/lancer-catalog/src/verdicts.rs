@@ -92,7 +92,7 @@ impl Catalog {
     /// The last window of each of a stream's rules, by its name.
     pub async fn last_results(&self, stream: StreamId) -> Result<HashMap<String, WindowResults>> {
         let query = select!(
-            "SELECT closed_ms, end_ms, version, rule, body
+            "SELECT closed_ms, end_ms, version, rule, body, packed
              FROM (SELECT version AS own, MAX(last_ms) AS last_ms FROM daily_verdicts WHERE stream = $1 GROUP BY version) newest
              CROSS JOIN results WHERE stream = $1 AND version = own AND end_ms = last_ms ORDER BY end_ms",
             stream.0,
@@ -111,7 +111,7 @@ impl Catalog {
         mut each: impl FnMut(WindowResults),
     ) -> Result<()> {
         let query = select!(
-            "SELECT closed_ms, end_ms, version, rule, body FROM (
+            "SELECT closed_ms, end_ms, version, rule, body, packed FROM (
                  SELECT version AS own, MAX(severity * $5 + end_ms) % $5 AS worst_ms FROM results
                  WHERE stream = $1 AND end_ms > $3 AND version IN (SELECT version FROM daily_verdicts WHERE stream = $1 AND rule = $2)
                  GROUP BY version, (end_ms - 1) / $4

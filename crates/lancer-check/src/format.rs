@@ -1,7 +1,7 @@
 //! Telling what a file holds.
 
 use std::fs::File;
-use std::io::{Cursor, Read};
+use std::io::Cursor;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -87,9 +87,9 @@ pub(crate) fn extension(path: &Path) -> Option<String> {
         .map(|part| part.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-').to_owned())
 }
 
-/// Whether a file that starts with these four bytes is Parquet or Avro.
+/// Whether a file that starts with these bytes, as [`lancer_input::peek`] gives them, is Parquet or Avro.
 pub fn is_container(magic: &[u8]) -> bool {
-    [b"PAR1", b"Obj\x01"].iter().any(|known| magic == *known)
+    [lancer_input::PARQUET_START, b"Obj\x01"].contains(&magic)
 }
 
 /// Whether lines that are in no other format look like CSV with a header.
@@ -123,11 +123,10 @@ impl Kind {
         options: &Options,
         warn: &dyn Fn(String),
     ) -> Result<Option<Self>, InputError> {
-        let mut magic = Vec::new();
-        File::open(path)?.take(4).read_to_end(&mut magic)?;
+        let (magic, _) = lancer_input::peek(Box::new(File::open(path)?))?;
         match (&magic[..], &format) {
             ([], _) => return Ok(None),
-            (b"PAR1", _) | (_, FileFormat::Parquet) => return Ok(Some(Self::Parquet)),
+            (lancer_input::PARQUET_START, _) | (_, FileFormat::Parquet) => return Ok(Some(Self::Parquet)),
             (b"Obj\x01", _) => return Ok(Some(Self::Avro)),
             (_, FileFormat::Events(format)) if format.is_binary() => {
                 return Ok(Some(Self::Events(format.clone())));

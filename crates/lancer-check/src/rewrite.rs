@@ -63,7 +63,7 @@ impl<'a> Rewriter<'a> {
     ) -> Result<Option<Transcoded>, String> {
         let mut rewritten = match &source.kind {
             Kind::Events(format) if *format != Format::Json => {
-                let keeps_bytes = self.options.transform.hidden().next().is_none();
+                let keeps_bytes = self.options.transform.allows_copies(format);
                 let (_, transcoder) = match &mut self.transcoder {
                     Some(known) if std::ptr::eq(known.0, format) => known,
                     slot => {

@@ -68,6 +68,7 @@ impl Node {
             roles: self.roles.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             strain: *self.strain.borrow(),
+            warnings: self.catalog.warnings(),
         }
     }
 

@@ -36,6 +36,9 @@ impl Node {
             .filter(|role| live.iter().all(|member| !member.report.roles.contains(role)));
         let mut warnings: Vec<_> =
             lacking.map(|role| format!("no node has the {role} role, so its work waits")).collect();
+        for Member { report, .. } in &live {
+            warnings.extend(report.warnings.iter().map(|warning| format!("node {}: {warning}", report.node)));
+        }
         let mut streams = Vec::new();
         for stream in catalog.streams().values().filter(|stream| visible(stream)) {
             let (name, priority, workers) =

@@ -3,7 +3,6 @@
 //! Each figure is counted. None is the remainder of the others, so the books can fail to balance.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use lancer_buffer::{Depth, Partition, Start};
@@ -11,11 +10,23 @@ use lancer_catalog::{Checkpoint, LEDGER, Position};
 use lancer_model::api::{Audit, SinkAudit};
 use lancer_model::{Count, Counts, Minutes, OnFull, SinkType, Stream, now_ms};
 
+use crate::records::Tally;
 use crate::{Collector, Error, Result, files, ledger, records};
+
+const MAX_DAMAGE: usize = 20;
+
+/// What reading a sink has shown.
+#[derive(Default)]
+pub(crate) struct Verified {
+    pub(crate) held: u64,
+    /// Of those, the events that had no digest or hash to be compared with.
+    pub(crate) counted_only: u64,
+    pub(crate) damage: Vec<String>,
+}
 
 impl Collector {
     /// Where a stream's events are: all of them, or those that arrived from the minute of `since_ms` on.
-    /// With `verify`, it also counts what each sink really holds.
+    /// With `verify`, it also reads each sink, and compares what that holds with what was committed.
     pub async fn audit(&self, stream: &Arc<Stream>, since_ms: Option<i64>, verify: bool) -> Result<Audit> {
         loop {
             match self.try_audit(stream, since_ms.map(Minutes::start_of), verify).await {
@@ -32,14 +43,15 @@ impl Collector {
             stream.spec.sinks.iter().filter(|(_, spec)| verify && spec.kind == SinkType::Files)
         {
             let location = self.location(stream, sink, spec);
-            listed.insert(sink, (files::list(&location, stream.id).await, location));
+            listed.insert(sink, (files::list(&location).await, location));
         }
 
         let mut view = self.catalog().view().await?;
         let (whole, recent) = (view.survey(stream.id, None).await?, view.survey(stream.id, since_ms).await?);
         let mut committed = BTreeMap::new();
-        for sink in listed.keys() {
-            committed.insert(*sink, view.files(stream.id, sink).await?);
+        for sink in stream.spec.sinks.keys().filter(|_| verify) {
+            committed
+                .insert(sink, (view.files(stream.id, sink).await?, view.digests(stream.id, sink).await?));
         }
         drop(view);
         let (mut ends, started_ms) = (Vec::new(), now_ms());
@@ -80,59 +92,71 @@ impl Collector {
             }
             let mut audit =
                 SinkAudit { paused: stream.steering(name).is_paused, ..sink_audit(counts, pending, error) };
-            let recount = match (listed.remove(name), committed.remove(name)) {
-                (Some((Ok(listed), location)), Some(files)) => {
-                    Some(files::recount(&location, files, listed, since).await)
+            let verified = match (listed.remove(name), committed.remove(name)) {
+                (Some((Ok(listed), location)), Some((files, _))) => {
+                    Some(files::verify((&location, stream.id), files, listed, since).await)
                 }
                 (Some((Err(error), _)), _) => Some(Err(error)),
-                _ if verify => Some(
-                    self.recount_records(stream, name, &audit, since..settled_ms)
-                        .await
-                        .map(|held| (held, None)),
-                ),
-                _ => None,
+                (None, Some((_, digests))) => {
+                    Some(self.verify_records(stream, name, &audit, &digests, (since, settled_ms)).await)
+                }
+                (_, None) => None,
             };
-            // What cannot be counted is not known to be there.
-            if let Some((held, problem)) =
-                recount.map(|recount| recount.unwrap_or_else(|error| (0, Some(error.to_string()))))
-            {
-                (audit.verified, audit.error) = (Some(held), audit.error.or(problem));
+            if let Some(verified) = verified {
+                // What cannot be read is not known to be there.
+                let failed = |error: Error| Verified {
+                    damage: vec![format!("it cannot be verified: {error}")],
+                    ..Verified::default()
+                };
+                let Verified { held, counted_only, mut damage } = verified.unwrap_or_else(failed);
+                damage.truncate(MAX_DAMAGE);
+                (audit.verified, audit.counted_only, audit.damage) =
+                    (Some(held), counted_only.min(held), damage);
                 if since_ms.is_some() {
                     // All of a file's events expire under the minute of its last, and some may have come before `since`.
-                    audit.expired = audit.expired.min(audit.delivered.saturating_sub(held));
+                    audit.expired =
+                        audit.expired.min((audit.delivered + audit.inherited).saturating_sub(held));
                 }
             }
             sinks.insert(name.clone(), audit);
         }
-        let [accepted, duplicates, missing] =
-            [Count::Accepted, Count::Duplicates, Count::Missing].map(|count| totals.get(count));
-        Ok(Audit { stream: stream.name().to_owned(), accepted, duplicates, missing, sinks })
+        let [accepted, duplicates, missing, estimated, unjudged] =
+            [Count::Accepted, Count::Duplicates, Count::Missing, Count::Estimated, Count::Unjudged]
+                .map(|count| totals.get(count));
+        Ok(Audit {
+            stream: stream.name().to_owned(),
+            accepted,
+            duplicates,
+            missing,
+            estimated,
+            unjudged,
+            sinks,
+        })
     }
 
-    /// How many of the events of an audit a sink of records holds. It goes on taking others meanwhile, so of those
-    /// that arrived after `settled`, no more count than the audit knows of.
-    async fn recount_records(
+    /// Reads the events of an audit from a sink of records. It goes on taking others meanwhile, so of those that
+    /// arrived after `settled_ms`, no more count than the audit knows of.
+    async fn verify_records(
         &self,
         stream: &Stream,
         sink: &str,
         audit: &SinkAudit,
-        settled: Range<i64>,
-    ) -> Result<u64> {
-        let held = records::count(stream, sink, settled.start..i64::MAX).await?;
-        if held == audit.delivered || self.is_at_rest(stream, sink, audit, settled.start).await? {
-            return Ok(held);
+        digests: &Minutes,
+        (since_ms, settled_ms): (i64, i64),
+    ) -> Result<Verified> {
+        let (mut tally, delivered) = (Tally::new(since_ms, settled_ms), audit.delivered + audit.inherited);
+        records::scan(stream, sink, since_ms, &mut |held| tally.add(held)).await?;
+        if tally.since(i64::MIN) == delivered || self.is_at_rest(stream, sink, audit, since_ms).await? {
+            return Ok(tally.compare(digests, delivered, true));
         }
-        let edge_ms = Minutes::start_of(settled.end).max(settled.start);
         let mut view = self.catalog().view().await?;
-        let (all, later) = (
-            view.survey(stream.id, Some(settled.start).filter(|ms| *ms > 0)).await?,
-            view.survey(stream.id, Some(edge_ms)).await?,
-        );
-        drop(view);
-        let before =
-            all.counts(sink).get(Count::Delivered).saturating_sub(later.counts(sink).get(Count::Delivered));
-        let held_before = records::count(stream, sink, settled.start..edge_ms).await?;
-        Ok(held_before + held.saturating_sub(held_before).min(audit.delivered.saturating_sub(before)))
+        let mut given = async |since_ms: i64| {
+            let counts = view.survey(stream.id, Some(since_ms).filter(|ms| *ms > 0)).await?.counts(sink);
+            Result::Ok(counts.get(Count::Delivered) + counts.get(Count::Inherited))
+        };
+        let before = given(since_ms).await?.saturating_sub(given(tally.edge_ms).await?);
+        let (verified, later) = (tally.compare(digests, delivered, false), tally.since(tally.edge_ms));
+        Ok(Verified { held: verified.held - later + later.min(delivered.saturating_sub(before)), ..verified })
     }
 
     /// Whether a sink has nothing to do, and has delivered nothing since an audit.
@@ -194,8 +218,9 @@ fn sink_audit(counts: Counts, pending: u64, error: Option<String>) -> SinkAudit 
         untimed: counts.get(Count::Untimed),
         wrong_type: counts.get(Count::WrongType),
         expired: counts.get(Count::Expired),
-        paused: false,
-        verified: None,
+        discarded: counts.get(Count::Discarded),
+        inherited: counts.get(Count::Inherited),
         error,
+        ..SinkAudit::default()
     }
 }

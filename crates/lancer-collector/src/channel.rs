@@ -8,11 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lancer_buffer::{Depth, Partition, Reader, Start};
+use lancer_model::clock::SLACK_MS;
 use lancer_model::{Count, SinkSpec, SinkType, Stream};
-use lancer_tasks::{Stop, pause};
+use lancer_tasks::{Stop, Turn, pause};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::delivery::Delivery;
+use crate::identity::Held;
+use crate::inherited::Inherited;
 use crate::journal::Journal;
 use crate::{Collector, Error, Result, dead_letters, ledger, records, sink};
 
@@ -94,6 +97,10 @@ impl<'a> Channel<'a> {
             channel.journal.record(commit).await?;
         }
         here(&mut channel.delivery).sink.recover(channel.journal).await?;
+        if !checkpoint.has_adopted {
+            here(&mut channel.delivery).sink.adopt(channel.journal).await?;
+        }
+        channel.recall_inherited().await?;
         channel.close_hours().await?;
         if checkpoint.replays < replays {
             channel.replay(replays).await?;
@@ -101,9 +108,30 @@ impl<'a> Channel<'a> {
         Ok(channel)
     }
 
+    /// Whether its stream was recovered, and it has yet to pass the events that the sink may have had then.
+    fn is_recovering(&self) -> bool {
+        self.stream
+            .recovered_to
+            .get(self.partition.index() as usize)
+            .is_some_and(|end| self.journal.position.offset < *end)
+    }
+
+    async fn recall_inherited(&mut self) -> Result<()> {
+        if self.is_recovering() {
+            let (mut inherited, delivery) = (Inherited::default(), here(&mut self.delivery));
+            let mut note = |(_, held): Held| {
+                held.into_iter().for_each(|(producer, seq)| inherited.insert(producer, seq))
+            };
+            delivery.sink.visit(self.journal, self.journal.position.clock_ms - SLACK_MS, &mut note).await?;
+            delivery.inherited = Some(inherited);
+        }
+        Ok(())
+    }
+
     async fn deliver(mut self, stop: &Stop) -> Result<()> {
         while !stop.is_cancelled() {
             if self.is_commit_due() {
+                self.require_room().await?;
                 self.commit().await?;
             } else if self.reader.is_behind() {
                 self.read().await?;
@@ -115,6 +143,45 @@ impl<'a> Channel<'a> {
             }
         }
         if self.is_dirty() { self.commit().await } else { Ok(()) }
+    }
+
+    /// Dead letters can take far more room than their batches did, so refusing new batches is not bound enough.
+    async fn require_room(&mut self) -> Result<()> {
+        if here(&mut self.delivery).commit.letters.is_empty() {
+            return Ok(());
+        }
+        let stream = self.collector.catalog().refresh(&self.stream)?;
+        let (used, quota) = (
+            self.collector.buffer.measure_dead_letters().await?.remove(&stream.id),
+            stream.spec.buffer.quota,
+        );
+        match used.is_some_and(|used| used >= quota.bytes) {
+            true => Err(Error::Stopped(
+                lancer_buffer::Full::DeadLetters(stream.name().to_owned(), quota).to_string(),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Waits for a turn at the processor, by the priority that its stream has now.
+    fn take_turn(&self) -> impl Future<Output = Turn> + use<'a> {
+        let stream = self.collector.catalog().refresh(&self.stream).unwrap_or_else(|_| self.stream.clone());
+        self.collector.turns.take_by(stream.spec.priority as u8)
+    }
+
+    /// Works through what the delivery has been given, a turn at a time. It holds none while it waits for a registry.
+    async fn work_through(&mut self, mut turn: Option<Turn>) -> Result<()> {
+        loop {
+            let held = match turn.take() {
+                Some(turn) => turn,
+                None => self.take_turn().await,
+            };
+            if self.work(Delivery::work).await? {
+                return Ok(());
+            }
+            drop(held);
+            here(&mut self.delivery).decoder.prepare().await?;
+        }
     }
 
     fn is_dirty(&self) -> bool {
@@ -169,7 +236,7 @@ impl<'a> Channel<'a> {
     }
 
     async fn read(&mut self) -> Result<()> {
-        let (read, turn) = self.collector.turns.take().await.through(self.reader.read()).await;
+        let (read, turn) = self.take_turn().await.through(self.reader.read()).await;
         match read {
             Err(lancer_buffer::Error::Trimmed) => {
                 drop(turn);
@@ -178,12 +245,8 @@ impl<'a> Channel<'a> {
                 self.count_gap(read, Count::Lost).await?;
             }
             read => {
-                let entries = read?;
-                let _turn = match turn {
-                    Some(turn) => turn,
-                    None => self.collector.turns.take().await,
-                };
-                self.work(move |delivery| delivery.add(entries)).await?;
+                here(&mut self.delivery).add(read?);
+                self.work_through(turn).await?;
             }
         }
         let left = self.commit_interval().saturating_sub(std::mem::replace(&mut self.linger, LINGER));
@@ -215,12 +278,12 @@ impl<'a> Channel<'a> {
             .await?
         {
             let key = *after.insert((stored.offset, stored.first_seq));
-            let (stream, turn) = (catalog.refresh(&self.stream)?, self.collector.turns.take().await);
+            let (stream, turn) = (catalog.refresh(&self.stream)?, self.take_turn().await);
             let add = move |delivery: &mut Delivery| {
-                dead_letters::entries(&stream, &stored).and_then(|entries| delivery.add_again(key, entries))
+                dead_letters::entries(&stream, &stored).map(|entries| delivery.add_again(key, entries))
             };
             self.work(add).await?;
-            drop(turn);
+            self.work_through(Some(turn)).await?;
             if here(&mut self.delivery).is_full() {
                 self.commit().await?;
             }
@@ -230,12 +293,12 @@ impl<'a> Channel<'a> {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let turn = self.collector.turns.take().await;
+        let turn = self.take_turn().await;
         self.work(|delivery| delivery.sink.finish()).await?;
         drop(turn);
         let refusals = here(&mut self.delivery).sink.prepare().await?;
         if !refusals.is_empty() {
-            let _turn = self.collector.turns.take().await;
+            let _turn = self.take_turn().await;
             self.work(move |delivery| delivery.refuse(refusals)).await?;
         }
         self.collector.failpoints.reach("channel.prepared");
@@ -243,6 +306,9 @@ impl<'a> Channel<'a> {
         let commit = delivery.take_commit(self.reader.position());
         delivery.sink.commit(self.journal, commit).await?;
         self.deadline = None;
+        if !self.is_recovering() {
+            here(&mut self.delivery).inherited = None;
+        }
         self.close_hours().await
     }
 

@@ -1,6 +1,7 @@
 //! Events that a sink set aside, with all that it takes to read them again.
 //!
-//! Some of one record's are stored together, as a version byte and then JSON in zstd.
+//! Some of one record's are stored together, as a version byte and then JSON in zstd. Which ones depends on the
+//! record alone, so every sink makes the same bytes of its malformed events, and the catalog stores them once.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,17 +9,23 @@ use std::io;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lancer_buffer::{Content, Entry};
 use lancer_catalog::DeadLetters;
-use lancer_model::api::DeadLetter;
-use lancer_model::{Count, Counts, Stream, timestamp};
+use lancer_model::api::{DeadLetter, Discard};
+use lancer_model::{Count, Counts, Minutes, Stream, timestamp};
 use lancer_rows::{Rejected, labels_of};
+use lancer_tasks::blocking;
 use lancer_wire::{Batch, BatchBuilder, Codec, Envelope, Origin, ProducerId};
 use serde::{Deserialize, Serialize};
 
-use crate::sink::{Identity, Refusal};
+use crate::identity::Identity;
+use crate::sink::Refusal;
 use crate::{Collector, Error, Result};
 
 const VERSION: u8 = 1;
+/// The most letters that are stored together, and about the most of their bytes.
 const LETTERS_AT_ONCE: usize = 4096;
+const BYTES_AT_ONCE: usize = 2 << 20;
+/// How many such sets are discarded in one transaction.
+const DISCARDED_AT_ONCE: usize = 200;
 const MAX_REASON_BYTES: usize = 1000;
 /// A listing stops once it holds this much.
 const MAX_LISTED_BYTES: usize = 32 << 20;
@@ -33,7 +40,7 @@ struct Stored {
 }
 
 /// How a replay reads them.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Reading {
     /// In the stream's format as it then is, since the one that they came in did not fit.
@@ -53,37 +60,76 @@ struct Letter {
     event: String,
 }
 
-fn encode(
-    entry: &Entry,
-    batch: &Batch,
-    reading: Reading,
-    letters: &[(u64, &str, &[u8])],
-) -> Result<DeadLetters> {
-    let labels = labels_of(batch);
-    let letter = |(seq, reason, stored): &(u64, &str, &[u8])| {
-        let event = if matches!(reading, Reading::Never) { stored } else { labels.split(stored).1 };
-        Letter {
-            seq: *seq,
+/// Gathers letters, given in order, into the sets that are stored.
+#[derive(Default)]
+pub(crate) struct Gatherer {
+    /// The set that may still grow, after its record's offset and its size.
+    open: Option<(u64, usize, Stored)>,
+    closed: Vec<DeadLetters>,
+}
+
+impl Gatherer {
+    /// Adds an event that could not be decoded, or a batch that could not be unpacked.
+    pub(crate) fn add_malformed(
+        &mut self,
+        Rejected { entry, batch, seq, event, reason }: &Rejected<'_>,
+    ) -> Result<()> {
+        let (reading, bytes) =
+            event.map_or((Reading::Never, &batch.bytes()[..]), |event| (Reading::Afresh, event));
+        self.add((entry, batch), reading, (*seq, reason, bytes))
+    }
+
+    fn add(
+        &mut self,
+        (entry, batch): (&Entry, &Batch),
+        reading: Reading,
+        (seq, reason, stored): (u64, &str, &[u8]),
+    ) -> Result<()> {
+        if self.open.as_ref().is_some_and(|(offset, bytes, set)| {
+            (*offset, set.reading) != (entry.offset, reading)
+                || set.letters.len() >= LETTERS_AT_ONCE
+                || *bytes >= BYTES_AT_ONCE
+        }) {
+            self.close()?;
+        }
+        let (_, bytes, set) = self.open.get_or_insert_with(|| {
+            let labels = batch.labels().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+            let producer = batch.header().producer.to_string();
+            (
+                entry.offset,
+                0,
+                Stored { received_ms: entry.time_ms, producer, labels, reading, letters: Vec::new() },
+            )
+        });
+        let has_prefix = reading != Reading::Never && batch.label(lancer_wire::PREFIX_LABEL).is_some();
+        let event = if has_prefix { labels_of(batch).split(stored).1 } else { stored };
+        *bytes += stored.len();
+        set.letters.push(Letter {
+            seq,
             reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned(),
             prefix: BASE64_STANDARD.encode(&stored[..stored.len() - event.len()]),
             event: BASE64_STANDARD.encode(event),
-        }
-    };
-    let stored = Stored {
-        received_ms: entry.time_ms,
-        producer: batch.header().producer.to_string(),
-        labels: batch.labels().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-        reading,
-        letters: letters.iter().map(letter).collect(),
-    };
-    let compress = || {
-        let mut encoder = io::BufWriter::new(zstd::Encoder::new(vec![VERSION], 1)?);
-        serde_json::to_writer(&mut encoder, &stored)?;
-        encoder.into_inner()?.finish()
-    };
-    let bytes =
-        compress().map_err(|error: io::Error| Error::Sink(format!("cannot encode dead letters: {error}")))?;
-    Ok(DeadLetters { offset: entry.offset, first_seq: letters[0].0, letters: bytes })
+        });
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some((offset, _, stored)) = self.open.take() else { return Ok(()) };
+        let compress = || {
+            let mut encoder = io::BufWriter::new(zstd::Encoder::new(vec![VERSION], 1)?);
+            serde_json::to_writer(&mut encoder, &stored)?;
+            encoder.into_inner()?.finish()
+        };
+        let letters = compress()
+            .map_err(|error: io::Error| Error::Sink(format!("cannot encode dead letters: {error}")))?;
+        self.closed.push(DeadLetters { offset, first_seq: stored.letters[0].seq, letters });
+        Ok(())
+    }
+
+    /// All that it has been given since the last call.
+    pub(crate) fn take(&mut self) -> Result<Vec<DeadLetters>> {
+        self.close().map(|()| std::mem::take(&mut self.closed))
+    }
 }
 
 fn unreadable() -> Error {
@@ -116,34 +162,11 @@ impl<'a> Index<'a> {
     }
 }
 
-/// Those of events that could not be decoded.
-pub(crate) fn of_malformed(entries: &[Entry], rejected: &[Rejected<'_>]) -> Result<Vec<DeadLetters>> {
-    let of_record = |all: &[Rejected<'_>]| {
-        let batch = entries[entries.partition_point(|entry| entry.offset < all[0].offset)..].iter().find_map(
-            |entry| match &entry.content {
-                Content::Events { batch, .. } if entry.offset == all[0].offset => Some((entry, batch)),
-                _ => None,
-            },
-        );
-        let (entry, batch) =
-            batch.ok_or_else(|| Error::Sink("a malformed event is not among those that were read".into()))?;
-        let reading =
-            if std::ptr::eq(all[0].bytes, &batch.bytes()[..]) { Reading::Never } else { Reading::Afresh };
-        encode(
-            entry,
-            batch,
-            reading,
-            &Vec::from_iter(all.iter().map(|one| (one.seq, one.reason.as_str(), one.bytes))),
-        )
-    };
-    rejected.chunk_by(|a, b| a.offset == b.offset).map(of_record).collect()
-}
-
 /// Those of events whose rows a sink would not take.
 pub(crate) fn of_refused(entries: &[Entry], mut refusals: Vec<Refusal>) -> Result<Vec<DeadLetters>> {
-    let (mut all, mut text, mut spans) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut all, mut text, mut spans) = (Gatherer::default(), Vec::new(), Vec::new());
     if refusals.is_empty() {
-        return Ok(all);
+        return all.take();
     }
     refusals.sort();
     let (index, mut rest) = (Index::new(entries), &refusals[..]);
@@ -156,15 +179,16 @@ pub(crate) fn of_refused(entries: &[Entry], mut refusals: Vec<Refusal>) -> Resul
         (own, rest) = rest.split_at(rest.iter().take_while(is_in_it).count());
         spans.clear();
         batch.unpack(&mut text, 0, &mut spans).map_err(|error| Error::Sink(error.to_string()))?;
-        for some in own.chunks(LETTERS_AT_ONCE) {
-            let letters = some.iter().map(|(Identity { seq, .. }, reason)| {
-                let span = &spans[(seq - batch.header().first_seq) as usize];
-                (*seq, reason.as_str(), &text[span.start as usize..span.end as usize])
-            });
-            all.push(encode(entry, batch, Reading::AsOf(revision), &Vec::from_iter(letters))?);
+        for (Identity { seq, .. }, reason) in own {
+            let span = &spans[(seq - batch.header().first_seq) as usize];
+            all.add(
+                (entry, batch),
+                Reading::AsOf(revision),
+                (*seq, reason, &text[span.start as usize..span.end as usize]),
+            )?;
         }
     }
-    Ok(all)
+    all.take()
 }
 
 /// Stored letters as the entries that a reader would have made of them, an event in each. None if they cannot be read again.
@@ -200,7 +224,60 @@ pub(crate) fn entries(stream: &Stream, stored: &DeadLetters) -> Result<Vec<Entry
     make().ok_or_else(unreadable)
 }
 
+/// What discarding some letters adds to the ledger.
+fn discarded(stored: &DeadLetters) -> Result<Minutes> {
+    let (Stored { received_ms, reading, letters, .. }, mut counts) = (decode(stored)?, Minutes::default());
+    let whole_batch =
+        || lancer_wire::Header::parse(&BASE64_STANDARD.decode(&letters.first()?.event).ok()?).ok();
+    counts.at(received_ms)[Count::Discarded] = match reading {
+        Reading::Never => whole_batch().map_or(1, |header| header.events.into()),
+        _ => letters.len() as i64,
+    };
+    Ok(counts)
+}
+
 impl Collector {
+    /// Deletes the dead letters of one of a stream's sinks, or of all that it has ever had, and counts them.
+    pub async fn discard(&self, stream: &Stream, only: Option<&str>) -> Result<Vec<Discard>> {
+        let (catalog, mut sums) = (self.catalog(), BTreeMap::new());
+        let survey = catalog.survey(stream.id).await?;
+        for checkpoint in survey
+            .all()
+            .iter()
+            .filter(|at| only.map_or(!at.reader.starts_with('_'), |only| only == at.reader))
+        {
+            let (sink, partition, mut after) = (checkpoint.reader.as_str(), checkpoint.partition, None);
+            let (sum, mut is_done) = (sums.entry(sink).or_default(), false);
+            while !is_done {
+                let mut some = Vec::new();
+                while !is_done && some.len() < DISCARDED_AT_ONCE {
+                    // Letters that come meanwhile are left, or a flood of them would never let this end.
+                    let next = catalog.next_dead_letters(stream.id, sink, partition, after).await?;
+                    match next.filter(|stored| stored.offset < checkpoint.position.offset) {
+                        Some(stored) => some.push((
+                            *after.insert((stored.offset, stored.first_seq)),
+                            blocking(move || discarded(&stored)).await?,
+                        )),
+                        None => is_done = true,
+                    }
+                }
+                if !some.is_empty() {
+                    *sum += catalog
+                        .discard_dead_letters(stream.id, (sink, partition), some)
+                        .await?
+                        .total()
+                        .get(Count::Discarded);
+                }
+            }
+        }
+        self.buffer.measure_dead_letters().await?;
+        // A channel that has stopped for want of room is resting.
+        for partition in self.buffer.partitions(stream).await?.iter() {
+            partition.hurry(partition.end().offset).await?;
+        }
+        let shown = sums.into_iter().filter(|(sink, sum)| *sum > 0 || stream.spec.sinks.contains_key(*sink));
+        Ok(shown.map(|(sink, discarded)| Discard { sink: sink.to_owned(), discarded }).collect())
+    }
     /// The first `limit` dead letters of a stream, or of one of its sinks.
     pub async fn dead_letters(
         &self,

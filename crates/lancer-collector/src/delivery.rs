@@ -9,6 +9,8 @@ use lancer_model::{Count, Stream, is_believable};
 use lancer_rows::{RowDecoder, Run};
 use lancer_rules::Predicate;
 
+use crate::dead_letters::Gatherer;
+use crate::inherited::Inherited;
 use crate::sink::{Refusal, Sink};
 use crate::{Error, Result, dead_letters};
 
@@ -19,8 +21,13 @@ pub(crate) struct Delivery {
     pub(crate) sink: Box<dyn Sink>,
     /// What the next commit will store.
     pub(crate) commit: Commit,
-    decoder: RowDecoder,
+    pub(crate) decoder: RowDecoder,
+    pub(crate) inherited: Option<Inherited>,
     filter: Option<Predicate>,
+    /// What has been added and not yet decoded, and what has been refused of the rest.
+    undecoded: Vec<Entry>,
+    malformed: Gatherer,
+    refusals: Vec<Refusal>,
     /// The entries whose rows the sink may yet refuse.
     held: Vec<Entry>,
     held_bytes: usize,
@@ -34,10 +41,19 @@ impl Delivery {
         name: &str,
         sink: Box<dyn Sink>,
     ) -> Result<Self> {
+        let decoder = RowDecoder::new(catalog.clone(), stream.clone(), Projection::All);
         Ok(Self {
             sink,
+            inherited: None,
+            undecoded: Vec::new(),
+            malformed: Gatherer::default(),
+            refusals: Vec::new(),
             commit: Commit::default(),
-            decoder: RowDecoder::new(catalog.clone(), stream.clone(), Projection::All),
+            decoder: if stream.spec.sinks[name].filter.is_some() {
+                decoder.for_expressions()
+            } else {
+                decoder
+            },
             filter: stream.spec.sinks[name]
                 .filter
                 .as_deref()
@@ -50,18 +66,36 @@ impl Delivery {
         })
     }
 
-    pub(crate) fn add(&mut self, entries: Vec<Entry>) -> Result<()> {
-        let Self { sink, commit, filter, decoder, .. } = self;
-        let mut refusals = Vec::new();
+    /// Takes entries. They must be worked through before any others, and before a commit.
+    pub(crate) fn add(&mut self, entries: Vec<Entry>) {
         for lost in entries.iter().filter(|entry| matches!(entry.content, Content::Lost)) {
-            commit.counts.at(lost.time_ms)[Count::Lost] += lost.accepted() as i64;
+            self.commit.counts.at(lost.time_ms)[Count::Lost] += lost.accepted() as i64;
         }
-        decoder.decode(&entries, |run: Run<'_>| {
+        let size = |entry: &Entry| {
+            if let Content::Events { batch, .. } = &entry.content { batch.bytes().len() + 200 } else { 200 }
+        };
+        self.held_bytes += entries.iter().map(size).sum::<usize>();
+        self.held.extend_from_slice(&entries);
+        self.undecoded = entries;
+    }
+
+    /// Gives the sink as many of its entries' events as one turn allows. Returns whether that was all of them.
+    pub(crate) fn work(&mut self) -> Result<bool> {
+        let Self { sink, commit, filter, decoder, inherited, undecoded, malformed, refusals, .. } = self;
+        decoder.decode_some(undecoded, |run: Run<'_>| {
             let counts = commit.counts.at(run.received_ms);
-            counts[Count::DeadLettered] +=
-                run.rejected.iter().map(|rejected| rejected.events as i64).sum::<i64>();
-            commit.letters.extend(dead_letters::of_malformed(&entries, &run.rejected)?);
+            for rejected in &run.rejected {
+                counts[Count::DeadLettered] += rejected.event.map_or(rejected.entry.accepted() as i64, |_| 1);
+                malformed.add_malformed(rejected)?;
+            }
             let Some(mut rows) = run.rows else { return Ok(()) };
+
+            if let Some(lacks) = inherited.as_ref().map(|inherited| inherited.lacks(&rows.batch)) {
+                let held = (lacks.len() - lacks.count_set_bits()) as i64;
+                counts[Count::Delivered] += held;
+                counts[Count::Inherited] -= held;
+                rows = rows.filter(lacks).map_err(|error| Error::Sink(error.to_string()))?;
+            }
 
             if let Some(filter) = filter {
                 let keep = filter.select(&rows.batch).map_err(filter_failed)?;
@@ -72,29 +106,29 @@ impl Delivery {
             counts[Count::Delivered] += rows.batch.num_rows() as i64;
             counts[Count::WrongType] +=
                 rows.wrong_type.iter().map(|(_, rows)| rows.count_set_bits() as i64).sum::<i64>();
-            *counts += sink.write(rows, &run.stream.schema, &mut refusals)?;
+            *counts += sink.write(rows, &run.stream.schema, refusals)?;
             Result::Ok(())
         })?;
-        let size = |entry: &Entry| {
-            if let Content::Events { batch, .. } = &entry.content { batch.bytes().len() + 200 } else { 200 }
-        };
-        self.held_bytes += entries.iter().map(size).sum::<usize>();
-        self.held.extend(entries);
+        if !undecoded.is_empty() {
+            return Ok(false);
+        }
+        commit.letters.extend(malformed.take()?);
+        let refusals = std::mem::take(refusals);
         self.refuse(refusals)?;
         if !self.sink.refuses_late() {
             (self.held, self.held_bytes) = Default::default();
         }
-        Ok(())
+        Ok(true)
     }
 
-    /// The same for the events of the stored dead letters with this key, which then are no more.
-    pub(crate) fn add_again(&mut self, key: (u64, u64), entries: Vec<Entry>) -> Result<()> {
+    /// Takes the events of the stored dead letters with this key, which the next commit deletes.
+    pub(crate) fn add_again(&mut self, key: (u64, u64), entries: Vec<Entry>) {
         if !entries.is_empty() {
             self.is_replay = true;
             self.commit.removed_letters.push(key);
             entries.iter().for_each(|entry| self.commit.counts.at(entry.time_ms)[Count::DeadLettered] -= 1);
         }
-        self.add(entries)
+        self.add(entries);
     }
 
     /// Makes dead letters of events that had been counted as delivered.

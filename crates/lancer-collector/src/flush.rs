@@ -50,6 +50,9 @@ impl Collector {
         if now_ms() < due_ms {
             return Ok(Some(format!("its grace lasts until {}", timestamp(due_ms))));
         }
+        if let Some(until_ms) = lancer_model::clock::unsettled_until_ms() {
+            return Ok(Some(format!("the server's clock is not trusted until {:.0}", timestamp(until_ms))));
+        }
         for partition in self.buffer.partitions(stream).await?.iter() {
             partition.reaches_time(due_ms).await?;
         }
@@ -115,8 +118,13 @@ impl Collector {
             };
             let replayed =
                 counts.get(Count::Replayed).saturating_sub(before.counts(&sink).get(Count::Replayed));
-            replays.push(Replay { sink, replayed, remaining: counts.get(Count::DeadLettered) });
+            replays.push(Replay {
+                sink,
+                replayed,
+                remaining: counts.get(Count::DeadLettered).saturating_sub(counts.get(Count::Discarded)),
+            });
         }
+        self.buffer.measure_dead_letters().await?;
         Ok(replays)
     }
 

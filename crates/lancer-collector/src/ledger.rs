@@ -32,7 +32,8 @@ async fn count(catalog: &Catalog, claim: &Claim, partition: Partition, stop: Sto
     if is_well {
         catalog.mark_published(claim).await?;
     }
-    while stop.run_until_cancelled(partition.reaches(reader.position().offset)).await.is_some() {
+    while let Some(news) = stop.run_until_cancelled(await_news(&partition, &reader)).await {
+        news?;
         tokio::select! {
             _ = pause(&stop, if is_in_backlog { Duration::ZERO } else { COMMIT_INTERVAL }) => {}
             () = partition.hurried(reader.position().offset) => {}
@@ -51,6 +52,15 @@ async fn count(catalog: &Catalog, claim: &Claim, partition: Partition, stop: Sto
         }
     }
     Ok(())
+}
+
+/// Waits for a record. A gap falls due only on one, so it sees to it that there is one by then.
+async fn await_news(partition: &Partition, reader: &Reader) -> Result<()> {
+    let (offset, due_ms) = (reader.position().offset, reader.next_gap_ms());
+    tokio::select! {
+        () = partition.reaches(offset) => Ok(()),
+        ticked = partition.reaches_time(due_ms.unwrap_or(0)), if due_ms.is_some() => Ok(ticked?),
+    }
 }
 
 fn commit(reader: &Reader, counts: Minutes) -> Commit {

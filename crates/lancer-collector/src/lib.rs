@@ -12,6 +12,8 @@ mod dead_letters;
 mod delivery;
 mod files;
 mod flush;
+mod identity;
+mod inherited;
 mod journal;
 mod ledger;
 mod records;
@@ -27,7 +29,7 @@ pub use files::Location;
 use lancer_buffer::Buffer;
 use lancer_catalog::Catalog;
 use lancer_model::cluster::Role;
-use lancer_model::{SinkSpec, Stream, StreamId, Zone, now_ms, resolve, resolve_url};
+use lancer_model::{SinkSpec, Stream, StreamId, Zone, resolve, resolve_url};
 use lancer_tasks::{Failpoints, Stop, Supervisor, Threads, Turns, keep_running};
 
 /// Under the data directory: files on their way to and from S3 or HDFS.
@@ -111,9 +113,9 @@ impl Collector {
         self.buffer.catalog()
     }
 
-    /// Does heavy work when it has a turn at the processor. The work must wait for no server.
+    /// Does heavy work that can wait, when it has a turn at the processor. The work must wait for no server.
     async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _turn = self.turns.take().await;
+        let _turn = self.turns.take_by(lancer_model::Priority::P2 as u8).await;
         self.threads.run(work).await
     }
 
@@ -161,7 +163,8 @@ impl Collector {
             .values()
             .filter(|stream| self.catalog().owns(stream.id, Role::Collector, 0))
         {
-            if let Err(error) = self.catalog().forget_history(stream, now_ms()).await {
+            if let Err(error) = self.catalog().forget_history(stream, lancer_model::clock::proved_ms()).await
+            {
                 tracing::debug!("cannot delete the old history of stream {}: {error}", stream.name());
             }
         }

@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::Int64Type;
 use async_trait::async_trait;
 use lancer_catalog::Commit;
 use lancer_decode::Rows;
 use lancer_model::{Counts, Schema, SinkSpec, SinkType, Stream};
 
-use crate::cells::micros;
 use crate::files::{self, FilesSink};
+use crate::identity::{Identity, Visitor};
 use crate::journal::Journal;
 use crate::records::{self, RecordsSink};
 use crate::{Collector, Error, Result};
@@ -47,6 +45,12 @@ pub(crate) trait Sink: Send {
 
     /// Finishes or discards what an earlier owner left. It comes before any row.
     async fn recover(&mut self, journal: &mut Journal) -> Result<()>;
+
+    /// Takes note of what its store held before the channel began, and commits that. It can be repeated until then.
+    async fn adopt(&mut self, journal: &mut Journal) -> Result<()>;
+
+    /// Tells of this partition's events in the store that arrived from a time on, and perhaps of some others.
+    async fn visit(&mut self, journal: &Journal, since_ms: i64, each: Visitor<'_>) -> Result<()>;
 
     /// Does what is due once all that the journal has committed can be seen.
     async fn close_hours(&mut self, _: &mut Journal) -> Result<()> {
@@ -89,27 +93,6 @@ impl Collector {
         };
         let late = |_| Error::Sink(format!("no answer in {} s", PROBE_TIMEOUT.as_secs()));
         tokio::time::timeout(PROBE_TIMEOUT, probe).await.map_err(late)?
-    }
-}
-
-/// Tells an event from every other of its partition. A producer is forgotten in the end, and its numbers may come again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Identity {
-    pub(crate) received_ms: i64,
-    pub(crate) producer: u128,
-    pub(crate) seq: u64,
-}
-
-impl Identity {
-    /// Those of some rows, by position.
-    pub(crate) fn of(batch: &RecordBatch) -> impl Fn(usize) -> Self {
-        let (arrivals, producers) = (micros(batch, "_received"), batch["_producer"].as_string::<i32>());
-        let sequences = batch["_seq"].as_primitive::<Int64Type>();
-        |row| Self {
-            received_ms: arrivals[row] / 1000,
-            producer: u128::from_str_radix(producers.value(row), 16).unwrap_or_default(),
-            seq: sequences.value(row) as u64,
-        }
     }
 }
 

@@ -160,7 +160,13 @@ impl Connection {
                 }
                 Dialect::Postgres => {
                     let options = url.parse::<PgConnectOptions>().map_err(|_| malformed())?;
-                    Self::Postgres(options.disable_statement_logging().connect().await?)
+                    // PgBouncer refuses this setting at start-up. Before PostgreSQL 12, floats are rounded without it.
+                    let mut connection =
+                        options.extra_float_digits(None).disable_statement_logging().connect().await?;
+                    if connection.server_version_num().is_none_or(|version| version < 120_000) {
+                        connection.execute("SET extra_float_digits = 3").await?;
+                    }
+                    Self::Postgres(connection)
                 }
                 Dialect::Sqlite => {
                     let path =
@@ -192,14 +198,24 @@ impl Connection {
 
     /// The rows of a short answer, as text.
     pub async fn rows(&mut self, sql: impl Into<String>) -> Result<Vec<Vec<Option<String>>>> {
-        let (sql, mut rows) = (AssertSqlSafe(sql.into()), Vec::new());
+        let mut rows = Vec::new();
+        self.each_row(sql, |row| rows.push(row)).await.map(|()| rows)
+    }
+
+    /// Gives `each` the rows of an answer of any length, as text.
+    pub async fn each_row(
+        &mut self,
+        sql: impl Into<String>,
+        mut each: impl FnMut(Vec<Option<String>>),
+    ) -> Result<()> {
+        let sql = AssertSqlSafe(sql.into());
         with_each!(self, connection => {
             let mut answer = connection.fetch(sql);
             while let Some(row) = answer.try_next().await? {
-                rows.push((0..row.len()).map(|at| row.try_get_unchecked(at)).collect::<sqlx::Result<_>>()?);
+                each((0..row.len()).map(|at| row.try_get_unchecked(at)).collect::<sqlx::Result<_>>()?);
             }
         });
-        Ok(rows)
+        Ok(())
     }
 
     /// The first value of an answer, unless it is null or there is none.

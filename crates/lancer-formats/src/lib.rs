@@ -12,16 +12,18 @@ mod logfmt;
 mod object;
 mod pattern;
 mod protobuf;
+mod registry;
 mod syslog;
 mod texts;
 mod time;
 
-pub use avro::{AvroFile, LookUp};
+pub use avro::AvroFile;
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use detect::{detect, fits};
 pub use labels::Labels;
 use lancer_model::{Csv, Format};
 use object::Object;
+pub use registry::{LookUp, SchemaId, no_registry};
 pub use texts::Texts;
 
 /// An event's JSON may be this much larger than it, and then [`GROWTH_FACTOR`] times its size.
@@ -215,11 +217,6 @@ fn with_labels(event: &Event<'_>, out: &mut Vec<u8>) {
         }
         _ => out.extend_from_slice(event.bytes),
     }
-}
-
-/// For formats that use no schema registry.
-pub fn no_registry(_: u32) -> Result<Option<Vec<String>>, String> {
-    Err("a schema registry is only used by a server".into())
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
 //! Lines that match a regular expression, whose named groups are the fields.
+//!
+//! Text outside the match is kept. If the last group runs to the end of a line, the event's further lines join it, as a
+//! stack trace does its message. Any other such text is the field `_unmatched`.
 
 use regex::{CaptureLocations, Regex};
 
@@ -19,12 +22,31 @@ impl Pattern {
     }
 
     pub(crate) fn write(&mut self, line: &str, object: &mut Object<'_>) -> Result<(), String> {
-        self.regex.captures_read(&mut self.groups, line).ok_or("it does not match the stream's pattern")?;
-        for (at, name) in self.regex.capture_names().enumerate() {
-            if let Some((name, (start, end))) = name.zip(self.groups.get(at)) {
-                object.untyped(name, &line[start..end]);
-            }
+        let whole = self
+            .regex
+            .captures_read(&mut self.groups, line)
+            .ok_or("it does not match the stream's pattern")?;
+        let (before, mut after) = (&line[..whole.start()], &line[whole.end()..]);
+        let named =
+            self.regex.capture_names().enumerate().filter_map(|(at, name)| name.zip(self.groups.get(at)));
+        for (name, (start, end)) in named {
+            let goes_on =
+                end == whole.end() && after.starts_with(['\n', '\r']) && is_prose(name, &line[start..end]);
+            object.untyped(
+                name,
+                &line[start..end + if goes_on { std::mem::take(&mut after).len() } else { 0 }],
+            );
+        }
+        if !before.trim().is_empty() || !after.trim().is_empty() {
+            let joint = if before.is_empty() || after.is_empty() { "" } else { "…" };
+            object.text("_unmatched", &[before, joint, after].concat());
         }
         Ok(())
     }
+}
+
+/// Whether a field is a message, rather than a level or a number that further lines would spoil.
+fn is_prose(name: &str, value: &str) -> bool {
+    ["message", "msg", "text", "body", "log", "content"].contains(&name.to_lowercase().as_str())
+        || value.contains(' ')
 }

@@ -10,7 +10,7 @@ use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions, Value};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use crate::object::Object;
-use crate::{COPY_KEY, bloated, is_bloated};
+use crate::{COPY_KEY, SchemaId, bloated, is_bloated};
 
 const MAIN: &str = "proto";
 /// A message takes many times its size while it is read.
@@ -59,6 +59,27 @@ impl Message {
         .map(Self)
     }
 
+    /// A message without what a schema registry's serialisers put before it: an id, which no message starts with, and
+    /// the indexes that lead to its type in its file. Another type's fields would land in the wrong columns.
+    fn unframed<'a>(&self, event: &'a [u8]) -> Result<&'a [u8], String> {
+        let Some((_, mut rest)) = SchemaId::split(event) else { return Ok(event) };
+        let mut next = || {
+            decode_varint(&mut rest).map(|zigzag| zigzag as usize / 2).map_err(|_| "its header is cut short")
+        };
+        let indexes = match next()? {
+            0 => vec![0],
+            count => (0..count).map(|_| next()).collect::<Result<_, _>>()?,
+        };
+        let outermost = self.0.parent_file().messages().nth(indexes[0]);
+        match indexes[1..].iter().fold(outermost, |outer, at| outer?.child_messages().nth(*at)) {
+            Some(named) if named == self.0 => Ok(rest),
+            Some(named) => Err(format!("its header says that it is {}", named.full_name())),
+            None => Err(format!(
+                "its header names message {indexes:?} of its file, and there is none; give the whole `.proto`, as it is registered"
+            )),
+        }
+    }
+
     pub(crate) fn write(
         &self,
         event: &[u8],
@@ -70,8 +91,9 @@ impl Message {
         }
         let unreadable =
             |cause: &dyn std::fmt::Display| format!("it is not the message {}: {cause}", self.0.full_name());
-        let message = DynamicMessage::decode(self.0.clone(), unframed(event).unwrap_or(event))
-            .map_err(|error| unreadable(&error))?;
+        let message =
+            DynamicMessage::decode(self.0.clone(), self.unframed(event).map_err(|cause| unreadable(&cause))?)
+                .map_err(|error| unreadable(&error))?;
         let mut json = Json { bytes: Vec::new(), event };
         message
             .serialize_with_options(&mut serde_json::Serializer::new(&mut json), &AS_JSON)
@@ -107,14 +129,6 @@ impl io::Write for Json<'_> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-/// A message without the header that a schema registry's serialisers add: a zero, which no message
-/// starts with, an id of four bytes, and a list of indexes.
-fn unframed(event: &[u8]) -> Option<&[u8]> {
-    let mut rest = event.strip_prefix(&[0])?.get(4..)?;
-    (0..decode_varint(&mut rest).ok()? / 2).try_for_each(|_| decode_varint(&mut rest).ok().map(drop))?;
-    Some(rest)
 }
 
 fn has_unknown_fields(message: &DynamicMessage) -> bool {

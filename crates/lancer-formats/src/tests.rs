@@ -244,12 +244,15 @@ fn avro_gives_logical_types_their_meaning() {
 fn avro_from_a_registry_is_read_by_the_schema_that_wrote_it() {
     let device = json!({"type": "record", "name": "Device", "fields": [{"name": "os", "type": "string"}]});
     let look_up = |id| match id {
-        1 => Ok(Some(vec![record(json!([{"name": "n", "type": "int"}])).to_string()])),
-        2 => Ok(Some(vec![
+        SchemaId::Number(1) => Ok(Some(vec![record(json!([{"name": "n", "type": "int"}])).to_string()])),
+        SchemaId::Guid(5) => {
+            Ok(Some(vec![record(json!([{"name": "n", "type": "int", "default": null}])).to_string()]))
+        }
+        SchemaId::Number(2) => Ok(Some(vec![
             device.to_string(),
             record(json!([{"name": "device", "type": "Device"}, {"name": "n", "type": "long"}])).to_string(),
         ])),
-        3 => Ok(None),
+        SchemaId::Number(3) => Ok(None),
         _ => Err("it is down".to_owned()),
     };
     let as_written = format(json!({"avro": {"registry": "http://registry"}}));
@@ -258,6 +261,8 @@ fn avro_from_a_registry_is_read_by_the_schema_that_wrote_it() {
     assert_eq!(read(&as_written, b"\0\0\0\0\x02\x04tv\x0e"), Ok(json!({"device": {"os": "tv"}, "n": 7})));
     assert_eq!(read(&as_written, b"\0\0\0\0\x03\x0e"), Err("the registry has no schema 3".into()));
     assert_eq!(read(&as_written, b"\0\0\0\0\x04\x0e"), Err("it is down".into()));
+    let by_guid = [&[1][..], &5_u128.to_be_bytes(), b"\x0e"].concat();
+    assert_eq!(read(&as_written, &by_guid), Ok(json!({"n": 7})), "its default is invalid, and plays no part");
 
     let newer = record(
         json!([{"name": "plays", "type": "double", "aliases": ["n"]}, {"name": "plan", "type": "string", "default": "free"}]),
@@ -266,6 +271,58 @@ fn avro_from_a_registry_is_read_by_the_schema_that_wrote_it() {
         read(&format(json!({"avro": {"registry": "http://registry", "schema": newer}})), b"\0\0\0\0\x01\x0e"),
         Ok(json!({"plays": 7, "plan": "free"}))
     );
+}
+
+#[test]
+fn avro_aliases_and_defaults_reach_a_type_that_is_used_again_and_keep_their_logical_types() {
+    let person = |fields| json!({"type": "record", "name": "Person", "fields": fields});
+    let pair = |person| {
+        record(
+            json!([{"name": "buyer", "type": person}, {"name": "seller", "type": ["null", "string", "Person"]}]),
+        )
+    };
+    let written = pair(person(json!([{"name": "mail", "type": "string"}]))).to_string();
+    let newer = pair(person(json!([
+        {"name": "email", "type": "string", "aliases": ["mail"]},
+        {"name": "since", "type": {"type": "int", "logicalType": "date"}, "default": 1},
+        {"name": "fee", "type": {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}, "default": "\u{1}\u{f4}"},
+    ])));
+    let format = format(json!({"avro": {"registry": "http://registry", "schema": newer}}));
+    let expected = |email| json!({"email": email, "since": "1970-01-02", "fee": "5.00"});
+    assert_eq!(
+        read_with(&format, b"\0\0\0\0\x01\x02a\x04\x02b", None, &|_| Ok(Some(vec![written.clone()]))),
+        Ok(json!({"buyer": expected("a"), "seller": expected("b")}))
+    );
+}
+
+#[test]
+fn protobuf_of_another_type_than_the_streams_is_refused() {
+    let proto = r#"syntax = "proto3"; message Order { int64 id = 1; } message Refund { int64 cents = 1; message Line { int64 n = 1; } }"#;
+    let read = |message: &str, indexes: &[u8]| {
+        read(
+            &format(json!({"protobuf": {"proto": proto, "message": message}})),
+            [b"\0\0\0\0\x07", indexes, b"\x08\x05"].concat(),
+        )
+    };
+    assert_eq!(read("Order", b"\0"), Ok(json!({"id": 5})));
+    assert_eq!(read("Refund", b"\x02\x02"), Ok(json!({"cents": 5})));
+    assert_eq!(read("Refund.Line", b"\x04\x02\0"), Ok(json!({"n": 5})));
+    assert!(read("Order", b"\x02\x02").unwrap_err().contains("says that it is Refund"));
+    assert!(read("Order", b"\x02\x08").unwrap_err().contains("give the whole `.proto`"));
+}
+
+#[test]
+fn text_that_a_pattern_leaves_over_is_kept() {
+    let read = |pattern: &str, event: &str| read(&format(json!({"regex": pattern})), event).unwrap();
+    let trace = "ERROR boom\njava.lang.NullPointerException\n\tat A.b(A.java:7)";
+    assert_eq!(
+        read(r"^(?<level>\w+) (?<message>.*)", trace),
+        json!({"level": "ERROR", "message": &trace[6..]})
+    );
+    assert_eq!(read(r"(?<ms>\d+)$", "took 7"), json!({"ms": 7, "_unmatched": "took "}));
+    assert_eq!(read(r"^took (?<ms>\d+)", "took 7\nslowly"), json!({"ms": 7, "_unmatched": "\nslowly"}));
+    assert_eq!(read(r"(?<ms>\d+)", "took 7 ms"), json!({"ms": 7, "_unmatched": "took … ms"}));
+    assert_eq!(read(r"^took (?<ms>\d+)", "took 7 "), json!({"ms": 7}));
 }
 
 #[test]

@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use access::{Access, Caller, Door, WebPolicy};
-pub use http::Elasticsearch;
+pub use http::{Elasticsearch, otlp_events};
 use lancer_buffer::Buffer;
 use lancer_model::{Format, Stream, StreamId};
 use lancer_tasks::{Failpoints, Threads, Turns, lock};
@@ -122,15 +122,26 @@ impl Gateway {
         batch: &Batch,
         lease: &mut Lease,
     ) -> Result<impl Future<Output = Result<(), Refusal>> + use<>, Refusal> {
+        let admitted = self.admit(stream, batch, lease).await?;
+        Ok(self.queue(admitted, lease))
+    }
+
+    /// The first half of [`Self::append`], which stores nothing.
+    async fn admit(
+        &self,
+        stream: &Stream,
+        batch: &Batch,
+        lease: &mut Lease,
+    ) -> Result<lancer_buffer::Admitted, Refusal> {
         let deadline = Instant::now() + PATIENCE;
-        let durable = loop {
+        loop {
             let refusal = match self.0.rates.admit(stream, batch.header()) {
-                Ok(()) => match self.0.buffer.append(stream, batch.clone()).await {
+                Ok(()) => match self.0.buffer.admit(stream, batch.clone()).await {
                     Err(lancer_buffer::Error::Full(full)) => {
                         self.0.rates.refund(stream, batch.header());
                         Refusal::Full(full)
                     }
-                    queued => break queued?,
+                    admitted => return Ok(admitted?),
                 },
                 Err(too_fast) => too_fast,
             };
@@ -140,15 +151,23 @@ impl Gateway {
                 return Err(if has_room { refusal } else { Refusal::Busy(refusal.to_string()) });
             }
             sleep(Duration::from_millis(20)).await;
-        };
+        }
+    }
+
+    fn queue(
+        &self,
+        admitted: lancer_buffer::Admitted,
+        lease: &mut Lease,
+    ) -> impl Future<Output = Result<(), Refusal>> + use<> {
+        let durable = admitted.append();
         let (failpoints, lease) =
             (self.0.settings.failpoints.clone(), std::mem::replace(lease, self.0.memory.lease()));
-        Ok(async move {
+        async move {
             durable.await?;
             drop(lease);
             failpoints.reach("gateway.durable");
             Ok(())
-        })
+        }
     }
 }
 

@@ -96,6 +96,7 @@ impl From<lancer_buffer::Error> for Refusal {
     fn from(error: lancer_buffer::Error) -> Self {
         match error {
             lancer_buffer::Error::Full(full) => Self::Full(full),
+            lancer_buffer::Error::TooLarge(cause) => Self::TooLarge(cause),
             lancer_buffer::Error::ReadOnly(_) => Self::invalid(error),
             other => Self::Unavailable(other.to_string()),
         }

@@ -6,6 +6,8 @@
 mod columns;
 mod thrift;
 
+pub use thrift::rewrite_answer;
+
 use std::io;
 
 use arrow::datatypes::Schema;

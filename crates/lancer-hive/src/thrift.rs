@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::BufMut;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufStream};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -24,6 +24,7 @@ const REPLY: u32 = 0x8001_0002;
 const EXCEPTION: u32 = 0x8001_0003;
 const MAX_DEPTH: usize = 32;
 const MAX_TEXT_BYTES: u32 = 16 << 20;
+const MAX_ANSWER_BYTES: u64 = 32 << 20;
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) type Fields = BTreeMap<i16, Value>;
@@ -131,7 +132,13 @@ impl Connection {
     pub(crate) async fn open(address: &str) -> io::Result<Self> {
         let socket = timeout(Duration::from_secs(5), TcpStream::connect(address)).await??;
         socket.set_nodelay(true)?;
-        Ok(Self(BufStream::new(socket)))
+        let mut connection = Self(BufStream::new(socket));
+        // The metastore then makes directories as this user, who is also the one that writes files to HDFS.
+        // One that does not know the call goes on as itself, as it does for Java's client.
+        if let Some(user) = std::env::var("HADOOP_USER_NAME").ok().or_else(|| whoami::username().ok()) {
+            _ = connection.call("set_ugi", [(1, Value::text(&user)), (2, Value::texts(&[]))]).await?;
+        }
+        Ok(connection)
     }
 
     /// The method's result, or else the number and the message of the exception that it declares.
@@ -147,11 +154,7 @@ impl Connection {
         let exchange = async {
             self.0.write_all(&request).await?;
             self.0.flush().await?;
-            let kind = Some(self.0.read_u32().await?)
-                .filter(|kind| [REPLY, EXCEPTION].contains(kind))
-                .ok_or_else(foreign)?;
-            _ = (self.read(TEXT, 0).await?, self.read(I32, 0).await?);
-            io::Result::Ok((kind, self.read(STRUCT, 0).await?))
+            Answer((&mut self.0).take(MAX_ANSWER_BYTES)).message().await
         };
         let hint = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => {
@@ -166,6 +169,28 @@ impl Connection {
             }),
             (_, exception) => Ok(Err((0, exception.field(1).as_text().to_owned()))),
         }
+    }
+}
+
+/// Reads some bytes as a metastore's answer, and returns its result as it would be written. It is for a fuzzer.
+pub async fn rewrite_answer(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut written = REPLY.to_be_bytes().to_vec();
+    [Value::text(""), Value::i32(1), Answer(bytes).message().await?.1]
+        .iter()
+        .for_each(|part| part.write(&mut written));
+    Ok(written)
+}
+
+struct Answer<R>(R);
+
+impl<R: AsyncRead + Unpin + Send> Answer<R> {
+    /// Its kind, and its struct.
+    async fn message(&mut self) -> io::Result<(u32, Value)> {
+        let kind = Some(self.0.read_u32().await?)
+            .filter(|kind| [REPLY, EXCEPTION].contains(kind))
+            .ok_or_else(foreign)?;
+        _ = (self.read(TEXT, 0).await?, self.read(I32, 0).await?);
+        Ok((kind, self.read(STRUCT, 0).await?))
     }
 
     async fn read(&mut self, kind: u8, depth: usize) -> io::Result<Value> {

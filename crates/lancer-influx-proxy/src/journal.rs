@@ -13,6 +13,8 @@ use tokio::sync::{Notify, oneshot, watch};
 use crate::lock;
 use crate::record::Record;
 
+use crate::seal::Key;
+
 const FULL: &str =
     "the proxy's spool is full: bring back the replica that is behind, or leave it out of --backend";
 
@@ -20,6 +22,7 @@ type Receipt = oneshot::Sender<Result<u64, String>>;
 
 pub(crate) struct Journal {
     spool: Arc<Mutex<SharedSpool>>,
+    key: Arc<Key>,
     queue: Mutex<Vec<(Bytes, Receipt)>>,
     queued: Notify,
     /// The count after the last record that is durable.
@@ -27,18 +30,24 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub(crate) fn open(dir: &Path, max_bytes: u64) -> io::Result<Self> {
-        let mut spool = SharedSpool::open(dir, max_bytes)?;
+    pub(crate) fn open(dir: &Path, key_file: &Path, max_bytes: u64) -> io::Result<Self> {
+        let (mut spool, key) = (SharedSpool::open(dir, max_bytes)?, Arc::new(Key::open(key_file)?));
         // What a newer Lancer has written comes last. No replica could be given it, nor anything after it.
         let held = spool.held();
         if !held.is_empty()
             && let Some((last, _)) = spool.read(&mut Cursor::after(held.end - 1))?
         {
-            Record::decode(&last)?;
+            Record::decode(&last, &key)?;
         }
         tell_problems(&mut spool);
         let end = watch::Sender::new(held.end);
-        Ok(Self { spool: Arc::new(Mutex::new(spool)), queue: Mutex::default(), queued: Notify::new(), end })
+        Ok(Self {
+            spool: Arc::new(Mutex::new(spool)),
+            key,
+            queue: Mutex::default(),
+            queued: Notify::new(),
+            end,
+        })
     }
 
     pub(crate) fn held(&self) -> Range<u64> {
@@ -56,7 +65,8 @@ impl Journal {
     /// Returns the count after it, once it is durable.
     pub(crate) async fn append(&self, record: Record) -> Result<u64, String> {
         let (receipt, durable) = oneshot::channel();
-        lock(&self.queue).push((record.encode().map_err(|error| error.to_string())?, receipt));
+        let encoded = record.encode(&self.key).map_err(|error| error.to_string())?;
+        lock(&self.queue).push((encoded, receipt));
         self.queued.notify_one();
         durable.await.map_err(|_| "the proxy is stopping")?
     }
@@ -98,12 +108,13 @@ impl Journal {
         mut cursor: Cursor,
         max_bytes: usize,
     ) -> io::Result<(Vec<(Record, u64)>, Cursor)> {
+        let key = self.key.clone();
         let read = move |spool: &mut SharedSpool| {
             let (mut records, mut bytes) = (Vec::new(), 0);
             while bytes < max_bytes
                 && let Some((record, end)) = spool.read(&mut cursor)?
             {
-                let record = Record::decode(&record)?;
+                let record = Record::decode(&record, &key)?;
                 bytes += record.plain_bytes() + size_of::<Record>();
                 records.push((record, end));
             }

@@ -14,6 +14,7 @@ mod record;
 mod refusals;
 mod replica;
 mod request;
+mod seal;
 mod writes;
 
 use std::io;
@@ -58,7 +59,7 @@ pub struct Proxy {
 
 impl Proxy {
     /// Locks a directory, and recovers what the replicas have still to be given.
-    pub fn open(dir: &Path, backends: Vec<Backend>, spool_bytes: u64) -> io::Result<Self> {
+    pub fn open(dir: &Path, key_file: &Path, backends: Vec<Backend>, spool_bytes: u64) -> io::Result<Self> {
         let is_repeat = |(at, backend): &(usize, &Backend)| {
             backends[..*at].iter().any(|other| other.name() == backend.name())
         };
@@ -67,7 +68,7 @@ impl Proxy {
         } else if !(1..=MAX_REPLICAS).contains(&backends.len()) {
             return Err(io::Error::other(format!("it takes from 1 to {MAX_REPLICAS} backends")));
         }
-        let journal = Journal::open(&dir.join("spool"), spool_bytes)?;
+        let journal = Journal::open(&dir.join("spool"), key_file, spool_bytes)?;
         let replicas = backends
             .into_iter()
             .map(|backend| Replica::open(dir, backend, journal.held()))

@@ -5,6 +5,8 @@ use std::io;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::seal::Key;
+
 /// Where points go, and as whom.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Target {
@@ -41,19 +43,29 @@ pub(crate) struct Record {
 enum Head {
     #[serde(rename = "1")]
     V1 { taken_ms: i64, kind: Kind },
+    /// The body is a record of version 1, encrypted.
+    #[serde(rename = "2")]
+    V2 {},
 }
 
 impl Record {
-    pub(crate) fn encode(self) -> io::Result<Bytes> {
-        let head = serde_json::to_vec(&Head::V1 { taken_ms: self.taken_ms, kind: self.kind })?;
-        Ok([&head, &b"\n"[..], &self.body].concat().into())
+    /// A statement's own text may hold a password.
+    pub(crate) fn encode(self, key: &Key) -> io::Result<Bytes> {
+        let is_secret = !matches!(self.kind, Kind::Write { target: Target { authorization: None, .. }, .. });
+        let join = |head: &Head, body: &[u8]| {
+            serde_json::to_vec(head).map(|head| [&head, &b"\n"[..], body].concat())
+        };
+        let plain = join(&Head::V1 { taken_ms: self.taken_ms, kind: self.kind }, &self.body)?;
+        Ok(if is_secret { join(&Head::V2 {}, &key.seal(plain)?)? } else { plain }.into())
     }
 
-    pub(crate) fn decode(bytes: &Bytes) -> io::Result<Self> {
+    pub(crate) fn decode(bytes: &Bytes, key: &Key) -> io::Result<Self> {
         let end = memchr::memchr(b'\n', bytes).unwrap_or(0);
-        let Head::V1 { taken_ms, kind } = serde_json::from_slice(&bytes[..end])
-            .map_err(|_| io::Error::other("it was written by a newer Lancer: upgrade this one"))?;
-        Ok(Self { taken_ms, kind, body: bytes.slice(end + 1..) })
+        let head = serde_json::from_slice(&bytes[..end]);
+        match head.map_err(|_| io::Error::other("it was written by a newer Lancer: upgrade this one"))? {
+            Head::V1 { taken_ms, kind } => Ok(Self { taken_ms, kind, body: bytes.slice(end + 1..) }),
+            Head::V2 {} => Self::decode(&key.unseal(&bytes[end + 1..])?.into(), key),
+        }
     }
 
     pub(crate) fn plain_bytes(&self) -> usize {

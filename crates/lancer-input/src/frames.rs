@@ -47,8 +47,10 @@ pub struct Frames {
     /// The start of a message whose end has not come.
     partial: Vec<u8>,
     state: State,
-    /// Whether the last message was counted, so that digits need no `<` after them to be a count.
+    /// Whether the last message was counted, so that digits need no priority after them to be a count.
     was_counted: bool,
+    /// Whether a message has ended with its line. A count then needs more evidence.
+    has_had_lines: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -69,7 +71,7 @@ fn trimmed(message: &[u8]) -> Option<&[u8]> {
 impl Frames {
     /// For a new connection.
     pub fn new(protocol: Protocol) -> Self {
-        Self { protocol, partial: Vec::new(), state: State::Start, was_counted: false }
+        Self { protocol, partial: Vec::new(), state: State::Start, was_counted: false, has_had_lines: false }
     }
 
     /// The memory that it holds.
@@ -132,17 +134,44 @@ impl Frames {
                     count = count * 10 + usize::from(digit - b'0')
                 }
                 Some((at @ 1.., b' ')) if self.was_counted => break Some(at + 1),
-                Some((at @ 1.., b' ')) => match next.next() {
-                    Some((_, first)) => break (*first == b'<').then_some(at + 1),
-                    None => return self.hold(bytes),
-                },
+                Some((at @ 1.., b' ')) => {
+                    match self.starts_a_message(next.map(|(_, byte)| *byte).take(count)) {
+                        Some(is_counted) => break is_counted.then_some(at + 1),
+                        None if self.partial.len() + bytes.len() > at + count => break None,
+                        None => return self.hold(bytes),
+                    }
+                }
                 Some(_) => break None,
                 None => return self.hold(bytes),
             }
         };
         (self.state, self.was_counted) =
             prefix.map_or((State::UntilEnd, false), |_| (State::Counted(count), true));
-        prefix.map_or(bytes, |len| &bytes[len - std::mem::take(&mut self.partial).len()..])
+        self.has_had_lines |= prefix.is_none();
+        let Some(len) = prefix else { return bytes };
+        // What was held may go past the count, into the message.
+        let held = self.partial.drain(..len.min(self.partial.len())).len();
+        self.state = State::Counted(count - self.partial.len());
+        &bytes[len - held..]
+    }
+
+    /// Whether bytes start with a priority such as `<13>`. `None` if they end too soon to tell.
+    fn starts_a_message(&self, mut bytes: impl Iterator<Item = u8>) -> Option<bool> {
+        let (mut digits, mut priority) = (0, 0);
+        if bytes.next()? != b'<' {
+            return Some(false);
+        }
+        loop {
+            match bytes.next()? {
+                digit @ b'0'..=b'9' if digits < 3 => {
+                    (digits, priority) = (digits + 1, priority * 10 + u32::from(digit - b'0'))
+                }
+                b'>' if digits > 0 && priority < 192 => {
+                    return Some(!self.has_had_lines || bytes.next()? != b' ');
+                }
+                _ => return Some(false),
+            }
+        }
     }
 
     fn hold<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
@@ -161,6 +190,20 @@ mod tests {
         let cuts = bytes.chunks(step).map(|piece| frames.feed(piece, &mut add)).sum();
         frames.flush(&mut add);
         (found, cuts)
+    }
+
+    #[test]
+    fn a_number_before_what_is_no_priority_is_no_count() {
+        let lines =
+            ["40 <5 items left in the queue", "<13>next", "40 <5> items", "12 <999>x", "3 <1", "<13>last"];
+        let bytes = lines.join("\n");
+        for step in 1..=bytes.len() {
+            assert_eq!(
+                messages(Protocol::Syslog, bytes.as_bytes(), step),
+                (lines.map(String::from).to_vec(), 0),
+                "{step}"
+            );
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@
 
 pub mod bulk;
 mod csv;
+mod datagrams;
 mod frames;
 pub mod globs;
 mod json;
@@ -14,11 +15,12 @@ mod unwrap;
 use std::io::{self, Read};
 
 pub use csv::{FirstRow, cells, layout_of};
+pub use datagrams::dropped_datagrams;
 pub use frames::{Frames, Protocol, foreign};
 use json::JsonSplitter;
 pub use json::is_likely as is_likely_json;
 use lancer_model::Format;
-pub use unwrap::{peek, read_all, read_text, text_of, unpacked};
+pub use unwrap::{PARQUET_START, peek, read_all, read_text, text_of, unpacked};
 
 /// Where one event ends and the next begins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

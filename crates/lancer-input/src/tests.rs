@@ -62,7 +62,7 @@ fn text_in_memory_is_cut_and_limited_as_a_file_is() {
     assert_eq!(all(whole().up_to(len), Framing::Json).unwrap(), lines);
     assert!(matches!(all(whole().up_to(len - 1), Framing::Json), Err(InputError::TooLarge(_))));
     assert!(matches!(all(open(&text, 999).unwrap(), Framing::Json), Err(InputError::EventTooLarge(_))));
-    assert!(matches!(open("PAR1....", 999), Err(InputError::Unsupported(_))));
+    assert!(matches!(open("PAR1\x15...", 999), Err(InputError::Unsupported(_))));
 
     let mut events = whole();
     events.next(Framing::Lines).unwrap();
@@ -84,7 +84,7 @@ fn wrappers_come_off() {
 
     let cut_short = gzip(&text);
     assert!(split(&cut_short[..cut_short.len() - 9], Framing::Json, 64).is_err());
-    assert!(split(b"PAR1....", Framing::Json, 64).unwrap_err().to_string().contains("Parquet"));
+    assert!(split(b"PAR1\x15...", Framing::Json, 64).unwrap_err().to_string().contains("Parquet"));
 }
 
 #[test]

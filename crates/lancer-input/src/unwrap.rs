@@ -11,8 +11,10 @@ use crate::InputError;
 type Source<'a> = Box<dyn Read + Send + 'a>;
 
 const MAX_WRITTEN_BYTES: u64 = 8 << 20;
+/// How a Parquet file starts. Text may start with the same letters, but never goes on as Thrift does.
+pub const PARQUET_START: &[u8] = b"PAR1\x15";
 const UNSUPPORTED: [(&[u8], &str); 4] = [
-    (b"PAR1", "a Parquet file"),
+    (PARQUET_START, "a Parquet file"),
     (b"PK\x03\x04", "a zip archive or a spreadsheet"),
     (b"\xfd7zX", "compressed with xz"),
     (b"Obj\x01", "an Avro file"),
@@ -31,7 +33,7 @@ pub fn unpacked<'a>(source: impl Read + Send + 'a) -> io::Result<Source<'a>> {
 /// The text inside `source`, in UTF-8 if it has a byte-order mark.
 pub fn text_of<'a>(source: impl Read + Send + 'a) -> Result<Source<'a>, InputError> {
     let (magic, source) = peek(unpacked(source)?)?;
-    if let Some((_, kind)) = UNSUPPORTED.iter().find(|(start, _)| magic == *start) {
+    if let Some((_, kind)) = UNSUPPORTED.iter().find(|(start, _)| magic.starts_with(start)) {
         return Err(InputError::Unsupported(kind));
     }
     Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)))
@@ -43,10 +45,11 @@ pub(crate) fn is_plain(bytes: &[u8]) -> bool {
         && !UNSUPPORTED.iter().any(|(start, _)| bytes.starts_with(start))
 }
 
-/// A source's first four bytes, and the whole of it.
+/// A source's first four bytes, or five if those may be Parquet's, and the whole of it.
 pub fn peek(mut source: Source<'_>) -> io::Result<(Vec<u8>, Source<'_>)> {
     let mut magic = Vec::new();
     source.by_ref().take(4).read_to_end(&mut magic)?;
+    source.by_ref().take((magic == PARQUET_START[..4]).into()).read_to_end(&mut magic)?;
     Ok((magic.clone(), Box::new(Cursor::new(magic).chain(source))))
 }
 

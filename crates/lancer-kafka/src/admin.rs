@@ -3,10 +3,14 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use kafka_protocol::messages::{CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest};
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
+};
 
 use crate::connection::{BROKER_TIMEOUT_MS, Lane};
-use crate::{Client, Error, Place, Result, address_of, check, name, only, text};
+use crate::metadata::address_of;
+use crate::{Client, Error, Place, Result, check, name, only, text};
 
 impl Client {
     /// Creates a topic unless it exists. False if the cluster has too few brokers for its replicas.
@@ -38,6 +42,12 @@ impl Client {
                 "cannot create topic {topic}: {}",
                 answer.error_message.as_deref().unwrap_or_default()
             ))),
+            Some(ResponseError::PolicyViolation | ResponseError::InvalidConfig) => {
+                Err(Error::Unsupported(format!(
+                    "cannot create topic {topic}: {}",
+                    answer.error_message.as_deref().unwrap_or_default()
+                )))
+            }
             Some(error) if error.is_retriable() => {
                 Err(Error::Unavailable(format!("cannot create topic {topic}: {error}")))
             }
@@ -46,6 +56,24 @@ impl Client {
                 answer.error_message.as_deref().unwrap_or_default()
             ))),
         }
+    }
+
+    /// The settings of a topic that this client is shown.
+    pub async fn settings_of(&self, topic: &str) -> Result<std::collections::HashMap<String, String>> {
+        const TOPIC: i8 = 2;
+        let resource = DescribeConfigsResource::default()
+            .with_resource_type(TOPIC)
+            .with_resource_name(text(topic))
+            .with_configuration_keys(None);
+        let (_, answer) =
+            self.ask_any(2, &DescribeConfigsRequest::default().with_resources(vec![resource])).await?;
+        let answer = only(answer.results)?;
+        check(answer.error_code, topic)?;
+        Ok(answer
+            .configs
+            .into_iter()
+            .filter_map(|config| Some((config.name.to_string(), config.value?.to_string())))
+            .collect())
     }
 
     /// Deletes a topic, if there is one.
@@ -69,7 +97,7 @@ impl Client {
             DeleteRecordsTopic::default().with_name(name(&place.topic)).with_partitions(vec![partition]);
         let request =
             DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(BROKER_TIMEOUT_MS / 3);
-        self.at_leader(place, |leader| async move {
+        self.at_leader(place, |leader, _| async move {
             let answer = self.call(&leader, Lane::Control, 1, &request).await?;
             check(only(only(answer.topics)?.partitions)?.error_code, &place.topic)
         })

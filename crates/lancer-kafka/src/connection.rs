@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
-use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -100,9 +100,12 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + fmt::Debug> Io for T {}
 pub(crate) struct Connection {
     socket: Box<dyn Io>,
     header: RequestHeader,
+    /// The oldest and the newest version of each call that the broker takes.
+    versions: HashMap<i16, (i16, i16)>,
 }
 
 impl Client {
+    /// `version` is the one that is wanted. A broker that lacks it is sent the nearest that it has.
     pub(crate) async fn call<R: Request>(
         &self,
         broker: &str,
@@ -139,7 +142,9 @@ impl Client {
                         connections.put_back(connection);
                         return Ok(answer);
                     }
-                    Err(error) if is_fresh => return Err(error),
+                    Err(error) if is_fresh || error.kind() == io::ErrorKind::Unsupported => {
+                        return Err(error);
+                    }
                     // Brokers close idle connections.
                     Err(_) => lock(&connections.idle).clear(),
                 }
@@ -154,6 +159,7 @@ impl Client {
             let broker = self.0.settings.alias.as_deref().unwrap_or(broker);
             match error.kind() {
                 io::ErrorKind::PermissionDenied => Error::Refused(format!("{broker}: {error}")),
+                io::ErrorKind::Unsupported => Error::Unsupported(format!("{broker} {error}")),
                 io::ErrorKind::UnexpectedEof => Error::Unavailable(format!(
                     "{broker} closed the connection; it may be stopping, or want another security.protocol"
                 )),
@@ -175,21 +181,35 @@ impl Connection {
                 Box::new(TlsConnector::from(tls.0.clone()).connect(host, socket).await?)
             }
         };
+        let header = RequestHeader::default().with_client_id(Some(text(&settings.client_id)));
         let mut connection =
-            Self { socket, header: RequestHeader::default().with_client_id(Some(text(&settings.client_id))) };
+            Self { socket, header, versions: HashMap::from([(ApiVersionsRequest::KEY, (0, 0))]) };
+        let offered = connection.call(0, &ApiVersionsRequest::default()).await?.api_keys;
+        connection.versions =
+            offered.iter().map(|api| (api.api_key, (api.min_version, api.max_version))).collect();
         if let Some(credentials) = &settings.sasl {
             credentials.present(&mut connection).await?;
         }
         Ok(connection)
     }
 
-    pub(crate) async fn call<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
+    pub(crate) async fn call<R: Request>(&mut self, wanted: i16, request: &R) -> io::Result<R::Response> {
+        let unsupported = || {
+            let call = ApiKey::try_from(R::KEY).map(|key| format!("{key:?}")).unwrap_or_default();
+            io::Error::new(
+                io::ErrorKind::Unsupported,
+                format!("has no version of {call} that Lancer can use"),
+            )
+        };
+        let (oldest, newest) = *self.versions.get(&R::KEY).ok_or_else(unsupported)?;
+        let version = wanted.min(newest).max(oldest);
         self.header.request_api_key = R::KEY;
         self.header.request_api_version = version;
         self.header.correlation_id = self.header.correlation_id.wrapping_add(1);
         let mut frame = BytesMut::zeroed(4);
         self.header.encode(&mut frame, R::header_version(version)).map_err(io::Error::other)?;
-        request.encode(&mut frame, version).map_err(io::Error::other)?;
+        // It fails for a version that is unknown, or that lacks a field which the request needs.
+        request.encode(&mut frame, version).map_err(|_| unsupported())?;
         let len = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&len.to_be_bytes());
         self.socket.write_all(&frame).await?;

@@ -7,6 +7,7 @@
 mod admin;
 mod connection;
 mod log;
+mod metadata;
 mod records;
 mod sasl;
 mod settings;
@@ -18,13 +19,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use connection::{Lane, Pool};
+use connection::Pool;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
 pub use log::{Appended, Edge, Fetched};
-pub use records::{Outgoing, Record, RecordBatch};
+pub use metadata::Lineage;
+pub use records::{Outgoing, Record, RecordBatch, split as split_batches};
 pub use settings::Settings;
 use tokio::time::Instant;
 pub use transactions::{Producer, partition_of};
@@ -44,6 +45,9 @@ pub enum Error {
     /// Send fewer or other records: none of these was stored.
     #[error("Kafka refused the record: {0}")]
     BadRecords(String),
+    /// Do without, or tell the operator: the broker is too old for the call, or its rules forbid these settings.
+    #[error("Kafka refused: {0}")]
+    Unsupported(String),
     /// Tell the operator.
     #[error("Kafka refused: {0}")]
     Refused(String),
@@ -69,9 +73,9 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     settings: Settings,
     pool: Pool,
-    /// Every broker that is known, the one that answered last first.
+    /// Every broker that is known, in the order to ask them.
     brokers: Mutex<Vec<String>>,
-    leaders: Mutex<HashMap<Place, String>>,
+    leaders: Mutex<HashMap<Place, metadata::Leader>>,
     fetched_bytes: AtomicU64,
 }
 
@@ -91,89 +95,6 @@ impl Client {
     pub fn fetched_bytes(&self) -> u64 {
         self.0.fetched_bytes.load(Relaxed)
     }
-
-    /// Fails if no broker answers.
-    pub async fn ping(&self) -> Result<()> {
-        self.metadata(&[]).await.map(drop)
-    }
-
-    /// What tells its cluster from every other.
-    pub async fn cluster_id(&self) -> Result<String> {
-        Ok(self.metadata(&[]).await?.cluster_id.map(|id| id.to_string()).unwrap_or_default())
-    }
-
-    /// How many partitions a topic has.
-    pub async fn partitions(&self, topic: &str) -> Result<u32> {
-        let metadata = self.metadata(&[topic]).await?;
-        let found = metadata.topics.first().ok_or_else(|| Error::NoTopic(topic.into()))?;
-        check(found.error_code, topic).map(|()| found.partitions.len() as u32)
-    }
-
-    /// The names of all its topics.
-    pub async fn topics(&self) -> Result<Vec<String>> {
-        let (_, metadata) = self.ask_any(7, &MetadataRequest::default().with_topics(None)).await?;
-        Ok(metadata.topics.iter().filter_map(|topic| Some(topic.name.as_ref()?.to_string())).collect())
-    }
-
-    /// Asks about some topics, and remembers their leaders.
-    async fn metadata(&self, topics: &[&str]) -> Result<MetadataResponse> {
-        let named = topics.iter().map(|topic| MetadataRequestTopic::default().with_name(Some(name(topic))));
-        let request = MetadataRequest::default()
-            .with_topics(Some(named.collect()))
-            .with_allow_auto_topic_creation(false);
-        self.ask_any(7, &request).await.map(|(broker, metadata)| self.learn(broker, metadata))
-    }
-
-    /// Asks each broker in turn, and returns the first that answers with its answer.
-    async fn ask_any<R: Request>(&self, version: i16, request: &R) -> Result<(String, R::Response)> {
-        let brokers = lock(&self.0.brokers).clone();
-        let mut failure = Error::Unavailable("no broker is known".into());
-        for broker in brokers {
-            match self.call(&broker, Lane::Control, version, request).await {
-                Err(error @ Error::Unavailable(_)) => failure = error,
-                outcome => return outcome.map(|answer| (broker, answer)),
-            }
-        }
-        Err(failure)
-    }
-
-    fn learn(&self, answering: String, metadata: MetadataResponse) -> MetadataResponse {
-        let mut brokers = vec![answering];
-        let listed = metadata.brokers.iter().filter_map(|broker| address_of(&metadata, broker.node_id.0));
-        for address in listed.chain(self.0.settings.brokers.iter().cloned()) {
-            if !brokers.contains(&address) {
-                brokers.push(address);
-            }
-        }
-        *lock(&self.0.brokers) = brokers;
-        let mut leaders = lock(&self.0.leaders);
-        for topic in &metadata.topics {
-            let name: Arc<str> = topic.name.as_ref().map_or("", |name| name.as_str()).into();
-            for partition in &topic.partitions {
-                let place = Place { topic: name.clone(), partition: partition.partition_index };
-                leaders.extend(address_of(&metadata, partition.leader_id.0).map(|leader| (place, leader)));
-            }
-        }
-        drop(leaders);
-        metadata
-    }
-
-    fn known_leader(&self, place: &Place) -> Option<String> {
-        lock(&self.0.leaders).get(place).cloned()
-    }
-
-    /// Makes a call to a partition's leader. After any failure, who that is will be asked again.
-    async fn at_leader<T, F: Future<Output = Result<T>>>(
-        &self,
-        place: &Place,
-        call: impl FnOnce(String) -> F,
-    ) -> Result<T> {
-        if self.known_leader(place).is_none() {
-            self.partitions(&place.topic).await?;
-        }
-        let leader = self.known_leader(place).ok_or_else(|| no_leader(place))?;
-        call(leader).await.inspect_err(|_| _ = lock(&self.0.leaders).remove(place))
-    }
 }
 
 /// Repeats a call for as long as it fails in a way that a change of leader explains, up to `patience`.
@@ -191,11 +112,6 @@ pub async fn retrying<T, F: Future<Output = Result<T>>>(
         }
         wait = Duration::from_millis(500).min(2 * wait);
     }
-}
-
-fn address_of(metadata: &MetadataResponse, id: i32) -> Option<String> {
-    let broker = metadata.brokers.iter().find(|broker| broker.node_id.0 == id)?;
-    Some(address(&broker.host, broker.port))
 }
 
 fn address(host: &str, port: i32) -> String {

@@ -7,14 +7,19 @@ use bytes::Bytes;
 use futures::future::join_all;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsRequest, ProduceRequest};
+use kafka_protocol::messages::{
+    FetchRequest, FetchResponse, ListOffsetsRequest, OffsetForLeaderEpochRequest, ProduceRequest,
+};
 use tokio::time::Instant;
 
 use crate::connection::{BROKER_TIMEOUT_MS, Lane, MAX_THROTTLE};
 use crate::records::Numbering;
 use crate::{
-    Client, Error, Outgoing, Place, RecordBatch, Result, check, lock, name, no_leader, only, records, text,
+    Client, Error, Lineage, Outgoing, Place, RecordBatch, Result, check, name, no_leader, only, records, text,
 };
 
 const READ_COMMITTED: i8 = 1;
@@ -41,6 +46,8 @@ pub struct Fetched {
     pub end: u64,
     /// The same, were every open transaction to end.
     pub high_watermark: u64,
+    /// The log that it is from. The broker has checked that, as far as its version lets it.
+    pub lineage: Lineage,
 }
 
 /// One end of a partition.
@@ -78,7 +85,7 @@ impl Client {
             .with_acks(ALL_REPLICAS)
             .with_timeout_ms(BROKER_TIMEOUT_MS)
             .with_topic_data(vec![topic]);
-        self.at_leader(place, |leader| async move {
+        self.at_leader(place, |leader, _| async move {
             let answer = self
                 .call_with_quota(&leader, Lane::Write, 7, &request, |answer| answer.throttle_time_ms)
                 .await?;
@@ -94,19 +101,26 @@ impl Client {
 
     /// About `bytes` from an offset on; more if one batch is larger. It does not wait for records.
     pub async fn fetch(&self, place: &Place, offset: u64, bytes: i32) -> Result<Fetched> {
-        let partition = FetchPartition::default()
-            .with_partition(place.partition)
-            .with_fetch_offset(offset as i64)
-            .with_partition_max_bytes(bytes);
-        let topic = FetchTopic::default().with_topic(name(&place.topic)).with_partitions(vec![partition]);
-        let request = FetchRequest::default()
-            .with_isolation_level(READ_COMMITTED)
-            .with_max_wait_ms(TIERED_WAIT_MS)
-            .with_min_bytes(0)
-            .with_max_bytes(bytes)
-            .with_topics(vec![topic]);
-        self.at_leader(place, |leader| async move {
-            let answer = self.fetch_within_quota(&leader, &request).await?;
+        self.at_leader(place, |leader, lineage| async move {
+            let partition = FetchPartition::default()
+                .with_partition(place.partition)
+                .with_current_leader_epoch(lineage.leader_epoch)
+                .with_fetch_offset(offset as i64)
+                .with_partition_max_bytes(bytes);
+            let topic = FetchTopic::default()
+                .with_topic(name(&place.topic))
+                .with_topic_id(uuid::Uuid::from_u128(lineage.topic_id))
+                .with_partitions(vec![partition]);
+            let request = FetchRequest::default()
+                .with_isolation_level(READ_COMMITTED)
+                .with_max_wait_ms(TIERED_WAIT_MS)
+                .with_min_bytes(0)
+                .with_max_bytes(bytes)
+                .with_topics(vec![topic]);
+            // From version 13 a topic is named by its id, so one that has been made again does not answer.
+            let answer = self
+                .fetch_within_quota(&leader, if lineage.topic_id == 0 { 10 } else { 13 }, &request)
+                .await?;
             check(answer.error_code, &place.topic)?;
             let answer = only(only(answer.responses)?.partitions)?;
             check(answer.error_code, &place.topic)?;
@@ -121,17 +135,23 @@ impl Client {
                 batches: records::split(bytes, aborted.collect())?,
                 end: answer.last_stable_offset.max(0) as u64,
                 high_watermark: answer.high_watermark.max(0) as u64,
+                lineage,
             })
         })
         .await
     }
 
     /// A fetch that would pass the quota is answered with no topics at all, and a time after which to ask again.
-    async fn fetch_within_quota(&self, leader: &str, request: &FetchRequest) -> Result<FetchResponse> {
+    async fn fetch_within_quota(
+        &self,
+        leader: &str,
+        version: i16,
+        request: &FetchRequest,
+    ) -> Result<FetchResponse> {
         let deadline = Instant::now() + MAX_THROTTLE;
         while Instant::now() < deadline {
             let answer = self
-                .call_with_quota(leader, Lane::Read, 10, request, |answer| answer.throttle_time_ms)
+                .call_with_quota(leader, Lane::Read, version, request, |answer| answer.throttle_time_ms)
                 .await?;
             if answer.throttle_time_ms <= 0 || !answer.responses.is_empty() {
                 return Ok(answer);
@@ -140,9 +160,32 @@ impl Client {
         Err(Error::Unavailable("this client stays over its quota; raise its consumer_byte_rate".into()))
     }
 
+    /// The offset after the last record that a partition has from this leader epoch or an earlier one.
+    /// `None` if the broker cannot tell.
+    pub async fn end_of_epoch(&self, place: &Place, epoch: i32) -> Result<Option<u64>> {
+        let partition =
+            OffsetForLeaderPartition::default().with_partition(place.partition).with_leader_epoch(epoch);
+        let topic =
+            OffsetForLeaderTopic::default().with_topic(name(&place.topic)).with_partitions(vec![partition]);
+        let request =
+            OffsetForLeaderEpochRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        self.at_leader(place, |leader, _| async move {
+            let answer = match self.call(&leader, Lane::Control, 3, &request).await {
+                Err(Error::Unsupported(_)) => return Ok(None),
+                answer => only(only(answer?.topics)?.partitions)?,
+            };
+            match check(answer.error_code, &place.topic) {
+                // Before Kafka 2.3, only brokers may ask.
+                Err(Error::Refused(_)) => Ok(None),
+                checked => checked.map(|()| answer.end_offset.try_into().ok()),
+            }
+        })
+        .await
+    }
+
     /// One edge of one partition.
     pub async fn edge(&self, place: &Place, edge: Edge) -> Result<u64> {
-        self.at_leader(place, |leader| async move {
+        self.at_leader(place, |leader, _| async move {
             self.edges_at(&leader, &[place], edge)
                 .await?
                 .remove(place)
@@ -162,18 +205,20 @@ impl Client {
         for place in places {
             self.known_leader(place)
                 .into_iter()
-                .for_each(|leader| by_leader.entry(leader).or_default().push(place));
+                .for_each(|(leader, _)| by_leader.entry(leader).or_default().push(place));
         }
         let each = &each;
         let ask = |(leader, places): (String, Vec<Place>)| async move {
             let mut ends =
                 self.edges_at(&leader, &Vec::from_iter(&places), Edge::End).await.unwrap_or_default();
+            let mut failed = Vec::new();
             for place in &places {
                 match ends.remove(place) {
                     Some(Ok(end)) => each(place, end),
-                    _ => _ = lock(&self.0.leaders).remove(place),
+                    _ => failed.push(place),
                 }
             }
+            self.forget_leaders(failed);
         };
         let groups: Vec<_> = by_leader
             .into_iter()

@@ -24,9 +24,14 @@ const MAX_UNPACKED_BYTES: usize = 128 << 20;
 pub struct RecordBatch {
     /// The offsets that it spans. Compaction may have left some of them without a record.
     pub offsets: Range<u64>,
+    /// That of the leader which took it, or -1.
+    pub leader_epoch: i32,
     attributes: u16,
     first_ms: i64,
-    last_ms: i64,
+    /// The latest time of its records.
+    pub last_ms: i64,
+    /// Whether it still has a record at each of its offsets.
+    pub is_whole: bool,
     /// Empty if it is a transaction's marker, or was aborted.
     records: Bytes,
 }
@@ -46,12 +51,11 @@ pub struct Record<'a> {
 }
 
 impl Record<'_> {
-    /// The value of its first header of this name.
+    /// The value of its last header of this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         let mut rest = self.headers;
-        let mut headers =
-            (0..varint(&mut rest)?).map_while(|_| Some((sized(&mut rest)??, sized(&mut rest)?)));
-        headers.find(|(key, _)| *key == name.as_bytes())?.1
+        let headers = (0..varint(&mut rest)?).map_while(|_| Some((sized(&mut rest)??, sized(&mut rest)?)));
+        headers.filter(|(key, _)| *key == name.as_bytes()).last()?.1
     }
 }
 
@@ -110,7 +114,7 @@ pub(crate) fn encode(records: &[Outgoing<'_>], numbering: Option<Numbering>) -> 
 }
 
 /// The whole batches of a fetch. `aborted` has the producer and the first offset of each aborted transaction.
-pub(crate) fn split(mut bytes: Bytes, mut aborted: Vec<(i64, i64)>) -> Result<Vec<RecordBatch>> {
+pub fn split(mut bytes: Bytes, mut aborted: Vec<(i64, i64)>) -> Result<Vec<RecordBatch>> {
     let mut batches = Vec::new();
     while let Some(len) = bytes.get(8..PREFIX_LEN).map(|mut len| PREFIX_LEN + len.get_u32() as usize)
         && len <= bytes.len()
@@ -121,10 +125,15 @@ pub(crate) fn split(mut bytes: Bytes, mut aborted: Vec<(i64, i64)>) -> Result<Ve
         } else if batch[CRC_AT] != crc32c::crc32c(&batch[CRC_AT.end..]).to_be_bytes() {
             return Err(Error::Unavailable(format!("the records at offset {} are damaged", batch.get_u64())));
         }
-        let base = (&batch[..]).get_i64();
+        // The checksum does not cover these.
+        let (base, leader_epoch) = ((&batch[..]).get_i64(), (&batch[PREFIX_LEN..]).get_i32());
+        if base < 0 {
+            return Err(Error::Unavailable("some records have a negative offset".into()));
+        }
         let mut fields = &batch[CRC_AT.end..];
         let (attributes, last_delta) = (fields.get_u16(), fields.get_u32());
         let (first_ms, last_ms, producer) = (fields.get_i64(), fields.get_i64(), fields.get_i64());
+        let is_whole = u64::from((&batch[HEADER_LEN - 4..]).get_u32()) == u64::from(last_delta) + 1;
         let has_begun = |(id, first): &(i64, i64)| *id == producer && *first <= base;
         let is_aborted = attributes & IS_TRANSACTIONAL != 0 && aborted.iter().any(has_begun);
         if attributes & IS_CONTROL != 0 {
@@ -136,7 +145,7 @@ pub(crate) fn split(mut bytes: Bytes, mut aborted: Vec<(i64, i64)>) -> Result<Ve
             batch.split_off(HEADER_LEN)
         };
         let offsets = base as u64..base as u64 + u64::from(last_delta) + 1;
-        batches.push(RecordBatch { offsets, attributes, first_ms, last_ms, records });
+        batches.push(RecordBatch { offsets, leader_epoch, attributes, first_ms, last_ms, is_whole, records });
     }
     Ok(batches)
 }

@@ -79,6 +79,18 @@ pub struct AgentReport {
     pub behind_s: u64,
     /// What keeps it from reading or sending.
     pub problems: Vec<String>,
+    /// What has gone from its files unread, if anything has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<AgentLoss>,
+}
+
+/// The events that went from an agent's files before it had read them, in all the life of one spool.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct AgentLoss {
+    /// Tells that spool from every other.
+    pub spool: String,
+    /// About how many there were, from their bytes.
+    pub events: u64,
 }
 
 /// An agent, as a server last heard of it.
@@ -195,6 +207,12 @@ pub struct Audit {
     pub duplicates: u64,
     /// Gaps in what producers numbered, and what they say they dropped: a lower bound on loss before the gateway.
     pub missing: u64,
+    /// Of `missing`: those whose number is an estimate, from the bytes that agents could not read.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub estimated: u64,
+    /// Of `accepted`: events that may be repeats, because their producer's earlier sequences had been forgotten.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unjudged: u64,
     /// Each sink's share of `accepted`.
     pub sinks: BTreeMap<String, SinkAudit>,
 }
@@ -227,13 +245,25 @@ pub struct SinkAudit {
     /// Of `delivered`: deleted since by the sink's `retention`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub expired: u64,
+    /// Of `dead_lettered`: deleted since by `lancer dead-letters discard`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub discarded: u64,
+    /// Beside `delivered`: events that the sink already held when the stream was recovered from its buffer.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub inherited: u64,
     /// Whether it has been paused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
     /// With `verify`: how many events the sink really holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verified: Option<u64>,
-    /// Why the sink is not making progress, or failed verification.
+    /// Of `verified`: events that could only be counted, because they are too new or have no recorded digest.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub counted_only: u64,
+    /// With `verify`: the files and hours that are not as they were committed, up to 20.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damage: Vec<String>,
+    /// Why the sink is not making progress, or could not be verified.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -247,7 +277,11 @@ impl Audit {
     pub fn problems(&self) -> Vec<String> {
         let mut problems = Vec::new();
         if self.missing > 0 {
-            problems.push(format!("{} events were dropped or lost on their way to the server", self.missing));
+            let about = if self.estimated > 0 { "an estimated " } else { "" };
+            problems.push(format!(
+                "{about}{} events were dropped or lost on their way to the server",
+                self.missing
+            ));
         }
         for (name, sink) in &self.sinks {
             let sum = sink.delivered + sink.dead_lettered + sink.filtered + sink.pending + sink.lost;
@@ -257,7 +291,8 @@ impl Audit {
             if sum != self.accepted {
                 problems.push(format!("sink {name} accounts for {sum} of {} events", self.accepted));
             }
-            let kept = sink.delivered.saturating_sub(sink.expired);
+            problems.extend(sink.damage.iter().map(|damage| format!("sink {name}: {damage}")));
+            let kept = (sink.delivered + sink.inherited).saturating_sub(sink.expired);
             if let Some(held) = sink.verified.filter(|held| *held != kept) {
                 let unexpired = if sink.expired > 0 { " and have not expired" } else { "" };
                 problems
@@ -298,6 +333,15 @@ pub struct Replay {
     pub replayed: u64,
     /// Those that are still dead letters.
     pub remaining: u64,
+}
+
+/// What came of discarding one sink's dead letters.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Discard {
+    /// The sink.
+    pub sink: String,
+    /// How many events were deleted.
+    pub discarded: u64,
 }
 
 /// Whether an hour's events are all in a stream's sinks.

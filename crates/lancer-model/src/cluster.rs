@@ -153,6 +153,9 @@ pub struct NodeReport {
     /// How it is coping.
     #[serde(flatten)]
     pub strain: Strain,
+    /// What is wrong with its machine, such as its clock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// One node, as the others see it.

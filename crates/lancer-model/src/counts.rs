@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};
 
+/// Digests of identities are sums modulo this, which leaves a database room to add millions of them.
+pub const DIGEST_MODULUS: i64 = 1 << 40;
+
 /// One of the ledger's counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Count {
@@ -36,11 +39,23 @@ pub enum Count {
     Expired,
     /// Dead letters that a replay has delivered or filtered.
     Replayed,
+    /// Missing events whose number is an estimate.
+    Estimated,
+    /// Dead letters that somebody has deleted.
+    Discarded,
+    /// Accepted events that may be repeats, because their producer's earlier sequences had been forgotten.
+    Unjudged,
+    /// Events that a sink held when its stream was recovered, and that the ledger does not otherwise count.
+    Inherited,
+    /// Events whose identities are in [`Self::Digest`].
+    Digested,
+    /// The sum of the hashes of the identities that a sink of records was given.
+    Digest,
 }
 
 impl Count {
     /// Every count, with the name that it is stored under.
-    pub const ALL: [(Self, &str); 15] = [
+    pub const ALL: [(Self, &str); 21] = [
         (Self::Accepted, "accepted"),
         (Self::Bytes, "bytes"),
         (Self::Duplicates, "duplicates"),
@@ -56,6 +71,12 @@ impl Count {
         (Self::WrongType, "wrong_type"),
         (Self::Expired, "expired"),
         (Self::Replayed, "replayed"),
+        (Self::Estimated, "estimated"),
+        (Self::Discarded, "discarded"),
+        (Self::Unjudged, "unjudged"),
+        (Self::Inherited, "inherited"),
+        (Self::Digested, "digested"),
+        (Self::Digest, "digest"),
     ];
 }
 
@@ -108,8 +129,10 @@ impl IndexMut<Count> for Counts {
 }
 
 impl AddAssign for Counts {
+    #[expect(clippy::suspicious_op_assign_impl, reason = "digests add up modulo a number")]
     fn add_assign(&mut self, other: Self) {
         self.0.iter_mut().zip(other.0).for_each(|(sum, value)| *sum += value);
+        self[Count::Digest] %= DIGEST_MODULUS;
     }
 }
 
@@ -144,6 +167,11 @@ impl Minutes {
     /// The sum of the minutes that start at or after an instant.
     pub fn since(&self, ms: i64) -> Counts {
         self.0.range(ms..).map(|(_, counts)| *counts).sum()
+    }
+
+    /// Adds other counts, each to its own minute.
+    pub fn add(&mut self, other: &Self) {
+        other.iter().for_each(|(minute, counts)| *self.at(minute) += counts);
     }
 
     /// The sum of all minutes.

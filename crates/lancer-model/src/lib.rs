@@ -1,7 +1,8 @@
-//! Lancer's vocabulary: stream specs, schemas, ledger counts and the API's messages. No I/O.
+//! Lancer's vocabulary: stream specs, schemas, ledger counts and the API's messages. No I/O but the clock.
 
 pub mod access;
 pub mod api;
+pub mod clock;
 pub mod cluster;
 mod counts;
 mod findings;
@@ -25,7 +26,8 @@ mod views;
 mod windows;
 pub mod yaml;
 
-pub use counts::{Count, Counts, Minutes};
+pub use clock::now_ms;
+pub use counts::{Count, Counts, DIGEST_MODULUS, Minutes};
 pub use format::{Avro, Csv, Delimiter, Format, Protobuf, deserialize_format};
 pub use metrics::MetricsPage;
 pub use receiver::{Destination, Email, Hook, ReceiverSpec};
@@ -61,11 +63,6 @@ pub fn newer_format(error: &serde_json::Error) -> Option<String> {
     let (tag, _) = message.strip_prefix("unknown variant `")?.split_once("`, expected `1`")?;
     let version = tag.parse::<u32>().ok()?;
     Some(format!("it has format version {version}, and this Lancer reads 1: upgrade it"))
-}
-
-/// The wall clock, in milliseconds since the epoch.
-pub fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }
 
 /// Milliseconds since the epoch as a timestamp, clamped to the years that can be written.

@@ -120,6 +120,17 @@ impl SinkSpec {
             "brokers",
             "each is HOST:PORT; give credentials in `properties`, or in a `url`",
         )?;
+        let has_braces = |name: &str| name.replace("${", "").contains('{');
+        require(
+            !self.table.iter().chain(self.hive.iter().map(|hive| &hive.table)).any(|table| has_braces(table)),
+            "table",
+            "a table's name takes no `{field}`; for a table for each value, give each a sink with a `where`",
+        )?;
+        require(
+            self.kind != SinkType::Files || !self.url.as_deref().is_some_and(has_braces),
+            "url",
+            "a directory's name takes no `{field}`; `partition_by` gives each value a directory",
+        )?;
         require(
             self.commit_interval().ms() >= 100,
             "commit_interval",

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Format, Period, RuleSpec, Schema, StreamSpec, Windows, Zone};
+use crate::{BufferSpec, Format, Period, RuleSpec, Schema, Size, StreamDefaults, StreamSpec, Windows, Zone};
 
 /// When an event-time rule changes, events that lag by up to this much lose no window.
 pub const MAX_HANDOVER_MS: i64 = 60_000;
@@ -39,6 +39,9 @@ pub struct Stream {
     pub first_partitions: u32,
     /// Whether its first events chose its format, and no spec has changed that.
     pub is_format_found: bool,
+    /// If it was recovered from its buffer: where each partition then ended. Its sinks may hold events before that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recovered_to: Vec<u64>,
     /// Each format that it has had, with the revision that brought it.
     formats: Vec<(u32, Format)>,
     /// The revision that brought each sink that it did not have from the start.
@@ -128,6 +131,7 @@ impl Stream {
             rules,
             first_partitions,
             is_format_found: false,
+            recovered_to: Vec::new(),
             formats,
             added_sinks,
             steering: BTreeMap::new(),
@@ -189,6 +193,49 @@ impl Stream {
         next.rules.extend(new);
         next.spec = spec;
         Ok(next)
+    }
+
+    /// The stream without the future dates that a wrong clock has given it. `None` if it has none.
+    pub fn turned_back(&self, now_ms: i64) -> Option<Self> {
+        let latest_ms = now_ms + crate::clock::SLACK_MS;
+        let is_late = |rule: &RuleVersion, ms: i64| {
+            ms > latest_ms + rule.window.ms() + 3_600_000 * i64::from(rule.window >= Period::DAY)
+        };
+        if self.created_ms <= latest_ms && !self.rules.iter().any(|rule| is_late(rule, rule.from_ms)) {
+            return None;
+        }
+        let mut next =
+            Self { revision: self.revision + 1, created_ms: self.created_ms.min(now_ms), ..self.clone() };
+        for rule in &mut next.rules {
+            let window = rule.windows().containing(now_ms);
+            rule.from_ms = rule.from_ms.min(if rule.is_original() { window.start } else { window.end });
+            rule.until_ms = rule.until_ms.map(|until_ms| until_ms.min(window.end));
+        }
+        Some(next)
+    }
+
+    /// The stream for a catalog that has lost it, with a buffer that starts at `first_ms` and ends at these offsets.
+    pub fn recovered(mut self, first_ms: i64, ends: Vec<u64>) -> Self {
+        self.rules = versions(&self.spec, 1, |windows| windows.containing(first_ms).start);
+        self.steering.values_mut().for_each(|steering| steering.replays = 0);
+        Self { created_ms: first_ms, recovered_to: ends, ..self }
+    }
+
+    /// A stream of which only the buffer is left. It keeps its events and reads none, until it is given a spec.
+    pub fn without_spec(id: StreamId, name: &str, partitions: u32) -> Result<Self, String> {
+        let spec = StreamSpec {
+            partitions: Some(partitions),
+            sinks: BTreeMap::new(),
+            built_in_checks: Some(false),
+            buffer: BufferSpec { quota: Size::mib(1 << 30), retention: Period::seconds(3650 * 86_400) },
+            ..StreamDefaults::default().spec(name, Format::Json)
+        };
+        Ok(Self { formats: Vec::new(), ..Self::create(id, spec, 0)? })
+    }
+
+    /// About how many file descriptors it takes: a segment and a file or connection of each sink, in each partition.
+    pub fn descriptors(&self) -> u64 {
+        u64::from(self.partitions()) * (u64::from(self.spec.source.is_none()) + self.spec.sinks.len() as u64)
     }
 
     /// Its name.

@@ -64,34 +64,40 @@ async fn read(
     let mut reader =
         partition.reader(Start::Since(Position::default(), arrivals.start), Depth::Events).await?;
     let mut decoder =
-        RowDecoder::new(job.quality.buffer.catalog().clone(), job.stream.clone(), Projection::All);
+        RowDecoder::new(job.quality.buffer.catalog().clone(), job.stream.clone(), Projection::All)
+            .for_expressions();
+    let mut entries = Vec::new();
     while !inquiry.is_closed()
-        && *budget > 0
-        && reader.is_behind()
-        && reader.position().clock_ms < arrivals.end
+        && (!entries.is_empty()
+            || (*budget > 0 && reader.is_behind() && reader.position().clock_ms < arrivals.end))
         && !job.stop.is_cancelled()
     {
         // It may be starved by streams that matter more, and its results should not wait for that.
         let turn = job.quality.turns.take_as(job.stream.spec.priority as u8, None);
-        let Ok(turn) = tokio::time::timeout(PATIENCE, turn).await else {
+        let Ok(mut turn) = tokio::time::timeout(PATIENCE, turn).await.map(Some) else {
             *budget = 0;
             break;
         };
-        let (read, _turn) = turn.through(reader.read()).await;
-        let mut entries = match read {
-            Err(lancer_buffer::Error::Trimmed) => break,
-            entries => entries?,
-        };
-        entries.retain(|entry| entry.time_ms < arrivals.end);
-        *budget = budget.saturating_sub(entries.iter().map(|entry| entry.accepted()).sum());
+        if let Some(held) = turn.take_if(|_| entries.is_empty()) {
+            let read;
+            (read, turn) = held.through(reader.read()).await;
+            entries = match read {
+                Err(lancer_buffer::Error::Trimmed) => break,
+                entries => entries?,
+            };
+            entries.retain(|entry| entry.time_ms < arrivals.end);
+            *budget = budget.saturating_sub(entries.iter().map(|entry| entry.accepted()).sum());
+        }
         let examine = move || {
-            decoder.decode::<Error>(&entries, |run| {
+            decoder.decode_some::<Error>(&mut entries, |run| {
                 run.rows.iter().for_each(|rows| inquiry.add(rows));
                 Ok(())
             })?;
-            Result::Ok((decoder, inquiry))
+            Result::Ok((decoder, inquiry, entries))
         };
-        (decoder, inquiry) = job.quality.threads.run(examine).await?;
+        (decoder, inquiry, entries) = job.quality.threads.run(examine).await?;
+        drop(turn);
+        decoder.prepare().await?;
     }
     Ok(inquiry)
 }

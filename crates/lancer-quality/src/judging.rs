@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use lancer_catalog::Catalog;
+use lancer_model::clock::SLACK_MS;
 use lancer_model::influx::RulePath;
 use lancer_model::{RuleVersion, Stream, now_ms};
 use lancer_rules::{
@@ -24,7 +25,7 @@ pub(crate) struct Progress {
     /// The start of its next slice of arrival time.
     pub(crate) next_ms: i64,
     judge: Judge,
-    timeline: Timeline,
+    pub(crate) timeline: Timeline,
     /// How many events the stream had lost by its last window.
     lost: Option<u64>,
     /// Whether its last window had too many groups for InfluxDB.
@@ -67,6 +68,26 @@ impl Progress {
             }
             self.timeline = progress.timeline.succeeded_at(version.from_ms, &version.windows());
         }
+    }
+
+    /// Goes back with arrival time, if a wrong clock has taken it past what the partitions have now passed.
+    /// Returns whether it did.
+    pub(crate) async fn step_back(
+        &mut self,
+        catalog: &Catalog,
+        stream: &Stream,
+        version: &RuleVersion,
+        passed_ms: i64,
+    ) -> Result<bool> {
+        if passed_ms == 0 || self.next_ms <= passed_ms.max(version.from_ms) + SLACK_MS / 2 {
+            return Ok(false);
+        }
+        let first_ms =
+            catalog.first_partial(stream.id, version.id, version.from_ms).await?.unwrap_or(passed_ms);
+        self.next_ms = version.slices().containing(first_ms.min(passed_ms)).start.max(version.from_ms);
+        self.timeline = Timeline::default();
+        catalog.withdraw_results(stream.id, version.id, self.next_ms).await?;
+        Ok(true)
     }
 
     /// The next slices that every partition has passed.

@@ -10,6 +10,7 @@
 //! With [`influx`], the aggregates of smaller streams' rules are worked out in InfluxDB.
 
 mod evidence;
+mod exact;
 mod influx;
 mod judging;
 mod observed;
@@ -59,6 +60,7 @@ pub struct Quality {
     threads: Threads,
     governor: Governor,
     max_lag: Duration,
+    exact: exact::Budget,
     influx: Option<Influx>,
     failpoints: Failpoints,
 }
@@ -77,6 +79,9 @@ struct Job {
 }
 
 impl Quality {
+    /// By default, the memory for the exact counts of all rules: about three million values.
+    pub const EXACT_MEMORY: lancer_model::Size = lancer_model::Size::mib(64);
+
     /// An engine over the streams of a buffer. It cuts back when it is `max_lag` behind, and losing.
     pub fn new(buffer: Buffer, max_lag: Duration, influx: Option<Influx>, failpoints: Failpoints) -> Self {
         let (turns, skipping) = (Turns::per_core(), Turns::per_core());
@@ -87,9 +92,16 @@ impl Quality {
             threads: Threads::yielding("rules"),
             governor: Governor::default(),
             max_lag,
+            exact: exact::Budget::new(Self::EXACT_MEMORY),
             influx,
             failpoints,
         }
+    }
+
+    /// The same engine, with so much memory for the exact counts of all its rules.
+    #[must_use]
+    pub fn with_exact_memory(self, limit: lancer_model::Size) -> Self {
+        Self { exact: exact::Budget::new(limit), ..self }
     }
 
     /// Follows how it is coping.

@@ -34,6 +34,7 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
     state.rules.retain(|id, _| job.rules.iter().any(|(version, _)| version.id == *id));
     let (mut judged_ms, mut committed_at, mut merged) =
         (claim.position.clock_ms, Instant::now(), BTreeMap::new());
+    let share = job.quality.exact.share();
     while !job.stop.is_cancelled() {
         let survey = catalog.survey(job.stream.id).await?;
         let passed_ms = (0..job.stream.partitions())
@@ -46,6 +47,10 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
         let deadline = tokio::time::Instant::now() + influx::PATIENCE;
         for (at, (version, _)) in job.rules.iter().enumerate() {
             let mut progress = state.rules.remove(&version.id).unwrap_or_else(|| Progress::new(version));
+            if progress.step_back(catalog, &job.stream, version, passed_ms).await? {
+                (judged_ms, state.export) = (judged_ms.min(progress.next_ms), Export::default());
+                merged.remove(&version.id);
+            }
             let has_room =
                 outcomes.iter().map(|outcome| outcome.judged.results.len()).sum::<usize>() < RESULTS_AT_ONCE;
             let slices = progress.ready_slices(catalog, &job.stream, version, passed_ms).await?;
@@ -64,6 +69,14 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
                 merged.insert(version.id, progress.next_ms);
             }
             state.rules.insert(version.id, progress);
+        }
+        let sizes =
+            job.rules.iter().map(|(version, rule)| state.rules[&version.id].timeline.exact_bytes(rule));
+        for at in share.settle(sizes.collect()) {
+            state
+                .rules
+                .entry(job.rules[at].0.id)
+                .and_modify(|progress| progress.timeline.fail(&share.error()));
         }
         if is_done {
             judged_ms = judged_ms.max(passed_ms);

@@ -1,7 +1,7 @@
 //! One partition's open windows: the local reduce.
 //!
-//! Arrival time never goes back within a partition, so each rule has one window open, and closes it
-//! on the first record past its end. No value depends on a clock, so a replay gives what the live run gave,
+//! Each rule has one window of arrival time open, and closes it on the first record outside it.
+//! No value depends on a clock, so a replay gives what the live run gave,
 //! unless that was overloaded.
 //! For a rule that follows event time, the windows here are short slices of arrival time.
 
@@ -11,13 +11,14 @@ use std::sync::Arc;
 
 use lancer_buffer::{Content, Entry};
 use lancer_decode::Rows;
-use lancer_model::RuleVersion;
 use lancer_model::cluster::Checking;
 use lancer_model::influx::RulePath;
-use lancer_rows::RowDecoder;
+use lancer_model::{Count, RuleVersion};
+use lancer_rows::{RUN_BYTES, RowDecoder};
 use lancer_rules::{Evaluator, MAX_EMPTY_WINDOWS, Partials, Rule};
 use serde::{Deserialize, Serialize};
 
+use crate::exact::Share;
 use crate::influx::Points;
 use crate::overload::SAMPLING;
 use crate::{Result, decode, encode};
@@ -28,6 +29,11 @@ pub(crate) struct OpenWindows {
     open: Vec<(Range<i64>, Partials)>,
     /// Closed, and waiting for the next commit.
     pub(crate) closed: Vec<lancer_catalog::Partial>,
+    /// The rule versions whose open window has gone back in time since the last commit, each with where it went.
+    pub(crate) stepped_back: Vec<(i64, i64)>,
+    /// Chosen for the open windows, and not yet checked.
+    unchecked: Vec<Entry>,
+    share: Share,
     /// Whether a window has ended since the last commit, even an empty one.
     pub(crate) has_ended: bool,
     /// With InfluxDB: what is to go in its full table, and the time that the last row was given.
@@ -49,6 +55,7 @@ impl OpenWindows {
         clock_ms: i64,
         state: &[u8],
         points: Option<Points>,
+        share: Share,
     ) -> Result<Self> {
         let State::<Partials> { open: mut partials, last_point_ns } = decode(state)?;
         let open = |(version, _): &(RuleVersion, _)| {
@@ -58,6 +65,9 @@ impl OpenWindows {
             open: rules.iter().map(open).collect(),
             rules,
             closed: Vec::new(),
+            stepped_back: Vec::new(),
+            unchecked: Vec::new(),
+            share,
             has_ended: false,
             points,
             last_point_ns,
@@ -82,43 +92,60 @@ impl OpenWindows {
             .min()
     }
 
-    /// Counts entries in their windows, and returns how many events were checked. It blocks, unless it is paused.
-    pub(crate) fn add(
-        &mut self,
-        mut entries: &[Entry],
-        checking: Checking,
-        decoder: &mut RowDecoder,
-        evaluator: &mut Evaluator,
-    ) -> Result<u64> {
-        let mut checked = 0;
+    /// Whether it is in the middle of some entries, and so cannot be committed.
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.unchecked.is_empty()
+    }
+
+    /// Takes the first entries that are all in the same windows, and returns how many events of them are to be checked.
+    pub(crate) fn take(&mut self, entries: &mut Vec<Entry>, checking: Checking) -> Result<u64> {
         let is_lost = |entry: &Entry| matches!(entry.content, Content::Lost) && entry.accepted() > 0;
-        while let Some(first) = entries.first() {
-            if is_lost(first) {
-                self.miss_until(first.time_ms)?
-            } else {
-                self.advance(first.time_ms)?
-            }
-            let end_ms = self.next_end_ms().unwrap_or(i64::MAX);
-            let within;
-            (within, entries) = entries.split_at(
-                1 + entries[1..].iter().take_while(|entry| entry.time_ms < end_ms && !is_lost(entry)).count(),
-            );
-            let chosen = self.choose(within, checking);
-            if within.iter().any(|entry| entry.accepted() > 0) {
-                self.choose_paths(checking);
-            }
-            if !chosen.is_empty() && self.covered().next().is_some() {
-                checked += chosen.iter().map(Entry::accepted).sum::<u64>();
-                decoder.decode(&chosen, |run| {
-                    if let Some(rows) = &run.rows {
-                        evaluator.add(rows, self.covered());
-                        self.tabulate(rows, evaluator);
-                    }
-                    Result::Ok(())
-                })?;
-            }
+        let Some(first) = entries.first() else { return Ok(0) };
+        if is_lost(first) {
+            self.miss_until(first.time_ms)?
+        } else {
+            self.advance(first.time_ms)?
         }
-        Ok(checked)
+        let times_ms = first.time_ms..self.next_end_ms().unwrap_or(i64::MAX);
+        // A run at a time, so that a change of load soon changes how the rest is checked.
+        let mut bytes = first.counts.get(Count::Bytes);
+        let others = entries[1..].iter().take_while(|entry| {
+            let has_room = bytes < RUN_BYTES as u64;
+            bytes += entry.counts.get(Count::Bytes);
+            has_room && times_ms.contains(&entry.time_ms) && !is_lost(entry)
+        });
+        let within: Vec<_> = entries.drain(..=others.count()).collect();
+        let chosen = self.choose(&within, checking);
+        if within.iter().any(|entry| entry.accepted() > 0) {
+            self.choose_paths(checking);
+        }
+        if self.covered().next().is_some() {
+            self.unchecked = chosen;
+        }
+        Ok(self.unchecked.iter().map(Entry::accepted).sum())
+    }
+
+    /// Checks as many of the events that it has taken as one turn allows. It blocks.
+    pub(crate) fn check(&mut self, decoder: &mut RowDecoder, evaluator: &mut Evaluator) -> Result<()> {
+        let mut unchecked = std::mem::take(&mut self.unchecked);
+        decoder.decode_some(&mut unchecked, |run| {
+            if let Some(rows) = &run.rows {
+                evaluator.add(rows, self.covered());
+                self.tabulate(rows, evaluator);
+                self.settle_memory();
+            }
+            Result::Ok(())
+        })?;
+        self.unchecked = unchecked;
+        Ok(())
+    }
+
+    fn settle_memory(&mut self) {
+        let sizes =
+            self.rules.iter().zip(&self.open).map(|((_, rule), (_, partials))| partials.exact_bytes(rule));
+        for at in self.share.settle(sizes.collect()) {
+            self.open[at].1.fail(&self.share.error());
+        }
     }
 
     /// A window's path is chosen at its first events. After that it can only leave the table.
@@ -190,21 +217,29 @@ impl OpenWindows {
             .map(|(at, (_, partial))| (at, partial))
     }
 
-    /// Closes the windows that end by `time_ms`.
+    /// Closes the windows that do not hold `time_ms`.
     pub(crate) fn advance(&mut self, time_ms: i64) -> Result<()> {
-        (0..self.open.len()).try_for_each(|at| self.advance_rule(at, time_ms))
+        let closed = self.closed.len();
+        (0..self.open.len()).try_for_each(|at| self.advance_rule(at, time_ms))?;
+        if self.closed.len() > closed {
+            self.settle_memory();
+        }
+        Ok(())
     }
 
     fn advance_rule(&mut self, at: usize, time_ms: i64) -> Result<()> {
         let version = &self.rules[at].0;
-        if self.open[at].0.end <= time_ms {
+        if !self.open[at].0.contains(&time_ms) {
             let next = (version.slices().containing(time_ms), Partials::default());
             let (window, mut partial) = std::mem::replace(&mut self.open[at], next);
+            self.stepped_back.extend((time_ms < window.start).then_some((version.id, self.open[at].0.start)));
             partial.extrapolate();
             // A running server puts a tick in every slice.
             partial.dark_until_ms =
                 Some(self.open[at].0.start).filter(|start| *start > window.end && version.grace.is_some());
-            if version.covers(&window) && (!partial.is_empty() || partial.dark_until_ms.is_some()) {
+            if (version.covers(&window) || time_ms < window.start)
+                && (!partial.is_empty() || partial.dark_until_ms.is_some())
+            {
                 self.closed.push(lancer_catalog::Partial {
                     version: version.id,
                     window_ms: window.start,

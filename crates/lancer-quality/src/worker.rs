@@ -5,9 +5,9 @@ use std::time::Duration;
 use lancer_buffer::{Depth, Entry, Partition, Reader, Start};
 use lancer_catalog::{Claim, Commit, Position, QUALITY};
 use lancer_decode::Projection;
+use lancer_model::RuleVersion;
 use lancer_model::cluster::Checking;
-use lancer_model::{Count, RuleVersion};
-use lancer_rows::{RUN_BYTES, RowDecoder};
+use lancer_rows::RowDecoder;
 use lancer_rules::{Cut, Evaluator};
 use lancer_tasks::Turn;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -26,7 +26,7 @@ const LIVE_MS: i64 = 5000;
 /// In a backlog, closed windows are committed together up to this many.
 const MAX_CLOSED: usize = 256;
 /// Costly rules offer their turn to others after this long, at the end of a run.
-const TURN: Duration = Duration::from_millis(200);
+const TURN: Duration = Duration::from_millis(100);
 
 /// The part of a worker that goes to another thread.
 struct Checker {
@@ -45,6 +45,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
         claim.position.clock_ms,
         &claim.state,
         Points::new(job, partition.index()),
+        job.quality.exact.share(),
     )?;
     let mut reader = resume(job, partition, claim.position, &mut windows).await?;
     let cut = |version: &RuleVersion| version.grace.map_or(Cut::Whole, |_| Cut::Event(version.windows()));
@@ -54,7 +55,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
     if let (Some(_), Projection::Only(columns)) = (&windows.points, &mut projection) {
         columns.insert("_received".into());
     }
-    let decoder = RowDecoder::new(catalog.clone(), job.stream.clone(), projection);
+    let decoder = RowDecoder::new(catalog.clone(), job.stream.clone(), projection).for_expressions();
     let mut checker = Checker { windows, decoder, evaluator, entries: Vec::new() };
     let gauge = job.quality.governor.gauge(&job.stream, partition, reader.position());
     let (mut committed, mut commit_at, mut turn) = (claim.position, Instant::now() + COMMIT_INTERVAL, None);
@@ -66,9 +67,10 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
             || (windows.has_ended
                 && (!reader.is_behind() || lancer_model::now_ms() - position.clock_ms < LIVE_MS))
             || windows.closed.len() >= MAX_CLOSED
+            || !windows.stepped_back.is_empty()
             || Instant::now() >= commit_at
             || partition.is_hurried(committed.offset, position.offset);
-        if is_due && position > committed {
+        if is_due && position != committed {
             turn = None;
             let started = Instant::now();
             commit(job, &claim, position, windows).await?;
@@ -103,8 +105,11 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
                 // No other stream waits for InfluxDB.
                 held.take_if(|_| checker.windows.points.as_ref().is_some_and(|points| !points.is_empty()));
                 checker.windows.write_points().await;
-                if checker.entries.is_empty() {
+                if checker.entries.is_empty() && !checker.windows.is_busy() {
                     break;
+                } else if checker.decoder.is_unprepared() {
+                    held = None;
+                    checker.decoder.prepare().await?;
                 }
                 // What has not been committed is read again.
                 let Some(next) = take_turn(job, held).await else { return Ok(()) };
@@ -125,7 +130,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
                 () = gathered => {}
                 () = partition.hurried(committed.offset) => {}
                 () = job.stop.cancelled() => {}
-                () = sleep_until(commit_at), if position > committed => {}
+                () = sleep_until(commit_at), if position != committed => {}
                 ticked = partition.reaches_time(next_end_ms) => ticked?,
             }
         }
@@ -152,25 +157,25 @@ async fn take_turn(job: &Job, mut last: Option<Turn>) -> Option<(Checking, Turn)
 impl Checker {
     /// Counts as many of its entries as one turn allows.
     async fn count(mut self, job: &Job, checking: Checking, gauge: &Gauge) -> Result<Self> {
-        if checking == Checking::Paused || self.entries.iter().all(|entry| entry.accepted() == 0) {
-            let entries = std::mem::take(&mut self.entries);
-            self.windows.add(&entries, checking, &mut self.decoder, &mut self.evaluator)?;
-            gauge.finish(entries.iter().map(Entry::accepted).sum(), 0);
+        let events_in = |entries: &[Entry]| entries.iter().map(Entry::accepted).sum::<u64>();
+        let before = events_in(&self.entries);
+        if !self.windows.is_busy() && (checking == Checking::Paused || before == 0) {
+            while !self.entries.is_empty() {
+                self.windows.take(&mut self.entries, checking)?;
+            }
+            gauge.finish(before, 0);
             return Ok(self);
         }
         let count = move || {
-            let (started, mut events, mut checked) = (Instant::now(), 0, 0);
-            while !self.entries.is_empty() && started.elapsed() < TURN {
-                let mut bytes = 0;
-                let is_enough = |entry: &Entry| {
-                    bytes += entry.counts.get(Count::Bytes);
-                    bytes >= RUN_BYTES as u64
-                };
-                let last = self.entries.iter().position(is_enough).unwrap_or(self.entries.len() - 1);
-                let piece: Vec<_> = self.entries.drain(..=last).collect();
-                events += piece.iter().map(Entry::accepted).sum::<u64>();
-                checked += self.windows.add(&piece, checking, &mut self.decoder, &mut self.evaluator)?;
+            let (started, mut checked) = (Instant::now(), 0);
+            while started.elapsed() < TURN && !self.decoder.is_unprepared() {
+                match self.windows.is_busy() {
+                    true => self.windows.check(&mut self.decoder, &mut self.evaluator)?,
+                    false if self.entries.is_empty() => break,
+                    false => checked += self.windows.take(&mut self.entries, checking)?,
+                }
             }
+            let events = before - events_in(&self.entries);
             Result::Ok((self, events, checked))
         };
         gauge.begin();
@@ -200,8 +205,15 @@ async fn resume(
 
 async fn commit(job: &Job, claim: &Claim, position: Position, windows: &mut OpenWindows) -> Result<()> {
     let (state, partials) = (windows.state()?, std::mem::take(&mut windows.closed));
-    let commit =
-        Commit { position, state, partials, if_revision: Some(job.stream.revision), ..Commit::default() };
+    let stepped_back = std::mem::take(&mut windows.stepped_back);
+    let commit = Commit {
+        position,
+        state,
+        partials,
+        stepped_back,
+        if_revision: Some(job.stream.revision),
+        ..Commit::default()
+    };
     job.quality.failpoints.reach("quality.counted");
     job.quality.buffer.catalog().commit(claim, commit).await?;
     job.quality.failpoints.reach("quality.recorded");

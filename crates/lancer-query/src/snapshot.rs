@@ -8,9 +8,13 @@ use lancer_collector::Location;
 use lancer_decode::{Projection, Rows};
 use lancer_model::{FileFormat, SinkType, Stream, WAREHOUSE};
 use lancer_rows::RowDecoder;
+use lancer_rules::Predicate;
 use lancer_tasks::blocking;
 
 use crate::{Engine, Error, Result};
+
+/// How often, and how many times, a query looks whether a new stream's sink has listed the files that it found.
+const ADOPTION_POLL: (std::time::Duration, usize) = (std::time::Duration::from_millis(20), 100);
 
 /// A stream's events as of one moment: committed files, and the stretches of the buffer after them.
 #[derive(Debug)]
@@ -21,6 +25,8 @@ pub(crate) struct Snapshot {
     pub(crate) warnings: Vec<String>,
     catalog: Catalog,
     sink: Option<String>,
+    /// The sink's `where`, which the buffer's rows must pass as those in its files did.
+    filter: Option<String>,
     stretches: Vec<(Partition, Position, Position)>,
 }
 
@@ -31,12 +37,25 @@ impl Snapshot {
         let mut from = vec![Position::default(); partitions.len()];
         let (mut files, mut warnings) = (Vec::new(), Vec::new());
 
-        // The sink that has had the stream the longest, among those that hold all of it as Parquet.
-        let whole = stream.spec.sinks.iter().filter(|(_, sink)| {
-            sink.kind == SinkType::Files && sink.format == FileFormat::Parquet && sink.filter.is_none()
+        // The Parquet sink that has had the stream the longest, and one that holds all of it if there is any.
+        let parquet = stream
+            .spec
+            .sinks
+            .iter()
+            .filter(|(_, sink)| sink.kind == SinkType::Files && sink.format == FileFormat::Parquet);
+        let oldest = parquet.min_by_key(|(name, sink)| {
+            (sink.filter.is_some(), stream.sink_added_at(name), *name != WAREHOUSE)
         });
-        let oldest = whole.min_by_key(|(name, _)| (stream.sink_added_at(name), *name != WAREHOUSE));
         if let Some((sink, spec)) = oldest {
+            if let Some(filter) = &spec.filter {
+                warnings.push(format!(
+                    "stream {} is read from sink {sink}, which holds only the rows where {filter}",
+                    stream.name()
+                ));
+            }
+            if !has_adopted(&catalog, &stream, sink).await? {
+                warnings.push(format!("sink {sink} has not yet listed its directory, so any files of an earlier stream are left out"));
+            }
             let mut view = catalog.view().await?;
             let survey = view.survey(stream.id, None).await?;
             from.iter_mut().zip(0..).for_each(|(from, index)| *from = survey.of(sink, index).position);
@@ -58,22 +77,21 @@ impl Snapshot {
                 warnings.push(format!("the {} NDJSON files of sink {sink} are not read", other.len()));
             }
         } else {
-            warnings.push(format!(
-                "stream {} has no Parquet sink of all its events, so only its buffer is read",
-                stream.name()
-            ));
+            warnings
+                .push(format!("stream {} has no Parquet sink, so only its buffer is read", stream.name()));
         }
 
         let mut stretches = Vec::new();
         for (partition, from) in partitions.iter().zip(from) {
             stretches.push((partition.clone(), from, partition.latest().await?));
         }
-        let sink = oldest.map(|(name, _)| name.clone());
-        let mut snapshot = Self { stream, files, warnings, catalog, sink, stretches };
+        let (sink, filter) =
+            (oldest.map(|(name, _)| name.clone()), oldest.and_then(|(_, spec)| spec.filter.clone()));
+        let mut snapshot = Self { stream, files, warnings, catalog, sink, filter: None, stretches };
         // Decoding no column still registers the ones that no sink has met yet.
         snapshot.read_buffer(Projection::NONE, |_| Ok(())).await?;
         snapshot.stream = snapshot.catalog.refresh(&snapshot.stream)?;
-        Ok(snapshot)
+        Ok(Self { filter, ..snapshot })
     }
 
     /// Only the events that arrived from a time on, and some before it: from the buffer if that goes
@@ -90,7 +108,7 @@ impl Snapshot {
             starts.push(start);
         }
         if is_all_buffered {
-            (self.files, self.warnings) = Default::default();
+            (self.files, self.warnings, self.filter) = Default::default();
             self.stretches.iter_mut().zip(starts).for_each(|((_, from, _), start)| *from = start);
         }
         Ok(self)
@@ -102,6 +120,7 @@ impl Snapshot {
         projection: Projection,
         each: impl Fn(Rows) -> Result<()> + Clone + Send + 'static,
     ) -> Result<()> {
+        let projection = if self.filter.is_some() { Projection::All } else { projection };
         let mut decoder = RowDecoder::new(self.catalog.clone(), self.stream.clone(), projection);
         for (partition, from, to) in self.stretches.iter().filter(|(_, from, to)| from.offset < to.offset) {
             let mut reader = partition.reader(Start::At(*from), Depth::Events).await?;
@@ -110,8 +129,20 @@ impl Snapshot {
             }
             while reader.position().offset < to.offset {
                 let (entries, each) = (reader.read_until(*to).await?, each.clone());
+                let mut filter =
+                    self.filter.as_deref().map(Predicate::parse).transpose().map_err(bad_filter)?;
+                let mut each = move |rows: Rows| match &mut filter {
+                    Some(filter) => each(
+                        rows.clone()
+                            .filter(filter.select(&rows.batch).map_err(bad_filter)?)
+                            .map_err(bad_filter)?,
+                    ),
+                    None => each(rows),
+                };
                 decoder = blocking(move || {
-                    decoder.decode::<Error>(&entries, |run| run.rows.map_or(Ok(()), &each)).map(|()| decoder)
+                    decoder
+                        .decode::<Error>(entries, |run| run.rows.map_or(Ok(()), &mut each))
+                        .map(|()| decoder)
                 })
                 .await?;
             }
@@ -124,4 +155,20 @@ impl Snapshot {
         let Some(sink) = &self.sink else { return Ok(false) };
         Ok(self.catalog.survey(self.stream.id).await?.of(sink, partition.index()).position != from)
     }
+}
+
+fn bad_filter(problem: impl std::fmt::Display) -> Error {
+    Error::Failed(format!("the sink's `where` cannot be evaluated: {problem}"))
+}
+
+/// Waits a moment for a sink that has just begun, unless it is paused or failing.
+async fn has_adopted(catalog: &Catalog, stream: &Stream, sink: &str) -> Result<bool> {
+    for _ in 0..ADOPTION_POLL.1 {
+        let checkpoint = catalog.survey(stream.id).await?.of(sink, 0);
+        if checkpoint.has_adopted || checkpoint.error.is_some() || stream.steering(sink).is_paused {
+            return Ok(checkpoint.has_adopted);
+        }
+        tokio::time::sleep(ADOPTION_POLL.0).await;
+    }
+    Ok(false)
 }

@@ -114,7 +114,7 @@ async fn follow(
                 Err(error) => return Err(error.into()),
             };
             let batches;
-            (batches, sampler) = blocking(move || (sampler.rows(&entries), sampler)).await;
+            (batches, sampler) = blocking(move || (sampler.rows(entries), sampler)).await;
             for batch in batches? {
                 if schema.replace(batch.schema()) != Some(batch.schema()) {
                     lines.columns(batch.schema_ref()).await;
@@ -129,7 +129,7 @@ async fn follow(
 }
 
 impl Sampler {
-    fn rows(&mut self, entries: &[lancer_buffer::Entry]) -> Result<Vec<RecordBatch>> {
+    fn rows(&mut self, entries: Vec<lancer_buffer::Entry>) -> Result<Vec<RecordBatch>> {
         let mut batches = Vec::new();
         self.decoder.decode(entries, |run| {
             let Some(rows) = run.rows else { return Ok(()) };

@@ -1,14 +1,14 @@
 //! A schema registry with Confluent's API, as far as reading Avro needs it.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use lancer_formats::SchemaId;
 use reqwest::{Client, StatusCode, Url};
 use serde::Deserialize;
 
-/// A reader keeps its turn at the processor while it asks, so the registry must answer soon.
-const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long it is remembered that a registry failed, or lacks an id.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const MAX_REFERENCES: usize = 64;
@@ -17,7 +17,7 @@ const MAX_REMEMBERED: usize = 10_000;
 type Answer = Result<Option<Vec<String>>, String>;
 
 /// By registry and id, each with when it came.
-type Answers = HashMap<(String, u32), (Answer, Instant)>;
+type Answers = HashMap<(String, SchemaId), (Answer, Instant)>;
 
 /// Every reader of a stream meets the same ids, and a schema never changes under its id.
 static ANSWERS: LazyLock<Mutex<Answers>> = LazyLock::new(Mutex::default);
@@ -29,28 +29,37 @@ struct Registered {
     references: Vec<Reference>,
 }
 
-#[derive(Deserialize, Clone, PartialEq)]
+/// Two references to one name are to the same type, even under different subjects or versions.
+#[derive(Deserialize)]
 struct Reference {
+    name: String,
     subject: String,
     version: i64,
 }
 
+/// What the registry has said of an id, unless it must be asked.
+pub(crate) fn remembered(registry: &str, id: SchemaId) -> Option<Answer> {
+    let is_current =
+        |(answer, at): &&(Answer, Instant)| matches!(answer, Ok(Some(_))) || at.elapsed() < RETRY_AFTER;
+    lancer_tasks::lock(&ANSWERS)
+        .get(&(registry.to_owned(), id))
+        .filter(is_current)
+        .map(|(answer, _)| answer.clone())
+}
+
 /// The texts of the schemas that the one with this id refers to, and then its own.
-pub(crate) async fn look_up(registry: &str, id: u32) -> Answer {
-    let (key, answers) = ((registry.to_owned(), id), || lancer_tasks::lock(&ANSWERS));
-    if let Some((answer, _)) =
-        answers().get(&key).filter(|(answer, at)| matches!(answer, Ok(Some(_))) || at.elapsed() < RETRY_AFTER)
-    {
-        return answer.clone();
+pub(crate) async fn look_up(registry: &str, id: SchemaId) -> Answer {
+    if let Some(answer) = remembered(registry, id) {
+        return answer;
     }
     let answer = fetch(registry, id)
         .await
         .map_err(|cause| format!("cannot get schema {id} from the registry: {cause}"));
-    let mut answers = answers();
+    let mut answers = lancer_tasks::lock(&ANSWERS);
     if answers.len() >= MAX_REMEMBERED {
         answers.clear();
     }
-    answers.insert(key, (answer.clone(), Instant::now()));
+    answers.insert((registry.to_owned(), id), (answer.clone(), Instant::now()));
     answer
 }
 
@@ -61,20 +70,28 @@ pub fn registry_url(registry: &str) -> Result<Url, String> {
         .ok_or_else(|| "a registry is a URL such as http://registry:8081".into())
 }
 
-async fn fetch(registry: &str, id: u32) -> Answer {
-    _ = lancer_client::cryptography().install_default();
+/// One client serves all registries of a scheme. That for HTTP loads no certificates, which a machine may lack.
+fn client(base: &Url) -> Result<Client, String> {
+    static CLIENTS: [OnceLock<Result<Client, String>>; 2] = [const { OnceLock::new() }; 2];
+    let build = || {
+        _ = lancer_client::cryptography().install_default();
+        let builder = Client::builder().timeout(TIMEOUT);
+        if base.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build().map_err(cause)
+    };
+    CLIENTS[usize::from(base.scheme() == "http")].get_or_init(build).clone()
+}
+
+async fn fetch(registry: &str, id: SchemaId) -> Answer {
     let base = registry_url(registry)?;
-    let builder = Client::builder().timeout(TIMEOUT);
-    let client =
-        if base.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build().map_err(cause)?;
-    let Some(own) = get(&client, &base, &["schemas", "ids", &id.to_string()]).await? else { return Ok(None) };
+    let (client, kind) = (client(&base)?, if let SchemaId::Guid(_) = id { "guids" } else { "ids" });
+    let Some(own) = get(&client, &base, &["schemas", kind, &id.to_string()]).await? else { return Ok(None) };
 
     // Depth first, so that each text comes after those that it refers to.
     let (mut texts, mut seen, mut path) = (Vec::new(), Vec::new(), vec![own]);
     while let Some(last) = path.last_mut() {
         match last.references.pop() {
             None => texts.extend(path.pop().map(|done| done.schema)),
-            Some(reference) if seen.contains(&reference) => {}
+            Some(reference) if seen.contains(&reference.name) => {}
             Some(_) if seen.len() >= MAX_REFERENCES => {
                 return Err(format!("it refers to over {MAX_REFERENCES} others"));
             }
@@ -88,7 +105,7 @@ async fn fetch(registry: &str, id: u32) -> Answer {
                 path.push(
                     found.ok_or_else(|| format!("it refers to {}, which is not there", reference.subject))?,
                 );
-                seen.push(reference);
+                seen.push(reference.name);
             }
         }
     }
@@ -102,7 +119,13 @@ async fn get(client: &Client, base: &Url, path: &[&str]) -> Result<Option<Regist
     }
     let mut url = base.clone();
     url.path_segments_mut().into_iter().for_each(|mut segments| _ = segments.pop_if_empty().extend(path));
-    let response = client.get(url).send().await.map_err(cause)?;
+    // A version that has been deleted, but not for good, is still what older records refer to.
+    let response = client
+        .get(url)
+        .query(&[("deleted", (path[0] == "subjects").then_some(true))])
+        .send()
+        .await
+        .map_err(cause)?;
     match response.status() {
         StatusCode::OK => response.json().await.map(Some).map_err(cause),
         // A wrong URL is answered 404 too, but without one of the registry's own codes.

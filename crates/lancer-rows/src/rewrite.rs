@@ -5,11 +5,10 @@ use std::collections::hash_map::Entry;
 use std::iter::repeat_n;
 
 use lancer_decode::{Input, Provenance};
-use lancer_formats::{Event, Labels, Transcoded, Transcoder};
+use lancer_formats::{Event, Labels, SchemaId, Transcoded, Transcoder};
 use lancer_model::{Avro, Csv, Delimiter, Format, Stream};
 use lancer_transform::Transformer;
 use lancer_wire::{Batch, DROPPED_LABEL, FORMAT_LABEL, PREFIX_LABEL, WRITTEN_LABEL};
-use tokio::runtime::Handle;
 
 use crate::registry;
 
@@ -104,27 +103,29 @@ pub(crate) fn as_input<T>(
 pub(crate) struct Rewriter {
     transcoders: HashMap<Written, Transcoder>,
     transformer: Result<Option<Transformer>, String>,
+    /// The schemas, each with its registry, that the last events need and that have not been looked up.
+    pub(crate) wanted: Vec<(String, SchemaId)>,
 }
 
 impl Rewriter {
     pub(crate) fn new(stream: &Stream) -> Self {
         Self {
             transcoders: HashMap::new(),
+            wanted: Vec::new(),
             transformer: Transformer::new(&stream.spec, lancer_tasks::look_up),
         }
     }
 
-    /// `None` if the events are fine as they are. It may stop short of the last. `labels` has those of each run. It blocks.
+    /// `None` if the events are fine as they are. It may stop short of the last. `labels` has those of each run.
     pub(crate) fn rewrite(
         &mut self,
         stream: &Stream,
         writing: &Writing,
         input: Input<'_>,
         labels: &[&Labels],
-        runtime: &Handle,
     ) -> Result<Option<Transcoded>, String> {
         let mut rewritten = (*writing != Writing::default())
-            .then(|| self.transcode(stream, writing, input, labels, runtime))
+            .then(|| self.transcode(stream, writing, input, labels))
             .transpose()?;
         if let Some(transformer) = self.transformer.as_mut().map_err(|problem| problem.clone())? {
             let json = as_input(rewritten.as_ref(), input, |input| transformer.apply(input));
@@ -139,7 +140,6 @@ impl Rewriter {
         writing: &Writing,
         input: Input<'_>,
         labels: &[&Labels],
-        runtime: &Handle,
     ) -> Result<Transcoded, String> {
         let format = match &writing.format {
             Written::Json => &Format::Json,
@@ -155,7 +155,7 @@ impl Rewriter {
         let transcoder = match self.transcoders.entry(writing.format.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let keeps_bytes = stream.spec.transform.hidden().next().is_none();
+                let keeps_bytes = stream.spec.transform.allows_copies(format);
                 new.insert(Transcoder::new(format, keeps_bytes)?.stopping_at(JSON_BYTES))
             }
         };
@@ -172,6 +172,12 @@ impl Rewriter {
         let events = input.spans.iter().zip(origins).map(|(span, (received_ms, labels))| {
             Event::new(&input.text[span.start as usize..span.end as usize], received_ms, labels)
         });
-        transcoder.run(events, &|id| runtime.block_on(registry::look_up(registry.unwrap_or_default(), id)))
+        let (registry, wanted) = (registry.unwrap_or_default(), std::cell::RefCell::new(&mut self.wanted));
+        transcoder.run(events, &|id| {
+            registry::remembered(registry, id).unwrap_or_else(|| {
+                wanted.borrow_mut().push((registry.to_owned(), id));
+                Ok(None)
+            })
+        })
     }
 }

@@ -122,6 +122,11 @@ impl Partial {
         rule.max_exact_values().map_or(0, |_| states.map(State::exact_values).sum())
     }
 
+    /// The memory that its exact counts take.
+    pub(crate) fn exact_bytes(&self) -> usize {
+        self.groups.values().chain(&self.other).flat_map(|group| &group.states).map(State::exact_bytes).sum()
+    }
+
     fn give_up_past(&mut self, rule: &Rule, values: usize) {
         if let Some(limit) = rule.max_exact_values().filter(|limit| values > *limit) {
             self.fail(format!("there are over {limit} distinct values, the most that are counted exactly; use `approx_distinct`, or check fewer rows at once"));
@@ -162,6 +167,17 @@ impl Group {
 }
 
 impl Partials {
+    /// The memory that a rule's exact counts take here.
+    pub fn exact_bytes(&self, rule: &Rule) -> usize {
+        rule.max_exact_values()
+            .map_or(0, |_| self.windows.values().chain([&self.rest]).map(Partial::exact_bytes).sum())
+    }
+
+    /// Lets go of its rows. Their windows will be errors.
+    pub fn fail(&mut self, error: &str) {
+        self.windows.values_mut().chain([&mut self.rest]).for_each(|partial| partial.fail(error.to_owned()));
+    }
+
     /// Whether it says nothing at all.
     pub fn is_empty(&self) -> bool {
         self.windows.is_empty() && self.rest.is_empty()

@@ -137,6 +137,17 @@ impl Timeline {
         Some((window, partial, since_ms))
     }
 
+    /// The memory that a rule's exact counts take in its open windows.
+    pub fn exact_bytes(&self, rule: &Rule) -> usize {
+        rule.max_exact_values()
+            .map_or(0, |_| self.open.values().map(|(partial, _)| partial.exact_bytes()).sum())
+    }
+
+    /// Lets go of the rows of its open windows, which will be errors.
+    pub fn fail(&mut self, error: &str) {
+        self.open.values_mut().for_each(|(partial, _)| partial.fail(error.to_owned()));
+    }
+
     /// Moves event time to the end of the last window that has rows, because no more will come.
     pub(crate) fn finish(&mut self, windows: &Windows) {
         if let (Some(clocks), Some(last)) = (&mut self.clocks, self.open.keys().last()) {

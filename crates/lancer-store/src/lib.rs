@@ -5,6 +5,7 @@
 
 mod disk;
 mod encoding;
+mod profile;
 mod remote;
 
 use std::collections::BTreeMap;

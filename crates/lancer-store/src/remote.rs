@@ -53,13 +53,22 @@ fn s3(bucket: &str, properties: &BTreeMap<String, String>) -> io::Result<AmazonS
     if std::env::var_os("AWS_TIMEOUT").is_none() {
         builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT);
     }
-    for (key, value) in properties {
+    for (key, value) in properties.iter().filter(|(key, _)| *key != "profile") {
         let unknown = |_| {
             io::Error::other(format!(
-                "unknown S3 property `{key}`; the usual ones are endpoint, region, access_key_id and secret_access_key"
+                "unknown S3 property `{key}`; the usual ones are endpoint, region, profile, access_key_id and secret_access_key"
             ))
         };
         builder = builder.with_config(key.parse().map_err(unknown)?, value);
+    }
+    // As with AWS's own tools, keys in the environment come before its profile.
+    let has_keys = builder.get_config_value(&AmazonS3ConfigKey::AccessKeyId).is_some();
+    let profile = properties
+        .get("profile")
+        .cloned()
+        .or(std::env::var("AWS_PROFILE").ok().filter(|name| !has_keys && !name.is_empty()));
+    if let Some(name) = &profile {
+        builder = crate::profile::apply(builder, name)?;
     }
     let get = |key| builder.get_config_value(&key);
     let is_unsigned = get(AmazonS3ConfigKey::SkipSignature).is_some_and(|skip| skip == "true");
@@ -71,9 +80,9 @@ fn s3(bucket: &str, properties: &BTreeMap<String, String>) -> io::Result<AmazonS
         AmazonS3ConfigKey::ContainerCredentialsRelativeUri,
         AmazonS3ConfigKey::ContainerCredentialsFullUri,
     ];
-    if has_no_role && !is_unsigned && sources.into_iter().all(|key| get(key).is_none()) {
+    if has_no_role && !is_unsigned && profile.is_none() && sources.into_iter().all(|key| get(key).is_none()) {
         return Err(io::Error::other(
-            "there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            "there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
         ));
     }
     let endpoint = get(AmazonS3ConfigKey::S3Endpoint).or(get(AmazonS3ConfigKey::Endpoint));
@@ -172,7 +181,10 @@ impl Remote {
         let (mut files, mut objects) = (Vec::new(), self.objects.list(Some(&self.at(directory)?)));
         while let Some(object) = step(objects.try_next()).await? {
             let path = object.location.as_ref().strip_prefix(self.root.as_ref()).unwrap_or_default();
-            files.push(Listed { path: path.trim_start_matches('/').to_owned(), bytes: object.size });
+            // Hadoop and S3's console mark a folder with an empty object, which is listed like a file.
+            if object.size > 0 || !self.is_s3 || crate::file_name(path) == crate::SUCCESS {
+                files.push(Listed { path: path.trim_start_matches('/').to_owned(), bytes: object.size });
+            }
         }
         Ok(files)
     }

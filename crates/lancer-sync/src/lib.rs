@@ -73,6 +73,8 @@ pub struct Request {
     pub relation: Relation,
     /// The column by whose ranges it is read side by side.
     pub split_by: Option<String>,
+    /// In PostgreSQL: whether to copy only the rows that policies let the account see, rather than fail.
+    pub row_security: bool,
     /// How many ranges.
     pub parallel: usize,
     /// Read only what is new since the last time.

@@ -6,12 +6,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::{cores, lock};
 
-const SLOW_READ: std::time::Duration = std::time::Duration::from_millis(50);
+const SLOW_READ: Duration = Duration::from_millis(50);
+/// How long a reader lets those of the next higher priority overtake it.
+const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Turns are handed out by rank, lowest first, and within a rank in the order of asking.
 #[derive(Debug, Clone)]
@@ -24,7 +28,7 @@ pub struct Turns {
 struct Queue {
     free: usize,
     asked: u64,
-    waiting: BTreeMap<(u8, u64), oneshot::Sender<Turn>>,
+    waiting: BTreeMap<(u8, Instant, u64), oneshot::Sender<Turn>>,
 }
 
 /// It lasts until it is dropped.
@@ -51,13 +55,22 @@ impl Turns {
         self.take_as(0, None).await
     }
 
+    /// Waits for a turn behind those of a higher priority, which is a lower number, but not for ever.
+    pub async fn take_by(&self, priority: u8) -> Turn {
+        self.join(0, HEAD_START * priority.into(), None).await
+    }
+
     /// Joins the queue with a rank, and only then gives up its `last` turn, which so goes to no higher rank.
     pub async fn take_as(&self, rank: u8, last: Option<Turn>) -> Turn {
-        let (give, given) = oneshot::channel();
+        self.join(rank, Duration::ZERO, last).await
+    }
+
+    async fn join(&self, rank: u8, handicap: Duration, last: Option<Turn>) -> Turn {
+        let ((give, given), asked_at) = (oneshot::channel(), Instant::now() + handicap);
         {
             let mut queue = lock(&self.queue);
             queue.asked += 1;
-            let place = (rank, queue.asked);
+            let place = (rank, asked_at, queue.asked);
             queue.waiting.insert(place, give);
             queue.free += usize::from(last.is_some_and(|mut last| last.0.take().is_some()));
             queue.hand_out(&self.queue);
@@ -117,6 +130,20 @@ mod tests {
         } else {
             None
         }
+    }
+
+    #[test]
+    fn a_higher_priority_overtakes_a_lower_one_only_until_that_has_waited() {
+        let turns = Turns::new(1);
+        let first = poll(pin!(turns.take()));
+        let (mut low, mut high) = (pin!(turns.take_by(2)), pin!(turns.take_by(0)));
+        let mut later = pin!(turns.join(0, 3 * HEAD_START, None));
+        assert!(
+            poll(later.as_mut()).is_none() && poll(low.as_mut()).is_none() && poll(high.as_mut()).is_none()
+        );
+        drop(first);
+        assert!(poll(low.as_mut()).is_none() && poll(high).is_some());
+        assert!(poll(later).is_none() && poll(low).is_some());
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod codec;
 mod frame;
 mod matcher;
 mod name;
+mod split;
 
 pub use batch::{Batch, BatchError, Header, Origin, ProducerId};
 pub use builder::{BatchBuilder, Envelope, TooLarge};

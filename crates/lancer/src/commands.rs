@@ -229,9 +229,20 @@ pub async fn audit(
     let rows: Vec<Value> = audit.sinks.iter().map(row).collect();
     let mut columns = vec!["sink", "delivered", "dead_lettered", "filtered", "pending", "lost"];
     columns.extend(
-        ["verified", "expired", "paused", "before_start", "late", "untimed", "wrong_type"]
-            .into_iter()
-            .filter(|name| rows.iter().any(|row| !row[name].is_null())),
+        [
+            "verified",
+            "counted_only",
+            "expired",
+            "discarded",
+            "inherited",
+            "paused",
+            "before_start",
+            "late",
+            "untimed",
+            "wrong_type",
+        ]
+        .into_iter()
+        .filter(|name| rows.iter().any(|row| !row[name].is_null())),
     );
 
     match output {
@@ -244,7 +255,8 @@ pub async fn audit(
         Output::Table => {
             writeln!(
                 io::stdout(),
-                "{stream}: {accepted} accepted, {duplicates} duplicates dropped, {missing} missing\n"
+                "{stream}: {accepted} accepted, {duplicates} duplicates dropped, {}{missing} missing\n",
+                if audit.estimated > 0 { "about " } else { "" }
             )?;
             output::list(output, &rows, &columns)?;
         }
@@ -253,8 +265,14 @@ pub async fn audit(
     {
         eprintln!("warning: sink {sink}: {}", output::printable(error));
     }
+    if audit.unjudged > 0 {
+        eprintln!(
+            "warning: {} events may be repeats: they came from producers that had been forgotten",
+            audit.unjudged
+        );
+    }
     let problems = audit.problems();
-    problems.iter().for_each(|problem| eprintln!("audit failed: {problem}"));
+    problems.iter().for_each(|problem| eprintln!("audit failed: {}", output::printable(problem)));
     if problems.is_empty() && output == Output::Table {
         let is_stuck = audit.sinks.values().any(|counts| counts.error.is_some());
         writeln!(

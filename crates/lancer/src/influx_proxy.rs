@@ -23,7 +23,10 @@ pub struct Flags {
     /// Where writes wait until every replica has them
     #[arg(long, default_value = "lancer-influx-data", value_name = "DIR")]
     data_dir: PathBuf,
-    /// The most disk that they take. Past it, writes are refused
+    /// The key that encrypts clients' passwords there; it is made if it does not exist [default: DIR/key]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// The most disk that writes take. Past it, writes are refused
     #[arg(long, default_value = "10GiB", value_name = "SIZE")]
     spool_size: Size,
 }
@@ -34,7 +37,8 @@ pub fn run(flags: Flags) -> Result<()> {
     ensure!(flags.spool_size.bytes >= 1 << 20, "--spool-size is at least 1MiB");
     let names = backends.iter().map(Backend::name).collect::<Vec<_>>().join(", ");
     serve::prepare_process();
-    let proxy = Proxy::open(&flags.data_dir, backends, flags.spool_size.bytes)
+    let key_file = flags.key_file.unwrap_or_else(|| flags.data_dir.join("key"));
+    let proxy = Proxy::open(&flags.data_dir, &key_file, backends, flags.spool_size.bytes)
         .with_context(|| format!("cannot start the proxy in {}", flags.data_dir.display()))?;
     tokio::runtime::Runtime::new()?.block_on(async {
         let (mut terminate, mut interrupt) =

@@ -121,7 +121,7 @@ enum ClientCommand {
         /// Only events that arrived this recently, such as 1h
         #[arg(long)]
         since: Option<Period>,
-        /// Also count what the sinks really hold
+        /// Also read the sinks, and compare what they hold with what was committed
         #[arg(long)]
         verify: bool,
     },
@@ -179,7 +179,7 @@ enum ClientCommand {
     /// Make, list and revoke tokens
     #[command(subcommand, alias = "tokens")]
     Token(tokens::Command),
-    /// List the events that sinks set aside, or try them again
+    /// List the events that sinks set aside, try them again, or discard them
     #[command(subcommand)]
     DeadLetters(sinks::DeadLetters),
     /// Stop a stream's sinks; their events wait in the buffer

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use lancer_model::Period;
-use lancer_model::api::{DeadLetter, HourState, Replay};
+use lancer_model::api::{DeadLetter, Discard, HourState, Replay};
 use reqwest::{Method, StatusCode};
 
 use crate::client::{Client, Refused, Unreachable};
@@ -27,6 +27,13 @@ pub enum DeadLetters {
     },
     /// Give each sink its own again, once what kept them out has been mended
     Replay {
+        stream: String,
+        /// Only this sink's
+        #[arg(long)]
+        sink: Option<String>,
+    },
+    /// Delete them for good, which frees their part of the quota; the ledger counts them as discarded
+    Discard {
         stream: String,
         /// Only this sink's
         #[arg(long)]
@@ -65,6 +72,12 @@ pub async fn dead_letters(client: &Client, output: Output, command: DeadLetters)
                 eprintln!("These are the first {limit}; --limit shows more.");
             }
             Ok(())
+        }
+        DeadLetters::Discard { stream, sink } => {
+            let request = client
+                .request(Method::POST, &["streams", &stream, "dead-letters", "discard"])
+                .query(&[("sink", sink)]);
+            output::list(output, &client.json::<Vec<Discard>>(request).await?, &["sink", "discarded"])
         }
         DeadLetters::Replay { stream, sink } => {
             let request = client

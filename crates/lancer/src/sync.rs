@@ -33,6 +33,9 @@ pub struct Flags {
     /// A directory of its own: a path, s3:// or hdfs://
     #[arg(long, value_name = "DIR|URL")]
     to: String,
+    /// PostgreSQL: copy only the rows that row-level security shows this account, instead of refusing
+    #[arg(long)]
+    row_security: bool,
     /// Read ranges of this column side by side
     #[arg(long, value_name = "COLUMN")]
     split_by: Option<String>,
@@ -97,6 +100,7 @@ pub async fn run(output: Output, flags: Flags) -> Result<Exit> {
         table,
         query,
         to,
+        row_security,
         split_by,
         parallel,
         cursor,
@@ -117,6 +121,7 @@ pub async fn run(output: Output, flags: Flags) -> Result<Exit> {
     let request = Request {
         url: database_url(&url)?,
         relation: table.map_or_else(|| Relation::Query(query.unwrap_or_default()), Relation::Table),
+        row_security,
         split_by,
         parallel: parallel.into(),
         increment: cursor.map(|cursor| Increment { cursor, lookback, key, is_afresh: full }),

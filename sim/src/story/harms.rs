@@ -21,6 +21,8 @@ enum Harm {
     ProducersDisk,
     CutConnection,
     ClockJump,
+    /// The clock is hours or weeks out for some seconds.
+    WrongClock,
     /// The spec changes, and the server may hear of that only later.
     Change,
     SecondOwner,
@@ -39,6 +41,7 @@ impl Story {
             ProducersDisk,
             CutConnection,
             ClockJump,
+            WrongClock,
             Change,
             SecondOwner,
             FrozenOwner,
@@ -80,6 +83,12 @@ impl Story {
             }
             Harm::CutConnection => sender.disconnect(),
             Harm::ClockJump => self.server.host.shift_clock(self.rng.i64(-10..30)),
+            Harm::WrongClock => {
+                let seconds = self.pick([8 * 3600, 40 * 86_400, -8 * 3600]);
+                self.server.host.shift_clock(seconds);
+                sleep(Duration::from_millis(self.rng.u64(..8000)));
+                self.server.host.shift_clock(-seconds);
+            }
             Harm::Change => {
                 self.plan.change(&mut self.rng);
                 info!("the stream becomes {}", self.plan.spec());

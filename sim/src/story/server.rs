@@ -128,7 +128,9 @@ async fn apply(catalog: &Catalog, plan: &Plan) -> Result<()> {
 async fn start(dir: &Path, plan: &Plan) -> Result<Parts> {
     lancer_tasks::create_dir_synced(dir)?;
     let catalog = Catalog::open_sqlite(&dir.join(CATALOG), 1).await?;
+    catalog.start_clock().await?;
     let buffer = Buffer::open(&dir.join("buffer"), catalog.clone(), Size::mib(0)).await?;
+    anyhow::ensure!(buffer.orphans().await?.is_empty(), "the buffer has a stream that the catalog lacks");
     if catalog.stream(STREAM).is_none() {
         apply(&catalog, plan).await?;
     }

@@ -1,4 +1,4 @@
-//! HDFS from Maven Central: a NameNode and one DataNode. Any user may write anywhere.
+//! HDFS from Maven Central: a NameNode and one DataNode. Whoever starts it owns its root.
 
 use std::fs;
 use std::path::Path;
@@ -23,7 +23,6 @@ pub(super) fn up(dir: &Path) -> Result<Variables> {
         dfs.datanode.ipc.address=127.0.0.1:{data_ipc}
         dfs.datanode.http.address=127.0.0.1:{data_web}
         dfs.replication=1
-        dfs.permissions.enabled=false
         dfs.heartbeat.interval=1s
         dfs.namenode.safemode.min.datanodes=1
         dfs.namenode.safemode.threshold-pct=1

@@ -60,6 +60,12 @@ fn start(dir: &Path) -> Result<()> {
         &["hadoop-client-api", "log4j-slf4j-impl", "log4j-1.2-api"],
     )?;
     let [port] = ports(dir)?;
-    spawn(dir, NAME, jvm::hadoop(dir, &jars, 512).arg("org.apache.hadoop.hive.metastore.HiveMetaStore"))?;
+    let mut java = jvm::hadoop(dir, &jars, 512);
+    // As in a real cluster, it may not write to its clients' directories in HDFS.
+    spawn(
+        dir,
+        NAME,
+        java.arg("org.apache.hadoop.hive.metastore.HiveMetaStore").env("HADOOP_USER_NAME", "hive"),
+    )?;
     wait_for_start(dir, &[NAME], || TcpStream::connect(("127.0.0.1", port)).is_ok())
 }

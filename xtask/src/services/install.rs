@@ -64,7 +64,7 @@ pub fn find(program: &str, dirs: impl IntoIterator<Item = PathBuf>) -> Option<Pa
 
 /// Has a tool make a directory of the cache, once. A conda environment cannot be renamed into place, so a
 /// file beside it says that it is whole.
-fn cached(name: &str, tool: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub(super) fn cached(name: &str, tool: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let (dir, mark) = (cache()?.join(name), cache()?.join(format!("{name}.whole")));
     let is_whole = || dir.exists() && mark.exists();
     if !is_whole() {

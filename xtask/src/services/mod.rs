@@ -8,8 +8,10 @@ pub mod install;
 mod jvm;
 pub mod kafka;
 mod mysql;
+mod old_kafka;
 mod opensearch;
 pub mod postgres;
+mod registry;
 mod s3;
 mod spark;
 pub mod task;
@@ -43,6 +45,10 @@ pub enum Service {
     Kafka,
     /// The same with three
     Kafka3,
+    /// Kafka 2.2, which refuses messages over 8 MiB as managed services do
+    OldKafka,
+    /// A schema registry
+    Registry,
     /// PostgreSQL
     Postgres,
     /// MariaDB
@@ -75,6 +81,8 @@ impl Service {
         match self {
             Self::Kafka => kafka::up_at(dir, LOOPBACK, 1),
             Self::Kafka3 => kafka::up_at(dir, LOOPBACK, 3),
+            Self::OldKafka => old_kafka::up(dir),
+            Self::Registry => registry::up(dir),
             Self::Postgres => postgres::up_at(dir, LOOPBACK),
             Self::Mysql => mysql::up(dir),
             Self::Opensearch => opensearch::up(dir),
@@ -102,7 +110,8 @@ impl Service {
             Self::S3 => s3::restart(dir),
             Self::Hdfs => hdfs::restart(dir),
             Self::Hive => hive::restart(dir),
-            Self::Spark => Ok(()),
+            Self::OldKafka => old_kafka::restart(dir),
+            Self::Spark | Self::Registry => Ok(()),
             Self::Hbase => hbase::restart(dir),
         }
     }
@@ -252,4 +261,14 @@ fn free_ports(count: usize) -> Vec<u16> {
     let ports: Vec<_> = ports.into_iter().filter(is_free).take(count).collect();
     given.extend(&ports);
     ports
+}
+
+/// Stops what was started in a directory when it is dropped.
+#[allow(dead_code, reason = "it is for tests")]
+pub struct Down<'a>(pub &'a Path);
+
+impl Drop for Down<'_> {
+    fn drop(&mut self) {
+        _ = down(self.0);
+    }
 }

@@ -84,7 +84,7 @@ impl Tail<'_> {
             } else {
                 self.is_copy(&file, &head, &candidate.family)?
             };
-            if is_copy || !self.is_settled(&candidate.family)? {
+            if is_copy || !self.is_settled(&candidate.family, &head)? {
                 return Ok(Adopted::NotYet);
             }
             homeless = self.homeless(&candidate.family, &head, is_packed);
@@ -219,11 +219,13 @@ impl Tail<'_> {
         Ok(false)
     }
 
-    /// False while an open file of a family has been truncated or deleted and not yet let go: another
-    /// file may hold its bytes now.
-    fn is_settled(&self, family: &Path) -> io::Result<bool> {
+    /// False while a file with this head may hold the bytes of an open one of its family, which has been truncated
+    /// or deleted and not yet let go.
+    fn is_settled(&self, family: &Path, head: &Head) -> io::Result<bool> {
         self.open_in(family).try_fold(true, |is_settled, (position, open)| {
-            Ok(is_settled && !open.is_deleted() && position.holds_in(&open.file)?)
+            let is_its_copy =
+                open.is_deleted() && read_at(&open.file, head.at, head.bytes.len())? == head.bytes;
+            Ok(is_settled && !is_its_copy && position.holds_in(&open.file)?)
         })
     }
 }

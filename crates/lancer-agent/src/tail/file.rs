@@ -20,7 +20,7 @@ const LINES_PATIENCE: Duration = Duration::from_secs(1);
 const END_PATIENCE: Duration = Duration::from_secs(5);
 
 const NOT_LINES: [(&[u8], &str); 7] = [
-    (b"PAR1", "a Parquet file"),
+    (lancer_input::PARQUET_START, "a Parquet file"),
     (b"Obj\x01", "an Avro file"),
     (b"\xff\xfe", "UTF-16"),
     (b"\xfe\xff", "UTF-16"),

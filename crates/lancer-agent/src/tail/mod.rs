@@ -6,6 +6,7 @@
 mod adopt;
 mod cut;
 mod file;
+mod loss;
 mod names;
 mod position;
 mod scan;
@@ -31,7 +32,8 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// New files are looked for with at most this share of the time, and at least this often.
 const SCAN_SHARE: u32 = 500;
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(5);
-const MISSED_AFTER: Duration = Duration::from_secs(10);
+/// While the spool is full, new files are looked for this often, if that takes at most a tenth of the time.
+const HOLD_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_LABEL_BYTES: usize = 255;
 /// A file that has changed within [`BUSY_FOR`] is looked at this often.
 const BUSY_INTERVAL: Duration = Duration::from_millis(50);
@@ -56,6 +58,10 @@ struct Tail<'a> {
     unwatched_ns: std::ops::Range<u64>,
     /// By key, why files that are open cannot be read.
     unreadable: HashMap<u64, String>,
+    /// The files that the last scan could not open, each with its path and size.
+    unopened: HashMap<FileId, (PathBuf, u64)>,
+    /// The events that have been cut since the start, and the bytes of files that they took.
+    read: [u64; 2],
     buffer: Vec<u8>,
     events: BatchBuilder,
 }
@@ -96,6 +102,8 @@ pub fn run(inputs: Vec<Files>, feed: &Feed, scratch_dir: PathBuf) {
         passed_over,
         since_ns: since_ns.unwrap_or(now_ns),
         unreadable,
+        unopened: HashMap::new(),
+        read: [0; 2],
         buffer: file::buffer(),
         events,
     };
@@ -143,16 +151,33 @@ impl Tail<'_> {
         }
     }
 
-    fn rescan(&mut self) -> Option<()> {
+    /// Opens new files, and counts those that are lost. Returns the problems, by what they are about.
+    fn look_for_files(&mut self) -> BTreeMap<String, String> {
         let mut problems = self.scan();
+        self.count_vanished(&problems);
         problems.extend(self.unreadable.iter().map(|(key, problem)| (key.to_string(), problem.clone())));
-        if problems.is_empty() {
-            self.tell_of_vanished();
+        problems
+    }
+
+    /// Sends the positions that have changed without an event. Their loss goes first, so that a crash cannot hide it.
+    fn save(&mut self) -> Option<()> {
+        loop {
+            match self
+                .feed
+                .outlet
+                .unsaved_loss()
+                .or_else(|| self.unsaved.pop().map(|at| self.files[at].note()))
+            {
+                Some(note) => self.send(&[], note)?,
+                None => return Some(()),
+            }
         }
+    }
+
+    fn rescan(&mut self) -> Option<()> {
+        let problems = self.look_for_files();
         self.feed.outlet.set_problems(problems);
-        for at in std::mem::take(&mut self.unsaved) {
-            self.send(&[], self.files[at].note())?;
-        }
+        self.save()?;
         while let Some(at) = self
             .files
             .iter()
@@ -160,30 +185,13 @@ impl Tail<'_> {
         {
             let key = self.files.remove(at).key;
             self.send(&[], Note { key: key.to_le_bytes().into(), value: Vec::new() })?;
+            self.save()?;
         }
         // So that a family's older files are read before its newer ones.
         self.files.sort_by_key(|followed| {
             (followed.open.as_ref().is_some_and(|open| !open.is_rotated), followed.position.modified_ns)
         });
         Some(())
-    }
-
-    /// Tells once of each file that has gone with bytes unread, and has not turned up again.
-    fn tell_of_vanished(&mut self) {
-        let is_unpacking = self.files.iter().flat_map(|followed| &followed.open).any(|open| open.is_unpacked);
-        for (at, Followed { open, position, seen_at, .. }) in self.files.iter_mut().enumerate() {
-            let is_gone =
-                open.is_none() && !position.is_done && !is_unpacking && seen_at.elapsed() > MISSED_AFTER;
-            if is_gone
-                && position.size > position.offset
-                && self.inputs.iter().any(|files| position.is_named_by(files))
-            {
-                let (path, unread) = (position.family.display(), position.size - position.offset);
-                self.feed.outlet.say(&format!("a file that was {path} has been deleted or truncated with at least {unread} bytes unread; they are lost unless it comes back"));
-                position.size = position.offset;
-                self.unsaved.push(at);
-            }
-        }
     }
 
     /// Reads once from each file, unless an older one of its family has more. Returns whether any has moved.
@@ -198,19 +206,24 @@ impl Tail<'_> {
                 behind.extend((position.size > position.offset).then(|| position.family.clone()));
             }
         }
+        self.measure();
+        Some(has_moved)
+    }
+
+    fn measure(&self) {
         let open = || self.files.iter().filter(|followed| followed.open.is_some());
         self.feed.outlet.files.store(open().count() as u64, Relaxed);
         self.feed.outlet.unread_bytes.store(
             open().map(|followed| followed.position.size.saturating_sub(followed.position.offset)).sum(),
             Relaxed,
         );
-        Some(has_moved)
     }
 
     /// Returns whether it has moved.
     fn read_file(&mut self, at: usize) -> Option<bool> {
         let (Followed { key, open, position, seen_at }, outlet) = (&mut self.files[at], &self.feed.outlet);
         let Some(file) = open else { return Some(false) };
+        let offset = position.offset;
         let look = file.look(
             position,
             &self.inputs[file.input],
@@ -236,6 +249,10 @@ impl Tail<'_> {
                 self.send(&[], note).map(|()| false)
             }
             Look::Moved { was_cut } => {
+                self.read = [
+                    self.read[0] + self.events.events() as u64,
+                    self.read[1] + position.offset.saturating_sub(offset),
+                ];
                 if was_cut && outlet.cut.fetch_add(1, Relaxed) == 0 {
                     outlet.say(&format!(
                         "an event of {} is over the limit of 1 MiB; such events are cut into several",
@@ -267,11 +284,23 @@ impl Tail<'_> {
 
     /// Hands over the events that have been cut, with a note. `None` if it is asked to stop first.
     fn send(&mut self, labels: &[(&str, &str)], note: Note) -> Option<()> {
-        Handle::current().block_on(self.feed.stop.run_until_cancelled(self.feed.send(
-            &mut self.events,
-            labels,
-            Some(note),
-        )))
+        let (feed, mut events, mut patience) = (self.feed, std::mem::take(&mut self.events), HOLD_INTERVAL);
+        let outcome = {
+            let mut sending =
+                std::pin::pin!(feed.stop.run_until_cancelled(feed.send(&mut events, labels, Some(note))));
+            loop {
+                if let Ok(outcome) =
+                    Handle::current().block_on(async { tokio::time::timeout(patience, &mut sending).await })
+                {
+                    break outcome;
+                }
+                let started = Instant::now();
+                self.hold_files();
+                patience = HOLD_INTERVAL.max(10 * started.elapsed());
+            }
+        };
+        self.events = events;
+        outcome
     }
 }
 

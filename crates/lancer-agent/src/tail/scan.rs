@@ -19,8 +19,11 @@ impl Tail<'_> {
         // Live files first, so that their copies are known for what they are.
         candidates
             .sort_by_key(|candidate| (candidate.path != candidate.family, modified_ns(&candidate.metadata)));
-        let passed_over = std::mem::take(&mut self.passed_over);
+        let (passed_over, mut unopened) =
+            (std::mem::take(&mut self.passed_over), std::mem::take(&mut self.unopened));
         for candidate in candidates {
+            let family = candidate.family.clone();
+            unopened.remove(&FileId::of(&candidate.metadata));
             let (path, state) = (
                 candidate.path.display().to_string(),
                 (FileId::of(&candidate.metadata), candidate.metadata.len()),
@@ -37,8 +40,17 @@ impl Tail<'_> {
                     self.passed_over.insert(state, Adopted::Never(problem));
                 }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => _ = problems.insert(path.clone(), format!("cannot read {path}: {error}")),
+                Err(error) => {
+                    problems.insert(path.clone(), format!("cannot read {path}: {error}"));
+                    // One that has a position is counted by that.
+                    if self.files.iter().all(|followed| followed.position.id != state.0) {
+                        self.unopened.insert(state.0, (family, state.1));
+                    }
+                }
             }
+        }
+        for (path, bytes) in unopened.into_values().filter(|(_, bytes)| *bytes > 0) {
+            self.count_lost(&path, bytes, &[]);
         }
         problems
     }

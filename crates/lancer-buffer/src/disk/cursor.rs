@@ -5,7 +5,7 @@ use std::io;
 use super::log::Log;
 use super::scan::Scan;
 use crate::record::{Body, Found};
-use crate::{Depth, Error, Result};
+use crate::{Depth, Result};
 
 /// One read stops after this many bytes of events, uncompressed, or this many records.
 const READ_BYTES: usize = 4 << 20;
@@ -50,17 +50,18 @@ impl Cursor {
     fn next(&mut self, depth: Depth) -> Result<Found> {
         let (segment, segment_end) = self.log.segment_of(self.offset)?;
         let Some(segment) = segment else { return Ok(Found::Gap { after: segment_end }) };
-        let (_, scan, min_offset) = match &mut self.open {
-            Some(open) if open.0 == segment.base.offset => open,
-            slot => match Scan::open(&segment.path, segment.bytes) {
-                Ok(scan) => slot.insert((segment.base.offset, scan, segment.base.offset)),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    // Either retention got here first, which this tells, or somebody deleted the file.
-                    self.log.segment_of(self.offset)?;
-                    return Ok(Found::Gap { after: segment_end });
-                }
-                Err(error) => return Err(Error::from(error)),
-            },
+        let opened = match &mut self.open {
+            Some(open) if open.0 == segment.base.offset => open.1.file().map(drop).map(|()| open),
+            slot => Scan::open(&segment.path, segment.bytes)
+                .map(|scan| slot.insert((segment.base.offset, scan, segment.base.offset))),
+        };
+        let (_, scan, min_offset) = match opened {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                // Either retention got here first, which this tells, or somebody deleted the file.
+                self.log.segment_of(self.offset)?;
+                return Ok(Found::Gap { after: segment_end });
+            }
+            opened => opened?,
         };
         scan.limit = segment.bytes;
         loop {

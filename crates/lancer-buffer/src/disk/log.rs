@@ -114,6 +114,11 @@ impl Log {
         *self.0.end.borrow()
     }
 
+    /// The position before its first record.
+    pub(crate) fn start(&self) -> Position {
+        lock(&self.0.state).segments[0].base
+    }
+
     pub(crate) fn watch(&self) -> watch::Receiver<Position> {
         self.0.end.subscribe()
     }

@@ -38,7 +38,8 @@ impl Located {
 #[derive(Debug)]
 pub(super) struct Scan {
     path: PathBuf,
-    file: File,
+    /// Closed while it rests, so that an idle reader takes no descriptor.
+    file: Option<File>,
     /// Where the next record should start.
     pub(super) at: u64,
     /// Nothing at or past this is read: it may not be durable.
@@ -50,7 +51,7 @@ pub(super) struct Scan {
 impl Scan {
     pub(super) fn open(path: &Path, limit: u64) -> io::Result<Self> {
         let at = SEGMENT_HEADER_LEN as u64;
-        Ok(Self { path: path.to_owned(), file: File::open(path)?, at, limit, held: Default::default() })
+        Ok(Self { path: path.to_owned(), file: Some(File::open(path)?), at, limit, held: Default::default() })
     }
 
     /// Where the segment starts: by its header, or else by its first whole record.
@@ -115,9 +116,17 @@ impl Scan {
         }
     }
 
-    /// Lets go of the bytes read ahead, which may be attached to a large batch.
+    /// Lets go of its file, and of the bytes read ahead, which may be attached to a large batch.
     pub(super) fn rest(&mut self) {
-        self.held = Default::default();
+        (self.file, self.held) = Default::default();
+    }
+
+    /// Its file, which is opened again after a rest.
+    pub(super) fn file(&mut self) -> io::Result<&File> {
+        Ok(match &mut self.file {
+            Some(file) => file,
+            slot => slot.insert(File::open(&self.path)?),
+        })
     }
 
     /// Up to `len` bytes from `at`; fewer only at the limit.
@@ -128,7 +137,7 @@ impl Scan {
         if at < *held_at || at + len as u64 > held_at + held.len() as u64 {
             // With the head of the next record, so that a large one costs a single call.
             let mut bytes = vec![0; (len + RECORD_HEAD_LEN).max(READ_AHEAD).min(available)];
-            self.file.read_exact_at(&mut bytes, at)?;
+            self.file()?.read_exact_at(&mut bytes, at)?;
             self.held = (bytes.into(), at);
         }
         let start = (at - self.held.1) as usize;

@@ -5,6 +5,7 @@ use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use lancer_catalog::Position;
+use lancer_model::clock::arrival_after;
 use lancer_wire::Batch;
 
 use super::format::{self, RecordHeader, SEGMENT_HEADER_LEN};
@@ -59,7 +60,7 @@ impl Writer {
         group: impl Iterator<Item = (u32, Option<&'a Batch>)>,
         now_ms: i64,
     ) -> Result<(), WriteError> {
-        let mut end = Position { clock_ms: now_ms.max(self.end.clock_ms), ..self.end };
+        let mut end = Position { clock_ms: arrival_after(self.end.clock_ms, now_ms), ..self.end };
         let mut records = Vec::new();
         for (revision, batch) in group {
             let bytes = batch.map_or(&[][..], |batch| batch.bytes());

@@ -1,13 +1,14 @@
 //! What this node knows of one Kafka partition.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lancer_catalog::{Catalog, Position, Usage};
 use lancer_kafka::{Client, Edge, Fetched, Place, retrying};
 use lancer_model::Stream;
+use lancer_model::clock::{arrival_after, is_future};
 use lancer_wire::ProducerId;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -32,6 +33,9 @@ pub(super) struct Shared {
     /// The furthest offset and time that have been heard of. It counts no events.
     end: watch::Sender<Position>,
     pub(super) queue: Mutex<Queue>,
+    /// The most bytes that its topic takes in one append.
+    pub(super) limit: AtomicUsize,
+    pub(super) trail: tokio::sync::Mutex<super::lineage::Trail>,
     gauge: Mutex<Gauge>,
     /// Whether it has been seen to lose records, so that its offsets now mean others.
     is_rewound: AtomicBool,
@@ -53,6 +57,8 @@ impl Log {
             source,
             end: Default::default(),
             queue: Mutex::default(),
+            limit: AtomicUsize::new(usize::MAX),
+            trail: Default::default(),
             gauge: Mutex::default(),
             is_rewound: AtomicBool::new(false),
         }))
@@ -80,10 +86,19 @@ impl Log {
     }
 
     /// Takes note that it has come at least so far.
-    pub(crate) fn extend(&self, offset: u64, clock_ms: i64) {
+    pub(crate) fn extend(&self, offset: u64) {
+        self.0.end.send_if_modified(|end| (offset > end.offset).then(|| end.offset = offset).is_some());
+    }
+
+    /// Takes note of the arrival time at an offset. Only that of the last record can turn its clock back.
+    pub(crate) fn set_clock(&self, offset: u64, clock_ms: i64) {
         self.0.end.send_if_modified(|end| {
-            let further =
-                Position { offset: offset.max(end.offset), events: 0, clock_ms: clock_ms.max(end.clock_ms) };
+            let clock_ms = match offset >= end.offset {
+                true => arrival_after(end.clock_ms, clock_ms),
+                false if is_future(clock_ms) => end.clock_ms,
+                false => clock_ms.max(end.clock_ms),
+            };
+            let further = Position { offset: offset.max(end.offset), events: 0, clock_ms };
             std::mem::replace(end, further) != further
         });
     }
@@ -99,14 +114,14 @@ impl Log {
     /// Takes note of how far a stream's logs had come before this node opened them.
     pub(super) async fn recall(logs: &[Self], catalog: &Catalog, stream: &Stream) -> Result<()> {
         for (log, index) in logs.iter().zip(0..) {
-            log.extend(catalog.extent(stream.id, index).await?.1.offset, 0);
+            log.extend(catalog.extent(stream.id, index).await?.1.offset);
         }
         Ok(())
     }
 
     /// Takes a broker's word for its end, which was `known` before the question. A deposed leader may be behind, but not empty.
     pub(super) fn hear_end(&self, known: u64, end: u64) {
-        if end == 0 && known > 0 { self.rewind() } else { self.extend(end, 0) }
+        if end == 0 && known > 0 { self.rewind() } else { self.extend(end) }
     }
 
     pub(super) fn rewind(&self) {
@@ -134,7 +149,7 @@ impl Log {
         self.require_whole()?;
         let fetched =
             retrying(FETCH_PATIENCE, || self.client().fetch(&self.0.place, offset, FETCH_BYTES)).await?;
-        self.extend(fetched.end, 0);
+        self.extend(fetched.end);
         if fetched.batches.is_empty() {
             // A new leader may not yet show all that the old one did.
             tokio::time::sleep(Duration::from_millis(50)).await;

@@ -3,6 +3,7 @@
 //! Kafka knows a record's offset and time. How many events and bytes come before it is counted by
 //! readers and kept in their snapshots, which are also the places where a log can be trimmed.
 
+mod lineage;
 mod link;
 mod log;
 mod own;
@@ -12,19 +13,38 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lancer_catalog::Catalog;
-use lancer_kafka::{Client, Settings, retrying};
+use lancer_catalog::{Catalog, Position};
+use lancer_kafka::{Client, Edge, Settings, retrying};
 use lancer_model::Stream;
 use link::Link;
 pub(crate) use log::Log;
 pub(crate) use source::Sources;
 
+use crate::orphans::{Extent, first_arrival};
 use crate::{Error, Result};
 
 /// How long a call is repeated while a partition changes its leader.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A whole batch, with Kafka's own headers.
-const MAX_RECORD_BYTES: usize = 40 << 20;
+/// What is asked of a new topic, in the order to try: how many of [`TOPIC_SETTINGS`], and the size of a message.
+/// The first size has room for any batch. Managed services allow 8 MiB or less, and some only the first few settings.
+const TOPIC_OFFERS: [(usize, Option<usize>); 5] = [
+    (ALL_SETTINGS, Some(40 << 20)),
+    (ALL_SETTINGS, Some(8 << 20)),
+    (ALL_SETTINGS, None),
+    (4, Some(8 << 20)),
+    (4, None),
+];
+const ALL_SETTINGS: usize = TOPIC_SETTINGS.len();
+const TOPIC_SETTINGS: [(&str, &str); 7] = [
+    // Kafka must not delete a dead sink's backlog. It is trimmed from here.
+    ("retention.ms", "-1"),
+    ("retention.bytes", "-1"),
+    ("cleanup.policy", "delete"),
+    ("message.timestamp.type", "LogAppendTime"),
+    ("segment.bytes", "134217728"),
+    ("compression.type", "producer"),
+    ("unclean.leader.election.enable", "false"),
+];
 
 /// The Kafka cluster that is the buffer.
 #[derive(Debug)]
@@ -67,7 +87,47 @@ impl Kafka {
             found => _ = found?,
         }
         let logs = self.link.logs(&topic, stream.partitions(), None);
+        let limit = logs[0].ask_limit().await?;
+        logs.iter().for_each(|log| log.set_limit(limit));
         Log::recall(&logs, catalog, stream).await.map(|()| logs)
+    }
+
+    /// Those of each partition of a stream's topic.
+    pub(crate) async fn extents(&self, stream: &Stream) -> Result<Vec<Extent>> {
+        let (topic, mut extents) = (self.topic_of(stream), Vec::new());
+        for log in self.link.logs(&topic, self.client().partitions(&topic).await?, None) {
+            let (start, end) = (
+                Position { offset: log.edge(Edge::Start).await?, ..Position::default() },
+                log.edge(Edge::End).await?,
+            );
+            let first_ms =
+                if start.offset < end { first_arrival(&log.read_own(start, end).await?) } else { None };
+            extents.push((Position { clock_ms: first_ms.unwrap_or(0), ..start }, first_ms, end));
+        }
+        Ok(extents)
+    }
+
+    /// Makes offers until the cluster's rules allow one. False if it has too few brokers.
+    async fn create_with(&self, topic: &str, partitions: u32, replicas: i16) -> Result<bool> {
+        let mut outcome = Ok(false);
+        for (count, max_bytes) in TOPIC_OFFERS {
+            let mut settings =
+                Vec::from_iter(TOPIC_SETTINGS[..count].iter().map(|(key, value)| (*key, value.to_string())));
+            settings.extend(max_bytes.map(|bytes| ("max.message.bytes", bytes.to_string())));
+            settings.extend(
+                (count == ALL_SETTINGS).then(|| ("min.insync.replicas", replicas.min(2).to_string())),
+            );
+            outcome = self.client().create_topic(topic, partitions, replicas, &settings).await;
+            match &outcome {
+                Err(lancer_kafka::Error::Unsupported(_)) => continue,
+                Ok(true) if count < ALL_SETTINGS => tracing::warn!(
+                    "Kafka does not let Lancer set min.insync.replicas or unclean.leader.election.enable, so topic {topic} has the cluster's"
+                ),
+                _ => {}
+            }
+            break;
+        }
+        Ok(outcome?)
     }
 
     async fn create(&self, catalog: &Catalog, stream: &Stream, topic: &str) -> Result<()> {
@@ -80,19 +140,7 @@ impl Kafka {
             }
         }
         for replicas in self.replicas.iter().copied() {
-            let configs = [
-                // Kafka must not delete a dead sink's backlog. It is trimmed from here.
-                ("retention.ms", "-1".into()),
-                ("retention.bytes", "-1".into()),
-                ("cleanup.policy", "delete".into()),
-                ("segment.bytes", (128 << 20).to_string()),
-                ("message.timestamp.type", "LogAppendTime".into()),
-                ("compression.type", "producer".into()),
-                ("max.message.bytes", MAX_RECORD_BYTES.to_string()),
-                ("min.insync.replicas", replicas.min(2).to_string()),
-                ("unclean.leader.election.enable", "false".into()),
-            ];
-            if self.client().create_topic(topic, stream.partitions(), replicas, &configs).await? {
+            if self.create_with(topic, stream.partitions(), replicas).await? {
                 if replicas < self.replicas[0] {
                     tracing::warn!(
                         "Kafka has too few brokers, so topic {topic} has only {replicas} of {} replicas; `replicas` in --buffer makes their number a requirement",

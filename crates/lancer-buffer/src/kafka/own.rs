@@ -1,14 +1,19 @@
-//! Our own topics. A record's value is a batch, or empty for a tick. Its key is the format's version, and
-//! then the revision of the spec, in four little-endian bytes.
+//! Our own topics. A record's value is a batch, or empty for a tick. Its key is the format's version,
+//! the revision of the spec in four little-endian bytes, and since version 2 the sender's time in eight.
+//!
+//! A record arrives at the broker's time. If the sender's is far from that, one of the two clocks is wrong, and
+//! the record arrives at whichever is nearer to the record before it.
 //!
 //! Appends are grouped as they are on disk: one call for all that has queued during the last. A retry
 //! may store a group twice, which readers drop like any other repeat.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Buf, Bytes};
 use lancer_catalog::Position;
 use lancer_kafka::{Appended, retrying};
+use lancer_model::clock::{self, SLACK_MS, arrival_after, now_ms};
 use lancer_wire::{Batch, Header};
 use tokio::sync::oneshot;
 
@@ -16,9 +21,13 @@ use super::{Log, PATIENCE};
 use crate::record::{Body, Found};
 use crate::{Error, Result, lock};
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// Kafka hands out a group whole, so this is also about the least that a reader fetches.
 const GROUP_BYTES: usize = 1 << 20;
+
+/// At most what a record takes beside its value, and a group beside its records.
+const RECORD_BYTES: usize = 32;
+const GROUP_HEADER_BYTES: usize = 96;
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
@@ -28,20 +37,54 @@ pub(super) struct Queue {
 
 #[derive(Debug)]
 struct Append {
-    key: Vec<u8>,
+    revision: u32,
     value: Bytes,
     done: oneshot::Sender<Result<()>>,
 }
 
 impl Log {
+    /// The most bytes that its topic takes in one append, if this client may know.
+    pub(super) async fn ask_limit(&self) -> Result<usize> {
+        match retrying(PATIENCE, || self.client().settings_of(&self.0.place.topic)).await {
+            Err(lancer_kafka::Error::Refused(_) | lancer_kafka::Error::Unsupported(_)) => Ok(usize::MAX),
+            settings => Ok(settings?
+                .get("max.message.bytes")
+                .and_then(|bytes| bytes.parse().ok())
+                .unwrap_or(usize::MAX)),
+        }
+    }
+
+    pub(super) fn set_limit(&self, bytes: usize) {
+        self.0.limit.store(bytes, Relaxed);
+    }
+
+    fn room(&self) -> usize {
+        self.0.limit.load(Relaxed).saturating_sub(GROUP_HEADER_BYTES + RECORD_BYTES)
+    }
+
+    /// A batch, in as many pieces as its topic needs.
+    pub(crate) async fn fit(&self, batch: Batch) -> Result<Vec<Batch>> {
+        if batch.bytes().len() <= self.room() {
+            return Ok(vec![batch]);
+        }
+        let room = self.room();
+        if let Some(pieces) = lancer_tasks::blocking(move || batch.split(room)).await {
+            return Ok(pieces);
+        }
+        // So that raising the limit lets the event through when it is sent again.
+        let limit = self.0.limit.swap(self.ask_limit().await?, Relaxed);
+        Err(Error::TooLarge(format!(
+            "an event is over the {limit} bytes that Kafka takes in a message; raise max.message.bytes of topic {}",
+            self.0.place.topic
+        )))
+    }
     /// Queues a batch, or a tick, now. The answer comes once every in-sync replica has it.
     pub(crate) fn append(&self, batch: Option<Batch>, revision: u32) -> oneshot::Receiver<Result<()>> {
         let (done, outcome) = oneshot::channel();
-        let key = key_of(revision);
         let value = batch.map(|batch| batch.bytes().clone()).unwrap_or_default();
         self.note_record(value.len());
         let mut queue = lock(&self.0.queue);
-        queue.waiting.push_back(Append { key, value, done });
+        queue.waiting.push_back(Append { revision, value, done });
         if !std::mem::replace(&mut queue.is_writing, true) {
             tokio::spawn(self.clone().write_queue());
         }
@@ -50,10 +93,21 @@ impl Log {
 
     async fn write_queue(self) {
         while let Some(mut group) = self.next_group() {
-            let records: Vec<_> = group.iter().map(|append| (&append.key[..], &append.value[..])).collect();
-            let outcome = self.write(&records).await;
+            let outcome = self.write(&group).await;
             match &outcome {
-                Ok(appended) => self.extend(appended.end, appended.time_ms),
+                Ok(appended) if (appended.time_ms - now_ms()).abs() <= SLACK_MS => {
+                    self.set_clock(appended.end, appended.time_ms)
+                }
+                Ok(appended) => {
+                    clock::report(format!(
+                        "a Kafka broker's clock was {} of this node's",
+                        clock::distance(appended.time_ms - now_ms())
+                    ));
+                    self.set_clock(
+                        appended.end,
+                        arrival(self.end().clock_ms, appended.time_ms, Some(now_ms())),
+                    );
+                }
                 // Those behind it have waited as long, and hold memory that other streams need.
                 Err(_) => group.extend(lock(&self.0.queue).waiting.drain(..)),
             }
@@ -63,11 +117,17 @@ impl Log {
         }
     }
 
-    async fn write(&self, records: &[(&[u8], &[u8])]) -> lancer_kafka::Result<Appended> {
+    async fn write(&self, group: &[Append]) -> lancer_kafka::Result<Appended> {
         let known = self.require_whole().map(|()| self.end().offset)?;
-        let appended = retrying(PATIENCE, || self.client().append(&self.0.place, records)).await?;
+        let append = || async {
+            let keys: Vec<_> = group.iter().map(|append| key_of(append.revision, now_ms())).collect();
+            let records: Vec<_> =
+                keys.iter().zip(group).map(|(key, append)| (&key[..], &append.value[..])).collect();
+            self.client().append(&self.0.place, &records).await
+        };
+        let appended = retrying(PATIENCE, append).await?;
         // Readers have passed these offsets, and would never see the records.
-        if appended.end < known + records.len() as u64 {
+        if appended.end < known + group.len() as u64 {
             self.rewind();
         }
         self.require_whole().map(|()| appended)
@@ -75,10 +135,11 @@ impl Log {
 
     fn next_group(&self) -> Option<Vec<Append>> {
         let (mut queue, mut group, mut bytes) = (lock(&self.0.queue), Vec::new(), 0);
-        while let Some(append) =
-            queue.waiting.pop_front_if(|next| bytes == 0 || bytes + next.value.len() <= GROUP_BYTES)
+        while let Some(append) = queue
+            .waiting
+            .pop_front_if(|next| bytes == 0 || bytes + next.value.len() <= GROUP_BYTES.min(self.room()))
         {
-            bytes += append.key.len() + append.value.len();
+            bytes += RECORD_BYTES + append.value.len();
             group.push(append);
         }
         queue.is_writing = !group.is_empty();
@@ -93,14 +154,14 @@ impl Log {
                 if !(at.offset..end).contains(&record.offset) {
                     return;
                 }
-                let Some(body) = body_of(record.key, record.value.unwrap_or_default()) else {
+                let Some((body, sent_ms)) = body_of(record.key, record.value.unwrap_or_default()) else {
                     return is_ours = false;
                 };
                 let events = body.header().map_or(0, |header| header.events);
                 at = Position {
                     offset: record.offset + 1,
                     events: at.events + u64::from(events),
-                    clock_ms: record.time_ms,
+                    clock_ms: arrival(at.clock_ms, record.time_ms, sent_ms),
                 };
                 self.note_record(record.value.map_or(0, <[u8]>::len));
                 found.push(Found::Record { after: at, body });
@@ -112,29 +173,37 @@ impl Log {
                 )));
             }
         }
-        self.extend(at.offset, at.clock_ms);
+        if !found.is_empty() {
+            self.set_clock(at.offset, at.clock_ms);
+        }
         Ok(found)
     }
 }
 
-fn key_of(revision: u32) -> Vec<u8> {
-    [&[VERSION][..], &revision.to_le_bytes()].concat()
+fn arrival(last_ms: i64, broker_ms: i64, sent_ms: Option<i64>) -> i64 {
+    let is_likelier =
+        |ms: &i64| (ms - broker_ms).abs() > SLACK_MS && (ms - last_ms).abs() < (broker_ms - last_ms).abs();
+    arrival_after(last_ms, sent_ms.filter(is_likelier).unwrap_or(broker_ms))
 }
 
-/// `None` if it is in a later format. What some other program has written is passed over like a tick.
-fn body_of(key: Option<&[u8]>, value: &[u8]) -> Option<Body> {
-    let (revision, header) = match (key, Header::parse(value)) {
-        (Some([VERSION, revision @ ..]), Ok(header)) if revision.len() == 4 => {
-            ((&revision[..]).get_u32_le(), header)
-        }
-        (Some([VERSION, _, _, _, _]), Err(_)) if !value.is_empty() => return None,
-        (Some([version, ..]), _) if (VERSION + 1..b' ').contains(version) => return None,
-        _ => return Some(Body::Tick),
+fn key_of(revision: u32, sent_ms: i64) -> Vec<u8> {
+    [&[VERSION][..], &revision.to_le_bytes(), &sent_ms.to_le_bytes()].concat()
+}
+
+/// With the sender's time. `None` if it is in a later format. What another program has written is passed over like a tick.
+fn body_of(key: Option<&[u8]>, value: &[u8]) -> Option<(Body, Option<i64>)> {
+    let mut fields = match key {
+        Some([1, fields @ ..]) if fields.len() == 4 => fields,
+        Some([2, fields @ ..]) if fields.len() == 12 => fields,
+        Some([version, ..]) if (VERSION + 1..b' ').contains(version) => return None,
+        _ => return Some((Body::Tick, None)),
     };
-    Some(
-        Batch::parse(Bytes::copy_from_slice(value))
-            .map_or(Body::Damaged(header), |batch| Body::Batch { batch, revision }),
-    )
+    let (revision, sent_ms) = (fields.get_u32_le(), fields.try_get_i64_le().ok());
+    if value.is_empty() {
+        return Some((Body::Tick, sent_ms));
+    }
+    let (header, batch) = (Header::parse(value).ok()?, Batch::parse(Bytes::copy_from_slice(value)));
+    Some((batch.map_or(Body::Damaged(header), |batch| Body::Batch { batch, revision }), sent_ms))
 }
 
 #[cfg(test)]
@@ -147,20 +216,36 @@ mod tests {
 
     #[test]
     fn a_record_of_version_1_is_read() {
-        let Some(Body::Batch { batch, revision }) = body_of(Some(KEY), VALUE) else {
+        let Some((Body::Batch { batch, revision }, None)) = body_of(Some(KEY), VALUE) else {
             panic!("it is no batch")
         };
         assert_eq!((revision, batch.stream(), batch.header().sequences()), (263, "orders", 10..12));
-        assert!(matches!(body_of(Some(KEY), &[]), Some(Body::Tick)));
-        assert_eq!(key_of(263), KEY);
+        assert!(matches!(body_of(Some(KEY), &[]), Some((Body::Tick, None))));
+    }
+
+    #[test]
+    fn a_record_of_version_2_has_its_senders_time() {
+        let key = [2, 7, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0];
+        assert!(matches!(body_of(Some(&key), VALUE), Some((Body::Batch { revision: 263, .. }, Some(256)))));
+        assert_eq!(key_of(263, 256), key);
+    }
+
+    #[test]
+    fn one_wrong_clock_does_not_move_arrival_time() {
+        let (last, right, hours) = (1_796_115_600_000, 1_796_115_605_000, 8 * 3_600_000);
+        for wrong in [right + hours, right - hours] {
+            assert_eq!([arrival(last, wrong, Some(right)), arrival(last, right, Some(wrong))], [right; 2]);
+        }
+        assert_eq!(arrival(last, right, Some(right - 3000)), right, "the broker's, while they agree");
+        assert_eq!(arrival(last + hours, right, Some(right)), right, "both together bring it back");
     }
 
     #[test]
     fn a_newer_key_or_batch_is_refused_and_another_programs_record_is_not() {
         let (mut key, mut value) = (KEY.to_vec(), VALUE.to_vec());
-        (key[0], value[2]) = (2, 2);
+        (key[0], value[2]) = (3, 2);
         assert!(body_of(Some(&key[..]), VALUE).is_none());
         assert!(body_of(Some(KEY), &value).is_none());
-        assert!(matches!(body_of(Some("order-7".as_bytes()), b"{}"), Some(Body::Tick)));
+        assert!(matches!(body_of(Some("order-7".as_bytes()), b"{}"), Some((Body::Tick, None))));
     }
 }

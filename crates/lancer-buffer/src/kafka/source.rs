@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use lancer_catalog::{Catalog, Position};
 use lancer_kafka::{Edge, Record, RecordBatch, Settings};
-use lancer_model::{KafkaSource, SourceStart, Stream, now_ms, resolve};
+use lancer_model::clock::is_future;
+use lancer_model::{Avro, Format, KafkaSource, SourceStart, Stream, now_ms, resolve};
 use lancer_tasks::{blocking, look_up};
 use lancer_wire::{BatchBuilder, Codec, Envelope, MAX_BATCH_BYTES, Origin, ProducerId};
 
@@ -91,11 +92,18 @@ impl Sources {
 
 impl Log {
     /// The next records after a position and before `end`, as batches of a stream.
-    pub(crate) async fn read_source(&self, stream: &Stream, at: Position, end: u64) -> Result<Vec<Found>> {
-        let batches = match self.fetch(at.offset).await {
+    pub(crate) async fn read_source(
+        &self,
+        catalog: &Catalog,
+        stream: &Stream,
+        at: Position,
+        end: u64,
+    ) -> Result<Vec<Found>> {
+        let fetched = match self.fetch(at.offset).await {
             Err(lancer_kafka::Error::OutOfRange) => return self.expired(at, end).await.map(|gap| vec![gap]),
-            fetched => fetched?.batches,
+            fetched => fetched?,
         };
+        self.follow(catalog, stream.id, &fetched).await?;
         let envelope = Envelope::new(
             stream.name(),
             self.0.source.unwrap_or(ProducerId(0)),
@@ -105,13 +113,18 @@ impl Log {
         let gatherer = Gatherer {
             envelope: envelope.map_err(|bad| Error::Source(bad.to_string()))?,
             revision: stream.revision,
+            framing: match &stream.spec.format {
+                Format::Json => Framing::Unwanted,
+                Format::Avro(Avro { registry: Some(_), .. }) | Format::Protobuf(_) => Framing::Wanted,
+                _ => Framing::Unknown,
+            },
             now_ms: now_ms(),
-            at,
+            at: Position { clock_ms: if is_future(at.clock_ms) { now_ms() } else { at.clock_ms }, ..at },
             open: BatchBuilder::default(),
             bytes: 0,
             found: Vec::new(),
         };
-        Ok(blocking(move || gatherer.read(&batches, end)).await)
+        Ok(blocking(move || gatherer.read(&fetched.batches, end)).await)
     }
 
     /// How many events Kafka deleted unread cannot be known, so each offset counts as one.
@@ -127,10 +140,33 @@ impl Log {
     }
 }
 
+/// What a stream's format makes of the id that a schema registry's serialisers put before a record, or in its header.
+#[derive(Clone, Copy)]
+enum Framing {
+    /// It reads the id, before the record.
+    Wanted,
+    /// It needs no schema, as with JSON Schema.
+    Unwanted,
+    Unknown,
+}
+
+impl Framing {
+    /// The two parts of a record's event.
+    fn apply<'a>(self, record: &'a Record<'_>, value: &'a [u8]) -> (&'a [u8], &'a [u8]) {
+        match (self, value) {
+            (Self::Wanted, _) => (record.header("__value_schema_id").unwrap_or_default(), value),
+            (Self::Unwanted, [0, _, _, _, _, b'{', ..]) => (&[], &value[5..]),
+            (Self::Unwanted, [1, ..]) if value.get(17) == Some(&b'{') => (&[], &value[17..]),
+            _ => (&[], value),
+        }
+    }
+}
+
 /// Gathers records into batches, each of consecutive offsets that arrived within one second.
 struct Gatherer {
     envelope: Envelope,
     revision: u32,
+    framing: Framing,
     now_ms: i64,
     /// After the last record that has been taken.
     at: Position,
@@ -163,19 +199,20 @@ impl Gatherer {
         self.found
     }
 
-    fn take(&mut self, Record { offset, time_ms, value, .. }: Record<'_>) {
-        let Some(value) = value else { return };
-        if value.len() > MAX_BATCH_BYTES {
+    fn take(&mut self, record: Record<'_>) {
+        let Record { offset, time_ms, value: Some(value), .. } = record else { return };
+        let (id, value) = self.framing.apply(&record, value);
+        if id.len() + value.len() > MAX_BATCH_BYTES {
             return self.lose(offset..offset + 1);
         }
         let clock_ms = time_ms.min(self.now_ms).max(self.at.clock_ms);
         if offset > self.at.offset
             || clock_ms / 1000 > self.at.clock_ms / 1000
-            || self.open.bytes() + value.len() > BATCH_BYTES
+            || self.open.bytes() + id.len() + value.len() > BATCH_BYTES
         {
             self.seal();
         }
-        self.open.push(value).expect("a batch is sealed before it could overflow");
+        self.open.push_after(id, value).expect("a batch is sealed before it could overflow");
         self.bytes += value.len() + 4;
         self.at = Position { offset: offset + 1, events: self.at.events + 1, clock_ms };
     }

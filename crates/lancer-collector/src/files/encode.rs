@@ -6,12 +6,12 @@ use std::io::{self, BufWriter, Seek, Write};
 use arrow::array::RecordBatch;
 use arrow::json::LineDelimitedWriter;
 use lancer_catalog::DataFile;
-use lancer_model::FileFormat;
+use lancer_model::{DIGEST_MODULUS, FileFormat};
 use lancer_store::{Draft, ParquetWriter};
 
 use super::Location;
-use crate::Result;
 use crate::cells::micros;
+use crate::{Result, identity};
 
 pub(super) struct OpenFile {
     listing: DataFile,
@@ -41,7 +41,7 @@ impl OpenFile {
         };
         let url = location.url().map(str::to_owned);
         Ok(Self {
-            listing: DataFile { url, path, events: 0, time_us: (i64::MAX, i64::MIN), received_ms: 0 },
+            listing: DataFile { url, path, time_us: (i64::MAX, i64::MIN), ..DataFile::default() },
             draft,
             writer,
         })
@@ -57,6 +57,8 @@ impl OpenFile {
                 .iter()
                 .fold(self.listing.received_ms, |last, us| last.max(us / 1000));
             self.listing.events += batch.num_rows() as u64;
+            self.listing.digest =
+                Some((self.listing.digest.unwrap_or(0) + identity::digest_of(batch)) % DIGEST_MODULUS);
         }
         match &mut self.writer {
             Writer::Parquet(writer) => {
@@ -80,6 +82,7 @@ impl OpenFile {
             Writer::Parquet(writer) => writer.finish()?,
             Writer::Ndjson(file) => file.sync_all()?,
         }
-        Ok((self.listing, self.draft))
+        let hash = Some(super::inspect::hash(&File::open(self.draft.local_path())?)?);
+        Ok((DataFile { hash, ..self.listing }, self.draft))
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use lancer_model::{Count, now_ms};
+use lancer_model::Count;
+use lancer_model::clock::proved_ms;
 use lancer_store::{SUCCESS, Store, file_name, is_data};
 
 use super::FilesSink;
@@ -16,7 +17,7 @@ const FILES_AT_ONCE: usize = 1000;
 impl FilesSink {
     /// Partitions go first, then files, then their rows in the catalog, so that a crash leaves nothing behind for good.
     pub(super) async fn expire(&mut self, journal: &mut Journal) -> Result<()> {
-        let first = self.spec.retention.map(|retention| self.calendar.hour_of(now_ms() - retention.ms()));
+        let first = self.spec.retention.map(|retention| self.calendar.hour_of(proved_ms() - retention.ms()));
         let Some(first) = first.filter(|first| self.kept_from != Some(*first)) else { return Ok(()) };
         let (location, end) = (self.location.clone(), self.calendar.directory(first));
         let (store, failed) = (location.store()?, location.failing("delete old files in"));
@@ -66,7 +67,7 @@ async fn delete_markers(store: &Store, end: &str) -> io::Result<()> {
 }
 
 /// Deletes a directory and those above it, as far as they are empty.
-async fn prune(store: &Store, mut directory: &str) {
+pub(super) async fn prune(store: &Store, mut directory: &str) {
     while !directory.is_empty() {
         store.prune(directory).await;
         directory = directory_of(directory);

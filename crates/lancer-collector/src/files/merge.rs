@@ -9,10 +9,12 @@ use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
 use lancer_catalog::{Commit, DataFile};
-use lancer_model::{FileFormat, now_ms};
+use lancer_model::clock::{now_ms, proved_ms};
+use lancer_model::{DIGEST_MODULUS, FileFormat};
 use lancer_store::{Draft, ParquetWriter, hidden};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
+use super::inspect::hash;
 use super::location::MERGED;
 use super::names::directory_of;
 use super::{FilesSink, Location};
@@ -35,8 +37,11 @@ struct Merger {
 }
 
 impl Merger {
-    /// Adds a part's rows, unless it has other columns than those before it.
-    fn add(&mut self, mut part: File, format: FileFormat) -> io::Result<bool> {
+    /// Adds a part's rows, unless it has other columns than those before it. Damage must not get a new hash.
+    fn add(&mut self, mut part: File, committed: Option<String>, format: FileFormat) -> io::Result<bool> {
+        if committed.is_some() && committed != Some(hash(&part)?) {
+            return Err(io::Error::other("it has changed since it was committed"));
+        }
         if format == FileFormat::Ndjson {
             return io::copy(&mut part, &mut self.file).map(|_| true);
         }
@@ -62,9 +67,11 @@ impl Merger {
         Ok(true)
     }
 
-    fn finish(mut self) -> io::Result<(Draft, Vec<DataFile>)> {
+    fn finish(mut self) -> io::Result<(Draft, String, Vec<DataFile>)> {
         self.writer.map(ParquetWriter::finish).transpose()?;
-        self.file.flush().and_then(|()| self.file.sync_all()).map(|()| (self.draft, self.parts))
+        self.file.flush().and_then(|()| self.file.sync_all())?;
+        let hash = hash(&File::open(self.draft.local_path())?)?;
+        Ok((self.draft, hash, self.parts))
     }
 }
 
@@ -83,7 +90,12 @@ pub(super) async fn hide(location: &Location, paths: &[String]) -> Result<()> {
 impl FilesSink {
     /// Merges this channel's files of the hours that have fallen due since it last did.
     pub(super) async fn merge(&mut self, journal: &mut Journal) -> Result<()> {
-        if journal.state.output.replaced_ms.is_some_and(|ms| ms + KEEP_PARTS_MS < now_ms()) {
+        if journal
+            .state
+            .output
+            .replaced_ms
+            .is_some_and(|ms| ms + KEEP_PARTS_MS < proved_ms() || lancer_model::clock::is_future(ms))
+        {
             self.delete_parts().await.map_err(self.location.failing("merge files in"))?;
             journal.state.output.replaced_ms = None;
         }
@@ -133,9 +145,10 @@ impl FilesSink {
         let ((file, draft), failed) = (location.draft(&path)?, location.failing("merge files in"));
         let mut merger = Merger { file, draft, writer: None, parts: Vec::new(), bytes: 0 };
         while let Some((part, bytes)) = small.pop_if(|(_, bytes)| merger.bytes + *bytes <= MERGED_BYTES) {
-            let opened = location.open(&part).await?;
+            let (opened, committed) = (location.open(&part).await?, part.hash.clone());
             let added;
-            (added, merger) = self.collector.in_turn(move || (merger.add(opened, format), merger)).await;
+            (added, merger) =
+                self.collector.in_turn(move || (merger.add(opened, committed, format), merger)).await;
             match added {
                 Ok(true) => merger.bytes += bytes,
                 Ok(false) => {
@@ -158,7 +171,7 @@ impl FilesSink {
         if merger.parts.len() < 2 {
             return Ok(());
         }
-        let (draft, parts) = self.collector.in_turn(move || merger.finish()).await.map_err(&failed)?;
+        let (draft, hash, parts) = self.collector.in_turn(move || merger.finish()).await.map_err(&failed)?;
         location.store()?.keep(draft).await.map_err(&failed)?;
         self.collector.failpoints.reach("merge.prepared");
 
@@ -168,11 +181,14 @@ impl FilesSink {
             events: 0,
             time_us: (i64::MAX, i64::MIN),
             received_ms: 0,
+            hash: Some(hash),
+            digest: Some(0),
         };
         let merged = parts.iter().fold(empty, |all, part| DataFile {
             events: all.events + part.events,
             time_us: (all.time_us.0.min(part.time_us.0), all.time_us.1.max(part.time_us.1)),
             received_ms: all.received_ms.max(part.received_ms),
+            digest: all.digest.zip(part.digest).map(|(all, part)| (all + part) % DIGEST_MODULUS),
             ..all
         });
         let (removed_files, output): (Vec<_>, _) =

@@ -4,10 +4,12 @@
 //! rename after their commit, and registered in [`hive`]. When an hour is over, its small files are [`merge`]d
 //! and it is marked; in the end it may [`expire`].
 
+mod adopt;
 mod encode;
 mod expire;
 mod hive;
 mod hours;
+mod inspect;
 mod location;
 mod merge;
 mod names;
@@ -24,14 +26,16 @@ pub(crate) use hours::Calendar;
 use hours::Hour;
 use lancer_catalog::{Commit, DataFile};
 use lancer_decode::Rows;
+use lancer_model::clock::{SLACK_MS, is_future, unsettled_until_ms};
 use lancer_model::{Counts, HiveSpec, Schema, SinkSpec, Stream};
 use lancer_store::{STAGING, SUCCESS, Store};
 pub use location::Location;
 use names::Namer;
 use serde::{Deserialize, Serialize};
-pub(crate) use verify::{list, recount};
+pub(crate) use verify::{list, verify};
 use writer::Writer;
 
+use crate::identity::Visitor;
 use crate::journal::Journal;
 use crate::sink::{Refusal, Sink};
 use crate::{Collector, Error, Result};
@@ -171,6 +175,29 @@ impl FilesSink {
         Ok(files)
     }
 
+    /// Takes back the markers that a wrong clock has given to hours that are not over, once arrival time has gone back.
+    async fn unmark_hours(&mut self, journal: &mut Journal) -> Result<()> {
+        let (clock_ms, output) = (journal.position.clock_ms, &mut journal.state.output);
+        if journal.position.offset == 0
+            || output.marked_ms <= clock_ms + SLACK_MS
+            || !is_future(output.marked_ms)
+        {
+            return Ok(());
+        }
+        let (store, mut hour) = (self.location.store()?, self.calendar.first_due_after(clock_ms));
+        while self.calendar.due_ms(hour) <= output.marked_ms {
+            let directory = self.calendar.directory(hour);
+            store
+                .delete(&format!("{directory}/{SUCCESS}"))
+                .await
+                .map_err(self.location.failing("unmark an hour in"))?;
+            expire::prune(store, &directory).await;
+            hour = self.calendar.first_due_after(self.calendar.due_ms(hour));
+        }
+        (output.marked_ms, output.merged_ms) = (clock_ms, output.merged_ms.min(clock_ms));
+        Ok(())
+    }
+
     /// Writes `_SUCCESS` for each hour that every partition has published past. An hour with no events gets
     /// one too, so that a scheduler does not wait for it for ever.
     async fn mark_hours(&mut self, journal: &mut Journal) -> Result<()> {
@@ -178,8 +205,9 @@ impl FilesSink {
         if self.stream.partitions() > 1 {
             let survey = journal.catalog.survey(self.stream.id).await?;
             let others = (0..self.stream.partitions()).filter(|index| *index != claim.partition);
-            clock_ms =
-                others.map(|index| survey.of(&claim.reader, index).published_ms).fold(clock_ms, i64::min);
+            // A partition that is in the future has yet to come back, and says nothing of the present.
+            let passed = others.map(|index| survey.of(&claim.reader, index).published_ms);
+            clock_ms = passed.map(|ms| if is_future(ms) { 0 } else { ms }).fold(clock_ms, i64::min);
         }
         let output = &mut journal.state.output;
         let next = |hour: &Hour| Some(calendar.first_due_after(calendar.due_ms(*hour)));
@@ -257,7 +285,19 @@ impl Sink for FilesSink {
         Ok(())
     }
 
+    async fn adopt(&mut self, journal: &mut Journal) -> Result<()> {
+        self.adopt_files(journal).await
+    }
+
+    async fn visit(&mut self, journal: &Journal, since_ms: i64, each: Visitor<'_>) -> Result<()> {
+        self.visit_files(journal, since_ms, each).await
+    }
+
     async fn close_hours(&mut self, journal: &mut Journal) -> Result<()> {
+        self.unmark_hours(journal).await?;
+        if unsettled_until_ms().is_some() || is_future(journal.position.clock_ms) {
+            return Ok(());
+        }
         self.merge(journal).await?;
         self.expire(journal).await?;
         self.mark_hours(journal).await
@@ -266,6 +306,7 @@ impl Sink for FilesSink {
     fn next_due_ms(&self, journal: &Journal) -> Option<i64> {
         let output = &journal.state.output;
         let next = self.calendar.first_due_after(output.marked_ms);
-        Some(self.calendar.due_ms(output.unmarked.first().map_or(next, |first| next.min(*first))))
+        let due_ms = self.calendar.due_ms(output.unmarked.first().map_or(next, |first| next.min(*first)));
+        Some(due_ms.max(unsettled_until_ms().unwrap_or(due_ms)))
     }
 }

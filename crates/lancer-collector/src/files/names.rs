@@ -99,11 +99,10 @@ impl Namer {
         Self::split(path).is_some_and(|(channel, _)| channel == self.channel)
     }
 
-    /// Whether it is some other stream's.
-    pub(super) fn is_anothers(path: &str, stream: StreamId) -> bool {
-        let owner = Self::split(path)
-            .and_then(|(channel, _)| i64::from_str_radix(channel.split_once('-')?.0, 16).ok());
-        owner.is_some_and(|owner| owner != stream.0)
+    /// The stream that wrote a file, if it has such a name.
+    pub(super) fn stream_of(path: &str) -> Option<StreamId> {
+        let id = Self::split(path)?.0.split_once('-').filter(|(id, _)| id.len() == 16)?.0;
+        i64::from_str_radix(id, 16).ok().map(StreamId)
     }
 
     fn split(path: &str) -> Option<(&str, i64)> {

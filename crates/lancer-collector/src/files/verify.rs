@@ -1,95 +1,85 @@
-//! Counting what a `files` sink really holds.
+//! Checking that a `files` sink holds what it committed, byte for byte.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
 
 use lancer_catalog::DataFile;
 use lancer_model::StreamId;
 use lancer_store::is_data;
 use lancer_tasks::blocking;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::Location;
+use super::inspect::inspect;
 use super::names::Namer;
 use crate::Result;
-use crate::cells::micros;
+use crate::audit::Verified;
 
-/// The paths of the data files that a reader of the sink's directory would find, other than those of
-/// other streams. Taken before the catalog is asked, so that a file that it lacks is truly a stray.
-pub(crate) async fn list(location: &Location, stream: StreamId) -> Result<BTreeSet<String>> {
+/// The paths of the data files that a reader of the sink's directory would find.
+pub(crate) async fn list(location: &Location) -> Result<BTreeSet<String>> {
     let is_counted = |path: &String| {
-        let has_rows = path.ends_with(".parquet") || path.ends_with(".ndjson");
-        has_rows && path.starts_with("dt=") && is_data(path) && !Namer::is_anothers(path, stream)
+        (path.ends_with(".parquet") || path.ends_with(".ndjson")) && path.starts_with("dt=") && is_data(path)
     };
     let files = location.store()?.list("").await.map_err(location.failing("list"))?;
     Ok(files.into_iter().map(|file| file.path).filter(is_counted).collect())
 }
 
-/// Reads the committed files and any strays. Returns how many of their events arrived from `since_ms`
-/// on, and the first thing that was wrong.
-pub(crate) async fn recount(
-    location: &Location,
+/// Reads a stream's committed files and any strays, and counts their events that arrived from `since_ms` on.
+/// The directory is `listed` before the catalog is asked, so that a file which the catalog lacks is truly a stray.
+pub(crate) async fn verify(
+    (location, stream): (&Location, StreamId),
     mut files: Vec<DataFile>,
     mut listed: BTreeSet<String>,
     since_ms: i64,
-) -> Result<(u64, Option<String>)> {
+) -> Result<Verified> {
+    let is_own = |path: &str| Namer::stream_of(path).is_none_or(|owner| owner == stream);
     files.iter().for_each(|file| _ = listed.remove(&file.path));
-    files.retain(|file| file.received_ms >= since_ms);
-    let (mut held, mut problem) = (0, None);
-    for path in listed {
+    files.retain(|file| file.received_ms >= since_ms && is_own(&file.path));
+    let mut verified = Verified::default();
+    for path in listed.into_iter().filter(|path| is_own(path)) {
         // It may have been merged or have expired since it was listed.
         if location.store()?.has(&path).await.map_err(location.failing("read"))? {
-            problem.get_or_insert_with(|| format!("{path} was not committed by this sink"));
-            files.push(DataFile {
-                url: location.url().map(str::to_owned),
-                path,
-                events: 0,
-                time_us: (0, 0),
-                received_ms: 0,
-            });
+            verified.damage.push(format!("{path} was not committed by this sink"));
+            files.push(DataFile { url: location.url().map(str::to_owned), path, ..DataFile::default() });
         }
     }
     for file in files {
-        let count = if file.path.ends_with(".parquet") { count_parquet } else { count_ndjson };
-        let counted = match location.open(&file).await {
-            Ok(opened) => blocking(move || count(opened, since_ms))
-                .await
-                .map_err(location.failing(&format!("read {} in", file.path))),
-            Err(error) => Err(error),
+        let opened = match location.open(&file).await {
+            Ok(opened) => opened,
+            Err(error) => {
+                verified.damage.push(error.to_string());
+                continue;
+            }
         };
-        match counted {
-            Ok(events) => held += events,
-            Err(error) => _ = problem.get_or_insert(error.to_string()),
-        }
+        let (held, flaw, is_sealed) = blocking(move || {
+            let mut held = 0;
+            // The Parquet reader panics on some damage.
+            let read = || inspect(opened, &file, |event| held += u64::from(event.received_ms >= since_ms));
+            let found = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
+            let flaw = match found.unwrap_or_else(|_| Err(std::io::Error::other("it is damaged"))) {
+                Ok(found) => compare(&file, &found),
+                Err(error) => Some(format!("cannot be read: {error}")),
+            };
+            (held, flaw.map(|flaw| format!("{} {flaw}", file.path)), file.hash.is_some())
+        })
+        .await;
+        verified.held += held;
+        verified.counted_only += if is_sealed { 0 } else { held };
+        verified.damage.extend(flaw);
     }
-    Ok((held, problem))
+    Ok(verified)
 }
 
-fn count_parquet(file: File, since_ms: i64) -> io::Result<u64> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
-    let received = builder.schema().index_of("_received").map_err(io::Error::other)?;
-    let mask = ProjectionMask::roots(builder.parquet_schema(), [received]);
-    let mut events = 0;
-    for batch in builder.with_projection(mask).with_batch_size(8192).build()? {
-        events += micros(&batch.map_err(io::Error::other)?, "_received")
-            .iter()
-            .filter(|us| **us / 1000 >= since_ms)
-            .count() as u64;
+/// A stray has nothing to be compared with, and a file of the first release only its count and its times.
+fn compare(committed: &DataFile, found: &DataFile) -> Option<String> {
+    if committed.events == 0 {
+        None
+    } else if found.events != committed.events {
+        Some(format!("holds {} events, and was committed with {}", found.events, committed.events))
+    } else if committed.digest.is_some_and(|_| committed.digest != found.digest)
+        || committed.received_ms != found.received_ms
+    {
+        Some("holds other events than it was committed with".into())
+    } else {
+        (committed.hash.is_some() && committed.hash != found.hash)
+            .then(|| "has changed since it was committed".into())
     }
-    Ok(events)
-}
-
-fn count_ndjson(file: File, since_ms: i64) -> io::Result<u64> {
-    #[derive(serde::Deserialize)]
-    struct Row {
-        #[serde(rename = "_received")]
-        received: jiff::Timestamp,
-    }
-    let mut events = 0;
-    for line in BufReader::new(file).lines() {
-        events += u64::from(serde_json::from_str::<Row>(&line?)?.received.as_millisecond() >= since_ms);
-    }
-    Ok(events)
 }

@@ -17,7 +17,8 @@ use super::encode::OpenFile;
 use super::hours::{Calendar, Hour};
 use super::names::{Namer, check_for_hive, push_partition};
 use crate::budget::Share;
-use crate::sink::{Identity, Refusal, Variety};
+use crate::identity::Identity;
+use crate::sink::{Refusal, Variety};
 use crate::{Collector, Result, cells};
 
 /// A backfill may touch thousands of hours, and each open file takes a descriptor. The second is with `partition_by`.
@@ -87,6 +88,9 @@ impl Writer {
     ) -> Result<Counts> {
         if self.schema.replace(rows.batch.schema()).is_some_and(|old| old != rows.batch.schema()) {
             self.write_waiting(0)?;
+        }
+        if lancer_model::clock::is_future(self.floor_ms) {
+            self.floor_ms = lancer_model::now_ms();
         }
         let (hours, counts) = self.calendar.file(&rows, self.floor_ms);
         let mut bytes = rows.batch.get_array_memory_size();

@@ -1,7 +1,6 @@
 //! Elasticsearch and OpenSearch. Each event is created under its own id, so a repeat is answered with 409.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,7 +15,8 @@ use super::http::{Http, may_pass};
 use super::naming::{INDEX, Naming};
 use super::{Encoded, Parcel, Record, Sender, Target};
 use crate::cells::{self, Column};
-use crate::sink::{Identity, Refusal};
+use crate::identity::{Identity, Visitor};
+use crate::sink::Refusal;
 use crate::{Error, Result};
 
 const REQUEST_BYTES: usize = 5 << 20;
@@ -43,6 +43,9 @@ struct Item {
     status: u16,
     #[serde(default)]
     error: Value,
+    /// `used` if a data stream has refused the event, and has kept it among its failures instead.
+    #[serde(default)]
+    failure_store: String,
 }
 
 impl Bulk {
@@ -64,6 +67,13 @@ impl Bulk {
         let mut unsent = Vec::new();
         for (record, item) in sent.into_iter().zip(items) {
             match item.status {
+                200 | 201 if item.failure_store == "used" => refusals.push((
+                    record.identity,
+                    format!(
+                        "Elasticsearch put it in the failure store; search {}::failures for the cause",
+                        record.place
+                    ),
+                )),
                 200 | 201 | 409 => {}
                 status if may_pass(status) => {
                     *failure = item.reason();
@@ -111,7 +121,12 @@ impl Elasticsearch {
             let body = unsent.iter().map(|record| &record.body[..]).collect::<Vec<_>>().concat();
             let answer = self
                 .http
-                .ask(Method::POST, &["_bulk"], &[("filter_path", "items.*.status,items.*.error")], body)
+                .ask(
+                    Method::POST,
+                    &["_bulk"],
+                    &[("filter_path", "items.*.status,items.*.error,items.*.failure_store")],
+                    body,
+                )
                 .await?;
             let mut failure = format!("{}", answer.status);
             if answer.status == StatusCode::PAYLOAD_TOO_LARGE && unsent.len() == part.len() {
@@ -188,31 +203,51 @@ impl Target for Elasticsearch {
         Ok(parts.refusals)
     }
 
-    async fn count(&mut self, received_ms: Range<i64>) -> Result<u64> {
+    async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {
         let (prefix, is_whole) = self.naming.prefix();
         let (indexes, options) =
             (format!("{prefix}{}", if is_whole { "" } else { "*" }), [("ignore_unavailable", "true")]);
         let refreshed = self.http.ask(Method::POST, &[&indexes, "_refresh"], &options, Vec::new()).await?;
         self.http.require(refreshed)?;
-        let query = json!({"query": {"bool": {"filter": [
+        let query = json!({"size": 5000, "sort": ["_doc"], "_source": ["_received", "_producer", "_seq"], "query": {"bool": {"filter": [
             {"match_phrase": {CHANNEL_COLUMN: self.sender.channel}},
-            {"range": {"_received": {"gte": received_ms.start, "lt": received_ms.end, "format": "epoch_millis"}}},
+            {"range": {"_received": {"gte": since_ms, "format": "epoch_millis"}}},
         ]}}});
-        let answer =
-            self.http.ask(Method::POST, &[&indexes, "_count"], &options, query.to_string().into()).await?;
-        whole_count(&self.http.json::<Value>(answer)?)
+        let options = [options[0], ("scroll", "2m")];
+        let mut answer =
+            self.http.ask(Method::POST, &[&indexes, "_search"], &options, query.to_string().into()).await?;
+        loop {
+            let page = self.http.json::<Value>(answer)?;
+            let (hits, scroll) = (hits_of(&page)?, &page["_scroll_id"]);
+            for event in hits.iter().map(|hit| &hit["_source"]) {
+                let received =
+                    event["_received"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+                let producer = event["_producer"].as_str().and_then(|hex| u128::from_str_radix(hex, 16).ok());
+                each((
+                    received.map_or(since_ms, |time| time.as_millisecond()),
+                    producer.zip(event["_seq"].as_u64()),
+                ));
+            }
+            if hits.is_empty() {
+                let end = json!({"scroll_id": [scroll]}).to_string();
+                _ = self.http.ask(Method::DELETE, &["_search", "scroll"], &[], end.into()).await;
+                return Ok(());
+            }
+            let next = json!({"scroll": "2m", "scroll_id": scroll}).to_string();
+            answer = self.http.ask(Method::POST, &["_search", "scroll"], &[], next.into()).await?;
+        }
     }
 }
 
-/// A count is a success even if only some shards have answered.
-fn whole_count(answer: &Value) -> Result<u64> {
+/// A search is a success even if only some shards have answered.
+fn hits_of(answer: &Value) -> Result<&[Value]> {
     let [answered, total] = ["successful", "total"].map(|key| answer["_shards"][key].as_u64().unwrap_or(0));
     if answered < total {
         return Err(Error::Sink(format!(
             "Elasticsearch counted only {answered} of {total} shards; try again when its indexes are healthy"
         )));
     }
-    Ok(answer["count"].as_u64().unwrap_or(0))
+    Ok(answer["hits"]["hits"].as_array().map_or(&[], Vec::as_slice))
 }
 
 #[cfg(test)]
@@ -222,8 +257,28 @@ mod tests {
     #[test]
     fn a_count_of_some_shards_is_no_count() {
         let count = |answered: u64| {
-            whole_count(&json!({"count": 7, "_shards": {"total": 3, "successful": answered, "failed": 0}}))
+            let hits = vec![json!({}); 7];
+            hits_of(&json!({"hits": {"hits": hits}, "_shards": {"total": 3, "successful": answered, "failed": 0}})).map(<[_]>::len)
         };
         assert_eq!((count(3).ok(), count(2).ok()), (Some(7), None));
+    }
+
+    #[test]
+    fn an_event_in_the_failure_store_is_a_dead_letter() {
+        let record = |seq| Record {
+            identity: Identity { received_ms: 0, producer: 1, seq },
+            place: "logs-web".into(),
+            key: None,
+            body: Vec::new(),
+        };
+        let items = json!({"items": [{"create": {"status": 201}}, {"create": {"status": 201, "failure_store": "used"}}]});
+        let (records, mut refusals) = ([record(0), record(1)], Vec::new());
+        let bulk: Bulk = serde_json::from_value(items).unwrap();
+        assert!(
+            bulk.sort_out(records.iter().collect(), &mut refusals, &mut String::new()).unwrap().is_empty()
+        );
+        assert!(
+            matches!(&refusals[..], [(Identity { seq: 1, .. }, reason)] if reason.contains("logs-web::failures"))
+        );
     }
 }

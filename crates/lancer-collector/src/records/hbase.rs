@@ -1,7 +1,7 @@
 //! HBase, through its REST gateway. A row's key holds its event's identity, and its cells' time is its arrival,
 //! so a repeat writes the same cells.
 
-use std::ops::Range;
+use std::collections::HashMap;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,13 +14,17 @@ use super::halving::Halving;
 use super::http::Http;
 use super::{Encoded, Parcel, Sender, Target};
 use crate::cells::{self, Column};
-use crate::sink::{Identity, Refusal};
+use crate::identity::{self, Identity, Visitor};
+use crate::sink::Refusal;
 use crate::{Error, Result};
 
 const REQUEST_BYTES: usize = 2 << 20;
 /// HBase's own limits by default, with room for the rest of a key or cell. Past them its gateway only says 503.
 const MAX_KEY_BYTES: usize = 32_000;
 const MAX_CELL_BYTES: usize = (10 << 20) - (64 << 10);
+
+/// What a scan reads of each row.
+const SCANNED: [&str; 3] = [CHANNEL_COLUMN, "_producer", "_seq"];
 
 pub(super) struct Hbase {
     sender: Sender,
@@ -96,10 +100,10 @@ impl Hbase {
         Ok(())
     }
 
-    /// The key that a scan of these times must come to. Unlike a scanner, this call says so when HBase fails.
-    async fn final_key(&mut self, received_ms: &Range<i64>) -> Result<Option<Vec<u8>>> {
+    /// The key that a scan from this time on must come to. Unlike a scanner, this call says so when HBase fails.
+    async fn final_key(&mut self, since_ms: i64) -> Result<Option<Vec<u8>>> {
         let column = format!("{}:{CHANNEL_COLUMN}", self.family());
-        let (start, end) = (received_ms.start.to_string(), received_ms.end.to_string());
+        let (start, end) = (since_ms.to_string(), i64::MAX.to_string());
         let query = [
             ("column", column.as_str()),
             ("starttime", start.as_str()),
@@ -113,8 +117,15 @@ impl Hbase {
     }
 
     /// A scanner that meets a failure answers as one that has ended, so it is believed only from `final_key` on.
-    async fn count_scanned(&mut self, scanner: &str, final_key: Option<Vec<u8>>) -> Result<u64> {
-        let (own, mut count) = (BASE64_STANDARD.encode(&self.sender.channel), 0);
+    async fn read_scanner(
+        &mut self,
+        scanner: &str,
+        final_key: Option<Vec<u8>>,
+        each: Visitor<'_>,
+    ) -> Result<()> {
+        // The end of a page may cut a row in two, so the cells of the last are kept.
+        let (names, mut key, mut cells) =
+            (SCANNED.map(|name| self.column(name)), Value::Null, HashMap::new());
         let mut reached: Option<Vec<u8>> = None;
         loop {
             let answer = self
@@ -127,13 +138,29 @@ impl Hbase {
                     self.sender.table()
                 )));
             } else if answer.status == StatusCode::NO_CONTENT {
-                return Ok(count);
+                return Ok(());
             }
             let page = self.http.json::<Value>(answer)?;
             reached = last_key(&page).or(reached);
-            count +=
-                page["Row"].as_array().into_iter().flatten().filter(|row| row["Cell"][0]["$"] == own).count()
-                    as u64;
+            for row in page["Row"].as_array().into_iter().flatten() {
+                if std::mem::replace(&mut key, row["key"].clone()) != key {
+                    cells.clear();
+                }
+                for cell in row["Cell"].as_array().into_iter().flatten() {
+                    let value =
+                        BASE64_STANDARD.decode(cell["$"].as_str().unwrap_or_default()).unwrap_or_default();
+                    cells.insert(
+                        cell["column"].as_str().unwrap_or_default().to_owned(),
+                        String::from_utf8_lossy(&value).into_owned(),
+                    );
+                    if let [Some(channel), producer @ Some(_), seq @ Some(_)] =
+                        names.each_ref().map(|name| cells.get(name).map(String::as_str))
+                        && channel == self.sender.channel
+                    {
+                        each((cell["timestamp"].as_i64().unwrap_or(0), identity::parse(producer, seq)));
+                    }
+                }
+            }
         }
     }
 }
@@ -209,13 +236,13 @@ impl Target for Hbase {
         Ok(parts.refusals)
     }
 
-    async fn count(&mut self, received_ms: Range<i64>) -> Result<u64> {
+    async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {
         if !self.look_up().await? {
-            return Ok(0);
+            return Ok(());
         }
-        let final_key = self.final_key(&received_ms).await?;
+        let final_key = self.final_key(since_ms).await?;
         let scan = json!({
-            "column": [self.column(CHANNEL_COLUMN)], "startTime": received_ms.start, "endTime": received_ms.end,
+            "column": SCANNED.map(|name| self.column(name)), "startTime": since_ms, "endTime": i64::MAX,
             "batch": 10_000, "caching": 10_000, "cacheBlocks": false,
         });
         let answer = self
@@ -224,8 +251,8 @@ impl Target for Hbase {
             .await?;
         let location = self.http.require(answer)?.location.unwrap_or_default();
         let scanner = location.rsplit('/').next().unwrap_or_default();
-        let count = self.count_scanned(scanner, final_key).await;
+        let outcome = self.read_scanner(scanner, final_key, each).await;
         _ = self.http.ask(Method::DELETE, &[self.sender.table(), "scanner", scanner], &[], Vec::new()).await;
-        count
+        outcome
     }
 }

@@ -1,7 +1,6 @@
 //! Kafka: one plain JSON record for each event, in transactions. Readers must ask for `read_committed`.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,6 +13,7 @@ use super::halving::Halving;
 use super::naming::{Naming, TOPIC};
 use super::{Encoded, Parcel, Record, STEP_TIMEOUT, Sender, Target};
 use crate::cells::{self, Column};
+use crate::identity::{self, Identity, Visitor};
 use crate::sink::Refusal;
 use crate::{Error, Result, all_resolved, resolved};
 
@@ -40,9 +40,9 @@ pub(super) struct Kafka {
 
 fn failed(error: lancer_kafka::Error) -> Error {
     match error {
-        lancer_kafka::Error::Refused(_) | lancer_kafka::Error::BadRecords(_) => {
-            Error::Stopped(error.to_string())
-        }
+        lancer_kafka::Error::Refused(_)
+        | lancer_kafka::Error::Unsupported(_)
+        | lancer_kafka::Error::BadRecords(_) => Error::Stopped(error.to_string()),
         _ => Error::Sink(error.to_string()),
     }
 }
@@ -116,21 +116,25 @@ impl Kafka {
         Ok(Ok(count))
     }
 
-    async fn count_in(&mut self, place: &Place, received_ms: &Range<i64>) -> lancer_kafka::Result<u64> {
+    async fn scan_in(&mut self, place: &Place, since_ms: i64, each: Visitor<'_>) -> lancer_kafka::Result<()> {
         let (client, deadline) =
             (self.client.clone().expect("it has listed the topics"), Instant::now() + PATIENCE);
         // A record is stamped when it is sent, which is after its arrival on any clock that is not an hour out.
-        let first = client.edge(place, Edge::Since(received_ms.start - 3_600_000)).await?;
-        let (mut offset, mut end, mut count) = (first.max(client.edge(place, Edge::Start).await?), None, 0);
+        let first = client.edge(place, Edge::Since((since_ms - 3_600_000).max(0))).await?;
+        let (mut offset, mut end) = (first.max(client.edge(place, Edge::Start).await?), None);
         loop {
             let fetched = client.fetch(place, offset, 4 << 20).await?;
             for batch in &fetched.batches {
                 batch.read(|record| {
-                    let received =
-                        record.header("_received").and_then(|ms| str::from_utf8(ms).ok()?.parse().ok());
-                    let is_own = record.offset >= offset
-                        && record.header(CHANNEL_COLUMN) == Some(self.sender.channel.as_bytes());
-                    count += u64::from(is_own && received.is_some_and(|ms| received_ms.contains(&ms)));
+                    let header = |name| str::from_utf8(record.header(name)?).ok();
+                    let is_own =
+                        record.offset >= offset && header(CHANNEL_COLUMN) == Some(&self.sender.channel);
+                    if let Some(ms) = header("_received")
+                        .and_then(|ms| ms.parse().ok())
+                        .filter(|ms| is_own && *ms >= since_ms)
+                    {
+                        each((ms, identity::parse(header("_producer"), header("_seq"))));
+                    }
                 });
                 offset = batch.offsets.end;
             }
@@ -138,7 +142,7 @@ impl Kafka {
             if offset >= *end.get_or_insert(fetched.high_watermark)
                 || (fetched.batches.is_empty() && Instant::now() > deadline)
             {
-                return Ok(count);
+                return Ok(());
             } else if fetched.batches.is_empty() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
@@ -199,11 +203,19 @@ impl Target for Kafka {
             let (place, mut parts) =
                 (Place { topic: topic.into(), partition: index as i32 }, Halving::new(&records, BATCH_BYTES));
             while let Some(part) = parts.next_part() {
-                let arrivals: Vec<_> =
-                    part.iter().map(|record| record.identity.received_ms.to_string()).collect();
+                let spell = |Identity { received_ms, producer, seq }| {
+                    [received_ms.to_string(), format!("{producer:032x}"), seq.to_string()]
+                };
+                let identities: Vec<_> = part.iter().map(|record| spell(record.identity)).collect();
                 let channel = (CHANNEL_COLUMN, self.sender.channel.as_bytes());
-                let headers: Vec<_> =
-                    arrivals.iter().map(|ms| [channel, ("_received", ms.as_bytes())]).collect();
+                let headers = Vec::from_iter(identities.iter().map(|[ms, producer, seq]| {
+                    [
+                        channel,
+                        ("_received", ms.as_bytes()),
+                        ("_producer", producer.as_bytes()),
+                        ("_seq", seq.as_bytes()),
+                    ]
+                }));
                 let outgoing = part.iter().zip(&headers).map(|(record, headers)| Outgoing {
                     key: record.key.as_ref().map(String::as_bytes),
                     value: &record.body,
@@ -228,19 +240,18 @@ impl Target for Kafka {
         self.producer.as_mut().expect("it is fenced before any row").commit(mark).await.map_err(failed)
     }
 
-    async fn count(&mut self, received_ms: Range<i64>) -> Result<u64> {
-        let (client, mut count) = (self.client()?, 0);
+    async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {
+        let client = self.client()?;
         let mut topics = client.topics().await.map_err(failed)?;
         let (prefix, is_whole) = self.naming.prefix();
         topics.retain(|topic| if is_whole { topic == prefix } else { topic.starts_with(prefix) });
         for topic in topics {
             for partition in 0..client.partitions(&topic).await.map_err(failed)? as i32 {
-                count += self
-                    .count_in(&Place { topic: topic.as_str().into(), partition }, &received_ms)
+                self.scan_in(&Place { topic: topic.as_str().into(), partition }, since_ms, each)
                     .await
                     .map_err(failed)?;
             }
         }
-        Ok(count)
+        Ok(())
     }
 }

@@ -13,21 +13,25 @@ mod intent;
 mod kafka;
 mod naming;
 mod sql;
+mod verify;
 
-use std::ops::Range;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 pub(crate) use intent::{Intent, settle};
 use lancer_catalog::{Claim, Commit};
 use lancer_decode::Rows;
-use lancer_model::{Counts, Schema, SinkSpec, SinkType, Stream, Type, Zone};
+use lancer_model::{Count, Counts, Minutes, Schema, SinkSpec, SinkType, Stream, Type, Zone};
 use lancer_tasks::Failpoints;
+use lancer_wire::ProducerId;
+pub(crate) use verify::Tally;
 
 use crate::budget::Share;
 use crate::cells::{self, Column};
+use crate::identity::{Held, Identity, Visitor, digest_into};
 use crate::journal::Journal;
-use crate::sink::{Identity, Refusal, Sink};
+use crate::sink::{Refusal, Sink};
 use crate::{Collector, Error, Result};
 
 /// A commit is made early once it has this much.
@@ -90,8 +94,8 @@ trait Target: Send {
         Ok(())
     }
 
-    /// How many of this sink's events the store holds, among those that arrived in a stretch of time.
-    async fn count(&mut self, received_ms: Range<i64>) -> Result<u64>;
+    /// Tells of each of this sink's events in the store that arrived from a time on, which is after 1970.
+    async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()>;
 }
 
 /// A record's place, key and body, or why the row cannot have one.
@@ -160,10 +164,9 @@ pub(crate) async fn probe(stream: &Stream, sink: &str) -> Result<()> {
     Sender::new(stream, sink, &stream.spec.sinks[sink], 0).target().probe().await
 }
 
-pub(crate) async fn count(stream: &Stream, sink: &str, received_ms: Range<i64>) -> Result<u64> {
-    // The years that every store can write.
-    let received_ms = received_ms.start.max(0)..received_ms.end.min(253_370_764_800_000);
-    Sender::new(stream, sink, &stream.spec.sinks[sink], 0).target().count(received_ms).await
+/// Tells of each event of a sink that arrived from a time on.
+pub(crate) async fn scan(stream: &Stream, sink: &str, since_ms: i64, each: Visitor<'_>) -> Result<()> {
+    Sender::new(stream, sink, &stream.spec.sinks[sink], 0).target().scan(since_ms.max(0), each).await
 }
 
 async fn in_time<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
@@ -172,8 +175,11 @@ async fn in_time<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 pub(crate) struct RecordsSink {
+    stream: Stream,
     spec: SinkSpec,
     target: Box<dyn Target>,
+    /// Of the records that the store has taken since the last commit.
+    digests: Minutes,
     failpoints: Failpoints,
     parcels: Vec<Parcel>,
     memory: Share,
@@ -188,7 +194,9 @@ impl RecordsSink {
     pub(crate) fn new(collector: &Collector, stream: &Stream, claim: &Claim) -> Self {
         let spec = &stream.spec.sinks[&claim.reader];
         Self {
+            stream: stream.clone(),
             spec: spec.clone(),
+            digests: Minutes::default(),
             target: Sender::new(stream, &claim.reader, spec, claim.partition).target(),
             failpoints: collector.failpoints.clone(),
             parcels: Vec::new(),
@@ -234,11 +242,18 @@ impl Sink for RecordsSink {
         let parcels = std::mem::take(&mut self.parcels);
         self.has_sent = !parcels.is_empty();
         let refusals = if self.has_sent { in_time(self.target.send(&parcels)).await? } else { Vec::new() };
+        let refused = BTreeSet::from_iter(refusals.iter().map(|(identity, _)| *identity));
+        for Record { identity, .. } in parcels.iter().flat_map(|parcel| &parcel.records) {
+            if !refused.contains(identity) {
+                digest_into(self.digests.at(identity.received_ms), (identity.producer, identity.seq));
+            }
+        }
         self.memory.release();
         Ok(refusals)
     }
 
-    async fn commit(&mut self, journal: &mut Journal, commit: Commit) -> Result<()> {
+    async fn commit(&mut self, journal: &mut Journal, mut commit: Commit) -> Result<()> {
+        commit.counts.add(&std::mem::take(&mut self.digests));
         if self.has_sent && self.target.has_transactions() {
             // Higher than any of an earlier owner's, and than this one's last.
             let mark = (journal.claim.epoch << 32).max(self.mark.unwrap_or(0) + 1);
@@ -252,6 +267,32 @@ impl Sink for RecordsSink {
         journal.record(commit).await?;
         self.failpoints.reach("channel.recorded");
         Ok(())
+    }
+
+    /// Only a recovered stream's events are in the store already: a new stream is another channel there.
+    async fn adopt(&mut self, journal: &mut Journal) -> Result<()> {
+        let mut commit = Commit { has_adopted: true, ..journal.unmoved() };
+        if !self.stream.recovered_to.is_empty() {
+            let mut inherit = |(received_ms, identity): Held| {
+                let counts = commit.counts.at(received_ms);
+                counts[Count::Inherited] += 1;
+                identity.into_iter().for_each(|identity| digest_into(counts, identity));
+            };
+            self.visit(journal, 0, &mut inherit).await?;
+        }
+        journal.record(commit).await
+    }
+
+    async fn visit(&mut self, journal: &Journal, since_ms: i64, each: Visitor<'_>) -> Result<()> {
+        let (partitions, own) = (self.stream.partitions(), journal.claim.partition);
+        let mut visit = |held: Held| {
+            if held.1.map_or(0, |(producer, _)| lancer_buffer::partition_of(ProducerId(producer), partitions))
+                == own
+            {
+                each(held);
+            }
+        };
+        scan(&self.stream, &journal.claim.reader, since_ms, &mut visit).await
     }
 
     async fn recover(&mut self, journal: &mut Journal) -> Result<()> {

@@ -85,7 +85,7 @@ fn write(value: &Value, schema: &Schema, shape: &ResolvedSchema<'_>, out: &mut V
     }
 }
 
-fn scalar_of(value: &Value, schema: &Schema) -> serde_json::Value {
+pub(super) fn scalar_of(value: &Value, schema: &Schema) -> serde_json::Value {
     // A time that is out of range stays the number that it was.
     let time = |count: i64, nanos: i128, spell: fn(Timestamp) -> String| {
         Timestamp::from_nanosecond(i128::from(count) * nanos)

@@ -1,5 +1,6 @@
 //! Avro records: bare, after a schema registry's id, or in a file.
 
+mod evolve;
 mod json;
 
 use std::collections::HashMap;
@@ -13,15 +14,11 @@ use apache_avro::schema::ResolvedSchema;
 use lancer_model::Avro;
 use serde_json::Value;
 
-use crate::Texts;
 use crate::object::Object;
+use crate::{LookUp, SchemaId, Texts};
 
 /// The most memory that one record, or one block of a file, may ask for.
 const MAX_BYTES: usize = 64 << 20;
-
-/// Gives the texts of the schemas that the one with this id refers to, and then its own. `None` if the
-/// registry has no such id, and an error if it cannot say.
-pub type LookUp<'a> = &'a dyn Fn(u32) -> Result<Option<Vec<String>>, String>;
 
 /// A schema, after those that it refers to.
 struct Family(Vec<Schema>);
@@ -29,19 +26,19 @@ struct Family(Vec<Schema>);
 pub(crate) struct Schemas {
     given: Option<Family>,
     /// By id, if there is a registry.
-    registered: Option<HashMap<u32, Result<Family, String>>>,
+    registered: Option<HashMap<SchemaId, Result<Family, String>>>,
 }
 
 /// A reader for each id of some events. `None` stands for events that have no id.
 pub(crate) struct Readers<'a> {
-    by_id: HashMap<Option<u32>, Result<Reader<'a>, String>>,
+    by_id: HashMap<Option<SchemaId>, Result<Reader<'a>, String>>,
     has_ids: bool,
 }
 
 struct Reader<'a> {
     datums: GenericDatumReader<'a>,
     /// The stream's schema, if that is not the one that they were written with.
-    read_as: Option<&'a Schema>,
+    read_as: Option<(&'a Schema, ResolvedSchema<'a>)>,
     shape: ResolvedSchema<'a>,
 }
 
@@ -53,6 +50,16 @@ impl Family {
             .map_err(|error| format!("it is not an Avro schema: {error}"))?;
         all.push(own);
         Ok(Self(all))
+    }
+
+    /// A schema that records were written with. Its defaults play no part, and registries hold many invalid ones.
+    fn parse_written(texts: &[String]) -> Result<Self, String> {
+        let strip = |text: &String| {
+            let Ok(mut schema) = serde_json::from_str(text) else { return text.clone() };
+            drop_defaults(&mut schema);
+            schema.to_string()
+        };
+        Self::parse(&Vec::from_iter(texts.iter().map(strip)))
     }
 
     fn resolved(&self) -> apache_avro::AvroResult<ResolvedSchema<'_>> {
@@ -68,7 +75,9 @@ impl Family {
             let datums = GenericDatumReader::builder(self.own()).resolved_writer_schemata(self.resolved()?);
             apache_avro::AvroResult::Ok(Reader {
                 datums: datums.build()?,
-                read_as: read_as.map(Self::own),
+                read_as: read_as
+                    .map(|family| family.resolved().map(|names| (family.own(), names)))
+                    .transpose()?,
                 shape: self.resolved()?,
             })
         };
@@ -76,10 +85,15 @@ impl Family {
     }
 }
 
-/// A registry's serialisers put a zero and a big-endian id before each record.
-fn split_id(event: &[u8]) -> Option<(u32, &[u8])> {
-    let (id, record) = event.strip_prefix(&[0])?.split_first_chunk()?;
-    Some((u32::from_be_bytes(*id), record))
+fn drop_defaults(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(drop_defaults),
+        Value::Object(members) => {
+            members.shift_remove("default");
+            members.values_mut().for_each(drop_defaults);
+        }
+        _ => {}
+    }
 }
 
 impl Schemas {
@@ -110,20 +124,20 @@ impl Schemas {
             });
         };
         let ids: std::collections::BTreeSet<_> =
-            events.filter_map(|event| Some(split_id(event)?.0)).collect();
+            events.filter_map(|event| Some(SchemaId::split(event)?.0)).collect();
         for id in &ids {
             if !registered.contains_key(id)
                 && let Some(texts) = look_up(*id)?
             {
                 registered.insert(
                     *id,
-                    Family::parse(&texts)
+                    Family::parse_written(&texts)
                         .map_err(|problem| format!("schema {id} of the registry: {problem}")),
                 );
             }
         }
         let (registered, given) = (&*registered, self.given.as_ref());
-        let reader = |id: u32| match registered.get(&id) {
+        let reader = |id: SchemaId| match registered.get(&id) {
             Some(family) => family.as_ref().map_err(String::clone)?.reader(given),
             None => Err(format!("the registry has no schema {id}")),
         };
@@ -133,8 +147,9 @@ impl Schemas {
 
 impl Readers<'_> {
     pub(crate) fn write(&self, event: &[u8], object: &mut Object<'_>) -> Result<(), String> {
-        let (id, mut record) =
-            split_id(event).filter(|_| self.has_ids).map_or((None, event), |(id, record)| (Some(id), record));
+        let (id, mut record) = SchemaId::split(event)
+            .filter(|_| self.has_ids)
+            .map_or((None, event), |(id, record)| (Some(id), record));
         let reader =
             self.by_id.get(&id).ok_or("it does not start with a zero and the id of a schema")?.as_ref()?;
         let value = reader.datums.read_value(&mut record).map_err(|error| match error.details() {
@@ -144,49 +159,17 @@ impl Readers<'_> {
         if !record.is_empty() {
             return Err(format!("it does not fit its Avro schema: {} bytes are left over", record.len()));
         }
-        let Some(read_as) = reader.read_as else { return json::write_record(&value, &reader.shape, object) };
+        let Some((read_as, names)) = &reader.read_as else {
+            return json::write_record(&value, &reader.shape, object);
+        };
         let mut written = Vec::new();
         let mut own = Object::open(&mut written);
         json::write_record(&value, &reader.shape, &mut own)?;
         own.close();
         let mut event = serde_json::from_slice(&written).map_err(|error| error.to_string())?;
-        evolve(&mut event, read_as);
+        evolve::Evolution(names.get_names()).apply(&mut event, read_as);
         object.splice_object(&event.to_string().into_bytes());
         Ok(())
-    }
-}
-
-/// Gives fields the names that a schema has for them now, and adds its defaults. Values keep the meaning that
-/// their own schema gave them: resolving would move a decimal's point if its scale has changed.
-fn evolve(value: &mut Value, schema: &Schema) {
-    match (value, schema) {
-        (value, Schema::Union(union)) => {
-            let mut branches = union.variants().iter().filter(|branch| **branch != Schema::Null);
-            branches
-                .next()
-                .filter(|_| branches.next().is_none())
-                .into_iter()
-                .for_each(|only| evolve(value, only));
-        }
-        (Value::Array(items), Schema::Array(array)) => {
-            items.iter_mut().for_each(|item| evolve(item, &array.items))
-        }
-        (Value::Object(entries), Schema::Map(map)) => {
-            entries.values_mut().for_each(|value| evolve(value, &map.types))
-        }
-        (Value::Object(members), Schema::Record(record)) => {
-            for field in &record.fields {
-                let written = [&field.name]
-                    .into_iter()
-                    .chain(&field.aliases)
-                    .find_map(|name| members.shift_remove(name));
-                if let Some(mut value) = written.or_else(|| field.default.clone()) {
-                    evolve(&mut value, &field.schema);
-                    members.insert(field.name.clone(), value);
-                }
-            }
-        }
-        _ => {}
     }
 }
 

@@ -23,6 +23,10 @@ const MAX_STREAMS: usize = 1000;
 const MAX_INDEX_BYTES: usize = 255;
 const MAX_ID_BYTES: usize = 512;
 
+/// How the `User-Agent` starts of those that send again just the documents that were answered 429: the Beats, and Logstash.
+/// Fluent Bit sends all of them again or none, by its version, and Vector drops them.
+const RETRY_ITEMS: [&str; 2] = ["Elastic-", "Logstash/"];
+
 /// What a request's path says of its body.
 pub(super) enum Documents {
     /// Actions, with the index of those that name none.
@@ -52,6 +56,7 @@ struct Sorter<'a> {
 pub(super) async fn take(
     gateway: Gateway,
     caller: Caller,
+    user_agent: &str,
     documents: Documents,
     upload: Upload,
     lease: Lease,
@@ -79,7 +84,15 @@ pub(super) async fn take(
         }
         Ok((sorter.parcels, sorter.actions))
     };
-    let (stored, actions) = gateway.store(lease, unpack).await?;
+    let is_all_or_none = !RETRY_ITEMS.iter().any(|known| user_agent.starts_with(known));
+    let (stored, actions) = gateway.store(lease, is_all_or_none, unpack).await?;
+    if let Some(refusal) = stored
+        .iter()
+        .filter_map(|outcome| outcome.as_ref().err())
+        .find(|refusal| is_all_or_none && refusal.may_pass())
+    {
+        return Err(refusal.clone());
+    }
     let items: Vec<_> = actions
         .iter()
         .map(|action| Item(action, action.parcel.as_ref().map_or_else(Some, |at| stored[*at].as_ref().err())))

@@ -143,7 +143,15 @@ async fn route(gateway: Gateway, request: Parts, body: Body) -> Result<Response,
             return answer.map(|answer| Json(answer).into_response()).ok_or_else(refusal);
         }
     };
-    bulk::take(gateway, caller, documents, upload, lease).await
+    bulk::take(
+        gateway,
+        caller,
+        super::text_of(&request.headers, axum::http::header::USER_AGENT).as_ref(),
+        documents,
+        upload,
+        lease,
+    )
+    .await
 }
 
 fn probe(settings: &Elasticsearch, path: &[&str], is_write: bool) -> Option<Value> {

@@ -34,6 +34,7 @@ pub(super) async fn post(
             stream,
             events,
             format: Some(format),
+            is_indivisible: false,
         })
     };
     Ok(Json(Accepted { accepted: gateway.store_one(lease, unpack).await? }))

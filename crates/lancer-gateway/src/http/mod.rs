@@ -20,6 +20,7 @@ use axum::{Json, Router};
 pub use elasticsearch::Elasticsearch;
 use lancer_model::api::Failure;
 use lancer_tasks::Stop;
+pub use otlp::otlp_events;
 pub(crate) use store::Numbering;
 
 use crate::listener::Connection;

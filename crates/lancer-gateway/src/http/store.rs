@@ -25,6 +25,8 @@ pub(super) struct Parcel {
     pub(super) format: Option<Format>,
     /// Who numbers them, if a retry can be told.
     pub(super) identity: Option<Identity>,
+    /// Whether its sender would drop it if it were told to send smaller requests.
+    pub(super) is_indivisible: bool,
 }
 
 pub(super) struct Identity {
@@ -37,14 +39,16 @@ pub(super) struct Identity {
 
 impl Gateway {
     /// Runs `unpack` in a turn at the processor, and stores its parcels. Returns what else it found,
-    /// and how many events of each parcel are durable.
+    /// and how many events of each parcel are durable. If it `is_all_or_none`, back-pressure on one stream refuses all.
     pub(super) async fn store<T: Send + 'static>(
         &self,
         mut lease: Lease,
+        is_all_or_none: bool,
         unpack: impl FnOnce() -> Result<(Vec<Parcel>, T), Refusal> + Send + 'static,
     ) -> Result<(Vec<Result<u64, Refusal>>, T), Refusal> {
         let turn = self.0.turns.take().await;
         let ((parcels, found), mut sealed) = (self.0.threads.run(unpack).await?, Vec::new());
+        let is_indivisible = parcels.iter().any(|parcel| parcel.is_indivisible);
         for parcel in parcels {
             sealed.push(self.seal(parcel).await);
         }
@@ -52,18 +56,35 @@ impl Gateway {
         if !lease.cover(sealed.iter().flatten().flatten().map(|(_, batch)| batch.bytes().len()).sum()).await {
             return Err(Refusal::Busy("the server is taking too many large requests at once".into()));
         }
-        let (mut queued, mut outcomes) = (Vec::new(), Vec::new());
+        let (mut admitted, mut outcomes) = (Vec::new(), Vec::new());
         for sealed in sealed {
-            let queue = async {
+            let admit = async {
                 let Some((stream, batch)) = sealed? else { return Ok(None) };
-                crate::rates::check_request(&stream, batch.header())?;
+                if !is_indivisible {
+                    crate::rates::check_request(&stream, batch.header())?;
+                }
                 Result::<_, Refusal>::Ok(Some((
-                    self.append(&stream, &batch, &mut lease).await?,
-                    batch.header().events,
+                    self.admit(&stream, &batch, &mut lease).await?,
+                    stream,
+                    batch,
                 )))
             };
-            queued.push(queue.await);
+            match admit.await {
+                Err(refusal) if is_all_or_none && refusal.may_pass() => {
+                    admitted.iter().flatten().flatten().for_each(
+                        |(_, stream, batch): &(_, Arc<Stream>, Batch)| {
+                            self.0.rates.refund(stream, batch.header())
+                        },
+                    );
+                    return Err(refusal);
+                }
+                outcome => admitted.push(outcome),
+            }
         }
+        let mut enqueue =
+            |(admitted, _, batch): (_, _, Batch)| (self.queue(admitted, &mut lease), batch.header().events);
+        let queued: Vec<_> =
+            admitted.into_iter().map(|outcome| outcome.map(|some| some.map(&mut enqueue))).collect();
         for queued in queued {
             outcomes.push(match queued {
                 Ok(Some((durable, events))) => durable.await.map(|()| events.into()),
@@ -79,13 +100,13 @@ impl Gateway {
         lease: Lease,
         unpack: impl FnOnce() -> Result<Parcel, Refusal> + Send + 'static,
     ) -> Result<u64, Refusal> {
-        self.store(lease, move || Ok((vec![unpack()?], ()))).await?.0.into_iter().sum()
+        self.store(lease, true, move || Ok((vec![unpack()?], ()))).await?.0.into_iter().sum()
     }
 
     /// `None` if it has no events.
     async fn seal(
         &self,
-        Parcel { stream: name, mut events, format, identity }: Parcel,
+        Parcel { stream: name, mut events, format, identity, .. }: Parcel,
     ) -> Result<Option<(Arc<Stream>, Batch)>, Refusal> {
         if events.events() == 0 {
             return Ok(None);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use lancer_tasks::Stop;
 use nix::sys::socket::{setsockopt, sockopt};
-use system::{dropped, receive};
+use system::receive;
 use tokio::runtime::Handle;
 
 use super::Protocol;
@@ -66,7 +66,7 @@ pub(super) fn read(
 }
 
 fn count_drops(socket: &UdpSocket, gatherer: &Gatherer, stats: &ListenerStats) {
-    let Some(total) = dropped(socket) else { return };
+    let Some(total) = lancer_input::dropped_datagrams(socket) else { return };
     let new = total.saturating_sub(stats.dropped.fetch_max(total, Relaxed));
     gatherer.missed.fetch_add(new, Relaxed);
     // The first, and then each time that they have doubled.
@@ -83,12 +83,9 @@ mod system {
     use std::io::IoSliceMut;
     use std::os::fd::AsRawFd;
 
-    use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrStorage, getsockopt, recvmmsg};
-    use nix::{getsockopt_impl, libc, sockopt_impl};
+    use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrStorage, recvmmsg};
 
     use super::*;
-
-    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
 
     /// Waits for a datagram, and takes as many as are there. Returns each one's length and sender.
     pub(super) fn receive(socket: &UdpSocket, buffers: &mut [u8]) -> io::Result<Vec<(usize, IpAddr)>> {
@@ -106,13 +103,6 @@ mod system {
             .map(|datagram| (datagram.bytes, datagram.address.and_then(ip).unwrap_or([0; 4].into())))
             .collect())
     }
-
-    sockopt_impl!(MemoryCounts, GetOnly, libc::SOL_SOCKET, libc::SO_MEMINFO, [u32; DROPS + 1]);
-
-    /// `SO_RXQ_OVFL` would tell of the last drops only with the next datagram, which may never come.
-    pub(super) fn dropped(socket: &UdpSocket) -> Option<u64> {
-        getsockopt(socket, MemoryCounts).ok().map(|counts| counts[DROPS].into())
-    }
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -121,9 +111,5 @@ mod system {
 
     pub(super) fn receive(socket: &UdpSocket, buffers: &mut [u8]) -> io::Result<Vec<(usize, IpAddr)>> {
         socket.recv_from(&mut buffers[..MAX_DATAGRAM_BYTES]).map(|(len, from)| vec![(len, from.ip())])
-    }
-
-    pub(super) fn dropped(_: &UdpSocket) -> Option<u64> {
-        None
     }
 }

@@ -21,6 +21,11 @@ impl Exact {
         self.0.len()
     }
 
+    /// A slot is a hash and a control byte, and an eighth of them stay empty.
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.capacity() * 17 * 8 / 7
+    }
+
     pub(crate) fn merge(&mut self, mut other: Self) {
         if other.len() > self.len() {
             std::mem::swap(self, &mut other);
@@ -37,9 +42,8 @@ impl FromIterator<u128> for Exact {
 
 impl Serialize for Exact {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        BASE64_STANDARD
-            .encode(self.0.iter().flat_map(|hash| hash.to_le_bytes()).collect::<Vec<_>>())
-            .serialize(serializer)
+        let bytes: Vec<_> = self.0.iter().flat_map(|hash| hash.to_le_bytes()).collect();
+        serializer.collect_str(&base64::display::Base64Display::new(&bytes, &BASE64_STANDARD))
     }
 }
 

@@ -75,6 +75,11 @@ impl State {
         if let Value::Number(number) = self.value { Some(number) } else { None }
     }
 
+    /// The memory of the values that it holds one by one.
+    pub(crate) fn exact_bytes(&self) -> usize {
+        if let Value::Exact(set) = &self.value { set.bytes() } else { 0 }
+    }
+
     /// How many values it holds one by one.
     pub(crate) fn exact_values(&self) -> usize {
         if let Value::Exact(set) = &self.value { set.len() } else { 0 }

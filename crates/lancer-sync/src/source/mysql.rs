@@ -21,13 +21,18 @@ pub(super) fn is_table(table: &str) -> String {
 pub(super) async fn begin(source: &mut Source, others: &mut Vec<Source>) -> Result<Vec<Column>> {
     // Sessions cannot share a snapshot, but those that start while nothing can be written see the same.
     let mut locker = None;
-    if !others.is_empty() {
-        let lock = match source.request.relation {
-            Relation::Table(_) => format!("LOCK TABLES {} READ", source.from),
-            Relation::Query(_) => "FLUSH TABLES WITH READ LOCK".to_owned(),
-        };
+    if !others.is_empty() && matches!(source.request.relation, Relation::Query(_)) {
+        // Its tables are not known. A lock on all of them goes on blocking the server after its wait has timed out.
+        source.warnings.push(
+            "it was read by one connection, because several see the same rows only of a --table".into(),
+        );
+        others.clear();
+    } else if !others.is_empty() {
         let connection = locker.insert(Connection::open(&source.request.url).await?);
-        if let Err(error) = connection.execute(format!("SET SESSION lock_wait_timeout = 2; {lock}")).await {
+        if let Err(error) = connection
+            .execute(format!("SET SESSION lock_wait_timeout = 2; LOCK TABLES {} READ", source.from))
+            .await
+        {
             source.warnings.push(format!("it was read by one connection, because several need a moment's lock to see the same rows: {error}"));
             others.clear();
         }

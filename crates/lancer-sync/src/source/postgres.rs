@@ -15,14 +15,22 @@ const EPOCH_DAYS: i64 = 10_957;
 const HEADER_BYTES: usize = 19;
 
 pub(super) async fn begin(source: &mut Source, others: &mut [Source]) -> Result<Vec<Column>> {
-    source.connection.execute(BEGIN).await?;
+    // With this off, a policy that would hide rows fails the query instead.
+    let begin = format!("{BEGIN}; SET LOCAL row_security = {}", source.request.row_security);
+    source.connection.execute(&begin).await?;
+    if let Err(error) = source.connection.execute(format!("SELECT 1 FROM {} LIMIT 0", source.from)).await {
+        let is_policy = error.to_string().contains("row-level security");
+        let hint =
+            "; use an account with BYPASSRLS, or take only the rows that this one sees with --row-security";
+        return Err(Error(format!("{error}{}", if is_policy { hint } else { "" })));
+    }
     if !others.is_empty() {
         let snapshot = source.connection.value("SELECT pg_export_snapshot()").await?.unwrap_or_default();
         for other in others {
             other
                 .connection
                 .execute(format!(
-                    "{BEGIN}; SET TRANSACTION SNAPSHOT {}",
+                    "{begin}; SET TRANSACTION SNAPSHOT {}",
                     Dialect::Postgres.literal(&snapshot)
                 ))
                 .await?;

@@ -25,6 +25,9 @@ pub struct TableFlags {
     /// Of a database: make null what Parquet cannot hold, such as 0000-00-00, instead of failing
     #[arg(long)]
     null_invalid: bool,
+    /// Of PostgreSQL: read only the rows that row-level security shows this account, instead of refusing
+    #[arg(long)]
+    row_security: bool,
 }
 
 /// Arguments with each remote one replaced by a local copy, which lasts as long as this does.
@@ -95,6 +98,7 @@ impl Local {
                 parallel: 1,
                 increment: None,
                 nulls_invalid: flags.null_invalid,
+                row_security: flags.row_security,
             };
             let store = open_store(&self.add(name.unwrap_or(own_name))?.to_string_lossy())?;
             crate::sync::read(request, store).await?.publish(None).await?;

@@ -71,6 +71,14 @@ pub struct Flags {
     #[arg(long, env = "LANCER_MAX_RULE_LAG", value_name = "TIME")]
     #[serde(alias = "max-rule-lag")]
     max_rule_lag: Option<Period>,
+    /// The memory for the exact distinct counts of all rules together [default: 64MiB]
+    #[arg(long, env = "LANCER_RULE_MEMORY", value_name = "SIZE")]
+    #[serde(alias = "rule-memory")]
+    rule_memory: Option<Size>,
+    /// After the catalog was lost: take back the streams that are in the buffer, and deliver their events
+    #[arg(long)]
+    #[serde(skip)]
+    recover: bool,
     /// Where to take events and serve the API over HTTP, or off [default: 127.0.0.1:7070]
     #[arg(long, env = "LANCER_HTTP", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
@@ -167,6 +175,8 @@ pub struct Config {
     pub defaults: StreamDefaults,
     pub tiers: Thresholds,
     pub max_rule_lag: Period,
+    pub rule_memory: Size,
+    pub recover: bool,
     pub http: Option<SocketAddr>,
     pub logstream: Option<SocketAddr>,
     pub sockets: Vec<SocketConfig>,
@@ -256,6 +266,11 @@ impl Config {
                 .or(file.tiers)
                 .map_or(Ok(Thresholds::default()), |text| text.parse())
                 .map_err(|cause| anyhow!("--tiers: {cause}"))?,
+            rule_memory: flags
+                .rule_memory
+                .or(file.rule_memory)
+                .unwrap_or(lancer_quality::Quality::EXACT_MEMORY),
+            recover: flags.recover,
             max_rule_lag: flags.max_rule_lag.or(file.max_rule_lag).unwrap_or(Period::seconds(30)),
             sockets: sockets
                 .filter_map(|spec| spec.resolve(tls.as_ref()).transpose())

@@ -2,6 +2,7 @@
 
 mod config;
 mod listeners;
+mod recovery;
 
 use std::fs;
 use std::io::{self, IsTerminal, Write};
@@ -15,7 +16,7 @@ pub use config::Flags;
 use lancer_alerts::Notifier;
 use lancer_api::Api;
 use lancer_buffer::{Buffer, Kafka};
-use lancer_catalog::Catalog;
+use lancer_catalog::{Catalog, Descriptors};
 use lancer_cluster::Node;
 use lancer_collector::Collector;
 use lancer_gateway::{Access, Gateway, Listener, Settings, WebPolicy};
@@ -52,6 +53,10 @@ pub fn prepare_process() {
     // Each partition keeps files open, and the usual soft limit is far below what is allowed.
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: Some(files.maximum.unwrap_or(10_240)), ..files });
+}
+
+fn descriptors() -> Descriptors {
+    Descriptors(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX))
 }
 
 pub fn run(flags: Flags) -> Result<()> {
@@ -100,6 +105,9 @@ async fn open_catalog(config: &Config, data_dir: &Path) -> Result<Catalog> {
         }
         None => Catalog::open_sqlite(&data_dir::private_catalog(data_dir)?, config.max_streams).await?,
     };
+    catalog.start_clock().await?;
+    // In a cluster the buffer takes a few sockets, and each node has only some of the sinks.
+    let catalog = if config.buffer.is_none() { catalog.with_descriptors(descriptors()) } else { catalog };
     Ok(catalog.with_defaults(config.defaults.clone()))
 }
 
@@ -125,6 +133,7 @@ async fn serve(config: Config) -> Result<()> {
     let access = access(&config, &catalog)?;
     let Listeners { http, logstream, sockets, certificates, summary, url } = Listeners::bind(&config)?;
     let buffer = open_buffer(&config, &data_dir, catalog.clone()).await?;
+    recovery::settle(&buffer, config.recover).await?;
     let spill_dir = data_dir.join(data_dir::SCRATCH);
     _ = fs::remove_dir_all(&spill_dir);
 
@@ -135,7 +144,8 @@ async fn serve(config: Config) -> Result<()> {
         config.max_rule_lag.into(),
         config.influx.clone(),
         config.failpoints.clone(),
-    );
+    )
+    .with_exact_memory(config.rule_memory);
     let node = Node::join(
         catalog.clone(),
         node_name(&config, http.as_ref()),
@@ -166,7 +176,7 @@ async fn serve(config: Config) -> Result<()> {
     let settings = Settings {
         takes_events: node.is(Role::Gateway),
         creates_streams: config.create_streams,
-        max_connections: config.max_connections,
+        max_connections: config.max_connections.min(descriptors().for_a_listener()),
         idle_timeout: config.idle_timeout.map(Into::into),
         elasticsearch: config.elasticsearch,
         failpoints: config.failpoints,
@@ -232,7 +242,7 @@ async fn serve(config: Config) -> Result<()> {
     }
     stop_workers.cancel();
     _ = timeout(GRACE, workers.join_all()).await;
-    _ = timeout(GRACE, catalog.leave()).await;
+    _ = timeout(GRACE, async { tokio::join!(catalog.store_clock(), catalog.leave()) }).await;
     _ = timeout(GRACE, catalog.close()).await;
     outcome
 }

@@ -10,6 +10,7 @@ mod replicas;
 #[path = "../../../../xtask/src/services/mod.rs"]
 mod services;
 mod sources;
+mod topics;
 
 use harness::*;
 use serde_json::Value;
@@ -22,6 +23,8 @@ fn variable(name: &str) -> String {
 /// An empty catalog, and a directory that all its nodes share.
 struct Cluster {
     brokers: String,
+    /// Of its topics, which a cluster that is new would otherwise take for its own lost ones.
+    prefix: String,
     catalog: String,
     shared: TempDir,
 }
@@ -38,12 +41,14 @@ impl Cluster {
         Self {
             brokers: brokers.into(),
             catalog: format!("{}/{name}", postgres.rsplit_once('/').unwrap().0),
+            prefix: name,
             shared: TempDir::new().unwrap(),
         }
     }
 
     fn node(&self, name: &str, roles: &str, more: &[&str]) -> Server {
-        let (mut server, buffer) = (Server::stopped(), format!("kafka://{}", self.brokers));
+        let (mut server, buffer) =
+            (Server::stopped(), format!("kafka://{}?prefix={}", self.brokers, self.prefix));
         let flags = ["--node-name", name, "--roles", roles, "--buffer", &buffer, "--catalog", &self.catalog];
         let warehouse = ["--warehouse", self.shared.path().to_str().unwrap()];
         server.flags = flags.iter().chain(&warehouse).chain(more).map(|flag| flag.to_string()).collect();

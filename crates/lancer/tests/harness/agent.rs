@@ -80,6 +80,13 @@ impl Agent {
         }
     }
 
+    pub fn while_frozen(&self, act: impl FnOnce()) {
+        let pid = Pid::from_child(self.process.as_ref().unwrap());
+        kill_process(pid, Signal::STOP).unwrap();
+        act();
+        kill_process(pid, Signal::CONT).unwrap();
+    }
+
     pub fn is_running(&self) -> bool {
         self.process.is_some()
     }

@@ -133,6 +133,8 @@ pub struct Server {
     pub variables: Vec<(&'static str, String)>,
     /// For every start.
     pub flags: Vec<String>,
+    /// Shell commands that run before each start, such as `ulimit` or `export`.
+    pub prelude: Option<String>,
     /// Whether its warnings go to the file `warnings`.
     pub keeps_warnings: bool,
     process: Option<(Child, BufReader<ChildStdout>)>,
@@ -146,6 +148,7 @@ impl Server {
             logstream: free_address(),
             variables: Vec::new(),
             flags: Vec::new(),
+            prelude: None,
             keeps_warnings: false,
             process: None,
         }
@@ -233,6 +236,13 @@ impl Server {
 
     pub fn serve(&self) -> Command {
         let mut command = lancer();
+        if let Some(prelude) = &self.prelude {
+            let plain = std::mem::replace(&mut command, Command::new("/bin/sh"));
+            command.arg("-c").arg(format!(r#"{prelude} && exec "$0" "$@""#)).arg(plain.get_program());
+            for (name, value) in plain.get_envs() {
+                _ = if let Some(value) = value { command.env(name, value) } else { command.env_remove(name) };
+            }
+        }
         command.args(["serve", "--http", &self.http, "--logstream", &self.logstream, "--data-dir"]);
         command
             .arg(self.dir.path())
@@ -334,6 +344,11 @@ impl Server {
             .map(|name| audit["sinks"][sink][name].as_u64().unwrap());
         assert_eq!(counts.iter().sum::<u64>(), audit["accepted"], "{audit}");
         counts
+    }
+
+    /// The warnings of `lancer status`, as one text.
+    pub fn status_warnings(&self) -> String {
+        self.json(&["status"])["warnings"].to_string()
     }
 
     pub fn results(&self, stream: &str, rule: &str) -> Vec<Value> {

@@ -3,6 +3,7 @@
 
 mod agent;
 mod clients;
+mod clock;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod influx;

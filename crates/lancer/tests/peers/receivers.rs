@@ -99,3 +99,39 @@ fn a_mail_server_gets_an_alert_and_its_end() {
     mend(&server);
     eventually("the recovery", || mail_with("Subject: [Lancer] RESOLVED"));
 }
+
+#[test]
+fn a_refused_recipient_holds_up_no_other_and_mail_is_greeted_by_name() {
+    let handler = "class Picky:
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith('gone'):
+            return '550 no such user'
+        envelope.rcpt_tos.append(address)
+        return '250 OK'
+
+    async def handle_DATA(self, server, session, envelope):
+        with open(__file__ + '.log', 'a') as log:
+            print(session.host_name, *envelope.rcpt_tos, file=log)
+        return '250 OK'";
+    let (folder, address) = (Folder::with(&[("picky.py", handler)]), free_address());
+    let arguments =
+        [&format!("PYTHONPATH={}", folder.path("")), "aiosmtpd", "-n", "-l", &address, "-c", "picky.Picky"];
+    let _peer = Peer::start("env", &arguments, &address, "python3-aiosmtpd");
+    let server = failing(&format!(
+        "email: {{smtp: 'smtp://{address}', from: l@example.com, to: [gone@example.com, b@example.com]}}"
+    ));
+    let mails = |count| {
+        eventually("the mail", || {
+            std::fs::read_to_string(folder.path("picky.py.log"))
+                .ok()
+                .filter(|log| log.lines().count() == count)
+        })
+    };
+    mails(1);
+    mend(&server);
+    assert_eq!(
+        mails(2),
+        format!("{} b@example.com\n", rustix::system::uname().nodename().to_string_lossy()).repeat(2)
+    );
+    assert!(server.json(&["receivers"]).to_string().contains("all but gone@example.com"));
+}

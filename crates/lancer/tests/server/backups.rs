@@ -118,10 +118,11 @@ fn what_version_1_stored_opens_whole() {
     agent.start();
     server.wait_for("orders", 31);
     server.run(&["resume", "orders"]).ok();
-    // The stored hour's files are merged until it is marked. A flush would also wait for every hour since.
-    let mark = server.path("warehouse/orders/dt=2026-12-26/hour=23/_SUCCESS");
-    eventually("the stored hour's mark", || mark.exists().then_some(()));
+    // After so long a stop the clock is in doubt, so the stored hour is not merged or marked yet.
+    assert!(server.status_warnings().contains("no hour is marked until"));
     eventually("the rest", || (server.warehouse("orders").len() >= 30).then_some(()));
     assert_eq!(numbers(&server.warehouse("orders"), "n"), Vec::from_iter(0..30));
     assert_eq!(server.ledger("orders", "warehouse"), [30, 1, 0, 0, 0]);
+    let audit = server.run(&["audit", "orders", "--verify", "--output", "json"]).ok().json();
+    assert_eq!(["verified", "counted_only"].map(|key| &audit["sinks"]["warehouse"][key]), [30, 10]);
 }

@@ -174,6 +174,30 @@ fn what_version_1_stored_is_given_to_its_replica() {
 }
 
 #[test]
+fn passwords_are_encrypted_in_the_spool_and_need_their_key() {
+    let mut proxy = Proxy::new(1);
+    proxy.post("/write?db=d&u=user&p=pass", &[], "m v=1 1").is(204, "");
+    proxy.post("/query?q=CREATE+USER+u+WITH+PASSWORD+'hunter2'", &[], "");
+    assert!(proxy.heard(2)[1].contains("hunter2"));
+    for file in files_under(&proxy.path("spool")) {
+        let bytes = fs::read(proxy.path("spool").join(file)).unwrap();
+        assert!(
+            !["dXNlcjpwYXNz", "hunter2"]
+                .iter()
+                .any(|secret| String::from_utf8_lossy(&bytes).contains(secret))
+        );
+    }
+
+    proxy = Proxy::stopped(1);
+    stored::copy("../2/influx-proxy", proxy.dir.path());
+    fs::rename(proxy.path("key"), proxy.path("moved")).unwrap();
+    assert!(proxy.start().unwrap_err().contains("encrypted with another key"));
+    fs::rename(proxy.path("moved"), proxy.path("key")).unwrap();
+    proxy.start().unwrap();
+    assert_eq!(proxy.heard(1), ["/write?db=d&rp=&precision= Basic dXNlcjpwYXNz m v=1 1\n"]);
+}
+
+#[test]
 fn it_does_not_start_on_what_a_newer_one_has_stored() {
     let mut proxy = Proxy::stopped(1);
     stored::copy("influx-proxy", proxy.dir.path());
@@ -184,7 +208,7 @@ fn it_does_not_start_on_what_a_newer_one_has_stored() {
 
     fs::remove_file(own).unwrap();
     let mut spool = lancer_client::SharedSpool::open(&proxy.path("spool"), 1 << 20).unwrap();
-    spool.append(&[bytes::Bytes::from_static(b"{\"2\":{}}\n")]).unwrap();
+    spool.append(&[bytes::Bytes::from_static(b"{\"3\":{}}\n")]).unwrap();
     drop(spool);
     let said = proxy.start().unwrap_err();
     assert!(said.contains("written by a newer Lancer: upgrade this one"), "{said}");

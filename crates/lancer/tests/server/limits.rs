@@ -184,14 +184,11 @@ fn events_past_a_limit_of_their_request_are_refused_whole() {
     let server = Server::new();
     // It unpacks to four times the memory that the server may use.
     let bomb = zstd::encode_all(&vec![b' '; 1 << 20][..], 1).unwrap().repeat(2048);
-    let record = json!({"body": {"stringValue": "x".repeat(4 << 20)}});
-    let logs = json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}).to_string();
     let long_name = format!("POST /v1/streams/{}/events", "s".repeat(129));
     for (line, body, status, limit) in [
         ("POST /v1/streams/s/events", bomb.clone(), 413, "32 MiB"),
         ("POST /v1/logs", bomb, 413, "32 MiB"),
         ("POST /v1/streams/s/events", b"x\n".repeat(1_000_001), 413, "1,000,000 events"),
-        ("POST /v1/logs", logs.into_bytes(), 413, "one record is 4 MiB"),
         (long_name.as_str(), b"x".to_vec(), 400, "up to 128 letters"),
     ] {
         quickly(limit, || server.ask(line, &[("Content-Type", "text/plain")], body)).is(status, limit);
@@ -425,19 +422,26 @@ fn streams_past_the_limit_of_a_server_or_of_a_bulk_request_are_refused() {
 
 /// Answers one request as a Kafka broker does that is asked, in version 7, about a topic `t` of so many partitions.
 fn describe_topic(broker: &TcpListener, partitions: u32) {
-    let (mut socket, mut len) = (broker.accept().unwrap().0, [0_u8; 4]);
-    socket.read_exact(&mut len).unwrap();
-    let mut request = vec![0_u8; u32::from_be_bytes(len) as usize];
-    socket.read_exact(&mut request).unwrap();
-    assert_eq!(request[..4], [0, 3, 0, 7]);
-    let mut answer = request[4..8].to_vec();
+    let mut socket = broker.accept().unwrap().0;
+    let mut reply = |call: [u8; 4], answer: &[u8]| {
+        let mut len = [0_u8; 4];
+        socket.read_exact(&mut len).unwrap();
+        let mut request = vec![0_u8; u32::from_be_bytes(len) as usize];
+        socket.read_exact(&mut request).unwrap();
+        assert_eq!(request[..4], call);
+        socket
+            .write_all(&[&(answer.len() as u32 + 4).to_be_bytes(), &request[4..8], answer].concat())
+            .unwrap();
+    };
+    // It speaks Metadata up to version 7, and nothing else.
+    reply([0, 18, 0, 0], &[0, 0, 0, 0, 0, 1, 0, 3, 0, 0, 0, 7]);
     // No throttling, no brokers, an empty cluster id, and controller 0.
-    answer.extend([0_u8; 14]);
+    let mut answer = vec![0_u8; 14];
     // One topic, with no error, that is not internal.
     answer.extend_from_slice(b"\0\0\0\x01\0\0\0\x01t\0");
     answer.extend(partitions.to_be_bytes());
     answer.extend(vec![0_u8; 26 * partitions as usize]);
-    socket.write_all(&(answer.len() as u32).to_be_bytes()).and_then(|()| socket.write_all(&answer)).unwrap();
+    reply([0, 3, 0, 7], &answer);
 }
 
 #[test]

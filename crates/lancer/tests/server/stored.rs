@@ -60,11 +60,23 @@ fn a_sink_whose_checkpoint_is_newer_says_so_and_leaves_it_as_it_is() {
 }
 
 #[test]
+fn a_catalog_of_version_2_opens_with_its_hashes_and_dead_letters() {
+    let (mut server, backup) = (Server::stopped(), Folder::with(&[]));
+    copy("../2/backup", backup.0.path());
+    backup.run(&["restore", ".", "--data-dir", server.dir.path().to_str().unwrap()]).ok();
+    server.start(&[]);
+    let audit = server.run(&["audit", "orders", "--verify", "--output", "json"]).ok().json();
+    assert_eq!(audit["sinks"]["warehouse"]["verified"], 5);
+    assert!(audit["sinks"]["warehouse"].get("counted_only").is_none());
+    assert_eq!(server.json(&["dead-letters", "list", "orders"])[0]["event"], "{oops}");
+}
+
+#[test]
 fn newer_dead_letters_are_refused() {
     let mut server = Server::with("stream: s\nformat: json");
     server.post("s", &[], "{\"n\":1}\nn=2\n");
     server.flush();
-    restart_after(&mut server, "update dead_letters set letters = x'02'");
+    restart_after(&mut server, "update letters set body = x'02'");
     server.run(&["dead-letters", "list", "s"]).fails_with("from a newer Lancer");
 }
 

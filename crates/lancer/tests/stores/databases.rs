@@ -27,6 +27,80 @@ fn mysql_keeps_the_contract() {
 }
 
 #[test]
+fn a_row_that_is_replaced_by_a_copy_of_another_is_found_by_its_hour() {
+    for database in Database::each() {
+        let server = server_with(&database.sink("t"));
+        server.send("s", numbered(0..10));
+        server.flush();
+        server.run(&["audit", "s", "--verify"]).ok();
+        database.run("update t set _seq = 4 where _seq = 5");
+        let audit = server.run(&["audit", "s", "--verify"]);
+        assert!(
+            audit.code == 1 && audit.stderr.contains(":00:00Z, it holds other events than it was given"),
+            "{audit:?}"
+        );
+    }
+}
+
+#[test]
+fn a_recovered_stream_repeats_no_row() {
+    let database = Database::on(Service::Postgres);
+    let mut server = server_with(&database.sink("t"));
+    server.send("s", numbered(0..10));
+    server.flush();
+    server.run(&["pause", "s"]).ok();
+    server.send("s", numbered(10..20));
+    server.signal(rustix::process::Signal::TERM);
+    std::fs::remove_file(server.path("catalog.db")).unwrap();
+    server.start(&["--recover"]);
+    server.run(&["resume", "s"]).ok();
+    server.flush();
+    assert_eq!(database.run("select count(*), count(distinct n) from t"), ["20|20"]);
+    server.run(&["audit", "s", "--verify"]).ok();
+}
+
+#[test]
+fn a_table_in_mysql_has_a_primary_key() {
+    let database = Database::on(Service::Mysql);
+    database.run("set global innodb_force_primary_key = on");
+    let server = server_with(&database.sink("t"));
+    server.send("s", numbered(0..10));
+    let flushed = server.run(&["flush"]);
+    database.run("set global innodb_force_primary_key = off");
+    flushed.ok();
+    assert_eq!(database.run("select count(*) from t"), ["10"]);
+}
+
+#[test]
+fn a_sink_and_sync_work_through_a_pgbouncer_with_its_defaults() {
+    let (database, folder, address) = (Database::on(Service::Postgres), Folder::with(&[]), free_address());
+    let url = reqwest::Url::parse(&database.url).unwrap();
+    let (user, (host, port)) = (url.username(), address.split_once(':').unwrap());
+    let target = format!(
+        "host={} port={} user={user} password={}",
+        url.host_str().unwrap(),
+        url.port().unwrap(),
+        url.password().unwrap_or("none")
+    );
+    let own = format!("listen_addr={host}\nlisten_port={port}\nunix_socket_dir=\nauth_type=any");
+    folder.write("bouncer.ini", format!("[databases]\n*={target}\n[pgbouncer]\n{own}\n"));
+    let mut bouncer = std::process::Command::new("pgbouncer");
+    bouncer
+        .args(rustix::process::getuid().is_root().then_some("--user=nobody"))
+        .args(["--quiet", &folder.path("bouncer.ini")]);
+    let mut bouncer = bouncer.spawn().expect("this suite needs pgbouncer on the PATH");
+    eventually("PgBouncer", || std::net::TcpStream::connect(&address).ok());
+
+    let through = format!("postgres://{user}@{address}{}", url.path());
+    let server = server_with(&json!({"type": "postgres", "url": through, "table": "t"}));
+    server.send("s", numbered(0..10));
+    let outcomes = [server.run(&["flush"]), folder.run(&["sync", &through, "--table", "t", "--to", "out"])];
+    bouncer.kill().and_then(|()| bouncer.wait()).unwrap();
+    outcomes.into_iter().for_each(|outcome| _ = outcome.ok());
+    assert_eq!(numbers(&parquet_rows(folder.path("out")), "n"), Vec::from_iter(0..10));
+}
+
+#[test]
 fn a_commit_whose_answer_is_lost_is_read_back() {
     for database in Database::each() {
         let address = database.url.split(['@', '/']).nth(3).unwrap();

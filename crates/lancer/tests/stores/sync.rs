@@ -228,3 +228,74 @@ fn a_copy_goes_to_s3_and_to_hdfs_where_spark_reads_it_through_hive() {
     let rows = lakes::spark(&[&format!("select * from {name}.t order by id")]);
     assert_eq!(rows, [1, 2].map(|id| format!("{id}\t{WIDEST}\t2026-01-02")));
 }
+
+#[test]
+fn rows_that_a_policy_hides_fail_the_copy_unless_that_is_asked_for() {
+    let (database, reader) = (Database::on(Service::Postgres), fresh());
+    database.run(&format!(
+        "create role {reader} login password 'p'; create table t (id int); insert into t select generate_series(1, 100);
+         grant select on t to {reader}; alter table t enable row level security; create policy own on t using (id <= 10)"
+    ));
+    let copier = Copier::of(&database);
+    assert_eq!(copier.ids_after(&[]).len(), 100);
+    let url = format!("postgres://{reader}:p@{}", database.url.rsplit_once('@').unwrap().1);
+    let sync = |flags: &[&str]| copier.1.run(&[&["sync", &url, "--to", "out"], flags].concat());
+    sync(&["--table", "t"]).fails_with("--row-security");
+    sync(&["--query", "select * from t"]).fails_with("row-level security");
+    assert_eq!(parquet_rows(copier.1.path("out")).len(), 100);
+    sync(&["--table", "t", "--row-security"]).ok();
+    assert_eq!(parquet_rows(copier.1.path("out")).len(), 10);
+}
+
+#[test]
+fn a_query_in_mysql_takes_no_lock_on_the_whole_server() {
+    let database = Database::on(Service::Mysql);
+    database.run("create table t (id int); insert into t values (1), (2), (3), (4)");
+    let (copier, flushes) = (Copier::of(&database), || database.run("show global status like 'Com_flush'"));
+    let before = flushes();
+    let copied = copier.run(&["--query", "select * from t", "--split-by", "id"]).ok();
+    assert!(copied.stderr.contains("read by one connection"), "{copied:?}");
+    assert_eq!((flushes(), numbers(&parquet_rows(copier.1.path("out")), "id")), (before, vec![1, 2, 3, 4]));
+}
+
+#[test]
+fn a_profile_gives_s3s_keys_and_a_folder_marker_is_no_file() {
+    let (database, _turn, url) = (Database::on(Service::Postgres), reserve(Service::S3), lakes::s3_url());
+    database.run("create table t (id int); insert into t values (1)");
+    let [key, secret, endpoint] =
+        ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT"].map(variable);
+    let keys = format!("[lake]\naws_access_key_id = {key}\naws_secret_access_key = {secret}\n");
+    let config = format!("[profile lake]\nregion = us-east-1\nendpoint_url = {endpoint}\n");
+    let folder = Folder::with(&[(".aws/credentials", &keys), (".aws/config", &config)]);
+    let sync = |profile: &str| {
+        let mut command = lancer();
+        std::env::vars()
+            .filter(|(name, _)| name.starts_with("AWS_") && name != "AWS_EC2_METADATA_DISABLED")
+            .for_each(|(name, _)| _ = command.env_remove(name));
+        command
+            .env("HOME", folder.0.path())
+            .env("AWS_PROFILE", profile)
+            .envs((profile != "lake").then_some(("AWS_ENDPOINT_URL", &endpoint)));
+        Outcome::of(command.args(["sync", &database.url, "--table", "t", "--to", &url]), b"")
+    };
+    sync("absent").fails_with("the AWS profile absent gives no credentials");
+    sync("lake").ok();
+    for marker in ["/", "/empty/", "/empty_$folder$"] {
+        let mut curl = std::process::Command::new("curl");
+        curl.args([
+            "--fail-with-body",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "--user",
+            &format!("{key}:{secret}"),
+            "-X",
+            "PUT",
+        ]);
+        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-H", "Content-Length: 0"]);
+        Outcome::of(curl.arg(format!("{endpoint}/{}{}", &url[5..], marker.replace('$', "%24"))), b"").ok();
+    }
+    sync("lake").ok();
+    assert_eq!(numbers(&lakes::read(&url).1, "id"), [1]);
+}

@@ -2,8 +2,6 @@
 
 mod table;
 
-use std::ops::Range;
-
 use async_trait::async_trait;
 use lancer_database::{Connection, Dialect, Error::BadRow, split_table};
 use lancer_decode::Rows;
@@ -13,6 +11,7 @@ use table::Table;
 use super::halving::Halving;
 use super::{Encoded, Parcel, Record, Sender, Target};
 use crate::cells::{self, Column};
+use crate::identity::{self, Visitor};
 use crate::sink::Refusal;
 use crate::{Error, Result, resolved_url};
 
@@ -254,24 +253,26 @@ impl Target for Sql {
         connection.execute("COMMIT").await.map(drop).map_err(|error| failed(dialect, error))
     }
 
-    async fn count(&mut self, received_ms: Range<i64>) -> Result<u64> {
+    async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {
         let (dialect, table) = (self.dialect, self.dialect.table(self.sender.table()));
-        let [start, end] =
-            [received_ms.start, received_ms.end].map(|ms| datetime(&timestamp(ms).to_string()));
-        let condition = format!(
-            "{CHANNEL_COLUMN} = {} AND _received >= '{start}' AND _received < '{end}'",
-            dialect.literal(&self.sender.channel)
-        );
-        let count = async {
-            let mut connection = self.connect().await?;
-            if self.table.look_up(&mut connection).await?.is_empty() {
-                return Ok(0);
-            }
-            Ok(connection
-                .number(format!("SELECT COUNT(*) FROM {table} WHERE {condition}"))
-                .await?
-                .unwrap_or(0) as u64)
+        let received_ms = match dialect {
+            Dialect::Mysql => "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', _received) DIV 1000",
+            _ => "CAST(EXTRACT(EPOCH FROM _received) * 1000 AS BIGINT)",
         };
-        count.await.map_err(|error| failed(dialect, error))
+        let query = format!(
+            "SELECT {received_ms}, _producer, _seq FROM {table} WHERE {CHANNEL_COLUMN} = {} AND _received >= '{}'",
+            dialect.literal(&self.sender.channel),
+            datetime(&timestamp(since_ms).to_string())
+        );
+        let visit = |row: Vec<Option<String>>| {
+            let received_ms = row[0].as_deref().and_then(|ms| ms.parse().ok());
+            each((received_ms.unwrap_or(since_ms), identity::parse(row[1].as_deref(), row[2].as_deref())));
+        };
+        let scan = async {
+            let mut connection = self.connect().await?;
+            let exists = !self.table.look_up(&mut connection).await?.is_empty();
+            if exists { connection.each_row(query, visit).await } else { Ok(()) }
+        };
+        scan.await.map_err(|error| failed(dialect, error))
     }
 }

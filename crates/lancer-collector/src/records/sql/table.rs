@@ -5,8 +5,11 @@ use std::collections::{HashMap, HashSet};
 use lancer_database::{Connection, Dialect, Error, Result, split_table};
 use lancer_model::{CHANNEL_COLUMN, Type};
 
-/// PostgreSQL's own columns, and InnoDB's.
-const RESERVED: [&str; 10] = [
+/// The primary key of a table in MySQL.
+const ROW_COLUMN: &str = "_lancer_row";
+/// That, PostgreSQL's own columns, and InnoDB's.
+const RESERVED: [&str; 11] = [
+    ROW_COLUMN,
     "tableoid",
     "xmin",
     "cmin",
@@ -134,6 +137,10 @@ impl Table {
             }
         }
         let options = if dialect == Dialect::Mysql { "ENGINE = InnoDB CHARACTER SET utf8mb4" } else { "" };
+        // Many hosts require a primary key. An identity is none: a forgotten producer's may come again.
+        if dialect == Dialect::Mysql && self.columns.is_empty() {
+            changes.push(format!("{ROW_COLUMN} BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY"));
+        }
         (!changes.is_empty()).then(|| match self.columns.is_empty() {
             true => format!("CREATE TABLE {table} ({}) {options}", changes.join(", ")),
             false => format!("ALTER TABLE {table} {}", changes.join(", ")),

@@ -13,7 +13,6 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::too_large;
 use crate::Refusal;
 
 const MAX_RECORD_BYTES: usize = 4 << 20;
@@ -25,7 +24,7 @@ pub(super) enum Encoded<'a> {
     Json(&'a [u8]),
 }
 
-fn invalid(cause: impl std::fmt::Display) -> Refusal {
+pub(super) fn invalid(cause: impl std::fmt::Display) -> Refusal {
     Refusal::Invalid(format!("this is not an OTLP request for logs, and none of it was stored: {cause}"))
 }
 
@@ -78,19 +77,21 @@ impl Encoded<'_> {
         name: &str,
     ) -> Result<T, Refusal> {
         let mut found = T::default();
-        self.each(number, name, |message| message.decode().map(|message| found = message))?;
+        self.each(number, name, |message| message.decode().map(|message| found = message).map_err(invalid))?;
         Ok(found)
     }
 
-    pub(super) fn decode<T: Message + Default + DeserializeOwned>(self) -> Result<T, Refusal> {
+    pub(super) fn is_too_large(self) -> bool {
+        matches!(self, Self::Protobuf(bytes) | Self::Json(bytes) if bytes.len() > MAX_RECORD_BYTES)
+    }
+
+    pub(super) fn decode<T: Message + Default + DeserializeOwned>(self) -> Result<T, String> {
         match self {
-            Self::Protobuf(bytes) | Self::Json(bytes) if bytes.len() > MAX_RECORD_BYTES => {
-                Err(too_large("the limit for one record is 4 MiB"))
-            }
-            Self::Protobuf(bytes) => T::decode(bytes).map_err(invalid),
+            _ if self.is_too_large() => Err("the limit for one record is 4 MiB".into()),
+            Self::Protobuf(bytes) => T::decode(bytes).map_err(|error| error.to_string()),
             Self::Json(text) => serde_json::from_slice(text)
                 .or_else(|_| serde_json::from_str(&mended(text)?))
-                .map_err(invalid),
+                .map_err(|error| error.to_string()),
         }
     }
 }
@@ -121,6 +122,24 @@ fn mended(text: &[u8]) -> serde_json::Result<String> {
     let mut value = serde_json::from_str(&(whole + rest))?;
     drop_nulls(&mut value);
     Ok(value.to_string())
+}
+
+/// The answer to a request that is not to be sent again.
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Answer {
+    #[prost(message, optional, tag = "1")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) partial_success: Option<PartialSuccess>,
+}
+
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PartialSuccess {
+    #[prost(int64, tag = "1")]
+    pub(super) rejected_log_records: i64,
+    #[prost(string, tag = "2")]
+    pub(super) error_message: String,
 }
 
 #[derive(Message, Serialize)]

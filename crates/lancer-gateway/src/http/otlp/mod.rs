@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, header};
 use axum::response::{IntoResponse, Response};
 use lancer_wire::BatchBuilder;
-use messages::{Encoded, Status};
+use messages::{Answer, Encoded, PartialSuccess, Status, invalid};
 use prost::Message;
 use serde::Deserialize;
 
@@ -27,18 +27,18 @@ pub(super) async fn post(State(gateway): State<Gateway>, request: Parts, body: B
     let content_type =
         [(header::CONTENT_TYPE, if is_json { "application/json" } else { "application/x-protobuf" })];
     match take(gateway, request, body, is_json).await {
-        Ok(_) => (content_type, if is_json { "{}" } else { "" }).into_response(),
+        Ok(answer) => (content_type, encode(&answer, is_json)).into_response(),
         Err(refusal) => {
-            let status = Status { message: refusal.to_string() };
-            refusal.answer((
-                content_type,
-                if is_json { serde_json::json!(status).to_string().into() } else { status.encode_to_vec() },
-            ))
+            refusal.answer((content_type, encode(&Status { message: refusal.to_string() }, is_json)))
         }
     }
 }
 
-async fn take(gateway: Gateway, request: Parts, body: Body, is_json: bool) -> Result<u64, Refusal> {
+fn encode(message: &(impl Message + serde::Serialize), is_json: bool) -> Vec<u8> {
+    if is_json { serde_json::json!(message).to_string().into() } else { message.encode_to_vec() }
+}
+
+async fn take(gateway: Gateway, request: Parts, body: Body, is_json: bool) -> Result<Answer, Refusal> {
     #[derive(Deserialize)]
     struct InUrl {
         stream: String,
@@ -50,6 +50,7 @@ async fn take(gateway: Gateway, request: Parts, body: Body, is_json: bool) -> Re
         .unwrap_or_else(|| DEFAULT_STREAM.into());
     let ((), upload, lease) =
         gateway.read_body(&request.headers, body, || gateway.admit_to(&request, &stream)).await?;
+    let name = stream.clone();
     let unpack = move || {
         let body = upload.unpack(false)?;
         let request = if is_json {
@@ -57,25 +58,63 @@ async fn take(gateway: Gateway, request: Parts, body: Body, is_json: bool) -> Re
         } else {
             Encoded::Protobuf(&body)
         };
-        Ok(Parcel { stream, events: events_of(request)?, ..Parcel::default() })
+        let (events, rejected) = events_of(request)?;
+        Ok((vec![Parcel { stream, events, is_indivisible: true, ..Parcel::default() }], rejected))
     };
-    gateway.store_one(lease, unpack).await
+    let (stored, partial_success) = gateway.store(lease, true, unpack).await?;
+    stored.into_iter().sum::<Result<u64, _>>()?;
+    if let Some(PartialSuccess { rejected_log_records: rejected, .. }) = partial_success {
+        // The others are stored, so a failure here must not have them sent again.
+        let count = async {
+            let stream = gateway.stream(&name, &lancer_model::Format::Json).await?;
+            Result::<_, Refusal>::Ok(
+                gateway.0.buffer.catalog().count_missing(&stream, rejected as u64).await?,
+            )
+        };
+        if let Err(error) = count.await {
+            tracing::warn!(
+                "cannot count {rejected} rejected OTLP records of stream {name} as missing: {error}"
+            );
+        }
+    }
+    Ok(Answer { partial_success })
 }
 
-fn events_of(request: Encoded<'_>) -> Result<BatchBuilder, Refusal> {
+/// The events of an OTLP request's body, for a fuzzer.
+pub fn otlp_events(body: &[u8], is_json: bool) -> Result<BatchBuilder, Refusal> {
+    events_of(if is_json { Encoded::Json(body) } else { Encoded::Protobuf(body) }).map(|(events, _)| events)
+}
+
+/// A record that cannot be read is rejected alone. If none of them can, the request is no OTLP.
+fn events_of(request: Encoded<'_>) -> Result<(BatchBuilder, Option<PartialSuccess>), Refusal> {
     let (mut events, mut event) = (BatchBuilder::default(), Vec::new());
+    let (mut rejected, mut has_large) = (None::<PartialSuccess>, false);
     request.each(1, "resourceLogs", |of_resource| {
         let resource = of_resource.one(1, "resource")?;
         of_resource.each(2, "scopeLogs", |of_scope| {
             let scope = of_scope.one(1, "scope")?;
             of_scope.each(2, "logRecords", |record| {
-                event.clear();
-                event::write(&record.decode()?, &resource, &scope, &mut event);
-                events.push(&event).map_err(too_large)
+                has_large |= record.is_too_large();
+                match record.decode() {
+                    Ok(record) => {
+                        event.clear();
+                        event::write(&record, &resource, &scope, &mut event);
+                        events.push(&event).map_err(too_large)?;
+                    }
+                    Err(error_message) => {
+                        rejected
+                            .get_or_insert(PartialSuccess { rejected_log_records: 0, error_message })
+                            .rejected_log_records += 1
+                    }
+                }
+                Ok(())
             })
         })
     })?;
-    Ok(events)
+    match rejected {
+        Some(rejected) if events.events() == 0 && !has_large => Err(invalid(rejected.error_message)),
+        rejected => Ok((events, rejected)),
+    }
 }
 
 #[cfg(test)]
@@ -103,8 +142,8 @@ mod tests {
 
     #[test]
     fn values_nest_30_deep_in_json_and_32_in_protobuf() {
-        assert_eq!(events_of(Encoded::Json(&in_json(30))).unwrap().events(), 1);
-        assert_eq!(events_of(Encoded::Protobuf(&in_protobuf(32))).unwrap().events(), 1);
+        assert_eq!(events_of(Encoded::Json(&in_json(30))).unwrap().0.events(), 1);
+        assert_eq!(events_of(Encoded::Protobuf(&in_protobuf(32))).unwrap().0.events(), 1);
         let (json, protobuf) = (in_json(31), in_protobuf(33));
         for request in [Encoded::Json(&json), Encoded::Protobuf(&protobuf)] {
             let refusal = events_of(request).err().unwrap().to_string();

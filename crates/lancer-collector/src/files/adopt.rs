@@ -1,0 +1,85 @@
+//! Files that were in a sink's directory before its channel began.
+//!
+//! Those of a stream that has been deleted are listed so that queries read them, as any other reader of the directory
+//! does. They are in no ledger, and are never merged or deleted. Those of a recovered stream are its own again.
+
+use std::collections::BTreeSet;
+
+use lancer_catalog::{Commit, DataFile};
+use lancer_model::{Count, Minutes};
+use lancer_tasks::blocking;
+
+use super::inspect::inspect;
+use super::names::Namer;
+use super::{FilesSink, verify};
+use crate::Result;
+use crate::identity::Visitor;
+use crate::journal::Journal;
+
+const FILES_AT_ONCE: usize = 100;
+
+impl FilesSink {
+    pub(super) async fn adopt_files(&mut self, journal: &mut Journal) -> Result<()> {
+        let (is_recovered, is_first) = (!self.stream.recovered_to.is_empty(), journal.claim.partition == 0);
+        let mut paths =
+            if is_recovered || is_first { verify::list(&self.location).await? } else { BTreeSet::new() };
+        // After the listing, so that a stream which another node has just made is not taken for a deleted one.
+        journal.catalog.sync().await?;
+        let streams = journal.catalog.streams();
+        let is_deleted = |path: &str| {
+            Namer::stream_of(path).is_some_and(|id| streams.values().all(|stream| stream.id != id))
+        };
+        paths.retain(|path| {
+            (is_recovered && self.writer.namer.is_own(path)) || (is_first && is_deleted(path))
+        });
+        if !paths.is_empty() {
+            let known = journal.catalog.view().await?.files(self.stream.id, &journal.claim.reader).await?;
+            known.iter().for_each(|file| _ = paths.remove(&file.path));
+        }
+        let mut commit = journal.unmoved();
+        for path in paths {
+            let named = DataFile { url: self.spec.url.clone(), path, ..DataFile::default() };
+            let (opened, is_own) = (self.location.open(&named).await?, self.writer.namer.is_own(&named.path));
+            let (found, counts) = blocking(move || {
+                let mut counts = Minutes::default();
+                let found = inspect(opened, &named, |event| {
+                    counts.at(event.received_ms)[Count::Inherited] += i64::from(is_own)
+                });
+                (found.map_err(|error| format!("{}: {error}", named.path)), counts)
+            })
+            .await;
+            match found {
+                Ok(file) => {
+                    commit.files.push(file);
+                    commit.counts.add(&counts);
+                }
+                Err(error) => {
+                    tracing::warn!("stream {} cannot read the earlier file {error}", self.stream.name())
+                }
+            }
+            if commit.files.len() == FILES_AT_ONCE {
+                journal.record(std::mem::replace(&mut commit, journal.unmoved())).await?;
+            }
+        }
+        journal.record(Commit { has_adopted: true, ..commit }).await
+    }
+
+    pub(super) async fn visit_files(
+        &mut self,
+        journal: &Journal,
+        since_ms: i64,
+        each: Visitor<'_>,
+    ) -> Result<()> {
+        for file in
+            self.own_files(journal, "", "~").await?.into_iter().filter(|file| file.received_ms >= since_ms)
+        {
+            let (opened, mut events) = (self.location.open(&file).await?, Vec::new());
+            let read = blocking(move || inspect(opened, &file, |event| events.push(event)).map(|_| events));
+            read.await
+                .map_err(self.location.failing("read"))?
+                .into_iter()
+                .for_each(|event| each(event.held()));
+        }
+        Ok(())
+    }
+}

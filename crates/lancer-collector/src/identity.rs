@@ -1,0 +1,76 @@
+//! Events' identities, and digests of them that depend on no order.
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use lancer_model::{Count, Counts, DIGEST_MODULUS};
+
+use crate::cells::micros;
+
+/// Tells an event from every other of its partition. A producer is forgotten in the end, and its numbers may come again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Identity {
+    pub(crate) received_ms: i64,
+    pub(crate) producer: u128,
+    pub(crate) seq: u64,
+}
+
+/// An event that a sink holds: when it arrived, and its producer and sequence if the sink has those.
+pub(crate) type Held = (i64, Option<(u128, u64)>);
+/// Is told of each event that a sink holds.
+pub(crate) type Visitor<'a> = &'a mut (dyn FnMut(Held) + Send);
+
+impl Identity {
+    /// Those of some rows, by position.
+    pub(crate) fn of(batch: &RecordBatch) -> impl Fn(usize) -> Self {
+        let (arrivals, producers) = (micros(batch, "_received"), batch["_producer"].as_string::<i32>());
+        let sequences = batch["_seq"].as_primitive::<Int64Type>();
+        |row| Self {
+            received_ms: arrivals[row] / 1000,
+            producer: u128::from_str_radix(producers.value(row), 16).unwrap_or_default(),
+            seq: sequences.value(row) as u64,
+        }
+    }
+
+    pub(crate) fn held(self) -> Held {
+        (self.received_ms, Some((self.producer, self.seq)))
+    }
+}
+
+/// A producer and a sequence, as a sink has them in text.
+pub(crate) fn parse(producer: Option<&str>, seq: Option<&str>) -> Option<(u128, u64)> {
+    Some((u128::from_str_radix(producer?, 16).ok()?, seq?.parse().ok()?))
+}
+
+/// One event's share of a digest: the low 40 bits of XXH3 over its producer and sequence, both little-endian.
+pub(crate) fn hash(producer: u128, seq: u64) -> i64 {
+    let mut bytes = [0; 24];
+    bytes[..16].copy_from_slice(&producer.to_le_bytes());
+    bytes[16..].copy_from_slice(&seq.to_le_bytes());
+    (xxhash_rust::xxh3::xxh3_64(&bytes) % DIGEST_MODULUS as u64) as i64
+}
+
+/// Adds an event to the digest of some counts.
+pub(crate) fn digest_into(counts: &mut Counts, (producer, seq): (u128, u64)) {
+    counts[Count::Digested] += 1;
+    counts[Count::Digest] = (counts[Count::Digest] + hash(producer, seq)) % DIGEST_MODULUS;
+}
+
+/// The digest of some rows.
+pub(crate) fn digest_of(batch: &RecordBatch) -> i64 {
+    let (producers, mut last) = (batch["_producer"].as_string::<i32>(), ("", 0));
+    let hashes = batch["_seq"].as_primitive::<Int64Type>().values().iter().enumerate().map(|(row, seq)| {
+        if producers.value(row) != last.0 {
+            last = (producers.value(row), u128::from_str_radix(producers.value(row), 16).unwrap_or_default());
+        }
+        hash(last.1, *seq as u64)
+    });
+    hashes.fold(0, |sum, hash| (sum + hash) % DIGEST_MODULUS)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_hash_is_part_of_the_stored_format() {
+        assert_eq!(super::hash(7, 10), 689557588616);
+    }
+}
