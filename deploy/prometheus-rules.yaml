@@ -24,7 +24,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} agents of {{ $labels.stream }} are {{ $labels.state }}."}
       - alert: LancerBufferFilling
-        expr: max by (stream) (lancer_buffer_bytes / lancer_buffer_quota_bytes) > 0.85
+        expr: max by (stream) ((lancer_buffer_bytes + lancer_dead_letter_bytes) / lancer_buffer_quota_bytes) > 0.85
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.stream }} is near its quota, where producers are pushed back."}

@@ -1,6 +1,7 @@
 //! One stream's way out: its producer, its spool, and what is known of how it is doing.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -34,7 +35,9 @@ pub struct Outlet {
     pub read: [AtomicU64; 2],
     pub cut: AtomicU64,
     /// The spool's id, and about how many events have gone from its files unread.
-    lost: Mutex<[u64; 2]>,
+    pub lost: Mutex<[u64; 2]>,
+    /// Its spool's directory.
+    pub dir: PathBuf,
     stream: String,
     /// By what they are about.
     problems: Mutex<BTreeMap<String, String>>,
@@ -63,6 +66,7 @@ impl Outlet {
         };
         Ok(Self {
             lost: lost.into(),
+            dir: config.spool_dir(stream),
             notes: notes.into(),
             producer,
             files,

@@ -52,16 +52,33 @@ pub(crate) async fn send(email: &Email, message: &dyn Notice, public_url: &str) 
         return Err(cause.into());
     }
     // One refused recipient ends a mail to all, so each is sent their own.
-    let mut refusals = Vec::new();
+    let (mut refusals, mut deferred) = (Vec::new(), Vec::new());
     for to in envelope.to() {
         let own =
             Envelope::new(envelope.from().cloned(), vec![to.clone()]).map_err(|error| error.to_string())?;
-        refusals.extend(send(&own).await.err().map(|(_, cause)| format!("{to}: {cause}")));
+        if let Err((status, cause)) = send(&own).await {
+            refusals.push(format!("{to}: {cause}"));
+            deferred.extend(status.is_none_or(|status| status < 500).then_some(own));
+        }
+    }
+    if refusals.len() < envelope.to().len() {
+        deferred.into_iter().for_each(|own| _ = tokio::spawn(send_later(server.clone(), own, text.clone())));
     }
     match refusals.len() {
         0 => Ok(()),
         all if all == envelope.to().len() => Err(cause.into()),
         _ => Err(Failure::Rejected(one_line(&format!("it went to all but {}", refusals.join("; ")), 600))),
+    }
+}
+
+/// Tries a recipient again that was put off, as by greylisting. It holds up no other mail.
+async fn send_later(server: AsyncSmtpTransport<Tokio1Executor>, envelope: Envelope, text: Vec<u8>) {
+    for seconds in [5, 60, 300, 900, 2400] {
+        tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+        let sent = tokio::time::timeout(2 * TIMEOUT, server.send_raw(&envelope, &text)).await;
+        if sent.is_ok_and(|sent| sent.err().is_none_or(|error| error.is_permanent())) {
+            return;
+        }
     }
 }
 

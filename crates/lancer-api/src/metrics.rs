@@ -133,6 +133,8 @@ async fn add_stream(
     }
     if let Some(bytes) = api.buffer.bytes(stream.id) {
         page.add("buffer_bytes", "Room that the stream's buffer takes.", &labels, bytes);
+        let help = "Room that its dead letters take, which counts against the quota too.";
+        page.add("dead_letter_bytes", help, &labels, api.buffer.letter_bytes(stream.id));
     }
     page.add("buffer_quota_bytes", "The most that it may take.", &labels, stream.spec.buffer.quota.bytes);
     let alerts = crate::alerts::load(api, stream).await?.list(stream.name());

@@ -50,9 +50,11 @@ impl Admitted {
 pub(crate) const SHORT: u64 = 4;
 
 impl Buffer {
-    pub(crate) fn letter_bytes(&self, stream: lancer_model::StreamId) -> u64 {
+    /// The room that a stream's dead letters took when it was last measured.
+    pub fn letter_bytes(&self, stream: lancer_model::StreamId) -> u64 {
         crate::lock(&self.0.letter_bytes).get(&stream).copied().unwrap_or(0)
     }
+
     /// A stream may pass its quota by one batch, so that no batch is too big ever to fit. In Kafka its size is
     /// partly an estimate, and is up to a second old.
     pub(crate) fn require_room(

@@ -100,6 +100,19 @@ impl Buffer {
         self.0.catalog.stream(&orphan.name).is_some_and(|stream| stream.id == orphan.id)
     }
 
+    /// Gives an orphan another name if a newer stream has taken its own. It then has no spec.
+    pub fn make_way(&self, orphan: Orphan) -> Result<Orphan> {
+        let (Store::Disk(root), Some(_)) = (&self.0.store, self.0.catalog.stream(&orphan.name)) else {
+            return Ok(orphan);
+        };
+        let name = format!("{:.40}.{}", orphan.name, orphan.id);
+        let dir = |name| Stream::without_spec(orphan.id, name, 1).map(|stream| dir_of(root, &stream));
+        let (from, to) = (dir(&orphan.name).map_err(Error::Source)?, dir(&name).map_err(Error::Source)?);
+        _ = fs::remove_file(from.join(COPY));
+        fs::rename(from, to).and_then(|()| sync_dir(root))?;
+        Ok(Orphan { name, ..orphan })
+    }
+
     /// Puts an orphan back in the catalog. Returns whether its spec was found too.
     pub async fn recover(&self, Orphan { name, id }: &Orphan) -> Result<bool> {
         let unknown = |partitions| Stream::without_spec(*id, name, partitions).map_err(Error::Source);

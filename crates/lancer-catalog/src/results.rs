@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use lancer_model::api::{DailyResult, Days, RuleResult, Verdict};
-use lancer_model::{Period, Stream, StreamId, Zone};
+use lancer_model::{Period, Stream, StreamId, Zone, clock};
 use sqlx::AnyConnection;
 
 use crate::{Catalog, Result, packing, verdicts};
@@ -65,7 +65,12 @@ pub struct Findings {
     pub memos: Vec<StoredMemo>,
 }
 
-/// A window that is there already is replaced. PostgreSQL's text holds no NUL.
+/// A result that closed after this is of a clock that has since gone back.
+pub(crate) fn present_until_ms() -> i64 {
+    clock::now_ms() + clock::SLACK_MS
+}
+
+/// A window that is there already is replaced, unless a clock has passed it again with no rows. PostgreSQL's text holds no NUL.
 pub(crate) async fn store(
     tx: &mut AnyConnection,
     stream: StreamId,
@@ -93,6 +98,9 @@ pub(crate) async fn store(
             )
         };
         if insert().execute(&mut *tx).await?.rows_affected() == 0 {
+            if *version > 0 && results.iter().all(|result| result.rows + result.late == 0) {
+                continue;
+            }
             let delete = select!(
                 "DELETE FROM results WHERE stream = $1 AND version = $2 AND end_ms = $3 RETURNING severity",
                 stream.0,
@@ -125,33 +133,18 @@ pub(crate) fn parse((closed_ms, end_ms, version, rule, body, packed): Row) -> Re
 }
 
 impl Catalog {
-    /// Deletes a rule version's results for the windows that closed after a time, which a wrong clock had passed.
-    pub async fn withdraw_results(&self, stream: StreamId, version: i64, after_ms: i64) -> Result<()> {
-        let mut tx = self.writers.begin().await?;
-        let delete = select!(
-            "DELETE FROM results WHERE stream = $1 AND version = $2 AND closed_ms > $3 RETURNING end_ms, rule, severity",
+    /// Makes a rule version's next result its last, although a clock has since gone back past others.
+    /// Those stay, because either clock may have been the wrong one, and are not listed until their time.
+    pub async fn forget_last_results(&self, stream: StreamId, version: i64, after_ms: i64) -> Result<()> {
+        let update = sql!(
+            "UPDATE daily_verdicts SET last_ms = $3 - 1 WHERE stream = $1 AND version = $2 AND last_ms > $3",
             stream.0,
             version,
             after_ms
         );
-        let (rows, zone): (Vec<(i64, String, i64)>, _) =
-            (delete.fetch_all(&mut *tx).await?, self.zone_of(stream));
-        for (end_ms, rule, severity) in rows {
-            let window = WindowResults { version, rule, end_ms, closed_ms: end_ms, results: Vec::new() };
-            verdicts::add(&mut tx, (stream, &zone), &window, severity, -1).await?;
-        }
-        for mend in [
-            sql!(
-                "DELETE FROM daily_verdicts WHERE stream = $1 AND version = $2 AND last_ms >= $3 AND windows <= 0"
-            ),
-            sql!(
-                "UPDATE daily_verdicts SET last_ms = $3 - 1 WHERE stream = $1 AND version = $2 AND last_ms > $3"
-            ),
-        ] {
-            mend.bind(stream.0).bind(version).bind(after_ms).execute(&mut *tx).await?;
-        }
-        Ok(tx.commit().await?)
+        Ok(update.execute(&self.writers).await.map(drop)?)
     }
+
     /// A page of results, in the order that their windows closed.
     pub async fn results(
         &self,
@@ -162,12 +155,14 @@ impl Catalog {
         let rows: Vec<Row> = select!(
             "SELECT closed_ms, end_ms, version, rule, body, packed FROM results
              WHERE stream = $1 AND (closed_ms, end_ms, version) > ($2, $3, $4) AND rule = COALESCE($5, rule)
+                 AND closed_ms <= $6
              ORDER BY closed_ms, end_ms, version LIMIT 200",
             stream.0,
             after.0,
             after.1,
             after.2,
             rule,
+            present_until_ms(),
         )
         .fetch_all(&self.readers)
         .await?;

@@ -7,7 +7,7 @@ use lancer_model::api::Verdict;
 use lancer_model::{BUILT_IN_PREFIX, StreamId, Zone};
 use sqlx::AnyConnection;
 
-use crate::results::parse;
+use crate::results::{parse, present_until_ms};
 use crate::{Catalog, Result, WindowResults};
 
 /// The windows of one stream's rules on one day. Those of built-in checks count only if they failed.
@@ -113,7 +113,7 @@ impl Catalog {
         let query = select!(
             "SELECT closed_ms, end_ms, version, rule, body, packed FROM (
                  SELECT version AS own, MAX(severity * $5 + end_ms) % $5 AS worst_ms FROM results
-                 WHERE stream = $1 AND end_ms > $3 AND version IN (SELECT version FROM daily_verdicts WHERE stream = $1 AND rule = $2)
+                 WHERE stream = $1 AND end_ms > $3 AND closed_ms <= $6 AND version IN (SELECT version FROM daily_verdicts WHERE stream = $1 AND rule = $2)
                  GROUP BY version, (end_ms - 1) / $4
              ) steps CROSS JOIN results WHERE stream = $1 AND version = own AND end_ms = worst_ms ORDER BY end_ms DESC",
             stream.0,
@@ -122,6 +122,7 @@ impl Catalog {
             step_ms,
             // Above any time.
             1_i64 << 50,
+            present_until_ms(),
         );
         let mut rows = query.fetch(&self.readers);
         while let Some(row) = rows.try_next().await? {

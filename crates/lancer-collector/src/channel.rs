@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lancer_buffer::{Depth, Partition, Reader, Start};
-use lancer_model::clock::SLACK_MS;
+use lancer_model::clock::unsettled_until_ms;
 use lancer_model::{Count, SinkSpec, SinkType, Stream};
 use lancer_tasks::{Stop, Turn, pause};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -122,7 +122,7 @@ impl<'a> Channel<'a> {
             let mut note = |(_, held): Held| {
                 held.into_iter().for_each(|(producer, seq)| inherited.insert(producer, seq))
             };
-            delivery.sink.visit(self.journal, self.journal.position.clock_ms - SLACK_MS, &mut note).await?;
+            delivery.sink.visit(self.journal, &mut note).await?;
             delivery.inherited = Some(inherited);
         }
         Ok(())
@@ -218,6 +218,8 @@ impl<'a> Channel<'a> {
         };
         let hour_ends = async {
             match due_ms {
+                // The time is a guess, and a correction would leave `due_ms` far ahead.
+                Some(_) if unsettled_until_ms().is_some() => sleep(4 * POLL).await,
                 Some(due_ms) if due_ms > position.clock_ms => {
                     return self.partition.reaches_time(due_ms).await;
                 }

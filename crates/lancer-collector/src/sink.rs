@@ -49,8 +49,8 @@ pub(crate) trait Sink: Send {
     /// Takes note of what its store held before the channel began, and commits that. It can be repeated until then.
     async fn adopt(&mut self, journal: &mut Journal) -> Result<()>;
 
-    /// Tells of this partition's events in the store that arrived from a time on, and perhaps of some others.
-    async fn visit(&mut self, journal: &Journal, since_ms: i64, each: Visitor<'_>) -> Result<()>;
+    /// Tells of this partition's events in the store. The buffer may hold a retry of any of them.
+    async fn visit(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()>;
 
     /// Does what is due once all that the journal has committed can be seen.
     async fn close_hours(&mut self, _: &mut Journal) -> Result<()> {

@@ -154,7 +154,9 @@ impl Transcoder {
             Parser::Logfmt => lines(COPY_KEY, &mut |line, _, object| logfmt::write(line, object)),
             Parser::AccessLog => lines(COPY_KEY, &mut |line, _, object| access_log::write(line, object)),
             Parser::Csv(layout) => lines(COPY_KEY, &mut |line, _, object| csv::write(layout, line, object)),
-            Parser::Pattern(pattern) => lines(COPY_KEY, &mut |line, _, object| pattern.write(line, object)),
+            Parser::Pattern(pattern) => {
+                lines(COPY_KEY, &mut |line, _, object| pattern.write(line, keeps_bytes, object))
+            }
             Parser::Protobuf(message) => {
                 each(events, enough_bytes, |event, object| message.write(event.bytes, keeps_bytes, object))
             }

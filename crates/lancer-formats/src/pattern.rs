@@ -1,7 +1,7 @@
 //! Lines that match a regular expression, whose named groups are the fields.
 //!
 //! Text outside the match is kept. If the last group runs to the end of a line, the event's further lines join it, as a
-//! stack trace does its message. Any other such text is the field `_unmatched`.
+//! stack trace does its message. Any other such text is the field `_unmatched`, unless that could show what is hidden.
 
 use regex::{CaptureLocations, Regex};
 
@@ -21,7 +21,12 @@ impl Pattern {
         Ok(Self { groups: regex.capture_locations(), regex })
     }
 
-    pub(crate) fn write(&mut self, line: &str, object: &mut Object<'_>) -> Result<(), String> {
+    pub(crate) fn write(
+        &mut self,
+        line: &str,
+        keeps_rest: bool,
+        object: &mut Object<'_>,
+    ) -> Result<(), String> {
         let whole = self
             .regex
             .captures_read(&mut self.groups, line)
@@ -37,7 +42,7 @@ impl Pattern {
                 &line[start..end + if goes_on { std::mem::take(&mut after).len() } else { 0 }],
             );
         }
-        if !before.trim().is_empty() || !after.trim().is_empty() {
+        if keeps_rest && !(before.trim().is_empty() && after.trim().is_empty()) {
             let joint = if before.is_empty() || after.is_empty() { "" } else { "…" };
             object.text("_unmatched", &[before, joint, after].concat());
         }

@@ -319,13 +319,14 @@ mod tests {
 
     use super::*;
 
-    /// A metastore that answers one call with the exception of this number.
+    /// A metastore that answers `set_ugi` and one more call with the exception of this number.
     async fn throwing(exception: u8) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("thrift://{}", listener.local_addr().unwrap());
         tokio::spawn(async move {
             let (mut socket, _) = listener.accept().await.unwrap();
-            socket.write_all(&[0x80, 1, 0, 2, 0, 0, 0, 0, 0, 0, 0, 1, 12, 0, exception, 0, 0]).await.unwrap();
+            let answer = [0x80, 1, 0, 2, 0, 0, 0, 0, 0, 0, 0, 1, 12, 0, exception, 0, 0];
+            socket.write_all(&answer.repeat(2)).await.unwrap();
             _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
         });
         url

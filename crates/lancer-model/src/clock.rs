@@ -260,7 +260,7 @@ mod tests {
         for ahead_ms in [8 * HOUR, 960 * HOUR, -8 * HOUR] {
             let mut clock = started_after(0);
             assert_eq!(run(&mut clock, 8000, ahead_ms), [0, 0]);
-            assert!(clock.warnings()[0].contains("follows in 9m52s"), "{:?}", clock.warnings());
+            assert!(clock.warnings()[0].contains("follows in 592s"), "{:?}", clock.warnings());
             assert_eq!(run(&mut clock, 1000, 0), [0, 0]);
             assert!(clock.warnings()[0].contains(&format!("was {} for 8s", distance(ahead_ms))));
             run(&mut clock, NOTICE_MS, 0);

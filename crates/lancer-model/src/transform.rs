@@ -68,12 +68,12 @@ fn is_within(path: &str, field: &str) -> bool {
 impl TransformSpec {
     /// Whether a row may have a copy of its event's bytes, which would show whatever is hidden or replaced.
     pub fn allows_copies(&self, format: &crate::Format) -> bool {
-        // Only with `text` is it known which fields an event has.
-        let may_replace = |field: &String| {
-            *format != crate::Format::Text
-                || field.eq_ignore_ascii_case("message")
-                || self.rename.values().any(|to| to == field)
+        let may_have = |field: &String| match format {
+            crate::Format::Text => field.eq_ignore_ascii_case("message"),
+            crate::Format::Regex(pattern) => pattern.contains(&format!("<{field}>")),
+            _ => true,
         };
+        let may_replace = |field: &String| may_have(field) || self.rename.values().any(|to| to == field);
         self.hidden().next().is_none() && !self.set.keys().any(may_replace)
     }
     /// Whether it does nothing.

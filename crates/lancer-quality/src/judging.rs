@@ -86,7 +86,7 @@ impl Progress {
             catalog.first_partial(stream.id, version.id, version.from_ms).await?.unwrap_or(passed_ms);
         self.next_ms = version.slices().containing(first_ms.min(passed_ms)).start.max(version.from_ms);
         self.timeline = Timeline::default();
-        catalog.withdraw_results(stream.id, version.id, self.next_ms).await?;
+        catalog.forget_last_results(stream.id, version.id, self.next_ms).await?;
         Ok(true)
     }
 

@@ -85,7 +85,12 @@ pub(crate) async fn plan(
             let hint = quoted.unwrap_or_else(|| suggest(&name, streams.keys().map(String::as_str)));
             Error::Refused(format!("there is no stream `{name}`{hint}"))
         })?;
-        let snapshot = Snapshot::take(engine, stream.clone()).await?;
+        let snapshot = loop {
+            match Snapshot::take(engine, stream.clone()).await {
+                Err(Error::Trimmed) => {}
+                snapshot => break snapshot?,
+            }
+        };
         warnings.extend(snapshot.warnings.clone());
         context.register_table(TableReference::bare(stream.name()), Arc::new(StreamTable::new(snapshot)))?;
     }

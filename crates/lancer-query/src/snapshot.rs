@@ -128,7 +128,14 @@ impl Snapshot {
                 return Err(lancer_buffer::Error::Trimmed.into());
             }
             while reader.position().offset < to.offset {
-                let (entries, each) = (reader.read_until(*to).await?, each.clone());
+                let (entries, each) = match reader.read_until(*to).await {
+                    // With no sink, what retention frees is gone for every query.
+                    Err(lancer_buffer::Error::Trimmed) if self.sink.is_none() => {
+                        reader = partition.reader(Start::At(reader.position()), Depth::Events).await?;
+                        continue;
+                    }
+                    entries => (entries?, each.clone()),
+                };
                 let mut filter =
                     self.filter.as_deref().map(Predicate::parse).transpose().map_err(bad_filter)?;
                 let mut each = move |rows: Rows| match &mut filter {

@@ -149,7 +149,10 @@ impl RowDecoder {
                 entries.drain(..at);
                 entries[0].skip_to(seq);
             }
-            None => entries.clear(),
+            None => {
+                entries.clear();
+                self.rewriter.unknown.clear();
+            }
         }
         if pending.text.len() <= 2 * RUN_BYTES {
             ROOM.set(pending.text);
@@ -165,7 +168,8 @@ impl RowDecoder {
     /// Asks the registry for the schemas that it has stopped short for.
     pub async fn prepare(&mut self) -> Result<(), Error> {
         for (registry, id) in std::mem::take(&mut self.rewriter.wanted) {
-            registry::look_up(&registry, id).await.map_err(Error::Lacking)?;
+            let found = registry::look_up(&registry, id).await.map_err(Error::Lacking)?;
+            self.rewriter.unknown.extend(found.is_none().then_some(id));
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Events as the decoder takes them: JSON, with their stream's transform applied.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::iter::repeat_n;
 
 use lancer_decode::{Input, Provenance};
@@ -105,6 +105,8 @@ pub(crate) struct Rewriter {
     transformer: Result<Option<Transformer>, String>,
     /// The schemas, each with its registry, that the last events need and that have not been looked up.
     pub(crate) wanted: Vec<(String, SchemaId)>,
+    /// Those that the registry has just said it lacks. Asking for many can take longer than its answers are remembered.
+    pub(crate) unknown: HashSet<SchemaId>,
 }
 
 impl Rewriter {
@@ -112,6 +114,7 @@ impl Rewriter {
         Self {
             transcoders: HashMap::new(),
             wanted: Vec::new(),
+            unknown: HashSet::new(),
             transformer: Transformer::new(&stream.spec, lancer_tasks::look_up),
         }
     }
@@ -174,7 +177,8 @@ impl Rewriter {
         });
         let (registry, wanted) = (registry.unwrap_or_default(), std::cell::RefCell::new(&mut self.wanted));
         transcoder.run(events, &|id| {
-            registry::remembered(registry, id).unwrap_or_else(|| {
+            let known = self.unknown.contains(&id).then_some(Ok(None));
+            known.or_else(|| registry::remembered(registry, id)).unwrap_or_else(|| {
                 wanted.borrow_mut().push((registry.to_owned(), id));
                 Ok(None)
             })

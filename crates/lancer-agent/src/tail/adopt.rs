@@ -151,7 +151,7 @@ impl Tail<'_> {
                     open: Some(open),
                     seen_at: Instant::now(),
                 });
-                self.unsaved.push(self.files.len() - 1);
+                self.unsaved.insert(self.files.len() - 1);
                 Adopted::Yes
             }
         })
@@ -191,7 +191,7 @@ impl Tail<'_> {
     fn move_to(&mut self, at: usize, id: FileId, open: Option<Open>) -> Adopted {
         let followed = &mut self.files[at];
         if followed.position.id != id {
-            self.unsaved.push(at);
+            self.unsaved.insert(at);
         }
         (followed.position.id, followed.position.is_done, followed.open, followed.seen_at) =
             (id, open.is_none(), open, Instant::now());

@@ -146,9 +146,8 @@ impl Open {
         Ok(Look::Moved { was_cut })
     }
 
-    /// Reads from just before the offset, and returns where that is and where the bytes end. `None` if the
-    /// file has been truncated: what was read last is no longer there.
-    fn read(&mut self, position: &mut Position, buffer: &mut [u8]) -> io::Result<Option<(usize, usize)>> {
+    /// Takes in more of the file's start, if it was short when it was last read.
+    pub(super) fn extend_head(&mut self, position: &mut Position) -> io::Result<()> {
         if position.head.bytes.len() < HEAD_BYTES {
             let from = self.file.seek(SeekFrom::Start(position.head.at))?;
             let head = Head::read(&self.file, from)?;
@@ -160,6 +159,13 @@ impl Open {
                 false => {}
             }
         }
+        Ok(())
+    }
+
+    /// Reads from just before the offset, and returns where that is and where the bytes end. `None` if the
+    /// file has been truncated: what was read last is no longer there.
+    fn read(&mut self, position: &mut Position, buffer: &mut [u8]) -> io::Result<Option<(usize, usize)>> {
+        self.extend_head(position)?;
         let tail_len = position.tail_len();
         let len =
             self.file.read_at(&mut buffer[..tail_len + READ_BYTES], position.offset - tail_len as u64)?;

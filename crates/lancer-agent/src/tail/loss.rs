@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::Tail;
 use super::file::{Followed, Open};
+use super::names::unrotated;
+use super::{REMEMBERED_FOR, Tail};
 
 /// A file that has vanished counts as lost after this long, in case it turns up: compressed, or mounted again.
 const MISSED_AFTER: Duration = Duration::from_secs(10);
@@ -22,12 +23,13 @@ impl Tail<'_> {
     pub(super) fn hold_files(&mut self) {
         for at in 0..self.files.len() {
             let Followed { open: Some(open), position, .. } = &mut self.files[at] else { continue };
-            match open
-                .file
-                .metadata()
-                .and_then(|metadata| Ok((metadata.len(), position.holds_in(&open.file)?)))
-            {
-                Ok((size, true)) => position.size = size,
+            let look = open.extend_head(position).and_then(|()| open.file.metadata());
+            match look.and_then(|metadata| Ok((metadata.len(), position.holds_in(&open.file)?))) {
+                Ok((size, true)) if size == position.size => {}
+                Ok((size, true)) => {
+                    position.size = size;
+                    self.unsaved.insert(at);
+                }
                 // It has been truncated, and a copy may have its bytes.
                 Ok((_, false)) => self.let_go(at),
                 Err(_) => {}
@@ -39,13 +41,16 @@ impl Tail<'_> {
                 "deleted files are kept open, because their events wait for the spool or the rate limit";
             problems.insert("held".into(), problem.into());
         }
+        if let Err(error) = self.write_held() {
+            problems.insert("unnoted".into(), format!("cannot note which files wait for the spool: {error}"));
+        }
         self.feed.outlet.set_problems(problems);
         self.measure();
     }
 
     fn let_go(&mut self, at: usize) {
         (self.files[at].open, self.files[at].seen_at) = (None, Instant::now());
-        self.unsaved.push(at);
+        self.unsaved.insert(at);
     }
 
     /// Gives up the newest deleted files, if their disk is too full. Returns how many are still held.
@@ -64,24 +69,27 @@ impl Tail<'_> {
         held
     }
 
-    /// Counts each file that has gone with bytes unread and has not turned up again, unless there are problems near it.
+    /// Counts each file that has gone with bytes unread and has not turned up again, unless a problem may hide it.
     pub(super) fn count_vanished(&mut self, problems: &BTreeMap<String, String>) {
         let is_unpacking = self.files.iter().flat_map(|followed| &followed.open).any(|open| open.is_unpacked);
         for at in 0..self.files.len() {
             let Followed { open, position, seen_at, .. } = &self.files[at];
             let may_hide = |about: &String| {
-                position.family.starts_with(about) || Path::new(about).parent() == position.family.parent()
+                let about = Path::new(about);
+                let bases = unrotated(&about.file_name().unwrap_or_default().to_string_lossy());
+                position.family.starts_with(about)
+                    || bases.iter().any(|(base, _)| about.with_file_name(base) == position.family)
             };
             let is_gone =
                 open.is_none() && !position.is_done && !is_unpacking && seen_at.elapsed() > MISSED_AFTER;
             if is_gone
                 && position.size > position.offset
-                && !problems.keys().any(may_hide)
+                && (seen_at.elapsed() > REMEMBERED_FOR / 2 || !problems.keys().any(may_hide))
                 && self.inputs.iter().any(|files| position.is_named_by(files))
             {
                 self.count_lost(&position.family, position.size - position.offset, &position.head.bytes);
                 self.files[at].position.size = self.files[at].position.offset;
-                self.unsaved.push(at);
+                self.unsaved.insert(at);
             }
         }
     }

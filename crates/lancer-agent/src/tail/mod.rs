@@ -6,12 +6,13 @@
 mod adopt;
 mod cut;
 mod file;
+mod held;
 mod loss;
 mod names;
 mod position;
 mod scan;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
@@ -49,7 +50,9 @@ struct Tail<'a> {
     scratch_dir: PathBuf,
     files: Vec<Followed>,
     /// The positions in `files` of those that a scan has found or moved.
-    unsaved: Vec<usize>,
+    unsaved: BTreeSet<usize>,
+    /// What the file of [`held`] positions holds, while there is one.
+    held: Option<Vec<u8>>,
     /// Files that are not to be read, by their ids and sizes.
     passed_over: HashMap<(FileId, u64), adopt::Adopted>,
     /// Rotated files from before this are history, unless a glob names them.
@@ -103,11 +106,13 @@ pub fn run(inputs: Vec<Files>, feed: &Feed, scratch_dir: PathBuf) {
         since_ns: since_ns.unwrap_or(now_ns),
         unreadable,
         unopened: HashMap::new(),
+        held: None,
         read: [0; 2],
         buffer: file::buffer(),
         events,
     };
     drop(notes);
+    tail.recall_held();
     tail.follow(since_ns.is_none());
     feed.outlet.set_problems(BTreeMap::new());
     [&feed.outlet.files, &feed.outlet.unread_bytes].into_iter().for_each(|count| count.store(0, Relaxed));
@@ -166,7 +171,7 @@ impl Tail<'_> {
                 .feed
                 .outlet
                 .unsaved_loss()
-                .or_else(|| self.unsaved.pop().map(|at| self.files[at].note()))
+                .or_else(|| self.unsaved.pop_first().map(|at| self.files[at].note()))
             {
                 Some(note) => self.send(&[], note)?,
                 None => return Some(()),
@@ -187,6 +192,8 @@ impl Tail<'_> {
             self.send(&[], Note { key: key.to_le_bytes().into(), value: Vec::new() })?;
             self.save()?;
         }
+        // A failure is reported when the file is next written.
+        _ = self.settle_held();
         // So that a family's older files are read before its newer ones.
         self.files.sort_by_key(|followed| {
             (followed.open.as_ref().is_some_and(|open| !open.is_rotated), followed.position.modified_ns)

@@ -64,15 +64,8 @@ impl FilesSink {
         journal.record(Commit { has_adopted: true, ..commit }).await
     }
 
-    pub(super) async fn visit_files(
-        &mut self,
-        journal: &Journal,
-        since_ms: i64,
-        each: Visitor<'_>,
-    ) -> Result<()> {
-        for file in
-            self.own_files(journal, "", "~").await?.into_iter().filter(|file| file.received_ms >= since_ms)
-        {
+    pub(super) async fn visit_files(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()> {
+        for file in self.own_files(journal, "", "~").await? {
             let (opened, mut events) = (self.location.open(&file).await?, Vec::new());
             let read = blocking(move || inspect(opened, &file, |event| events.push(event)).map(|_| events));
             read.await

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::AsArray;
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
@@ -36,7 +37,10 @@ pub(super) fn inspect(file: File, named: &DataFile, mut each: impl FnMut(Identit
         digest = (digest + identity::hash(event.producer, event.seq)) % DIGEST_MODULUS;
         each(event);
     };
-    if named.path.ends_with(".parquet") { read_parquet(file, note) } else { read_ndjson(file, note) }?;
+    let read =
+        || if named.path.ends_with(".parquet") { read_parquet(file, note) } else { read_ndjson(file, note) };
+    // The Parquet reader panics on some damage.
+    catch_unwind(AssertUnwindSafe(read)).map_err(|_| io::Error::other("it is damaged"))??;
     Ok(DataFile { digest: Some(digest), ..found })
 }
 

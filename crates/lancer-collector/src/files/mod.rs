@@ -289,8 +289,8 @@ impl Sink for FilesSink {
         self.adopt_files(journal).await
     }
 
-    async fn visit(&mut self, journal: &Journal, since_ms: i64, each: Visitor<'_>) -> Result<()> {
-        self.visit_files(journal, since_ms, each).await
+    async fn visit(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()> {
+        self.visit_files(journal, each).await
     }
 
     async fn close_hours(&mut self, journal: &mut Journal) -> Result<()> {

@@ -51,14 +51,12 @@ pub(crate) async fn verify(
         };
         let (held, flaw, is_sealed) = blocking(move || {
             let mut held = 0;
-            // The Parquet reader panics on some damage.
-            let read = || inspect(opened, &file, |event| held += u64::from(event.received_ms >= since_ms));
-            let found = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
-            let flaw = match found.unwrap_or_else(|_| Err(std::io::Error::other("it is damaged"))) {
+            let flaw = match inspect(opened, &file, |event| held += u64::from(event.received_ms >= since_ms))
+            {
                 Ok(found) => compare(&file, &found),
                 Err(error) => Some(format!("cannot be read: {error}")),
             };
-            (held, flaw.map(|flaw| format!("{} {flaw}", file.path)), file.hash.is_some())
+            (held, flaw.map(|flaw| format!("{} {flaw}", file.path)), file.hash.is_some() || file.events == 0)
         })
         .await;
         verified.held += held;

@@ -278,12 +278,12 @@ impl Sink for RecordsSink {
                 counts[Count::Inherited] += 1;
                 identity.into_iter().for_each(|identity| digest_into(counts, identity));
             };
-            self.visit(journal, 0, &mut inherit).await?;
+            self.visit(journal, &mut inherit).await?;
         }
         journal.record(commit).await
     }
 
-    async fn visit(&mut self, journal: &Journal, since_ms: i64, each: Visitor<'_>) -> Result<()> {
+    async fn visit(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()> {
         let (partitions, own) = (self.stream.partitions(), journal.claim.partition);
         let mut visit = |held: Held| {
             if held.1.map_or(0, |(producer, _)| lancer_buffer::partition_of(ProducerId(producer), partitions))
@@ -292,7 +292,7 @@ impl Sink for RecordsSink {
                 each(held);
             }
         };
-        scan(&self.stream, &journal.claim.reader, since_ms, &mut visit).await
+        scan(&self.stream, &journal.claim.reader, 0, &mut visit).await
     }
 
     async fn recover(&mut self, journal: &mut Journal) -> Result<()> {

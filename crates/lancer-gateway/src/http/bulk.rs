@@ -23,9 +23,9 @@ const MAX_STREAMS: usize = 1000;
 const MAX_INDEX_BYTES: usize = 255;
 const MAX_ID_BYTES: usize = 512;
 
-/// How the `User-Agent` starts of those that send again just the documents that were answered 429: the Beats, and Logstash.
+/// How the `User-Agent` starts, in lower case, of the shippers that resend only the documents answered 429: the Beats and Logstash.
 /// Fluent Bit sends all of them again or none, by its version, and Vector drops them.
-const RETRY_ITEMS: [&str; 2] = ["Elastic-", "Logstash/"];
+const RETRY_ITEMS: [&str; 2] = ["elastic-", "logstash/"];
 
 /// What a request's path says of its body.
 pub(super) enum Documents {

@@ -21,6 +21,8 @@ pub async fn settle(buffer: &Buffer, wanted: bool) -> Result<()> {
         );
     }
     for orphan in &orphans {
+        let orphan =
+            &buffer.make_way(orphan.clone()).context("cannot rename a stream whose name is taken")?;
         let name = &orphan.name;
         match buffer.recover(orphan).await.with_context(|| format!("cannot recover stream {name}"))? {
             true => eprintln!("Recovered stream {name}."),

@@ -50,8 +50,12 @@ fn any_node_answers_for_all() {
     console.apply("stream: t\nsinks: {lake: {type: files}}").fails_with("every node shares");
     console.run(&["delete", "s"]).ok();
     assert_eq!(gateway.json(&["get"]), json!([]));
-    gateway.send("s", numbered(0..5));
-    console.has_numbers_below(5);
+    gateway.send("s", numbered(700..705));
+    gateway.flush();
+    assert_eq!(
+        console.query("select count(*) as n, max(n) as last from s"),
+        json!([{"n": 705, "last": 704}])
+    );
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn avro_is_read_by_a_real_registry_with_references_and_with_ids_in_headers() {
         [&[0][..], &(answer.unwrap().is(200, "").json()["id"].as_u64().unwrap() as u32).to_be_bytes()]
             .concat()
     };
-    register("Device", json!([{"name": "os", "type": "string", "default": null}]), &[]);
+    register("Device", json!([{"name": "os", "type": "string"}]), &[]);
     let id = register(
         "Play",
         json!([{"name": "n", "type": "long"}, {"name": "device", "type": "Device"}]),

@@ -27,7 +27,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// Waits for a condition, and fails if it has not come in a generous time.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let seconds = std::env::var("LANCER_TEST_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    let deadline = Instant::now() + seconds.map_or(PATIENCE, Duration::from_secs);
     loop {
         match look() {
             Some(found) => return found,

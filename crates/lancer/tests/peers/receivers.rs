@@ -103,7 +103,12 @@ fn a_mail_server_gets_an_alert_and_its_end() {
 #[test]
 fn a_refused_recipient_holds_up_no_other_and_mail_is_greeted_by_name() {
     let handler = "class Picky:
+    greylisted = 0
+
     async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith('grey') and self.greylisted < 1:
+            self.greylisted += 1
+            return '450 try again'
         if address.startswith('gone'):
             return '550 no such user'
         envelope.rcpt_tos.append(address)
@@ -118,7 +123,7 @@ fn a_refused_recipient_holds_up_no_other_and_mail_is_greeted_by_name() {
         [&format!("PYTHONPATH={}", folder.path("")), "aiosmtpd", "-n", "-l", &address, "-c", "picky.Picky"];
     let _peer = Peer::start("env", &arguments, &address, "python3-aiosmtpd");
     let server = failing(&format!(
-        "email: {{smtp: 'smtp://{address}', from: l@example.com, to: [gone@example.com, b@example.com]}}"
+        "email: {{smtp: 'smtp://{address}', from: l@example.com, to: [gone@example.com, b@example.com, grey@example.com]}}"
     ));
     let mails = |count| {
         eventually("the mail", || {
@@ -127,11 +132,9 @@ fn a_refused_recipient_holds_up_no_other_and_mail_is_greeted_by_name() {
                 .filter(|log| log.lines().count() == count)
         })
     };
-    mails(1);
+    mails(2);
     mend(&server);
-    assert_eq!(
-        mails(2),
-        format!("{} b@example.com\n", rustix::system::uname().nodename().to_string_lossy()).repeat(2)
-    );
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    assert_eq!(mails(4), format!("{host} b@example.com\n{host} grey@example.com\n").repeat(2));
     assert!(server.json(&["receivers"]).to_string().contains("all but gone@example.com"));
 }

@@ -37,6 +37,32 @@ fn files_that_rotation_deletes_while_the_spool_is_full_are_still_sent() {
 }
 
 #[test]
+fn lines_that_came_after_the_spool_filled_are_missing_after_a_kill_or_a_truncation() {
+    let (mut server, mut agent) = stuck_agent();
+    for name in ["deleted.log", "truncated.log"] {
+        agent.append(name, "");
+    }
+    agent.reaches("files", 3);
+    let lines = numbered(100_000..105_000);
+    for name in ["deleted.log", "truncated.log"] {
+        agent.append(name, &lines);
+    }
+    let held = |agent: &Agent| fs::read_to_string(agent.path("lancer-agent-data/spool/s/held.json")).ok();
+    let size = format!("\"size\":{}", lines.len());
+    eventually("the lines to be seen", || held(&agent).filter(|held| held.matches(&size).count() == 2));
+    fs::remove_file(agent.path("deleted.log")).unwrap();
+    agent.open("truncated.log").set_len(0).unwrap();
+    agent.says("events count as missing");
+    agent.says("deleted files are kept open");
+    eventually("the loss to be stored", || held(&agent).filter(|held| !held.contains(",0],\"files\"")));
+    agent.signal(Signal::KILL);
+    agent.start();
+    server.start(&[]);
+    server.has_numbers_below(100_000);
+    eventually("both losses", || (missing(&server).abs_diff(10_000) < 500).then_some(()));
+}
+
+#[test]
 fn lines_that_are_truncated_unread_are_missing_once_as_an_estimate() {
     let (mut server, mut agent) = stuck_agent();
     agent.open("a.log").set_len(0).unwrap();

@@ -41,6 +41,21 @@ fn a_lost_catalog_is_refused_and_recovery_delivers_each_event_once_with_its_tran
 }
 
 #[test]
+fn a_stream_whose_name_has_been_taken_is_recovered_under_another() {
+    let (mut old, mut server) = (Server::with("stream: s\nsinks: {}"), Server::with("stream: s"));
+    old.send("s", numbered(0..10));
+    old.signal(Signal::TERM);
+    server.signal(Signal::TERM);
+    let orphan = fs::read_dir(old.path("buffer")).unwrap().flatten().find(|dir| dir.path().is_dir()).unwrap();
+    fs::rename(orphan.path(), server.path("buffer").join(orphan.file_name())).unwrap();
+    server.start(&["--recover"]);
+    let name = orphan.file_name().to_string_lossy().replace('-', ".");
+    server.apply(&format!("stream: {name}")).ok();
+    server.flush();
+    assert_eq!(numbers(&server.warehouse(&name), "n"), Vec::from_iter(0..10));
+}
+
+#[test]
 fn files_from_before_the_buffers_start_are_inherited() {
     let mut server = Server::with("stream: s\nbuffer: {retention: 1s}\nbuilt_in_checks: false");
     server.send("s", numbered(0..50));
