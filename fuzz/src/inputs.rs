@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use lancer_formats::{Event, Labels, Transcoder, no_registry};
-use lancer_input::{Events, Frames, Framing, Protocol};
+use lancer_framing::{Events, Frames, Framing, Protocol};
 use lancer_model::Format;
 use serde_json::{Map, Value};
 
@@ -23,7 +23,7 @@ pub fn syslog(input: &[u8]) {
 
 /// A file of any format of text. Cutting it drops nothing but punctuation, and its events become objects or are refused.
 pub fn lines(input: &[u8]) {
-    let layout = lancer_input::layout_of(input).map(Format::Csv);
+    let layout = lancer_framing::layout_of(input).map(Format::Csv);
     let formats = [Format::Json, Format::Logfmt, Format::AccessLog, lancer_formats::detect(input)];
     let content = |bytes: &[u8]| Vec::from_iter(bytes.iter().copied().filter(u8::is_ascii_alphanumeric));
     for format in formats.into_iter().chain(layout) {
@@ -47,7 +47,7 @@ pub fn lines(input: &[u8]) {
 
 /// A document that is an object keeps its members, and one that is not does not become one.
 pub fn bulk(input: &[u8]) {
-    for action in lancer_input::bulk::actions(input, Some("s")).map_while(Result::ok) {
+    for action in lancer_framing::bulk::actions(input, Some("s")).map_while(Result::ok) {
         let added =
             [("_index", Some(action.index.clone()).filter(|index| index != "s")), ("_id", action.id.clone())];
         let added = added.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.into())));

@@ -1,8 +1,9 @@
 //! The rule language, from its text to its verdict.
 
 use lancer_decode::{Projection, Rows, arrow_schema};
+use lancer_expr::Problem;
 use lancer_model::{RuleSpec, Zone};
-use lancer_rules::{Cut, Evaluator, Judge, Moment, Partials, Past, Problem, Rule};
+use lancer_rules::{Cut, Evaluator, Judge, Moment, Partials, Past, Rule};
 use serde_json::json;
 
 use crate::json::Stream;

@@ -16,7 +16,7 @@ const SYNCING: [&str; 6] = [
     "lancer-catalog/src",
     "lancer-client/src/spool",
     "lancer-collector/src",
-    "lancer-store/src",
+    "lancer-files/src",
     "lancer-tasks/src/durability.rs",
 ];
 
@@ -137,12 +137,12 @@ const HARMLESS: [[&str; 3]; 6] = [
         "it takes back records that were never acknowledged",
     ],
     [
-        "lancer-store/src/disk.rs",
+        "lancer-files/src/disk.rs",
         "fs::rename(draft, path)",
         "only `lancer sync` puts a file with bytes in it",
     ],
     [
-        "lancer-store/src/lib.rs",
+        "lancer-files/src/lib.rs",
         "remove_file",
         "a channel deletes only hidden files here; expiry and `lancer sync` need it",
     ],

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lancer_client::Tls;
-use lancer_input::Protocol;
+use lancer_framing::Protocol;
 use lancer_model::api::SourceFile;
 use lancer_model::{RateLimit, Size, one_or_many, yaml};
 use reqwest::Url;
@@ -166,7 +166,7 @@ impl Config {
         let read = |path: &PathBuf| {
             let file = SourceFile {
                 name: path.display().to_string(),
-                text: lancer_input::read_text(path).map_err(anyhow::Error::msg)?,
+                text: lancer_framing::read_text(path).map_err(anyhow::Error::msg)?,
             };
             let mut documents = yaml::parse::<Self>(&file)?;
             documents
@@ -290,7 +290,7 @@ impl Config {
     }
 
     pub fn http_client(&self) -> Result<reqwest::Client> {
-        _ = lancer_client::cryptography().install_default();
+        _ = lancer_tls::cryptography().install_default();
         let builder =
             reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(5)).pool_max_idle_per_host(0);
         Ok(match self.tls()? {

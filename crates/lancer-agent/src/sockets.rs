@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use lancer_client::BatchBuilder;
-use lancer_input::{Frames, Protocol, foreign};
+use lancer_framing::{Frames, Protocol, foreign};
 use lancer_model::Format;
 use lancer_wire::{FORMAT_LABEL, PREFIX_LABEL, WRITTEN_LABEL};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -80,7 +80,7 @@ impl Listener {
                     .receive(
                         || socket.readable(),
                         |buffer| socket.try_recv_from(buffer).map(|(len, peer)| (len, Some(peer))),
-                        || lancer_input::dropped_datagrams(&socket),
+                        || lancer_framing::dropped_datagrams(&socket),
                     )
                     .await
             }

@@ -80,7 +80,7 @@ impl From<String> for Failure {
 }
 
 fn choose_cryptography() {
-    _ = lancer_client::cryptography().install_default();
+    _ = lancer_tls::cryptography().install_default();
 }
 
 /// A setting with its `${…}` replaced.

@@ -16,7 +16,8 @@ use lancer_model::{Period, ReceiverSpec, RuleSpec, Stream, timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::message::{Message, Stored};
+use crate::message::Message;
+use lancer_model::stored;
 
 /// A group that has had no rows for this long is gone.
 const GONE_MS: i64 = 3_600_000;
@@ -67,11 +68,11 @@ struct Tracked {
 impl Alerts {
     /// Reads what the catalog holds.
     pub fn decode(state: &str) -> Result<Self> {
-        if state.is_empty() { Ok(Self::default()) } else { Stored::decode(state) }
+        if state.is_empty() { Ok(Self::default()) } else { Ok(stored::decode(state)?) }
     }
 
     pub(crate) fn encode(&self) -> Result<String> {
-        Stored::encode(self)
+        Ok(stored::encode(self)?)
     }
 
     /// Takes in one window of one of the stream's own rules.

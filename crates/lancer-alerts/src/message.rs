@@ -1,40 +1,16 @@
 //! What a receiver is told, and how that reads.
 
+use lancer_model::stored;
 use std::fmt::Write;
 
 use lancer_catalog::Result;
 use lancer_model::api::{Alert, AlertState, describe_group, rounded};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// How many alerts a text spells out, and the most bytes of each of their lines.
 const MAX_SHOWN: usize = 10;
 const MAX_LINE_BYTES: usize = 600;
-
-/// State as it is stored. The tag is the format's version.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Stored<T> {
-    #[serde(rename = "1")]
-    V1(T),
-}
-
-impl<T> Stored<T> {
-    pub(crate) fn encode(value: T) -> Result<String>
-    where
-        T: Serialize,
-    {
-        Ok(serde_json::to_string(&Self::V1(value))?)
-    }
-
-    pub(crate) fn decode(text: &str) -> Result<T>
-    where
-        T: DeserializeOwned,
-    {
-        let Self::V1(value) = serde_json::from_str(text)?;
-        Ok(value)
-    }
-}
 
 /// Whatever a receiver can be sent.
 pub(crate) trait Notice: Send + Sync {
@@ -92,7 +68,7 @@ pub(crate) struct Message {
 
 impl Message {
     pub(crate) fn encode(&self) -> Result<String> {
-        Stored::encode(self)
+        Ok(stored::encode(self)?)
     }
 
     pub(crate) fn is_firing(&self) -> bool {

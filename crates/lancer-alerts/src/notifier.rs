@@ -11,9 +11,10 @@ use lancer_tasks::{Stop, Supervisor, keep_running, pause};
 use tokio::time::{Instant, sleep_until};
 
 use crate::hooks::{self, Post};
-use crate::message::{Message, Notice, Stored};
+use crate::message::{Message, Notice};
 use crate::report::{self, Daily};
 use crate::{Failure, email, resolve, review};
+use lancer_model::stored;
 
 /// How often it looks for reminders, and for changes of receivers.
 const POLL: Duration = Duration::from_millis(500);
@@ -137,9 +138,10 @@ impl Notifier {
         letter: &Letter,
         next_turn: &mut Instant,
     ) -> std::result::Result<(), Failure> {
-        let message: Result<Box<dyn Notice>> = match letter.id.starts_with(report::ID_PREFIX) {
-            true => Stored::<Daily>::decode(&letter.body).map(|daily| Box::new(daily) as _),
-            false => Stored::<Message>::decode(&letter.body).map(|message| Box::new(message) as _),
+        let message: std::result::Result<Box<dyn Notice>, _> = match letter.id.starts_with(report::ID_PREFIX)
+        {
+            true => stored::decode::<Daily>(&letter.body).map(|daily| Box::new(daily) as _),
+            false => stored::decode::<Message>(&letter.body).map(|message| Box::new(message) as _),
         };
         let message = message.map_err(|error| Failure::Rejected(error.to_string()))?;
         let is_reminder = message.as_alerts().is_some_and(|message| message.is_reminder);

@@ -12,7 +12,8 @@ use lancer_model::{Count, ReceiverSpec, Stream, StreamId, now_ms, timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::message::{Notice, Stored};
+use crate::message::Notice;
+use lancer_model::stored;
 
 /// Tells a report's letter from those of alerts.
 pub(crate) const ID_PREFIX: &str = "report-";
@@ -88,7 +89,7 @@ pub(crate) async fn post_if_due(catalog: &Catalog, spec: &ReceiverSpec) -> Resul
     catalog
         .post_report(
             &date.to_string(),
-            Letter { receiver, created_ms: now_ms(), id, body: Stored::encode(daily)? },
+            Letter { receiver, created_ms: now_ms(), id, body: stored::encode(daily)? },
         )
         .await
 }
@@ -147,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_report_that_version_1_left_in_the_outbox_is_sent() {
-        let daily = Stored::<Daily>::decode(include_str!("../../lancer/tests/stored/1/report.json")).unwrap();
+        let daily = stored::decode::<Daily>(include_str!("../../lancer/tests/stored/1/report.json")).unwrap();
         assert_eq!(
             daily.text("http://l", 1000, str::to_owned),
             "[Lancer] Report of 2026-12-01: 1 of 1 streams had loss or failures\n\

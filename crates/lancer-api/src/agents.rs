@@ -3,8 +3,8 @@
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use lancer_auth::Caller;
 use lancer_catalog::Heard;
-use lancer_gateway::Caller;
 use lancer_model::access::Scope;
 use lancer_model::api::{AgentReport, AgentStatus};
 use lancer_model::{now_ms, timestamp};

@@ -4,7 +4,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use lancer_alerts::Alerts;
-use lancer_gateway::Caller;
+use lancer_auth::Caller;
 use lancer_model::api::{Alert, AlertChange, ReceiverStatus, Silence, StreamSilence};
 use lancer_model::{Period, ReceiverSpec, Stream, now_ms, suggest};
 use serde::Deserialize;

@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use lancer_auth::Caller;
 use lancer_catalog::{Edit, Revising, check_room_for_receivers};
 use lancer_decode::{Projection, arrow_schema};
-use lancer_gateway::Caller;
+use lancer_expr::Problem;
 use lancer_model::api::{Applied, ApplyRequest, Change, SourceFile};
 use lancer_model::yaml::{self, Contents, Document, Part};
 use lancer_model::{ReceiverSpec, Stream, StreamSpec, now_ms, suggest};
-use lancer_rules::{Problem, Rule};
+use lancer_rules::Rule;
 use lancer_tasks::blocking;
 use similar::TextDiff;
 

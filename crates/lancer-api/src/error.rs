@@ -88,3 +88,9 @@ impl From<lancer_gateway::Refusal> for Error {
         Self(refusal.status(), refusal.to_string())
     }
 }
+
+impl From<lancer_auth::Denial> for Error {
+    fn from(denial: lancer_auth::Denial) -> Self {
+        Self(denial.status(), denial.to_string())
+    }
+}

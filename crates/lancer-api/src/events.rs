@@ -8,7 +8,7 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::StreamExt;
-use lancer_gateway::{Caller, Refusal};
+use lancer_auth::{Caller, Denial};
 use lancer_model::api::{Accepted, QueryRequest, RowsLine};
 use lancer_model::{Period, now_ms};
 use lancer_query::Answer;
@@ -95,9 +95,8 @@ pub(crate) async fn tail(
 fn stream_lines(lines: Answer, api: Api, caller: Caller) -> Response {
     let mut lines = lines.take_until(Box::pin(api.access.revoked(caller)));
     let with_reason = futures::stream::poll_fn(move |context| {
-        let last_line = |refusal: Refusal| {
-            format!("{}\n", serde_json::json!(RowsLine::Error(refusal.to_string()))).into()
-        };
+        let last_line =
+            |refusal: Denial| format!("{}\n", serde_json::json!(RowsLine::Error(refusal.to_string()))).into();
         lines.poll_next_unpin(context).map(|line| line.or_else(|| lines.take_result().map(last_line)))
     });
     ([(header::CONTENT_TYPE, NDJSON)], Body::from_stream(with_reason.map(Ok::<_, Infallible>)))

@@ -5,7 +5,7 @@ use axum::extract::{MatchedPath, Path, Request, State};
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
-use lancer_gateway::{Door, Refusal};
+use lancer_auth::{Denial, Door};
 use lancer_model::access::Scope::{self, Admin, Ingest, Read};
 
 use crate::Api;
@@ -42,13 +42,13 @@ fn need_of(method: &str, path: &str) -> Need {
     }
 }
 
-/// Lets a request through with its [`Caller`](lancer_gateway::Caller), or refuses it.
+/// Lets a request through with its [`Caller`](lancer_auth::Caller), or refuses it.
 pub(crate) async fn guard(
     State(api): State<Api>,
     path: MatchedPath,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, Denial> {
     let (mut parts, body) = request.into_parts();
     let need = need_of(parts.method.as_str(), path.as_str());
     if !matches!(need, Need::Nothing) {

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use lancer_decode::{Projection, arrow_schema};
+use lancer_expr::Expression;
 use lancer_formats::Transcoder;
 use lancer_model::api::SourceFile;
 use lancer_model::yaml::{Document, Part};
 use lancer_model::{Avro, Format, Schema, Stream, StreamDefaults, StreamSpec};
-use lancer_rules::Expression;
 use lancer_transform::Transformer;
 
 use crate::Result;
@@ -78,7 +78,7 @@ pub(crate) fn check(document: &Document<'_>, old: Option<&Stream>, stream: &Stre
             .map(|(mask, problem)| ("mask:", &mask.key, problem)),
     );
     if let Format::Avro(Avro { registry: Some(url), .. }) = &spec.format {
-        lacking.extend(lancer_rows::registry_url(url).err().map(|problem| ("registry:", url, problem)));
+        lacking.extend(lancer_reader::registry_url(url).err().map(|problem| ("registry:", url, problem)));
     }
     for (key, setting, problem) in lacking {
         if !setting.contains("${") {

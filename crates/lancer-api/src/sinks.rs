@@ -5,12 +5,13 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use lancer_collector::{Collector, Location};
+use lancer_collector::Collector;
 use lancer_decode::{Projection, arrow_schema};
+use lancer_expr::Predicate;
+use lancer_files::Location;
 use lancer_model::api::{Discard, HourState, Replay, SinkAudit};
 use lancer_model::yaml::{Document, Part};
 use lancer_model::{META_COLUMNS, SinkSpec, SinkType, Stream, StreamSpec, suggest};
-use lancer_rules::Predicate;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 use utoipa::IntoParams;
@@ -84,11 +85,13 @@ fn check_directory(
         return Err("in a cluster, a `files` sink needs a `url`: s3://, hdfs://, or the whole path of a directory that every node shares".into());
     }
     let (location, all) = (
-        api.collector.location(stream, name, sink),
+        api.collector.locations().of(stream, name, sink),
         stream.spec.sinks.iter().chain(old.iter().flat_map(|old| &old.spec.sinks)),
     );
     let mut others = all.filter(|(other, spec)| *other != name && spec.kind == SinkType::Files);
-    match others.find(|(other, spec)| api.collector.location(stream, other, spec).is_same_place(&location)) {
+    match others
+        .find(|(other, spec)| api.collector.locations().of(stream, other, spec).is_same_place(&location))
+    {
         Some((other, _)) => Err(format!(
             "sink {other} writes to the same directory, which would then hold events twice; keep that name, or choose another `url`"
         )),

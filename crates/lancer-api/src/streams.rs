@@ -3,8 +3,8 @@
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use lancer_auth::Caller;
 use lancer_catalog::LEDGER;
-use lancer_gateway::Caller;
 use lancer_model::api::{ColumnInfo, Intake, StreamSummary};
 use lancer_model::{Count, Format, META_COLUMNS, Stream, StreamSpec, Type};
 use serde::Deserialize;

@@ -11,9 +11,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lancer_catalog::{Position, Snapshot};
+use lancer_model::stored;
 use lancer_model::{Stream, StreamId, now_ms};
 use lancer_tasks::{blocking, sync_dir};
-use serde::{Deserialize, Serialize};
 
 use crate::record::Found;
 use crate::seen::Seen;
@@ -22,13 +22,6 @@ use crate::{Buffer, Depth, Error, Result, Store, dir_of, disk};
 const COPY: &str = "stream.json";
 /// Made before a stream leaves the catalog, so that what a crash leaves of it is not taken for an orphan.
 const DELETED: &str = "deleted";
-
-/// The tag is the format's version.
-#[derive(Serialize, Deserialize)]
-enum Stored<T> {
-    #[serde(rename = "1")]
-    V1(T),
-}
 
 /// A stream that has a log, and is not in the catalog.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -155,7 +148,8 @@ impl Buffer {
 
 /// The copy may hold secrets, as the catalog does.
 pub(crate) fn write_copy(dir: &Path, stream: &Stream) -> io::Result<()> {
-    let (text, draft) = (serde_json::to_vec(&Stored::V1(stream))?, dir.join("stream.tmp"));
+    let (text, draft) =
+        (stored::encode(stream).map_err(io::Error::other)?.into_bytes(), dir.join("stream.tmp"));
     if fs::read(dir.join(COPY)).is_ok_and(|old| old == text) {
         return Ok(());
     }
@@ -168,7 +162,7 @@ fn read_copy(dir: &Path) -> Result<Option<Stream>> {
     match fs::read(dir.join(COPY)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         text => {
-            let Stored::V1(stream) = serde_json::from_slice(&text?).map_err(lancer_catalog::Error::from)?;
+            let stream = stored::decode(text?).map_err(lancer_catalog::Error::from)?;
             Ok(Some(stream))
         }
     }

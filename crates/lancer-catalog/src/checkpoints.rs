@@ -1,6 +1,6 @@
 //! Checkpoints: how far a reader has come, stored in one transaction with what it made on the way.
 
-use lancer_model::{Counts, Minutes, StreamId, Zone};
+use lancer_model::{Counts, DataFile, Minutes, StreamId, Zone};
 use sqlx::AnyConnection;
 
 use crate::{
@@ -73,25 +73,6 @@ pub struct Claim {
     pub state: Vec<u8>,
     /// Whether its output was known to be published.
     pub is_published: bool,
-}
-
-/// A committed file of a `files` sink.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
-pub struct DataFile {
-    /// The sink's `url` when the file was written, unresolved.
-    pub url: Option<String>,
-    /// Its place under that.
-    pub path: String,
-    /// How many events it holds.
-    pub events: u64,
-    /// The least and the greatest `_time` in it.
-    pub time_us: (i64, i64),
-    /// When the last of them arrived.
-    pub received_ms: i64,
-    /// The BLAKE3 hash of its bytes, in hexadecimal, if that was recorded.
-    pub hash: Option<String>,
-    /// The digest of its events' identities, if that was recorded.
-    pub digest: Option<i64>,
 }
 
 /// All that one commit stores. It is stored whole, or not at all.

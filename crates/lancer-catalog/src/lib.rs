@@ -41,8 +41,9 @@ use std::sync::Arc;
 
 pub use agents::Heard;
 pub use alerts::{Letter, LockedAlerts, check_room_for_receivers};
-pub use checkpoints::{Checkpoint, Claim, Commit, DataFile, LEDGER, Position, QUALITY, RESULTS};
+pub use checkpoints::{Checkpoint, Claim, Commit, LEDGER, Position, QUALITY, RESULTS};
 pub use dead_letters::DeadLetters;
+pub use lancer_model::DataFile;
 use lancer_model::StreamDefaults;
 pub use ledger::{HISTORY_MS, Survey, View};
 pub use nodes::{Member, NodeId};
@@ -77,7 +78,13 @@ pub enum Error {
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        Self::Unreadable(lancer_model::newer_format(&error).unwrap_or_else(|| error.to_string()))
+        Self::Unreadable(error.to_string())
+    }
+}
+
+impl From<lancer_model::stored::Error> for Error {
+    fn from(error: lancer_model::stored::Error) -> Self {
+        Self::Unreadable(error.to_string())
     }
 }
 

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use lancer_decode::{Projection, Rows, arrow_schema};
+use lancer_expr::Problem;
 use lancer_formats::Transcoder;
 use lancer_model::api::{RuleResult, SourceFile};
 use lancer_model::yaml::{self, Part};
 use lancer_model::{Period, RuleSpec, StreamSpec, Windows, now_ms};
-use lancer_rules::{Cut, Evaluator, Inquiry, Judged, Partials, Past, Problem, Rule, judge_all};
+use lancer_rules::{Cut, Evaluator, Inquiry, Judged, Partials, Past, Rule, judge_all};
 
 use crate::queries::{query, require_input};
 use crate::scan::{Pass, Scanned};
@@ -72,7 +73,7 @@ impl Check {
                 .map_err(|problem| Error(format!("{}: {problem}", file.name)))?;
             let mut spec = document.spec.clone();
             if let FileFormat::Events(format) = &mut spec.format {
-                let read = |path: &Path| lancer_input::read_text(&document.beside(path));
+                let read = |path: &Path| lancer_framing::read_text(&document.beside(path));
                 format
                     .inline(read)
                     .and_then(|()| Transcoder::new(format, false))

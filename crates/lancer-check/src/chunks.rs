@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use lancer_decode::Projection;
 use lancer_formats::{AvroFile, Texts};
-use lancer_input::{Events, Framing, InputError};
+use lancer_framing::{Events, Framing, InputError};
 
 use lancer_wire::MAX_BATCH_BYTES;
 
@@ -42,7 +42,7 @@ impl Reader {
         let file = Counted(File::open(&source.path)?, Arc::clone(&inputs.progress));
         Ok(match &source.kind {
             Kind::Events(format) if format.is_binary() => {
-                Self::Events(Events::binary(lancer_input::unpacked(file)?, MAX_BATCH_BYTES), format.into())
+                Self::Events(Events::binary(lancer_framing::unpacked(file)?, MAX_BATCH_BYTES), format.into())
             }
             Kind::Events(format) => Self::Events(Events::open(file, MAX_BATCH_BYTES)?, format.into()),
             Kind::Avro => Self::Avro(Box::new(

@@ -5,7 +5,7 @@ use std::io::Cursor;
 use std::path::Path;
 use std::sync::Arc;
 
-use lancer_input::{Events, InputError};
+use lancer_framing::{Events, InputError};
 use lancer_model::{Csv, Format};
 use lancer_wire::MAX_BATCH_BYTES;
 use serde::{Deserialize, Deserializer};
@@ -87,9 +87,9 @@ pub(crate) fn extension(path: &Path) -> Option<String> {
         .map(|part| part.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-').to_owned())
 }
 
-/// Whether a file that starts with these bytes, as [`lancer_input::peek`] gives them, is Parquet or Avro.
+/// Whether a file that starts with these bytes, as [`lancer_framing::peek`] gives them, is Parquet or Avro.
 pub fn is_container(magic: &[u8]) -> bool {
-    [lancer_input::PARQUET_START, b"Obj\x01"].contains(&magic)
+    [lancer_framing::PARQUET_START, b"Obj\x01"].contains(&magic)
 }
 
 /// Whether lines that are in no other format look like CSV with a header.
@@ -123,10 +123,10 @@ impl Kind {
         options: &Options,
         warn: &dyn Fn(String),
     ) -> Result<Option<Self>, InputError> {
-        let (magic, _) = lancer_input::peek(Box::new(File::open(path)?))?;
+        let (magic, _) = lancer_framing::peek(Box::new(File::open(path)?))?;
         match (&magic[..], &format) {
             ([], _) => return Ok(None),
-            (lancer_input::PARQUET_START, _) | (_, FileFormat::Parquet) => return Ok(Some(Self::Parquet)),
+            (lancer_framing::PARQUET_START, _) | (_, FileFormat::Parquet) => return Ok(Some(Self::Parquet)),
             (b"Obj\x01", _) => return Ok(Some(Self::Avro)),
             (_, FileFormat::Events(format)) if format.is_binary() => {
                 return Ok(Some(Self::Events(format.clone())));

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use lancer_input::InputError;
+use lancer_framing::InputError;
 use lancer_model::{Format, StreamSpec, TimeSpec, TransformSpec, Type};
 use lancer_transform::Transformer;
 use tempfile::NamedTempFile;
@@ -142,7 +142,7 @@ impl Inputs {
                 "an input is a file, a directory, a glob, or the URL of S3, HDFS, a Hive metastore or a database",
             ));
         } else if text.contains(['*', '?', '[']) {
-            for found in lancer_input::globs::find(&glob::Pattern::new(&text).map_err(io::Error::other)?) {
+            for found in lancer_framing::globs::find(&glob::Pattern::new(&text).map_err(io::Error::other)?) {
                 let found = found.map_err(|(dir, error)| {
                     io::Error::other(format!("cannot list {}: {error}", dir.display()))
                 })?;

@@ -20,7 +20,6 @@ mod connection;
 mod outbox;
 mod queue;
 mod spool;
-mod tls;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -28,12 +27,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use connection::{Sender, Target};
+pub use lancer_tls::Tls;
 use lancer_wire::{BadName, Envelope, MAX_BATCH_BYTES, Origin, ProducerId};
 pub use lancer_wire::{BatchBuilder, Codec};
 use outbox::Outbox;
 use spool::Spool;
 pub use spool::{Cursor, SharedSpool};
-pub use tls::{Tls, cryptography};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
@@ -323,6 +322,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Drop for Producer {
     fn drop(&mut self) {
         self.tasks.iter().for_each(JoinHandle::abort);
+    }
+}
+
+impl From<lancer_tls::Error> for Error {
+    fn from(lancer_tls::Error(cause): lancer_tls::Error) -> Self {
+        Self::Tls(cause)
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use lancer_buffer::{Depth, Partition, Start};
 use lancer_catalog::{Checkpoint, LEDGER, Position};
 use lancer_model::api::{Audit, SinkAudit};
-use lancer_model::{Count, Counts, Minutes, OnFull, SinkType, Stream, now_ms};
+use lancer_model::{Count, Counts, Minutes, OnFull, RecordStore, SinkType, Stream, now_ms};
 
 use crate::records::Tally;
 use crate::{Collector, Error, Result, files, ledger, records};
@@ -42,7 +42,7 @@ impl Collector {
         for (sink, spec) in
             stream.spec.sinks.iter().filter(|(_, spec)| verify && spec.kind == SinkType::Files)
         {
-            let location = self.location(stream, sink, spec);
+            let location = self.locations.of(stream, sink, spec);
             listed.insert(sink, (files::list(&location).await, location));
         }
 
@@ -92,16 +92,18 @@ impl Collector {
             }
             let mut audit =
                 SinkAudit { paused: stream.steering(name).is_paused, ..sink_audit(counts, pending, error) };
-            let verified = match (listed.remove(name), committed.remove(name)) {
-                (Some((Ok(listed), location)), Some((files, _))) => {
-                    Some(files::verify((&location, stream.id), files, listed, since).await)
-                }
-                (Some((Err(error), _)), _) => Some(Err(error)),
-                (None, Some((_, digests))) => {
-                    Some(self.verify_records(stream, name, &audit, &digests, (since, settled_ms)).await)
-                }
-                (_, None) => None,
-            };
+            let verified =
+                match (listed.remove(name), committed.remove(name), stream.spec.sinks[name].kind.records()) {
+                    (Some((Ok(listed), location)), Some((files, _)), _) => {
+                        Some(files::verify((&location, stream.id), files, listed, since).await)
+                    }
+                    (Some((Err(error), _)), ..) => Some(Err(error)),
+                    (_, Some((_, digests)), Some(store)) => Some(
+                        self.verify_records(stream, (name, store), &audit, &digests, (since, settled_ms))
+                            .await,
+                    ),
+                    _ => None,
+                };
             if let Some(verified) = verified {
                 // What cannot be read is not known to be there.
                 let failed = |error: Error| Verified {
@@ -139,13 +141,13 @@ impl Collector {
     async fn verify_records(
         &self,
         stream: &Stream,
-        sink: &str,
+        (sink, store): (&str, RecordStore),
         audit: &SinkAudit,
         digests: &Minutes,
         (since_ms, settled_ms): (i64, i64),
     ) -> Result<Verified> {
         let (mut tally, delivered) = (Tally::new(since_ms, settled_ms), audit.delivered + audit.inherited);
-        records::scan(stream, sink, since_ms, &mut |held| tally.add(held)).await?;
+        records::scan(store, stream, sink, since_ms, &mut |held| tally.add(held)).await?;
         if tally.since(i64::MIN) == delivered || self.is_at_rest(stream, sink, audit, since_ms).await? {
             return Ok(tally.compare(digests, delivered, true));
         }

@@ -11,7 +11,7 @@ use lancer_buffer::{Content, Entry};
 use lancer_catalog::DeadLetters;
 use lancer_model::api::{DeadLetter, Discard};
 use lancer_model::{Count, Counts, Minutes, Stream, timestamp};
-use lancer_rows::{Rejected, labels_of};
+use lancer_reader::{Rejected, labels_of};
 use lancer_tasks::blocking;
 use lancer_wire::{Batch, BatchBuilder, Codec, Envelope, Origin, ProducerId};
 use serde::{Deserialize, Serialize};
@@ -141,22 +141,25 @@ fn decode(stored: &DeadLetters) -> Result<Stored> {
     json.and_then(|json| serde_json::from_slice(&json).ok()).ok_or_else(unreadable)
 }
 
+/// An entry with its position among the others, its batch, and the revision that it came in under.
+type Found<'a> = (usize, &'a Entry, &'a Batch, u32);
+
 /// Entries by the identity that each run of their events starts with.
-struct Index<'a>(BTreeMap<Identity, (&'a Entry, &'a Batch, u32)>);
+struct Index<'a>(BTreeMap<Identity, Found<'a>>);
 
 impl<'a> Index<'a> {
     fn new(entries: &'a [Entry]) -> Self {
         let mut index = BTreeMap::new();
-        for entry in entries {
+        for (position, entry) in entries.iter().enumerate() {
             let Content::Events { batch, fresh, revision } = &entry.content else { continue };
             let first =
                 |seq| Identity { received_ms: entry.time_ms, producer: batch.header().producer.0, seq };
-            index.extend(fresh.iter().map(|run| (first(run.start), (entry, batch, *revision))));
+            index.extend(fresh.iter().map(|run| (first(run.start), (position, entry, batch, *revision))));
         }
         Self(index)
     }
 
-    fn find(&self, identity: Identity) -> Result<(&'a Entry, &'a Batch, u32)> {
+    fn find(&self, identity: Identity) -> Result<Found<'a>> {
         let found = self.0.range(..=identity).next_back().map(|(_, found)| *found);
         found.ok_or_else(|| Error::Sink("a refused event is not among those that were read".into()))
     }
@@ -171,10 +174,9 @@ pub(crate) fn of_refused(entries: &[Entry], mut refusals: Vec<Refusal>) -> Resul
     refusals.sort();
     let (index, mut rest) = (Index::new(entries), &refusals[..]);
     while let Some((first, _)) = rest.first() {
-        let (entry, batch, revision) = index.find(*first)?;
-        let is_in_it = |(identity, _): &&Refusal| {
-            index.find(*identity).is_ok_and(|(other, ..)| std::ptr::eq(other, entry))
-        };
+        let (position, entry, batch, revision) = index.find(*first)?;
+        let is_in_it =
+            |(identity, _): &&Refusal| index.find(*identity).is_ok_and(|(other, ..)| other == position);
         let own;
         (own, rest) = rest.split_at(rest.iter().take_while(is_in_it).count());
         spans.clear();

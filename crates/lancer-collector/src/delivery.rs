@@ -5,9 +5,9 @@ use std::sync::Arc;
 use lancer_buffer::{Content, Entry};
 use lancer_catalog::{Catalog, Commit, Position, Timing};
 use lancer_decode::{Projection, Rows};
+use lancer_expr::Predicate;
 use lancer_model::{Count, Stream, is_believable};
-use lancer_rows::{RowDecoder, Run};
-use lancer_rules::Predicate;
+use lancer_reader::{RowDecoder, Run};
 
 use crate::dead_letters::Gatherer;
 use crate::inherited::Inherited;

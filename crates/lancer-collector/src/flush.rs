@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lancer_catalog::{Duty, LEDGER};
+use lancer_files::SUCCESS;
 use lancer_model::api::Replay;
 use lancer_model::cluster::Role;
 use lancer_model::{Count, SinkType, Stream, now_ms, timestamp};
-use lancer_store::SUCCESS;
 use tokio::time::{Instant, sleep};
 
 use crate::files::Calendar;
@@ -73,7 +73,8 @@ impl Collector {
         for (_, name, spec, directory) in
             hours.into_iter().filter(|(_, _, spec, _)| spec.kind == SinkType::Files).collect::<Vec<_>>()
         {
-            let (location, deadline) = (self.location(stream, name, spec), Instant::now() + MARKER_PATIENCE);
+            let (location, deadline) =
+                (self.locations.of(stream, name, spec), Instant::now() + MARKER_PATIENCE);
             let marker = format!("{directory}/{SUCCESS}");
             while !location.store()?.has(&marker).await.map_err(location.failing("read"))?
                 && Instant::now() < deadline

@@ -2,18 +2,12 @@
 
 use lancer_catalog::{Catalog, Claim, Commit, Position};
 use lancer_model::StreamId;
+use lancer_model::stored;
 use serde::{Deserialize, Serialize};
 
 use crate::files::Output;
 use crate::records::Intent;
 use crate::{Collector, Result};
-
-/// The tag is the format's version.
-#[derive(Serialize, Deserialize)]
-enum Stored<T> {
-    #[serde(rename = "1")]
-    V1(T),
-}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -42,9 +36,9 @@ impl Journal {
     ) -> Result<Self> {
         let catalog = collector.catalog().clone();
         let mut claim = catalog.claim(stream, sink, partition).await?;
-        let Stored::V1(mut state): Stored<State> = match &std::mem::take(&mut claim.state)[..] {
-            [] => Stored::V1(State::default()),
-            state => serde_json::from_slice(state).map_err(lancer_catalog::Error::from)?,
+        let mut state = match &std::mem::take(&mut claim.state)[..] {
+            [] => State::default(),
+            state => stored::decode(state).map_err(lancer_catalog::Error::from)?,
         };
         if claim.is_published {
             state.output.forget_published();
@@ -59,7 +53,7 @@ impl Journal {
 
     /// Stores a commit with the state, in one transaction, unless the channel has been taken over.
     pub(crate) async fn record(&mut self, commit: Commit) -> Result<()> {
-        let (position, state) = (commit.position, serde_json::to_vec(&Stored::V1(&self.state)));
+        let (position, state) = (commit.position, stored::encode(&self.state).map(String::into_bytes));
         self.catalog
             .commit(&self.claim, Commit { state: state.map_err(lancer_catalog::Error::from)?, ..commit })
             .await?;
@@ -77,10 +71,8 @@ mod tests {
     #[test]
     fn a_checkpoint_of_version_1_opens_whole_and_its_intent_is_a_commit() {
         let text = include_str!("../../lancer/tests/stored/1/checkpoints/sink.json");
-        let stored: Stored<State> = serde_json::from_str(text).unwrap();
-        assert_eq!(serde_json::to_string(&stored).unwrap(), text.trim());
-
-        let Stored::V1(state) = stored;
+        let state: State = stored::decode(text).unwrap();
+        assert_eq!(stored::encode(&state).unwrap(), text.trim());
         let mut commit = state.intent.unwrap().into_commit().unwrap();
         assert_eq!(commit.position, Position { offset: 12, events: 340, clock_ms: 1_796_115_700_000 });
         let counts = commit.counts.at(1_796_115_660_000);

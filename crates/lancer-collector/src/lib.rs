@@ -20,20 +20,17 @@ mod records;
 mod sink;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use budget::Budget;
-pub use files::Location;
 use lancer_buffer::Buffer;
 use lancer_catalog::Catalog;
+use lancer_files::{Location, Locations};
 use lancer_model::cluster::Role;
 use lancer_model::{SinkSpec, Stream, StreamId, Zone, resolve, resolve_url};
 use lancer_tasks::{Failpoints, Stop, Supervisor, Threads, Turns, keep_running};
-
-/// Under the data directory: files on their way to and from S3 or HDFS.
-const SCRATCH: &str = "scratch";
 
 /// Why the collector did not do what was asked.
 #[derive(Debug, thiserror::Error)]
@@ -52,11 +49,20 @@ pub enum Error {
     Stopped(String),
 }
 
-impl From<lancer_rows::Error> for Error {
-    fn from(error: lancer_rows::Error) -> Self {
+impl From<lancer_reader::Error> for Error {
+    fn from(error: lancer_reader::Error) -> Self {
         match error {
-            lancer_rows::Error::Catalog(error) => error.into(),
-            lancer_rows::Error::Lacking(cause) => Self::Sink(cause),
+            lancer_reader::Error::Catalog(error) => error.into(),
+            lancer_reader::Error::Lacking(cause) => Self::Sink(cause),
+        }
+    }
+}
+
+impl From<lancer_files::Error> for Error {
+    fn from(error: lancer_files::Error) -> Self {
+        match error {
+            lancer_files::Error::Passing(cause) => Self::Sink(cause),
+            lancer_files::Error::Lasting(cause) => Self::Stopped(cause),
         }
     }
 }
@@ -68,7 +74,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, Clone)]
 pub struct Collector {
     buffer: Buffer,
-    data_dir: Arc<PathBuf>,
+    locations: Locations,
     turns: Turns,
     threads: Threads,
     budget: Budget,
@@ -97,16 +103,20 @@ impl PartialEq for Settings {
 impl Collector {
     /// A collector whose sinks' relative paths, and default warehouse, are under `data_dir`.
     pub fn new(buffer: Buffer, data_dir: &Path, failpoints: Failpoints) -> Self {
-        _ = std::fs::remove_dir_all(data_dir.join(SCRATCH));
         Self {
+            locations: Locations::new(data_dir, buffer.catalog().defaults().is_cluster),
             buffer,
-            data_dir: Arc::new(data_dir.to_owned()),
             turns: Turns::per_core(),
             threads: Threads::new("sinks"),
             budget: Budget::default(),
             records_budget: Budget::default(),
             failpoints,
         }
+    }
+
+    /// Where its sinks have their files.
+    pub fn locations(&self) -> &Locations {
+        &self.locations
     }
 
     fn catalog(&self) -> &Catalog {

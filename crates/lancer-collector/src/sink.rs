@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lancer_catalog::Commit;
 use lancer_decode::Rows;
-use lancer_model::{Counts, Schema, SinkSpec, SinkType, Stream};
+use lancer_model::{Counts, Schema, SinkSpec, Stream};
 
 use crate::files::{self, FilesSink};
 use crate::identity::{Identity, Visitor};
@@ -70,25 +70,25 @@ pub(crate) fn open(
     journal: &mut Journal,
     begins_ms: i64,
 ) -> Box<dyn Sink> {
-    match stream.spec.sinks[&journal.claim.reader].kind {
-        SinkType::Files => Box::new(FilesSink::new(collector, stream, journal, begins_ms)),
-        _ => Box::new(RecordsSink::new(collector, stream, &journal.claim)),
+    match stream.spec.sinks[&journal.claim.reader].kind.records() {
+        None => Box::new(FilesSink::new(collector, stream, journal, begins_ms)),
+        Some(store) => Box::new(RecordsSink::new(collector, stream, store, &journal.claim)),
     }
 }
 
 impl Collector {
     /// Fails if a sink's settings can never work, whatever is in the environment. It touches no store.
     pub fn check_sink(spec: &SinkSpec) -> std::result::Result<(), String> {
-        if spec.kind == SinkType::Files { files::check(spec) } else { records::check(spec) }
+        spec.kind.records().map_or_else(|| files::check(spec), |store| records::check(store, spec))
     }
 
     /// Fails if a sink cannot be reached, or does not let this server in. It changes nothing.
     pub async fn probe(&self, stream: &Stream, sink: &str) -> Result<()> {
         let spec = &stream.spec.sinks[sink];
         let probe = async {
-            match spec.kind {
-                SinkType::Files => files::probe(self, stream, sink).await,
-                _ => records::probe(stream, sink).await,
+            match spec.kind.records() {
+                None => files::probe(self, stream, sink).await,
+                Some(store) => records::probe(store, stream, sink).await,
             }
         };
         let late = |_| Error::Sink(format!("no answer in {} s", PROBE_TIMEOUT.as_secs()));

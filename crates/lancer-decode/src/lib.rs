@@ -10,16 +10,16 @@ mod json;
 mod layout;
 mod retype;
 mod rows;
-mod time;
 
 use std::ops::Range;
 
 pub use dictionary::Dictionary;
+use lancer_formats::time;
 use lancer_model::{Schema, TimeSpec};
 pub use layout::{Projection, arrow_schema, arrow_type};
 pub use retype::retype;
 pub use rows::{Malformed, Provenance, Rows};
-pub use time::{parse as parse_time, rank as time_rank};
+pub use time::rank as time_rank;
 
 /// JSON events to decode.
 #[derive(Debug, Clone, Copy)]

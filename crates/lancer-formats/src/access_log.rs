@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use jiff::civil::Date;
 use lancer_model::Format;
 
+use crate::header_time::{self as time, Time};
 use crate::logfmt::{Pair, pairs};
 use crate::object::Object;
-use crate::time::{self, Time};
 
 pub(crate) fn write(line: &str, object: &mut Object<'_>) -> Result<(), String> {
     fields(line, object).ok_or_else(|| {

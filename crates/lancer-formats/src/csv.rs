@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use lancer_input::cells;
+use lancer_framing::cells;
 use lancer_model::{Csv, MAX_COLUMNS};
 
 use crate::object::Object;

@@ -21,7 +21,7 @@ fn sample(head: &[u8]) -> Vec<&[u8]> {
 
 /// The format of an input that starts like this: the one that at least half of its lines are plainly in.
 pub fn detect(head: &[u8]) -> Format {
-    if lancer_input::is_likely_json(head) {
+    if lancer_framing::is_likely_json(head) {
         return Format::Json;
     }
     let lines: Vec<_> = sample(head).into_iter().map(String::from_utf8_lossy).collect();

@@ -7,6 +7,7 @@ mod access_log;
 mod avro;
 mod csv;
 mod detect;
+mod header_time;
 mod labels;
 mod logfmt;
 mod object;
@@ -15,7 +16,7 @@ mod protobuf;
 mod registry;
 mod syslog;
 mod texts;
-mod time;
+pub mod time;
 
 pub use avro::AvroFile;
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -7,8 +7,8 @@ use std::borrow::Cow;
 
 use jiff::civil::Date;
 
+use crate::header_time::{self as time, Time};
 use crate::object::{Object, quote};
-use crate::time::{self, Time};
 
 const FACILITIES: [&str; 24] = [
     "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp",

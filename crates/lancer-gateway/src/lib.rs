@@ -4,7 +4,6 @@
 //! It finds the boundaries of events where an input needs that, but decodes none. Only OTLP, whose
 //! records mean nothing outside their request, is rewritten here.
 
-mod access;
 mod http;
 mod listener;
 mod logstream;
@@ -20,8 +19,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use access::{Access, Caller, Door, WebPolicy};
 pub use http::{Elasticsearch, otlp_events};
+use lancer_auth::{Access, Caller, Door};
 use lancer_buffer::Buffer;
 use lancer_model::{Format, Stream, StreamId};
 use lancer_tasks::{Failpoints, Threads, Turns, lock};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use lancer_model::api::Failure;
 
@@ -13,12 +13,9 @@ pub enum Refusal {
     /// Sending the same again will never work.
     #[error("{0}")]
     Invalid(String),
-    /// Show a token that is in force.
-    #[error("{0}")]
-    Unknown(&'static str),
     /// Show a token that allows it.
-    #[error("{0}")]
-    Forbidden(String),
+    #[error(transparent)]
+    Denied(#[from] lancer_auth::Denial),
     /// Create the stream first.
     #[error(
         "there is no stream {0}, and this server does not create streams on first use; create it with `lancer apply`"
@@ -55,8 +52,7 @@ impl Refusal {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
-            Self::Unknown(_) => StatusCode::UNAUTHORIZED,
-            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::Denied(denial) => denial.status(),
             Self::UnknownStream(_) => StatusCode::NOT_FOUND,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Full(_) | Self::TooFast(..) | Self::Busy(_) => StatusCode::TOO_MANY_REQUESTS,
@@ -73,11 +69,7 @@ impl Refusal {
     pub(crate) fn answer(&self, body: impl IntoResponse) -> Response {
         let mut headers = HeaderMap::new();
         match self {
-            // Basic makes a browser ask for the token, and some shippers send theirs only when asked so.
-            Self::Unknown(_) => {
-                _ = headers
-                    .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Lancer\""))
-            }
+            Self::Denied(denial) => headers = denial.headers(),
             Self::TooFast(_, wait) => _ = headers.insert(header::RETRY_AFTER, (wait.as_secs() + 1).into()),
             _ if self.may_pass() => _ = headers.insert(header::RETRY_AFTER, 1.into()),
             _ => {}

@@ -51,7 +51,7 @@ impl TlsFiles {
     }
 
     fn acceptor(&self, contents: &Contents) -> Result<TlsAcceptor, String> {
-        let provider = Arc::new(lancer_client::cryptography());
+        let provider = Arc::new(lancer_tls::cryptography());
         let builder = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use lancer_influx::{Backend, Failure, Gauges};
 use lancer_model::influx::{BackendState, BackendStatus};
-use lancer_model::{newer_format, now_ms};
+use lancer_model::{now_ms, stored};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -65,13 +65,6 @@ pub(crate) struct Saved {
     pub(crate) refused: u64,
 }
 
-/// The tag is the format's version.
-#[derive(Serialize, Deserialize)]
-enum Stored {
-    #[serde(rename = "1")]
-    V1(Saved),
-}
-
 impl Standing {
     /// Notes that it has the records below a count, the first of the new ones having been taken at a time.
     pub(crate) fn reach(&mut self, count: u64, taken_ms: i64) {
@@ -102,22 +95,20 @@ impl Replica {
             .replace(|character: char| !character.is_ascii_alphanumeric() && !".-".contains(character), "_");
         let path = dir.join("replicas").join(format!("{name}.json"));
         std::fs::create_dir_all(dir.join("replicas"))?;
-        let parsed = std::fs::read(&path).ok().map(|bytes| serde_json::from_slice::<Stored>(&bytes));
-        if let Some(Err(error)) = &parsed
-            && let Some(why) = newer_format(error)
-        {
-            return Err(io::Error::other(format!("cannot read {}: {why}", path.display())));
-        }
-        let stored = parsed.and_then(Result::ok);
-        if stored.as_ref().is_some_and(|Stored::V1(saved)| saved.given < held.start) {
+        let stored: Option<Saved> = match std::fs::read(&path).ok().map(stored::decode) {
+            Some(Err(why @ stored::Error::Newer(_))) => {
+                return Err(io::Error::other(format!("cannot read {}: {why}", path.display())));
+            }
+            parsed => parsed.and_then(Result::ok),
+        };
+        if stored.as_ref().is_some_and(|saved| saved.given < held.start) {
             return Err(io::Error::other(format!(
                 "{} was left out, and lacks writes that the spool no longer holds; restore another replica's backup into it, and then remove {}",
                 backend.name(),
                 path.display()
             )));
         }
-        let mut saved =
-            stored.map_or(Saved { whole_ms: now_ms(), ..Saved::default() }, |Stored::V1(saved)| saved);
+        let mut saved = stored.unwrap_or(Saved { whole_ms: now_ms(), ..Saved::default() });
         if saved.given < held.start {
             tracing::warn!(
                 "{} is new, and may lack earlier writes; unless it has been restored from another replica, its answers will differ",
@@ -183,8 +174,10 @@ impl Replica {
     }
 
     pub(crate) async fn save(&self) -> io::Result<()> {
-        let (bytes, temporary) =
-            (serde_json::to_vec(&Stored::V1(self.standing().saved))?, self.path.with_extension("new"));
+        let (bytes, temporary) = (
+            stored::encode(self.standing().saved).map_err(io::Error::other)?.into_bytes(),
+            self.path.with_extension("new"),
+        );
         let path = self.path.clone();
         lancer_tasks::blocking(move || {
             let mut file = File::create(&temporary)?;

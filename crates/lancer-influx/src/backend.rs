@@ -146,7 +146,7 @@ impl Backend {
         let authorization = Some(url.username())
             .filter(|user| !user.is_empty())
             .map(|user| basic(&decode(user), &decode(url.password().unwrap_or_default())));
-        _ = lancer_client::cryptography().install_default();
+        _ = lancer_tls::cryptography().install_default();
         let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
         let http = http

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use lancer_client::Tls;
 use lancer_model::suggest;
+use lancer_tls::Tls;
 use percent_encoding::percent_decode_str;
 
 use crate::sasl::{Credentials, Mechanism};

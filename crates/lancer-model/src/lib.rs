@@ -5,6 +5,7 @@ pub mod api;
 pub mod clock;
 pub mod cluster;
 mod counts;
+mod data_file;
 mod findings;
 mod format;
 pub mod influx;
@@ -18,6 +19,7 @@ mod shorthand;
 mod sink;
 mod source;
 mod spec;
+pub mod stored;
 mod stream;
 mod template;
 mod transform;
@@ -28,6 +30,7 @@ pub mod yaml;
 
 pub use clock::now_ms;
 pub use counts::{Count, Counts, DIGEST_MODULUS, Minutes};
+pub use data_file::DataFile;
 pub use format::{Avro, Csv, Delimiter, Format, Protobuf, deserialize_format};
 pub use metrics::MetricsPage;
 pub use receiver::{Destination, Email, Hook, ReceiverSpec};
@@ -35,7 +38,7 @@ pub use rule::{BUILT_IN_PREFIX, Clock, OnNoData, RuleSpec};
 pub use schema::{CHANNEL_COLUMN, Column, MAX_COLUMNS, META_COLUMNS, Schema, Type};
 pub use secrets::{resolve, resolve_url};
 pub use shorthand::{Names, one_or_many};
-pub use sink::{FileFormat, HiveSpec, Late, OnFull, SinkSpec, SinkType, partition_name};
+pub use sink::{FileFormat, HiveSpec, Late, OnFull, RecordStore, SinkSpec, SinkType, partition_name};
 pub use source::{KafkaSource, SourceSpec, SourceStart};
 pub use spec::{BufferSpec, Priority, RateLimit, StreamDefaults, StreamSpec, TimeSpec, WAREHOUSE, Zone};
 pub use stream::{MAX_HANDOVER_MS, RuleVersion, Steering, Stream, StreamId};
@@ -55,14 +58,6 @@ pub fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -
 /// The ending `; did you mean …?` for a message about `wrong`, or nothing.
 pub fn suggest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(wrong, candidates).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
-}
-
-/// What to say of stored JSON that could not be parsed, if the cause is that its one key is a version after `1`.
-pub fn newer_format(error: &serde_json::Error) -> Option<String> {
-    let message = error.to_string();
-    let (tag, _) = message.strip_prefix("unknown variant `")?.split_once("`, expected `1`")?;
-    let version = tag.parse::<u32>().ok()?;
-    Some(format!("it has format version {version}, and this Lancer reads 1: upgrade it"))
 }
 
 /// Milliseconds since the epoch as a timestamp, clamped to the years that can be written.

@@ -215,7 +215,30 @@ pub enum SinkType {
     Kafka,
 }
 
+/// The stores that take a record for each event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "they are those of `SinkType`")]
+pub enum RecordStore {
+    Elasticsearch,
+    Hbase,
+    Mysql,
+    Postgres,
+    Kafka,
+}
+
 impl SinkType {
+    /// The store that takes its records. `None` for files.
+    pub fn records(self) -> Option<RecordStore> {
+        match self {
+            Self::Files => None,
+            Self::Elasticsearch => Some(RecordStore::Elasticsearch),
+            Self::Hbase => Some(RecordStore::Hbase),
+            Self::Mysql => Some(RecordStore::Mysql),
+            Self::Postgres => Some(RecordStore::Postgres),
+            Self::Kafka => Some(RecordStore::Kafka),
+        }
+    }
+
     fn keys(self) -> &'static [&'static str] {
         match self {
             Self::Files => &["format", "partition_by", "grace", "late", "retention", "hive", "properties"],

@@ -9,7 +9,7 @@ use lancer_decode::Projection;
 use lancer_model::RuleVersion;
 use lancer_model::api::Verdict;
 use lancer_model::cluster::Degradation;
-use lancer_rows::RowDecoder;
+use lancer_reader::RowDecoder;
 use lancer_rules::{Cut, Inquiry};
 
 use crate::judging::Outcome;

@@ -26,12 +26,12 @@ use std::time::Duration;
 pub use influx::Influx;
 use lancer_buffer::Buffer;
 use lancer_model::cluster::{Role, Strain};
-use lancer_model::{RuleVersion, Stream};
+use lancer_model::{RuleVersion, Stream, stored};
 use lancer_rules::Rule;
 use lancer_tasks::{Failpoints, Stop, Supervisor, Threads, Turns, keep_running};
 use overload::Governor;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
 #[derive(Debug, thiserror::Error)]
@@ -41,9 +41,9 @@ enum Error {
     #[error(transparent)]
     Catalog(#[from] lancer_catalog::Error),
     #[error(transparent)]
-    Rows(#[from] lancer_rows::Error),
+    Rows(#[from] lancer_reader::Error),
     #[error("a stored rule cannot be parsed: {0}")]
-    Rule(#[from] lancer_rules::Problem),
+    Rule(#[from] lancer_expr::Problem),
 }
 
 type Result<T> = std::result::Result<T, Error>;
@@ -156,15 +156,8 @@ impl Quality {
     }
 }
 
-/// State as it is stored. The tag is the format's version.
-#[derive(Serialize, Deserialize)]
-enum Stored<T> {
-    #[serde(rename = "1")]
-    V1(T),
-}
-
 fn encode(state: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&Stored::V1(state)).map_err(lancer_catalog::Error::from)?)
+    Ok(stored::encode(state).map_err(lancer_catalog::Error::from)?.into())
 }
 
 /// A checkpoint that has never been committed has the default state.
@@ -172,17 +165,12 @@ fn decode<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T> {
     if bytes.is_empty() {
         return Ok(T::default());
     }
-    let Stored::V1(state) = serde_json::from_slice(bytes).map_err(lancer_catalog::Error::from)?;
-    Ok(state)
+    Ok(stored::decode(bytes).map_err(lancer_catalog::Error::from)?)
 }
 
 /// For state that can be done without if it is damaged, but not if it is in a later format.
 fn refuse_newer(text: &str) -> Result<()> {
-    let error = serde_json::from_str::<Stored<IgnoredAny>>(text).err();
-    match error.as_ref().and_then(lancer_model::newer_format) {
-        Some(why) => Err(lancer_catalog::Error::Unreadable(why).into()),
-        None => Ok(()),
-    }
+    Ok(stored::refuse_newer(text).map_err(lancer_catalog::Error::from)?)
 }
 
 #[cfg(test)]

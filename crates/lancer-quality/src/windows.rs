@@ -14,7 +14,7 @@ use lancer_decode::Rows;
 use lancer_model::cluster::Checking;
 use lancer_model::influx::RulePath;
 use lancer_model::{Count, RuleVersion};
-use lancer_rows::{RUN_BYTES, RowDecoder};
+use lancer_reader::{RUN_BYTES, RowDecoder};
 use lancer_rules::{Evaluator, MAX_EMPTY_WINDOWS, Partials, Rule};
 use serde::{Deserialize, Serialize};
 

@@ -7,7 +7,7 @@ use lancer_catalog::{Claim, Commit, Position, QUALITY};
 use lancer_decode::Projection;
 use lancer_model::RuleVersion;
 use lancer_model::cluster::Checking;
-use lancer_rows::RowDecoder;
+use lancer_reader::RowDecoder;
 use lancer_rules::{Cut, Evaluator};
 use lancer_tasks::Turn;
 use tokio::time::{Instant, sleep, sleep_until};

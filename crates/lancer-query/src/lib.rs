@@ -25,7 +25,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::StreamExt;
 use lancer_buffer::Buffer;
-use lancer_collector::Collector;
+use lancer_files::Locations;
 use lancer_model::access::Grant;
 use lancer_model::{Size, Stream};
 pub use offline::{ReadTable, Table, query_offline};
@@ -74,8 +74,8 @@ impl From<lancer_catalog::Error> for Error {
     }
 }
 
-impl From<lancer_rows::Error> for Error {
-    fn from(error: lancer_rows::Error) -> Self {
+impl From<lancer_reader::Error> for Error {
+    fn from(error: lancer_reader::Error) -> Self {
         Self::Failed(error.to_string())
     }
 }
@@ -91,7 +91,7 @@ impl From<DataFusionError> for Error {
                 "the query needs more disk than the limit of {} GiB of spill, which running queries share; read fewer rows or columns",
                 session::MAX_SPILL_BYTES >> 30
             )),
-            _ => Self::Refused(lancer_rules::plain_message(&error)),
+            _ => Self::Refused(lancer_expr::plain_message(&error)),
         }
     }
 }
@@ -105,7 +105,7 @@ pub struct Engine(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     buffer: Buffer,
-    collector: Collector,
+    locations: Locations,
     spill_dir: PathBuf,
     memory: Size,
     /// Made by the first query. Queries have threads of their own, so that none delays an acknowledgement.
@@ -122,11 +122,11 @@ impl Drop for Shared {
 
 impl Engine {
     /// An engine whose queries together use up to `memory`, and put what does not fit in `spill_dir`.
-    pub fn new(buffer: Buffer, collector: Collector, spill_dir: &Path, memory: Size) -> Self {
+    pub fn new(buffer: Buffer, locations: Locations, spill_dir: &Path, memory: Size) -> Self {
         let [queries, tails] = [MAX_QUERIES, MAX_TAILS].map(|limit| Arc::new(Semaphore::new(limit)));
         Self(Arc::new(Shared {
             buffer,
-            collector,
+            locations,
             spill_dir: spill_dir.to_owned(),
             memory,
             runtime: OnceLock::new(),

@@ -53,7 +53,7 @@ pub(crate) fn parse(
         .with_scalar_functions(
             SessionStateDefaults::default_scalar_functions()
                 .into_iter()
-                .chain(lancer_rules::own_functions())
+                .chain(lancer_expr::own_functions())
                 .collect(),
         )
         .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())

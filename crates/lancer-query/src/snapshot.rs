@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use lancer_buffer::{Depth, Partition, Start};
 use lancer_catalog::{Catalog, DataFile, Position};
-use lancer_collector::Location;
 use lancer_decode::{Projection, Rows};
+use lancer_expr::Predicate;
+use lancer_files::Location;
 use lancer_model::{FileFormat, SinkType, Stream, WAREHOUSE};
-use lancer_rows::RowDecoder;
-use lancer_rules::Predicate;
+use lancer_reader::RowDecoder;
 use lancer_tasks::blocking;
 
 use crate::{Engine, Error, Result};
@@ -59,7 +59,7 @@ impl Snapshot {
             let mut view = catalog.view().await?;
             let survey = view.survey(stream.id, None).await?;
             from.iter_mut().zip(0..).for_each(|(from, index)| *from = survey.of(sink, index).position);
-            let location = engine.0.collector.location(&stream, sink, spec);
+            let location = engine.0.locations.of(&stream, sink, spec);
             let (parquet, other): (Vec<_>, Vec<_>) = view
                 .files(stream.id, sink)
                 .await?

@@ -9,9 +9,9 @@ use futures::future::select_all;
 use lancer_buffer::{Depth, Partition, Reader, Start};
 use lancer_catalog::Position;
 use lancer_decode::{Projection, arrow_schema};
+use lancer_expr::Predicate;
 use lancer_model::{Stream, now_ms};
-use lancer_rows::RowDecoder;
-use lancer_rules::Predicate;
+use lancer_reader::RowDecoder;
 use lancer_tasks::{Stop, blocking};
 
 use crate::answer::Lines;

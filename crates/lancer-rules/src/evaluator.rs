@@ -15,10 +15,10 @@ use crate::evidence::Case;
 use crate::gather::Columns;
 use crate::groups::{Grouping, Selection};
 use crate::partial::Group;
-use crate::predicate::is_true;
 use crate::repeats::{Repeats, TextColumn};
-use crate::sql::{Compiled, Sql, column_at};
 use crate::{Cut, Partials, Problem, Rule, Sheet};
+use lancer_expr::is_true;
+use lancer_expr::{Compiled, Sql, column_at};
 
 /// Evaluates rules together. It follows the rows' schema as that grows.
 pub struct Evaluator {

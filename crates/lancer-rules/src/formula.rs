@@ -8,7 +8,7 @@ use crate::Problem;
 use crate::history::Back;
 use crate::metric::{Function, Metric, Unit};
 use crate::number::Number;
-use crate::sql::Sql;
+use lancer_expr::Sql;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Formula {

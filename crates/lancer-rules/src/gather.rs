@@ -12,8 +12,8 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 use crate::groups::Selection;
 use crate::metric::{Function, Hit, Metric};
 use crate::number::Number;
-use crate::predicate::{is_present, is_true};
 use crate::state::{Approximate, State, Value};
+use lancer_expr::{is_present, is_true};
 
 /// One metric's view of one batch.
 pub(crate) struct Columns<'a> {

@@ -6,7 +6,7 @@ use lancer_model::suggest;
 
 use crate::Problem;
 use crate::number::Number;
-use crate::sql::{Compiled, Sql};
+use lancer_expr::{Compiled, Sql};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Function {

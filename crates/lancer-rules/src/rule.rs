@@ -9,8 +9,8 @@ use crate::Problem;
 use crate::formula::{Comparison, Formula, Kind, Parts};
 use crate::history::Back;
 use crate::metric::{Function, Metric};
-use crate::sql::Sql;
 use crate::threshold::Threshold;
+use lancer_expr::Sql;
 
 /// The most values that a rule's exact counts hold in one window: on a server, which checkpoints them,
 /// and offline. Each takes up to 40 bytes.

@@ -14,9 +14,9 @@ use crate::groups::Selection;
 use crate::metric::{Function, Metric};
 use crate::number::Number;
 use crate::partial::Group;
-use crate::sql::Sql;
 use crate::state::{State, Value};
 use crate::{Partial, Rule};
+use lancer_expr::Sql;
 
 /// Sums of floats differ by their order, by about this share.
 const TOLERANCE: f64 = 1e-9;

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
-use lancer_database::Dialect;
 use lancer_model::Period;
+use lancer_sql_client::Dialect;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::columns::{DAY_US, Scale};

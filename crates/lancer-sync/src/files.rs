@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use lancer_store::{Draft, ParquetWriter, STAGING, Store, hidden};
+use lancer_files::{Draft, ParquetWriter, STAGING, Store, hidden};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::Result;

@@ -17,8 +17,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::datatypes::SchemaRef;
 use cursor::{Cursor, Window};
 use files::Files;
+use lancer_files::{Draft, Store};
 use lancer_hive::Address;
-use lancer_store::{Draft, Store};
 use output::Output;
 use serde::{Deserialize, Serialize};
 use source::Source;
@@ -36,15 +36,15 @@ pub struct Error(String);
 /// The result of a call here.
 pub type Result<T> = std::result::Result<T, Error>;
 
-impl From<lancer_database::Error> for Error {
-    fn from(error: lancer_database::Error) -> Self {
+impl From<lancer_sql_client::Error> for Error {
+    fn from(error: lancer_sql_client::Error) -> Self {
         Self(format!("cannot read the database: {error}"))
     }
 }
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        lancer_database::Error::from(error).into()
+        lancer_sql_client::Error::from(error).into()
     }
 }
 

@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{Field, Schema};
-use lancer_store::{Draft, STAGING, SUCCESS, Store, hidden, is_data};
+use lancer_files::{Draft, STAGING, SUCCESS, Store, hidden, is_data};
 use serde::{Deserialize, Serialize};
 
 use crate::cursor::Window;

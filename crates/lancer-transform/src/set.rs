@@ -11,9 +11,9 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::Field;
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use lancer_decode::{Decoder, Input, Projection, Provenance, arrow_schema, time_rank};
+use lancer_expr::{Expression, Problem, TypedExpression};
 use lancer_formats::Texts;
 use lancer_model::{META_COLUMNS, Schema, StreamSpec, TimeSpec, Type};
-use lancer_rules::{Expression, Problem, TypedExpression};
 
 use crate::tree::{Members, Node, exactly};
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use lancer_check::{Check, FileFormat};
+use lancer_files::Store;
 use lancer_hive::Address;
-use lancer_store::Store;
 use lancer_sync::{Copy, Increment, MAX_PARALLEL, Progress, Relation, Request};
 
 use crate::offline::check::read_rules;

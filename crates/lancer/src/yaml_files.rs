@@ -12,10 +12,10 @@ pub fn read_source(path: &Path) -> Result<SourceFile> {
     if path != "-" {
         return Ok(SourceFile {
             name: path.display().to_string(),
-            text: lancer_input::read_text(path).map_err(anyhow::Error::msg)?,
+            text: lancer_framing::read_text(path).map_err(anyhow::Error::msg)?,
         });
     }
-    let text = lancer_input::read_all(io::stdin())
+    let text = lancer_framing::read_all(io::stdin())
         .map_err(anyhow::Error::msg)
         .context("cannot read standard input")?;
     Ok(SourceFile { name: "standard input".into(), text })
@@ -41,7 +41,7 @@ pub fn attachments(files: &[SourceFile]) -> Result<Vec<SourceFile>> {
     {
         let read = |path: &Path| {
             let path = document.beside(path);
-            lancer_input::read_text(&path).inspect(|text| {
+            lancer_framing::read_text(&path).inspect(|text| {
                 attached.push(SourceFile { name: path.display().to_string(), text: text.clone() })
             })
         };

@@ -5,10 +5,11 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use lancer_auth::{Access, WebPolicy};
 use lancer_buffer::Buffer;
 use lancer_catalog::{Catalog, Claim, Edit};
 use lancer_collector::Collector;
-use lancer_gateway::{Access, Gateway, Listener, Settings, WebPolicy};
+use lancer_gateway::{Gateway, Listener, Settings};
 use lancer_model::{Size, Stream};
 use lancer_quality::Quality;
 use lancer_tasks::{Failpoints, Stop};

@@ -41,7 +41,7 @@ impl Load {
         let at =
             |port| Vec::from_iter(site.servers.iter().map(|server| format!("{}:{port}", server.address)));
         let sdk = || Producer::start(&at(7071).join(","), STREAM, Options::default()).map(Sender::Sdk);
-        _ = lancer_client::cryptography().install_default();
+        _ = lancer_tls::cryptography().install_default();
         let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build()?;
         let senders =
             [sdk()?, sdk()?, Sender::Http(client, at(7070)), Sender::File(site.dir.join("app.log"))];

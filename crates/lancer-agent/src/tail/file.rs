@@ -20,7 +20,7 @@ const LINES_PATIENCE: Duration = Duration::from_secs(1);
 const END_PATIENCE: Duration = Duration::from_secs(5);
 
 const NOT_LINES: [(&[u8], &str); 7] = [
-    (lancer_input::PARQUET_START, "a Parquet file"),
+    (lancer_framing::PARQUET_START, "a Parquet file"),
     (b"Obj\x01", "an Avro file"),
     (b"\xff\xfe", "UTF-16"),
     (b"\xfe\xff", "UTF-16"),
@@ -182,7 +182,7 @@ impl Open {
         self.format.get_or_insert_with(|| {
             let start = read_at(&self.file, position.head.at, 16 << 10).unwrap_or_default();
             let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
-            let csv = lancer_input::layout_of(start)
+            let csv = lancer_framing::layout_of(start)
                 .filter(|_| is_csv(position, files))
                 .and_then(|layout| serde_json::to_string(&Format::Csv(layout)).ok());
             match (files.layout.clone().and_then(Layout::plain), position.wrapper) {
@@ -213,7 +213,7 @@ fn body_of(text: &[u8], is_csv: bool) -> io::Result<&[u8]> {
     }
     let body = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     Ok(match memchr::memchr(b'\n', body) {
-        Some(end) if is_csv && lancer_input::layout_of(body).is_some() => &body[end + 1..],
+        Some(end) if is_csv && lancer_framing::layout_of(body).is_some() => &body[end + 1..],
         // Until the first line is whole, the position stays at the start.
         None => text,
         Some(_) => body,

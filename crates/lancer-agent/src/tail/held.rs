@@ -6,6 +6,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
+use lancer_model::stored;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
@@ -17,18 +18,17 @@ use crate::lock;
 const FILE: &str = "held.json";
 const SYNC_PATIENCE: Duration = Duration::from_millis(200);
 
-/// The tag is the format's version.
 #[derive(Serialize, Deserialize)]
-enum Stored {
-    #[serde(rename = "1")]
-    V1 { lost: [u64; 2], files: Vec<(u64, Position)> },
+struct Held {
+    lost: [u64; 2],
+    files: Vec<(u64, Position)>,
 }
 
 impl Tail<'_> {
     /// Takes in what an earlier run knew beyond its spool.
     pub(super) fn recall_held(&mut self) {
         let Ok(text) = std::fs::read(self.feed.outlet.dir.join(FILE)) else { return };
-        let Ok(Stored::V1 { lost: [spool, events], files }) = serde_json::from_slice(&text) else {
+        let Ok(Held { lost: [spool, events], files }) = stored::decode(&text) else {
             return self
                 .feed
                 .outlet
@@ -58,7 +58,9 @@ impl Tail<'_> {
     /// Writes the positions to their file, if they have changed.
     pub(super) fn write_held(&mut self) -> io::Result<()> {
         let files = self.files.iter().map(|followed| (followed.key, followed.position.clone())).collect();
-        let text = serde_json::to_vec(&Stored::V1 { lost: *lock(&self.feed.outlet.lost), files })?;
+        let text = stored::encode(Held { lost: *lock(&self.feed.outlet.lost), files })
+            .map_err(io::Error::other)?
+            .into_bytes();
         if self.held.as_ref() != Some(&text) {
             let mut draft = tempfile::NamedTempFile::new_in(&self.feed.outlet.dir)?;
             draft.write_all(&text).and_then(|()| draft.as_file().sync_data())?;
@@ -77,4 +79,11 @@ impl Tail<'_> {
             Some(_) => std::fs::remove_file(self.feed.outlet.dir.join(FILE)).map(|()| self.held = None),
         }
     }
+}
+
+#[test]
+fn the_stored_form_is_read() {
+    let Held { lost, files } =
+        stored::decode(include_str!("../../../lancer/tests/stored/2/held.json")).unwrap();
+    assert_eq!((lost, files[0].0, files[0].1.size), ([7, 3], 9, 16));
 }

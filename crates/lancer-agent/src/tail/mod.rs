@@ -20,10 +20,11 @@ use std::time::{Duration, Instant, SystemTime};
 use cut::{CONTAINER_PREFIX, Wrapper};
 use file::{Followed, Look};
 use lancer_client::{BatchBuilder, Note};
+use lancer_model::stored;
 use lancer_tasks::pause;
 use lancer_wire::{FORMAT_LABEL, PREFIX_LABEL};
 pub use names::{Files, Layout};
-use position::{FileId, Stored};
+use position::FileId;
 use tokio::runtime::Handle;
 
 use crate::lock;
@@ -71,16 +72,14 @@ struct Tail<'a> {
 
 /// Why a spool's notes cannot be used, if they are in a later format. Without them, every file would be sent again.
 pub fn newer_format(notes: &BTreeMap<Vec<u8>, Vec<u8>>) -> Option<String> {
-    notes
-        .values()
-        .find_map(|value| lancer_model::newer_format(&serde_json::from_slice::<Stored>(value).err()?))
+    notes.values().find_map(|value| Some(stored::refuse_newer(value).err()?.to_string()))
 }
 
 /// Blocks until its feed is asked to stop.
 pub fn run(inputs: Vec<Files>, feed: &Feed, scratch_dir: PathBuf) {
     let notes = lock(&feed.outlet.notes).clone();
     let followed = |(key, value): (&Vec<u8>, &Vec<u8>)| {
-        let Stored::V1(position) = serde_json::from_slice(value).ok()?;
+        let position = stored::decode(value).ok()?;
         Some(Followed {
             key: u64::from_le_bytes(key[..].try_into().ok()?),
             position,
@@ -313,8 +312,7 @@ impl Tail<'_> {
 
 impl Followed {
     fn note(&self) -> Note {
-        let value = serde_json::to_vec(&Stored::V1(self.position.clone()))
-            .expect("only files whose paths are text are followed");
-        Note { key: self.key.to_le_bytes().into(), value }
+        let value = stored::encode(&self.position).expect("only files whose paths are text are followed");
+        Note { key: self.key.to_le_bytes().into(), value: value.into() }
     }
 }

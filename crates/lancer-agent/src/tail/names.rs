@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use glob::Pattern;
-use lancer_input::globs::{self, Found, MATCHING};
+use lancer_framing::globs::{self, Found, MATCHING};
 use lancer_model::Format;
 use regex::bytes::Regex;
 

@@ -89,13 +89,6 @@ pub(super) struct Position {
     pub(super) copy_size: Option<u64>,
 }
 
-/// The tag is the format's version.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Stored {
-    #[serde(rename = "1")]
-    V1(Position),
-}
-
 /// Up to `len` bytes.
 pub(super) fn read_at(file: &File, at: u64, len: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; len];

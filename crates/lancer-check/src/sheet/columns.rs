@@ -49,7 +49,7 @@ impl Spelling {
             json.truncate(start);
             _ = if is_checked
                 && matches!(self, Self::Date(_))
-                && lancer_decode::parse_time(value.as_bytes(), &jiff::tz::TimeZone::UTC).is_none()
+                && lancer_formats::time::parse(value.as_bytes(), &jiff::tz::TimeZone::UTC).is_none()
             {
                 serde_json::to_writer(json, &serde_json::json!({"unreadable": value}))
             } else {

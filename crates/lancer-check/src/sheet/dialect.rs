@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use csv::{ByteRecord, Position};
-use lancer_input::InputError;
+use lancer_framing::InputError;
 use lancer_model::{Csv, Delimiter, MAX_COLUMNS, Type};
 
 use super::columns::{self, Column, essence, is_value};

@@ -19,7 +19,7 @@ pub(crate) use dialect::Dialect;
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use lancer_decode::{Projection, time_rank};
 use lancer_formats::Texts;
-use lancer_input::InputError;
+use lancer_framing::InputError;
 use lancer_model::TimeSpec;
 use lancer_wire::MAX_BATCH_BYTES;
 pub use numbers::Decimal;
@@ -48,7 +48,7 @@ type Source = Box<dyn Read + Send>;
 
 /// A file's text in UTF-8, as far as its encoding is known.
 fn decoded(file: impl Read + Send + 'static, encoding: Option<&str>) -> Result<Source, InputError> {
-    let (mut source, mut head) = (lancer_input::text_of(file)?, Vec::new());
+    let (mut source, mut head) = (lancer_framing::text_of(file)?, Vec::new());
     source.by_ref().take(64).read_to_end(&mut head)?;
     let zeros = |first| head.iter().skip(first).step_by(2).filter(|byte| **byte == 0).count();
     let unknown = |name| {

@@ -6,8 +6,8 @@ use std::io::{self, BufWriter, Seek, Write};
 use arrow::array::RecordBatch;
 use arrow::json::LineDelimitedWriter;
 use lancer_catalog::DataFile;
+use lancer_files::{Draft, ParquetWriter};
 use lancer_model::{DIGEST_MODULUS, FileFormat};
-use lancer_store::{Draft, ParquetWriter};
 
 use super::Location;
 use crate::cells::micros;

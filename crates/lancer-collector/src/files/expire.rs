@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use lancer_files::{SUCCESS, Store, file_name, is_data};
 use lancer_model::Count;
 use lancer_model::clock::proved_ms;
-use lancer_store::{SUCCESS, Store, file_name, is_data};
 
 use super::FilesSink;
 use super::names::directory_of;

@@ -9,17 +9,17 @@ use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
 use lancer_catalog::{Commit, DataFile};
+use lancer_files::{Draft, ParquetWriter, hidden};
 use lancer_model::clock::{now_ms, proved_ms};
 use lancer_model::{DIGEST_MODULUS, FileFormat};
-use lancer_store::{Draft, ParquetWriter, hidden};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
 use super::inspect::hash;
-use super::location::MERGED;
 use super::names::directory_of;
 use super::{FilesSink, Location};
 use crate::Result;
 use crate::journal::Journal;
+use lancer_files::MERGED;
 
 const SMALL_BYTES: u64 = 64 << 20;
 const MERGED_BYTES: u64 = 256 << 20;

@@ -10,7 +10,6 @@ mod expire;
 mod hive;
 mod hours;
 mod inspect;
-mod location;
 mod merge;
 mod names;
 mod verify;
@@ -20,16 +19,16 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
+use crate::Location;
 use async_trait::async_trait;
 use hive::Registrar;
 pub(crate) use hours::Calendar;
 use hours::Hour;
 use lancer_catalog::{Commit, DataFile};
 use lancer_decode::Rows;
+use lancer_files::{STAGING, SUCCESS, Store};
 use lancer_model::clock::{SLACK_MS, is_future, unsettled_until_ms};
 use lancer_model::{Counts, HiveSpec, Schema, SinkSpec, Stream};
-use lancer_store::{STAGING, SUCCESS, Store};
-pub use location::Location;
 use names::Namer;
 use serde::{Deserialize, Serialize};
 pub(crate) use verify::{list, verify};
@@ -97,7 +96,7 @@ pub(crate) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
 
 pub(crate) async fn probe(collector: &Collector, stream: &Stream, sink: &str) -> Result<()> {
     let spec = &stream.spec.sinks[sink];
-    let location = collector.location(stream, sink, spec);
+    let location = collector.locations.of(stream, sink, spec);
     location.store()?.directories().await.map_err(location.failing("reach"))?;
     match Registrar::new(spec) {
         Some(registrar) => registrar.probe(&location).await,
@@ -108,7 +107,7 @@ pub(crate) async fn probe(collector: &Collector, stream: &Stream, sink: &str) ->
 impl FilesSink {
     pub(crate) fn new(collector: &Collector, stream: &Stream, journal: &mut Journal, begins_ms: i64) -> Self {
         let spec = &stream.spec.sinks[&journal.claim.reader];
-        let location = collector.location(stream, &journal.claim.reader, spec);
+        let location = collector.locations.of(stream, &journal.claim.reader, spec);
         let (calendar, output) = (Calendar::new(&stream.spec.time.zone, spec), &mut journal.state.output);
         (output.marked_ms, output.merged_ms) =
             (output.marked_ms.max(begins_ms), output.merged_ms.max(begins_ms));
@@ -160,7 +159,7 @@ impl FilesSink {
             }
             io::Result::Ok(())
         };
-        clean.await.map_err(location.failing("write to"))
+        Ok(clean.await.map_err(location.failing("write to"))?)
     }
 
     /// This channel's committed files in the place where it writes now, whose paths sort from `first` up to `end`.

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use lancer_catalog::Claim;
+use lancer_files::file_name;
 use lancer_hive::MAX_PARTITION_NAME_BYTES;
 use lancer_model::{FileFormat, SinkSpec, StreamId, partition_name};
-use lancer_store::file_name;
 
 /// What Hive calls the partition of nulls.
 const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";

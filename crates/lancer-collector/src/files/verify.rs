@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use lancer_catalog::DataFile;
+use lancer_files::is_data;
 use lancer_model::StreamId;
-use lancer_store::is_data;
 use lancer_tasks::blocking;
 
 use super::Location;

@@ -8,8 +8,8 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
 use lancer_catalog::DataFile;
 use lancer_decode::Rows;
+use lancer_files::{Draft, ROW_GROUP_ROWS};
 use lancer_model::{Counts, FileFormat, Schema, SinkSpec, partition_name};
-use lancer_store::{Draft, ROW_GROUP_ROWS};
 use lancer_tasks::Failpoints;
 
 use super::Location;

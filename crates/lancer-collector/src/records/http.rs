@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lancer_client::Tls;
 use lancer_model::SinkSpec;
+use lancer_tls::Tls;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Client, Method, StatusCode, Url};
 
@@ -35,7 +35,7 @@ fn client(spec: &SinkSpec) -> std::result::Result<(Client, Url), String> {
         let (name, value) = header.ok_or_else(|| format!("`{name}` or its value cannot be a header"))?;
         headers.insert(name, value);
     }
-    _ = lancer_client::cryptography().install_default();
+    _ = lancer_tls::cryptography().install_default();
     let builder =
         Client::builder().default_headers(headers).redirect(reqwest::redirect::Policy::none()).no_proxy();
     let builder = builder.connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(60));

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lancer_catalog::{Commit, DeadLetters, Position};
-use lancer_model::{Counts, SinkSpec, SinkType, Stream};
+use lancer_model::{Counts, DataFile, SinkSpec, Stream};
 use serde::{Deserialize, Serialize};
 
 use super::{Sender, in_time};
@@ -23,11 +23,32 @@ pub(crate) struct Intent {
     letters: Vec<(u64, u64, String)>,
     removed_letters: Vec<(u64, u64)>,
     replays: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    files: Vec<DataFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    removed_files: Vec<String>,
 }
 
 impl Intent {
     pub(super) fn new(sink: &SinkSpec, before: Option<i64>, after: i64, commit: &Commit) -> Self {
-        let Position { offset, events, clock_ms } = commit.position;
+        // Every field is named, so that a new one cannot be forgotten. Those left out are of rules, or only statistics.
+        let Commit {
+            position: Position { offset, events, clock_ms },
+            counts,
+            files,
+            removed_files,
+            letters,
+            removed_letters,
+            replays,
+            stored_bytes: _,
+            state: _,
+            if_revision: _,
+            timing: _,
+            has_adopted: _,
+            stepped_back: _,
+            partials: _,
+            merged: _,
+        } = commit.clone();
         let named = |(minute, counts): (i64, Counts)| {
             counts.by_name().map(move |(name, value)| (minute, name.to_owned(), value))
         };
@@ -38,19 +59,25 @@ impl Intent {
             before,
             after,
             position: (offset, events, clock_ms),
-            counts: commit.counts.iter().flat_map(named).collect(),
-            letters: commit.letters.iter().map(encoded).collect(),
-            removed_letters: commit.removed_letters.clone(),
-            replays: commit.replays,
+            counts: counts.iter().flat_map(named).collect(),
+            letters: letters.iter().map(encoded).collect(),
+            removed_letters,
+            replays,
+            files,
+            removed_files,
         }
     }
 
     pub(crate) fn into_commit(self) -> Result<Commit> {
-        let Self { position: (offset, events, clock_ms), removed_letters, replays, .. } = self;
+        let Self {
+            position: (offset, events, clock_ms), removed_letters, replays, files, removed_files, ..
+        } = self;
         let mut commit = Commit {
             position: Position { offset, events, clock_ms },
             removed_letters,
             replays,
+            files,
+            removed_files,
             ..Commit::default()
         };
         self.counts
@@ -70,13 +97,17 @@ impl Intent {
 pub(crate) async fn settle(stream: &Stream, journal: &mut Journal) -> Result<()> {
     let Some(intent) = journal.state.intent.take() else { return Ok(()) };
     let claim = journal.claim.clone();
-    let mark_at = |spec| {
-        let mut target = Sender::new(stream, &claim.reader, spec, claim.partition).target();
-        async move { in_time(target.fence(claim.epoch)).await }
+    let mark_at = |spec: &SinkSpec| {
+        let sender = Sender::new(stream, &claim.reader, spec, claim.partition);
+        let target = spec.kind.records().map(|store| sender.target(store));
+        async move {
+            let Some(mut target) = target else { return Ok(None) };
+            in_time(target.fence(claim.epoch)).await
+        }
     };
     // Its settings may have changed. If they lead to the same store, as with a new password, that has one of the two marks.
     let spec = &stream.spec.sinks[&claim.reader];
-    let mut mark = if spec.kind == SinkType::Files { None } else { mark_at(spec).await? };
+    let mut mark = mark_at(spec).await?;
     if *spec != *intent.sink && mark != Some(intent.after) && (mark.is_none() || mark != intent.before) {
         let hint = "its last commit may be there, so mend that place before the sink can move";
         mark = mark_at(&intent.sink).await.map_err(|error| Error::Sink(format!("{error}; {hint}")))?;

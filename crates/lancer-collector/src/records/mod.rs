@@ -22,7 +22,8 @@ use async_trait::async_trait;
 pub(crate) use intent::{Intent, settle};
 use lancer_catalog::{Claim, Commit};
 use lancer_decode::Rows;
-use lancer_model::{Count, Counts, Minutes, Schema, SinkSpec, SinkType, Stream, Type, Zone};
+use lancer_model::{Count, Counts, Minutes, RecordStore, Schema, SinkSpec, Stream, Type, Zone};
+use lancer_sql_client::Dialect;
 use lancer_tasks::Failpoints;
 use lancer_wire::ProducerId;
 pub(crate) use verify::Tally;
@@ -115,12 +116,13 @@ impl Sender {
     }
 
     /// Touches no store.
-    fn target(self) -> Box<dyn Target> {
-        match self.spec.kind {
-            SinkType::Elasticsearch => Box::new(elasticsearch::Elasticsearch::new(self)),
-            SinkType::Hbase => Box::new(hbase::Hbase::new(self)),
-            SinkType::Kafka => Box::new(kafka::Kafka::new(self)),
-            SinkType::Mysql | SinkType::Postgres | SinkType::Files => Box::new(sql::Sql::new(self)),
+    fn target(self, store: RecordStore) -> Box<dyn Target> {
+        match store {
+            RecordStore::Elasticsearch => Box::new(elasticsearch::Elasticsearch::new(self)),
+            RecordStore::Hbase => Box::new(hbase::Hbase::new(self)),
+            RecordStore::Kafka => Box::new(kafka::Kafka::new(self)),
+            RecordStore::Mysql => Box::new(sql::Sql::new(self, Dialect::Mysql)),
+            RecordStore::Postgres => Box::new(sql::Sql::new(self, Dialect::Postgres)),
         }
     }
 
@@ -137,13 +139,13 @@ impl Sender {
     }
 }
 
-pub(crate) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
+pub(crate) fn check(store: RecordStore, spec: &SinkSpec) -> std::result::Result<(), String> {
     let url = spec.url.as_deref().filter(|url| !url.starts_with("${"));
-    let schemes: &[&str] = match spec.kind {
-        SinkType::Elasticsearch | SinkType::Hbase => &["http://", "https://"],
-        SinkType::Mysql => &["mysql://", "mariadb://"],
-        SinkType::Postgres => &["postgres://", "postgresql://"],
-        SinkType::Kafka | SinkType::Files => &["kafka://"],
+    let schemes: &[&str] = match store {
+        RecordStore::Elasticsearch | RecordStore::Hbase => &["http://", "https://"],
+        RecordStore::Mysql => &["mysql://", "mariadb://"],
+        RecordStore::Postgres => &["postgres://", "postgresql://"],
+        RecordStore::Kafka => &["kafka://"],
     };
     if url.is_some_and(|url| !schemes.iter().any(|scheme| url.starts_with(scheme))) {
         return Err(format!(
@@ -152,21 +154,27 @@ pub(crate) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
             schemes.join(" or ")
         ));
     }
-    match spec.kind {
-        SinkType::Elasticsearch => spec.index.iter().try_for_each(|index| naming::INDEX.check(index)),
-        SinkType::Kafka => spec.topic.iter().try_for_each(|topic| naming::TOPIC.check(topic)),
-        SinkType::Hbase => hbase::check(spec),
-        _ => sql::check(spec),
+    match store {
+        RecordStore::Elasticsearch => spec.index.iter().try_for_each(|index| naming::INDEX.check(index)),
+        RecordStore::Kafka => spec.topic.iter().try_for_each(|topic| naming::TOPIC.check(topic)),
+        RecordStore::Hbase => hbase::check(spec),
+        RecordStore::Mysql | RecordStore::Postgres => sql::check(spec),
     }
 }
 
-pub(crate) async fn probe(stream: &Stream, sink: &str) -> Result<()> {
-    Sender::new(stream, sink, &stream.spec.sinks[sink], 0).target().probe().await
+pub(crate) async fn probe(store: RecordStore, stream: &Stream, sink: &str) -> Result<()> {
+    Sender::new(stream, sink, &stream.spec.sinks[sink], 0).target(store).probe().await
 }
 
 /// Tells of each event of a sink that arrived from a time on.
-pub(crate) async fn scan(stream: &Stream, sink: &str, since_ms: i64, each: Visitor<'_>) -> Result<()> {
-    Sender::new(stream, sink, &stream.spec.sinks[sink], 0).target().scan(since_ms.max(0), each).await
+pub(crate) async fn scan(
+    store: RecordStore,
+    stream: &Stream,
+    sink: &str,
+    since_ms: i64,
+    each: Visitor<'_>,
+) -> Result<()> {
+    Sender::new(stream, sink, &stream.spec.sinks[sink], 0).target(store).scan(since_ms.max(0), each).await
 }
 
 async fn in_time<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
@@ -176,6 +184,7 @@ async fn in_time<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
 
 pub(crate) struct RecordsSink {
     stream: Stream,
+    store: RecordStore,
     spec: SinkSpec,
     target: Box<dyn Target>,
     /// Of the records that the store has taken since the last commit.
@@ -191,13 +200,14 @@ pub(crate) struct RecordsSink {
 }
 
 impl RecordsSink {
-    pub(crate) fn new(collector: &Collector, stream: &Stream, claim: &Claim) -> Self {
+    pub(crate) fn new(collector: &Collector, stream: &Stream, store: RecordStore, claim: &Claim) -> Self {
         let spec = &stream.spec.sinks[&claim.reader];
         Self {
             stream: stream.clone(),
+            store,
             spec: spec.clone(),
             digests: Minutes::default(),
-            target: Sender::new(stream, &claim.reader, spec, claim.partition).target(),
+            target: Sender::new(stream, &claim.reader, spec, claim.partition).target(store),
             failpoints: collector.failpoints.clone(),
             parcels: Vec::new(),
             memory: collector.records_budget.share(),
@@ -292,7 +302,7 @@ impl Sink for RecordsSink {
                 each(held);
             }
         };
-        scan(&self.stream, &journal.claim.reader, 0, &mut visit).await
+        scan(self.store, &self.stream, &journal.claim.reader, 0, &mut visit).await
     }
 
     async fn recover(&mut self, journal: &mut Journal) -> Result<()> {

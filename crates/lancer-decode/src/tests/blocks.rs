@@ -95,6 +95,6 @@ fn a_remembered_minute_changes_no_time() {
             &["", "", "Z", "+08:00", "-0130", " UTC", "Zed"],
         ];
         let text = parts.map(|choices| *random.choice(choices).unwrap()).concat();
-        assert_eq!(reader.parse(text.as_bytes()), parse_time(text.as_bytes(), &zone), "{text}");
+        assert_eq!(reader.parse(text.as_bytes()), time::parse(text.as_bytes(), &zone), "{text}");
     }
 }

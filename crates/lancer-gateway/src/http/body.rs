@@ -13,7 +13,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use flate2::read::ZlibDecoder;
 use futures::StreamExt;
-use lancer_input::{Events, InputError};
+use lancer_framing::{Events, InputError};
 use lancer_wire::{MAX_BATCH_BYTES, TooLarge};
 use tokio::time::timeout;
 
@@ -130,7 +130,7 @@ impl Upload {
             return Ok(self.bytes);
         }
         let mut bytes = Vec::new();
-        let read = lancer_input::unpacked(self.into_reader())
+        let read = lancer_framing::unpacked(self.into_reader())
             .and_then(|source| source.take(MAX_BATCH_BYTES as u64 + 1).read_to_end(&mut bytes));
         match read.map_err(|error| unreadable(error.into()))? {
             ..=MAX_BATCH_BYTES => Ok(bytes),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use lancer_input::bulk::{self, Verb};
+use lancer_framing::bulk::{self, Verb};
 use lancer_model::access::Scope;
 use serde::Serialize;
 use serde::ser::SerializeMap;
@@ -143,7 +143,7 @@ impl Sorter<'_> {
         let stream = self.settings.stream_of(index);
         let allowed = lancer_wire::check_name(stream)
             .map_err(Refusal::invalid)
-            .and_then(|()| self.caller.require(Scope::Ingest, stream));
+            .and_then(|()| Ok(self.caller.require(Scope::Ingest, stream)?));
         let parcel =
             allowed.and_then(|()| match self.parcels.iter().position(|parcel| parcel.stream == stream) {
                 Some(at) => Ok(at),

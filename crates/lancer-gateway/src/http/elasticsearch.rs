@@ -110,11 +110,8 @@ pub(super) fn error_of(refusal: &Refusal) -> Value {
 
 async fn route(gateway: Gateway, request: Parts, body: Body) -> Result<Response, Refusal> {
     let admit = || {
-        gateway
-            .0
-            .access
-            .admit(&request, Door::Ingest)
-            .and_then(|caller| caller.require_any(Scope::Ingest).map(|()| caller))
+        let caller = gateway.0.access.admit(&request, Door::Ingest)?;
+        Ok(caller.require_any(Scope::Ingest).map(|()| caller)?)
     };
     let (caller, upload, lease) = gateway.read_body(&request.headers, body, admit).await?;
     let segments: Vec<_> = request

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::request::Parts;
-use lancer_input::{Events, FirstRow, Framing, is_likely_json, layout_of};
+use lancer_framing::{Events, FirstRow, Framing, is_likely_json, layout_of};
 use lancer_model::access::Scope;
 use lancer_model::api::Accepted;
 use lancer_model::{Csv, Format};
@@ -45,7 +45,7 @@ impl Gateway {
     pub(super) fn admit_to(&self, request: &Parts, stream: &str) -> Result<(), Refusal> {
         let caller = self.0.access.admit(request, Door::Ingest)?;
         lancer_wire::check_name(stream).map_err(Refusal::invalid)?;
-        caller.require(Scope::Ingest, stream)
+        Ok(caller.require(Scope::Ingest, stream)?)
     }
 }
 

@@ -12,7 +12,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use gather::Gatherer;
-pub use lancer_input::Protocol;
+pub use lancer_framing::Protocol;
 use lancer_tasks::Stop;
 
 use crate::{Gateway, Listener, Tls};

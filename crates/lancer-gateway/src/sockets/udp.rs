@@ -66,7 +66,7 @@ pub(super) fn read(
 }
 
 fn count_drops(socket: &UdpSocket, gatherer: &Gatherer, stats: &ListenerStats) {
-    let Some(total) = lancer_input::dropped_datagrams(socket) else { return };
+    let Some(total) = lancer_framing::dropped_datagrams(socket) else { return };
     let new = total.saturating_sub(stats.dropped.fetch_max(total, Relaxed));
     gatherer.missed.fetch_add(new, Relaxed);
     // The first, and then each time that they have doubled.

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use lancer_database::{Connection, Dialect};
+use lancer_files::Draft;
 use lancer_model::suggest;
-use lancer_store::Draft;
+use lancer_sql_client::{Connection, Dialect};
 use tokio::task::JoinHandle;
 
 use crate::columns::{Rows, Scale};
@@ -150,7 +150,7 @@ impl Source {
                  WHERE indisprimary AND indrelid = {}::regclass",
                 dialect.literal(&self.from)
             ),
-            Dialect::Sqlite => format!("SELECT name FROM pragma_table_info({}) WHERE pk > 0", dialect.literal(lancer_database::split_table(table).1)),
+            Dialect::Sqlite => format!("SELECT name FROM pragma_table_info({}) WHERE pk > 0", dialect.literal(lancer_sql_client::split_table(table).1)),
         };
         Ok(self.connection.rows(sql).await?.into_iter().flatten().flatten().collect())
     }

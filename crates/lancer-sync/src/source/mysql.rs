@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
-use lancer_database::{Connection, Dialect, split_table};
+use lancer_sql_client::{Connection, Dialect, split_table};
 use sqlx::{AssertSqlSafe, Column as _, Executor, MySqlConnection, Row, SqlSafeStr, Statement, TypeInfo};
 
 use super::{Column, Sink, Source};

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
-use lancer_database::{Connection, Dialect};
+use lancer_sql_client::{Connection, Dialect};
 use sqlx::{AssertSqlSafe, Column as _, Executor, PgConnection, SqlSafeStr, Statement, TypeInfo};
 
 use super::{Column, Sink, Source};

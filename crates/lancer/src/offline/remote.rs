@@ -6,9 +6,9 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lancer_database::{Dialect, split_table};
+use lancer_files::{file_name, is_data};
 use lancer_hive::Address;
-use lancer_store::{file_name, is_data};
+use lancer_sql_client::{Dialect, split_table};
 use lancer_sync::{Relation, Request};
 use tempfile::TempDir;
 
@@ -54,7 +54,7 @@ impl Local {
             } else if url.starts_with("thrift://") || url.starts_with("hive://") {
                 has_tables = true;
                 local.add_hive(name, url, &flags.tables).await?;
-            } else if lancer_store::Store::is_remote_url(url) {
+            } else if lancer_files::Store::is_remote_url(url) {
                 let last = url
                     .rsplit('/')
                     .find(|part| !part.is_empty() && !part.contains(['*', '?', '[']))

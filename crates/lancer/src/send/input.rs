@@ -14,7 +14,7 @@ use indicatif::ProgressBar;
 use lancer_check::{FileFormat, Options, Progress, Table};
 use lancer_client::Producer;
 use lancer_formats::Texts;
-use lancer_input::Events;
+use lancer_framing::Events;
 use lancer_model::api::Intake;
 use lancer_model::{Format, TransformSpec};
 use lancer_wire::MAX_BATCH_BYTES;
@@ -44,7 +44,7 @@ impl Input {
     ) -> Result<Option<Self>> {
         let (source, before): (Box<dyn Read + Send>, _) =
             (if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) }, bar.position());
-        let (magic, source) = lancer_input::peek(Box::new(bar.wrap_read(source)))?;
+        let (magic, source) = lancer_framing::peek(Box::new(bar.wrap_read(source)))?;
         let known = intake.map(|intake| &intake.format);
         let table = |mut rest: Box<dyn Read + Send>| {
             // A pipe can be read only once, so it is copied to its end first.
@@ -85,7 +85,7 @@ impl Input {
         } else if let Some(format) = known.filter(|format| format.is_binary()) {
             return Ok(Some(Self {
                 format: format.clone(),
-                rows: Rows::Events(Events::binary(lancer_input::unpacked(source)?, MAX_BATCH_BYTES), None),
+                rows: Rows::Events(Events::binary(lancer_framing::unpacked(source)?, MAX_BATCH_BYTES), None),
             }));
         }
 

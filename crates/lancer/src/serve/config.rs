@@ -348,7 +348,7 @@ impl Config {
 
 /// The `--warehouse` as a sink's `url`, which does not depend on the working directory.
 fn whole_url(place: &str) -> Result<String> {
-    lancer_store::Store::check_url(place).map_err(|problem| anyhow!("--warehouse: {problem}"))?;
+    lancer_files::Store::check_url(place).map_err(|problem| anyhow!("--warehouse: {problem}"))?;
     let is_whole = place.contains("://") || place.starts_with("${");
     Ok(if is_whole { place.to_owned() } else { std::path::absolute(place)?.to_string_lossy().into_owned() })
 }

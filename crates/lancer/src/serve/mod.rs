@@ -15,11 +15,12 @@ use config::Config;
 pub use config::Flags;
 use lancer_alerts::Notifier;
 use lancer_api::Api;
+use lancer_auth::{Access, WebPolicy};
 use lancer_buffer::{Buffer, Kafka};
 use lancer_catalog::{Catalog, Descriptors};
 use lancer_cluster::Node;
 use lancer_collector::Collector;
-use lancer_gateway::{Access, Gateway, Listener, Settings, WebPolicy};
+use lancer_gateway::{Gateway, Listener, Settings};
 use lancer_model::cluster::Role;
 use lancer_quality::Quality;
 use lancer_query::Engine;
@@ -184,7 +185,12 @@ async fn serve(config: Config) -> Result<()> {
     let gateway = Gateway::new(buffer.clone(), access.clone(), settings);
     if let Some(listener) = http {
         let api = Api {
-            engine: Engine::new(buffer.clone(), collector.clone(), &spill_dir, config.query_memory),
+            engine: Engine::new(
+                buffer.clone(),
+                collector.locations().clone(),
+                &spill_dir,
+                config.query_memory,
+            ),
             logstream: logstream
                 .as_ref()
                 .map(Listener::address)

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use lancer_database::Dialect;
+use lancer_sql_client::Dialect;
 use rustix::process::Signal;
 
 use crate::*;

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 
-use lancer_store::Store;
+use lancer_files::Store;
 
 use crate::*;
 

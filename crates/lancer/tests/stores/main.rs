@@ -18,7 +18,7 @@ mod sync;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use harness::*;
-use lancer_database::Connection;
+use lancer_sql_client::Connection;
 use relay::Relay;
 use serde_json::{Value, json};
 use services::Service;

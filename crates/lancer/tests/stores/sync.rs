@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use arrow::util::display::array_value_to_string;
-use lancer_database::Dialect;
+use lancer_sql_client::Dialect;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::*;

@@ -3,9 +3,9 @@
 mod table;
 
 use async_trait::async_trait;
-use lancer_database::{Connection, Dialect, Error::BadRow, split_table};
 use lancer_decode::Rows;
-use lancer_model::{CHANNEL_COLUMN, SinkSpec, SinkType, Type, timestamp};
+use lancer_model::{CHANNEL_COLUMN, SinkSpec, Type, timestamp};
+use lancer_sql_client::{Connection, Dialect, Error::BadRow, split_table};
 use table::Table;
 
 use super::halving::Halving;
@@ -36,10 +36,10 @@ pub(super) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
     }
 }
 
-fn failed(dialect: Dialect, error: lancer_database::Error) -> Error {
+fn failed(dialect: Dialect, error: lancer_sql_client::Error) -> Error {
     let name = if dialect == Dialect::Mysql { "MySQL" } else { "PostgreSQL" };
     match error {
-        lancer_database::Error::Unavailable(_) => Error::Sink(format!("{name} is unavailable: {error}")),
+        lancer_sql_client::Error::Unavailable(_) => Error::Sink(format!("{name} is unavailable: {error}")),
         _ => Error::Stopped(format!("{name} refused: {error}")),
     }
 }
@@ -59,8 +59,7 @@ fn has_fraction(record: &Record, position: usize) -> bool {
 }
 
 impl Sql {
-    pub(super) fn new(sender: Sender) -> Self {
-        let dialect = if sender.spec.kind == SinkType::Mysql { Dialect::Mysql } else { Dialect::Postgres };
+    pub(super) fn new(sender: Sender, dialect: Dialect) -> Self {
         Self {
             table: Table::new(dialect, sender.table()),
             dialect,
@@ -72,15 +71,15 @@ impl Sql {
     }
 
     /// Takes its connection, or makes one. A session that is frozen in a transaction is ended, so that its locks go.
-    async fn connect(&mut self) -> lancer_database::Result<Connection> {
+    async fn connect(&mut self) -> lancer_sql_client::Result<Connection> {
         if let Some(mut connection) = self.connection.take()
             && connection.execute("SELECT 1").await.is_ok()
         {
             return Ok(connection);
         }
-        let url = resolved_url(&self.sender.spec).map_err(lancer_database::Error::Refused)?;
+        let url = resolved_url(&self.sender.spec).map_err(lancer_sql_client::Error::Refused)?;
         if Dialect::of(&url) != Some(self.dialect) {
-            return Err(lancer_database::Error::Refused(format!(
+            return Err(lancer_sql_client::Error::Refused(format!(
                 "its `url` does not start with {}://",
                 self.sender.spec.kind
             )));
@@ -111,7 +110,7 @@ impl Sql {
         (schema.unwrap_or_default() + COMMITS, condition)
     }
 
-    async fn try_fence(&mut self) -> lancer_database::Result<Option<i64>> {
+    async fn try_fence(&mut self) -> lancer_sql_client::Result<Option<i64>> {
         let (mut connection, (commits, own_row), epoch) = (self.connect().await?, self.own_row(), self.epoch);
         let (options, upsert) = match self.dialect {
             Dialect::Mysql => (
@@ -143,7 +142,7 @@ impl Sql {
         Ok(mark)
     }
 
-    async fn try_send(&mut self, parcels: &[Parcel]) -> lancer_database::Result<Vec<Refusal>> {
+    async fn try_send(&mut self, parcels: &[Parcel]) -> lancer_sql_client::Result<Vec<Refusal>> {
         let (mut connection, mut starts, mut refusals) = (self.connect().await?, Vec::new(), Vec::new());
         // In MySQL, changing a table ends the transaction.
         for parcel in parcels {
@@ -182,7 +181,7 @@ impl Sql {
         connection: &mut Connection,
         start: &str,
         part: &[&Record],
-    ) -> lancer_database::Result<()> {
+    ) -> lancer_sql_client::Result<()> {
         let rows =
             part.iter().map(|record| String::from_utf8_lossy(&record.body)).collect::<Vec<_>>().join(",");
         if start.len() + rows.len() > self.max_statement_bytes {

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lancer_database::{Connection, Dialect, Error, Result, split_table};
 use lancer_model::{CHANNEL_COLUMN, Type};
+use lancer_sql_client::{Connection, Dialect, Error, Result, split_table};
 
 /// The primary key of a table in MySQL.
 const ROW_COLUMN: &str = "_lancer_row";

@@ -6,13 +6,43 @@ use std::sync::Arc;
 use axum::extract::Query;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lancer_catalog::{Catalog, TokenHash};
 use lancer_model::access::{Grant, Scope, matches};
+use lancer_model::api::Failure;
 use serde::Deserialize;
 
-use crate::Refusal;
+/// Why a caller is not let in, or may not do what they ask.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Denial {
+    /// Show a token that is in force.
+    #[error("{0}")]
+    Unknown(&'static str),
+    /// Show a token that allows it.
+    #[error("{0}")]
+    Forbidden(String),
+}
+
+impl Denial {
+    /// Its status in HTTP.
+    pub fn status(&self) -> StatusCode {
+        if let Self::Unknown(_) = self { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN }
+    }
+
+    /// The headers of its answer. Basic makes a browser ask for the token, and some shippers send theirs only when asked so.
+    pub fn headers(&self) -> HeaderMap {
+        let challenge = (header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Lancer\""));
+        matches!(self, Self::Unknown(_)).then_some(challenge).into_iter().collect()
+    }
+}
+
+impl IntoResponse for Denial {
+    fn into_response(self) -> Response {
+        (self.status(), self.headers(), axum::Json(Failure { error: self.to_string() })).into_response()
+    }
+}
 
 /// What a server knows of the pages that may use it.
 #[derive(Debug, Default)]
@@ -55,19 +85,19 @@ pub struct Caller {
 
 impl Caller {
     /// Fails unless they have a scope for a stream.
-    pub fn require(&self, scope: Scope, stream: &str) -> Result<(), Refusal> {
+    pub fn require(&self, scope: Scope, stream: &str) -> Result<(), Denial> {
         let refusal = || {
-            Refusal::Forbidden(format!("token {} has no {scope} scope for stream {stream}", self.grant.name))
+            Denial::Forbidden(format!("token {} has no {scope} scope for stream {stream}", self.grant.name))
         };
         self.grant.may(scope, stream).then_some(()).ok_or_else(refusal)
     }
 
     /// Fails unless they have a scope for some stream.
-    pub fn require_any(&self, scope: Scope) -> Result<(), Refusal> {
+    pub fn require_any(&self, scope: Scope) -> Result<(), Denial> {
         self.grant
             .has(scope)
             .then_some(())
-            .ok_or_else(|| Refusal::Forbidden(format!("token {} has no {scope} scope", self.grant.name)))
+            .ok_or_else(|| Denial::Forbidden(format!("token {} has no {scope} scope", self.grant.name)))
     }
 }
 
@@ -82,15 +112,16 @@ impl Access {
         self.0.admin.is_some() || self.0.catalog.tokens().any_ever
     }
 
-    pub(crate) fn identify(&self, token: &str) -> Result<Caller, Refusal> {
+    /// The caller who has shown a token.
+    pub fn identify(&self, token: &str) -> Result<Caller, Denial> {
         self.look_up(Some(token.trim()).filter(|token| !token.is_empty()).map(TokenHash::of))
     }
 
-    fn look_up(&self, hash: Option<TokenHash>) -> Result<Caller, Refusal> {
+    fn look_up(&self, hash: Option<TokenHash>) -> Result<Caller, Denial> {
         let grant = match &hash {
             _ if !self.needs_tokens() => Grant::admin("anyone"),
             None => {
-                return Err(Refusal::Unknown(
+                return Err(Denial::Unknown(
                     "this server needs a token; give it with --token, or as `Authorization: Bearer TOKEN`",
                 ));
             }
@@ -101,7 +132,7 @@ impl Access {
                 .tokens()
                 .live
                 .get(hash)
-                .ok_or(Refusal::Unknown("the token is wrong, or has been revoked"))?
+                .ok_or(Denial::Unknown("the token is wrong, or has been revoked"))?
                 .grant
                 .clone(),
         };
@@ -109,12 +140,12 @@ impl Access {
     }
 
     /// Fails if a caller would not be let in again.
-    pub(crate) fn recheck(&self, caller: &Caller) -> Result<Caller, Refusal> {
+    pub fn recheck(&self, caller: &Caller) -> Result<Caller, Denial> {
         self.look_up(caller.hash.clone())
     }
 
     /// Resolves once a caller would not be let in again, with the reason.
-    pub async fn revoked(self, caller: Caller) -> Refusal {
+    pub async fn revoked(self, caller: Caller) -> Denial {
         let mut tokens = self.0.catalog.watch_tokens();
         loop {
             match self.recheck(&caller) {
@@ -125,7 +156,7 @@ impl Access {
     }
 
     /// Lets an HTTP request in. What its caller may do is then for its route to check.
-    pub fn admit(&self, request: &Parts, door: Door) -> Result<Caller, Refusal> {
+    pub fn admit(&self, request: &Parts, door: Door) -> Result<Caller, Denial> {
         #[derive(Deserialize)]
         struct InUrl {
             token: String,
@@ -138,7 +169,7 @@ impl Access {
         let is_exposed = in_url.is_some() || self.foreign_origin(&request.headers).is_some();
         let caller = self.identify(&in_url.or_else(|| token_of(&request.headers)).unwrap_or_default())?;
         if is_exposed && self.needs_tokens() && !caller.grant.only_ingests() {
-            return Err(Refusal::Forbidden(
+            return Err(Denial::Forbidden(
                 "a token in a URL or a web page can be read by anyone, so it must have no scope but ingest"
                     .into(),
             ));
@@ -147,24 +178,24 @@ impl Access {
     }
 
     /// Refuses what another site's page could have made a browser send, where no token would stop it.
-    pub(crate) fn check_page(&self, headers: &HeaderMap, door: Door) -> Result<(), Refusal> {
+    pub fn check_page(&self, headers: &HeaderMap, door: Door) -> Result<(), Denial> {
         let (web, is_open) = (&self.0.web, !self.needs_tokens());
         // A page can point a name of its own at loopback, and is then of the same origin.
         if let Some(host) =
             text(headers, header::HOST).filter(|host| is_open && web.is_loopback && !self.is_own_host(host))
         {
-            return Err(Refusal::Forbidden(format!(
+            return Err(Denial::Forbidden(format!(
                 "this server has no tokens, so it answers only to localhost, not to {host:?}; name that with --public-url"
             )));
         }
         match (self.foreign_origin(headers), door) {
             (Some(origin), Door::Management) => {
-                Err(Refusal::Forbidden(format!("pages from {origin:?} may not use this API")))
+                Err(Denial::Forbidden(format!("pages from {origin:?} may not use this API")))
             }
             (Some(origin), Door::Ingest)
                 if is_open && !web.allowed_origins.iter().any(|pattern| matches(pattern, origin)) =>
             {
-                Err(Refusal::Forbidden(format!(
+                Err(Denial::Forbidden(format!(
                     "pages from {origin:?} need a token with the ingest scope, or --allow-origins"
                 )))
             }

@@ -7,7 +7,7 @@ use arrow::compute::concat;
 use arrow::datatypes::Schema;
 
 use crate::Problem;
-use crate::sql::{Compiled, Sql};
+use crate::{Compiled, Sql};
 
 /// A SQL expression over events, with the same meaning as in a rule.
 #[derive(Debug)]

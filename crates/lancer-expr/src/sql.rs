@@ -1,15 +1,8 @@
-//! SQL expressions over an event: parsed once, and compiled for each schema that they meet.
-
-mod bounded;
-mod checked;
-mod compile;
-mod functions;
-mod predicates;
+//! Parsing an expression, and placing its problems.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-pub(crate) use compile::{Compiled, column_at};
 use datafusion_common::DataFusionError;
 use datafusion_sql::sqlparser::ast::{self, Expr, Ident, Spanned, Visit, Visitor};
 use datafusion_sql::sqlparser::dialect::GenericDialect;
@@ -21,25 +14,22 @@ use crate::Problem;
 const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 200;
 
-/// The scalar functions that Lancer has beside DataFusion's, or in place of one with the same name.
-pub fn own_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr::ScalarUDF>> {
-    predicates::all().chain(bounded::all())
-}
-
 /// A parsed expression, and the text that it is part of.
 #[derive(Debug, Clone)]
-pub(crate) struct Sql {
-    pub(crate) ast: Expr,
+pub struct Sql {
+    /// Its tree.
+    pub ast: Expr,
     text: std::sync::Arc<str>,
 }
 
 impl Sql {
-    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
+    /// Checks the syntax.
+    pub fn parse(text: &str) -> Result<Self, Problem> {
         Self::parse_start(text, text.len())
     }
 
     /// Parses the first `len` bytes of `text`.
-    pub(crate) fn parse_start(text: &str, len: usize) -> Result<Self, Problem> {
+    pub fn parse_start(text: &str, len: usize) -> Result<Self, Problem> {
         if text.len() > MAX_BYTES {
             return Err(Problem::new(text, 0, "an expression is at most 16 KiB"));
         }
@@ -59,22 +49,23 @@ impl Sql {
     }
 
     /// A part of this expression.
-    pub(crate) fn part(&self, ast: &Expr) -> Self {
+    pub fn part(&self, ast: &Expr) -> Self {
         Self { ast: ast.clone(), text: self.text.clone() }
     }
 
-    pub(crate) fn problem(&self, at: &Expr, message: impl Into<String>) -> Problem {
+    /// A problem with one of its parts.
+    pub fn problem(&self, at: &Expr, message: impl Into<String>) -> Problem {
         let start = at.span().start;
         Problem::new(&self.text, offset_of(&self.text, start.line, start.column), message)
     }
 
     /// The dotted name, if this is just a field.
-    pub(crate) fn as_field(&self) -> Option<String> {
+    pub fn as_field(&self) -> Option<String> {
         field_name(&self.ast)
     }
 
     /// The dotted names of its fields.
-    pub(crate) fn fields(&self) -> BTreeSet<String> {
+    pub fn fields(&self) -> BTreeSet<String> {
         let mut fields = BTreeSet::new();
         _ = ast::visit_expressions(&self.ast, |expr| {
             fields.extend(field_name(expr));
@@ -84,7 +75,7 @@ impl Sql {
     }
 
     /// Adds the top-level columns that its fields may be in. A dot may be a step or part of a name.
-    pub(crate) fn add_columns(&self, columns: &mut BTreeSet<String>) {
+    pub fn add_columns(&self, columns: &mut BTreeSet<String>) {
         for name in self.fields() {
             columns.extend(name.match_indices('.').map(|(at, _)| name[..at].to_owned()));
             columns.insert(name);
@@ -92,7 +83,7 @@ impl Sql {
     }
 }
 
-fn field_name(expr: &Expr) -> Option<String> {
+pub(crate) fn field_name(expr: &Expr) -> Option<String> {
     let join = |parts: &[Ident]| parts.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".");
     match expr {
         Expr::Identifier(name) => Some(name.value.clone()),

@@ -74,7 +74,7 @@ pub fn registry_url(registry: &str) -> Result<Url, String> {
 fn client(base: &Url) -> Result<Client, String> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 2] = [const { OnceLock::new() }; 2];
     let build = || {
-        _ = lancer_client::cryptography().install_default();
+        _ = lancer_tls::cryptography().install_default();
         let builder = Client::builder().timeout(TIMEOUT);
         if base.scheme() == "http" { builder.tls_certs_only([]) } else { builder }.build().map_err(cause)
     };

@@ -5,7 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use crate::Problem;
-use crate::sql::{Compiled, Sql};
+use crate::{Compiled, Sql};
 
 /// A SQL predicate over events, with the same meaning as in a rule. It follows their schema as it grows.
 #[derive(Debug)]
@@ -39,13 +39,14 @@ impl Predicate {
 }
 
 /// The rows where a predicate's values are neither false nor null.
-pub(crate) fn is_true(values: &ArrayRef) -> BooleanBuffer {
+pub fn is_true(values: &ArrayRef) -> BooleanBuffer {
     match values.as_boolean_opt() {
         Some(booleans) => booleans.values() & &is_present(values),
         None => BooleanBuffer::new_unset(values.len()),
     }
 }
 
-pub(crate) fn is_present(values: &ArrayRef) -> BooleanBuffer {
+/// The rows whose value is not null.
+pub fn is_present(values: &ArrayRef) -> BooleanBuffer {
     values.logical_nulls().map_or_else(|| BooleanBuffer::new_set(values.len()), |nulls| nulls.into_inner())
 }

@@ -10,9 +10,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use rustls_platform_verifier::BuilderVerifierExt;
 
-use crate::Error;
+/// Why some certificates or a key cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot set up TLS: {0}")]
+pub struct Error(pub String);
 
-/// TLS for a [`Producer`](crate::Producer).
+/// TLS for a client.
 #[derive(Debug, Clone)]
 pub struct Tls(pub Arc<ClientConfig>);
 
@@ -67,7 +70,7 @@ pub fn cryptography() -> rustls::crypto::CryptoProvider {
 }
 
 fn unusable(cause: impl ToString) -> Error {
-    Error::Tls(cause.to_string())
+    Error(cause.to_string())
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {

@@ -117,6 +117,6 @@ fn is_timestamp(text: &str, format: Option<&str>) -> bool {
     };
     match format {
         Some(format) => BrokenDownTime::parse(format, text).is_ok_and(is_real),
-        None => lancer_decode::parse_time(text.as_bytes(), &TimeZone::UTC).is_some(),
+        None => lancer_formats::time::parse(text.as_bytes(), &TimeZone::UTC).is_some(),
     }
 }

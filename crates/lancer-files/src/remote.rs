@@ -44,7 +44,7 @@ pub(crate) fn split(url: &str) -> Result<(&str, &str, Path), String> {
 }
 
 fn s3(bucket: &str, properties: &BTreeMap<String, String>) -> io::Result<AmazonS3> {
-    _ = lancer_client::cryptography().install_default();
+    _ = lancer_tls::cryptography().install_default();
     let retries =
         RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retries);

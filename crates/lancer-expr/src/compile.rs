@@ -19,7 +19,8 @@ use datafusion_sql::sqlparser::ast::{self, Ident, VisitMut, VisitorMut};
 use lancer_model::suggest;
 
 use super::functions::FUNCTIONS;
-use super::{Sql, checked, field_name, plain_message};
+use super::sql::field_name;
+use super::{Sql, checked, plain_message};
 use crate::Problem;
 
 /// Every column of a schema by its dotted name, with its positions from the top down and its type.
@@ -27,18 +28,20 @@ type Columns = BTreeMap<String, (Vec<usize>, DataType)>;
 
 /// An expression, ready for rows of one schema.
 #[derive(Debug)]
-pub(crate) struct Compiled {
+pub struct Compiled {
     physical: Arc<dyn PhysicalExpr>,
     /// The fields that it uses, flattened, and where each is in the rows.
     inputs: SchemaRef,
     paths: Vec<Vec<usize>>,
-    pub(crate) kind: DataType,
+    /// The type of its values.
+    pub kind: DataType,
     /// One for each field that the schema lacks. Such a field is null.
-    pub(crate) warnings: Vec<Problem>,
+    pub warnings: Vec<Problem>,
 }
 
 impl Sql {
-    pub(crate) fn compile(&self, schema: &Schema) -> Result<Compiled, Problem> {
+    /// Checks the types.
+    pub fn compile(&self, schema: &Schema) -> Result<Compiled, Problem> {
         let mut columns = Columns::new();
         flatten(schema.fields(), "", &[], &mut columns);
         let mut resolver = Resolver { sql: self, columns, used: Columns::new(), warnings: Vec::new() };
@@ -68,7 +71,7 @@ impl Sql {
     }
 
     /// Compiles an expression that must be true, false or null.
-    pub(crate) fn compile_predicate(&self, schema: &Schema) -> Result<Compiled, Problem> {
+    pub fn compile_predicate(&self, schema: &Schema) -> Result<Compiled, Problem> {
         match self.compile(schema)? {
             compiled if matches!(compiled.kind, DataType::Boolean | DataType::Null) => Ok(compiled),
             _ => Err(self.problem(
@@ -80,26 +83,27 @@ impl Sql {
 }
 
 impl Compiled {
-    pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
+    /// Its value for each row.
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
         let columns = self.paths.iter().map(|path| column_at(batch, path)).cloned().collect();
         run(&self.physical, &self.inputs, columns, batch.num_rows()).map_err(|error| plain_message(&error))
     }
 
     /// Where its field is, if it works something out from one text and nothing else.
-    pub(crate) fn only_text(&self) -> Option<&[usize]> {
+    pub fn only_text(&self) -> Option<&[usize]> {
         let [path] = &self.paths[..] else { return None };
         let is_bare = self.physical.children().is_empty();
         (!is_bare && *self.inputs.field(0).data_type() == DataType::Utf8).then_some(path)
     }
 
     /// Its outcomes for some values of its only field.
-    pub(crate) fn evaluate_values(&self, values: &ArrayRef) -> Option<ArrayRef> {
+    pub fn evaluate_values(&self, values: &ArrayRef) -> Option<ArrayRef> {
         run(&self.physical, &self.inputs, vec![values.clone()], values.len()).ok()
     }
 }
 
 /// The column at these positions, from the top down.
-pub(crate) fn column_at<'a>(batch: &'a RecordBatch, path: &[usize]) -> &'a ArrayRef {
+pub fn column_at<'a>(batch: &'a RecordBatch, path: &[usize]) -> &'a ArrayRef {
     path[1..].iter().fold(batch.column(path[0]), |outer, at| outer.as_struct().column(*at))
 }
 

@@ -27,7 +27,7 @@ pub fn check_yaml(yaml: &Yaml) {
 }
 
 fn check(name: &str, text: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name);
     if std::env::var_os("LANCER_REWRITE").is_some() {
         fs::write(&path, text).unwrap_or_else(|error| panic!("cannot write {name}: {error}"));
     }

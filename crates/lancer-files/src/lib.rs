@@ -5,6 +5,7 @@
 
 mod disk;
 mod encoding;
+mod location;
 mod profile;
 mod remote;
 
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use encoding::{ParquetWriter, ROW_GROUP_ROWS};
 use lancer_tasks::{blocking, sync_dir};
+pub use location::{Error, Location, Locations, MERGED};
 use remote::Remote;
 use tempfile::TempPath;
 

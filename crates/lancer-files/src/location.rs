@@ -8,20 +8,39 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use lancer_catalog::DataFile;
-use lancer_model::{SinkSpec, Stream, WAREHOUSE};
-use lancer_store::{Draft, STAGING, Store, hidden};
+use lancer_model::{DataFile, SinkSpec, Stream, WAREHOUSE, resolve};
 
-use crate::{Collector, Error, Result, SCRATCH, all_resolved, resolved};
+use crate::{Draft, STAGING, Store, hidden};
 
+/// Under the data directory: files on their way to and from S3 or HDFS.
+const SCRATCH: &str = "scratch";
 /// The directory of files that have been merged into others, and that a running query may still want.
-pub(super) const MERGED: &str = "_merged";
+pub const MERGED: &str = "_merged";
+
+/// Why something could not be done with a sink's files.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Try again soon.
+    #[error("{0}")]
+    Passing(String),
+    /// Somebody must mend the place or its settings.
+    #[error("{0}")]
+    Lasting(String),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// Where a server's sinks have their files.
+#[derive(Debug, Clone)]
+pub struct Locations {
+    data_dir: Arc<PathBuf>,
+    is_cluster: bool,
+}
 
 /// The directory of one sink of one stream.
 #[derive(Debug, Clone)]
 pub struct Location {
-    data_dir: Arc<PathBuf>,
-    is_cluster: bool,
+    server: Locations,
     /// Where it is when there is no `url`.
     default: String,
     url: Option<String>,
@@ -29,16 +48,21 @@ pub struct Location {
     store: Arc<OnceLock<Store>>,
 }
 
-impl Collector {
-    /// Where a `files` sink writes. Relative paths are under the data directory.
-    pub fn location(&self, stream: &Stream, sink: &str, spec: &SinkSpec) -> Location {
+impl Locations {
+    /// Relative paths are under `data_dir`, and are refused in a cluster. It clears what an earlier server left there.
+    pub fn new(data_dir: &Path, is_cluster: bool) -> Self {
+        _ = std::fs::remove_dir_all(data_dir.join(SCRATCH));
+        Self { data_dir: Arc::new(data_dir.to_owned()), is_cluster }
+    }
+
+    /// Where a `files` sink writes.
+    pub fn of(&self, stream: &Stream, sink: &str, spec: &SinkSpec) -> Location {
         let default = match sink {
             WAREHOUSE => format!("{WAREHOUSE}/{}", stream.name()),
             _ => format!("sinks/{sink}/{}", stream.name()),
         };
         Location {
-            data_dir: self.data_dir.clone(),
-            is_cluster: self.catalog().defaults().is_cluster,
+            server: self.clone(),
             default,
             url: spec.url.clone(),
             properties: Arc::new(spec.properties.clone()),
@@ -93,11 +117,13 @@ impl Location {
         Ok(kept)
     }
 
-    pub(super) fn url(&self) -> Option<&str> {
+    /// Its sink's `url`, unresolved.
+    pub fn url(&self) -> Option<&str> {
         self.url.as_deref()
     }
 
-    pub(super) fn with_url(&self, url: Option<&str>) -> Self {
+    /// Where the sink was while it had another `url`.
+    pub fn with_url(&self, url: Option<&str>) -> Self {
         if url == self.url() {
             self.clone()
         } else {
@@ -105,21 +131,23 @@ impl Location {
         }
     }
 
-    pub(super) fn scratch(&self) -> PathBuf {
-        self.data_dir.join(SCRATCH)
+    fn scratch(&self) -> PathBuf {
+        self.server.data_dir.join(SCRATCH)
     }
 
-    pub(crate) fn store(&self) -> Result<&Store> {
+    /// Its directory, with its references resolved.
+    pub fn store(&self) -> Result<&Store> {
         if let Some(store) = self.store.get() {
             return Ok(store);
         }
-        let unusable = |problem| Error::Stopped(format!("cannot use {}: {problem}", self.name()));
-        let url = self.url().map_or(Ok(self.default.clone()), resolved).map_err(unusable)?;
-        if self.is_cluster && !Self::is_shared(&url) {
+        let unusable = |problem| Error::Lasting(format!("cannot use {}: {problem}", self.name()));
+        let resolved = |setting: &str| resolve(setting, lancer_tasks::look_up).map_err(unusable);
+        let url = self.url().map_or(Ok(self.default.clone()), resolved)?;
+        if self.server.is_cluster && !Self::is_shared(&url) {
             return Err(unusable("in a cluster, it must be a whole path, or an s3:// or hdfs:// URL".into()));
         }
-        let store =
-            Store::open(&url, Path::new(&*self.data_dir), &all_resolved(&self.properties).map_err(unusable)?);
+        let properties = self.properties.iter().map(|(key, value)| Ok((key.clone(), resolved(value)?)));
+        let store = Store::open(&url, &self.server.data_dir, &properties.collect::<Result<_>>()?);
         let store = store.map_err(|error| unusable(error.to_string()))?;
         Ok(self.store.get_or_init(|| store))
     }
@@ -129,25 +157,25 @@ impl Location {
     }
 
     /// Makes the error of having failed to do something there.
-    pub(crate) fn failing<'a>(&'a self, doing: &'a str) -> impl Fn(io::Error) -> Error + 'a {
+    pub fn failing<'a>(&'a self, doing: &'a str) -> impl Fn(io::Error) -> Error + 'a {
         move |cause| {
             let message = format!("cannot {doing} {}: {cause}", self.name());
             if cause.kind() == ErrorKind::PermissionDenied {
-                Error::Stopped(message)
+                Error::Lasting(message)
             } else {
-                Error::Sink(message)
+                Error::Passing(message)
             }
         }
     }
 
     /// Starts the hidden file that will be published as `path`.
-    pub(super) fn draft(&self, path: &str) -> Result<(File, Draft)> {
+    pub fn draft(&self, path: &str) -> Result<(File, Draft)> {
         self.store()?.draft(hidden(STAGING, path), &self.scratch()).map_err(self.failing("write to"))
     }
 
     /// Gives a committed file its real name. If it has no hidden one, that was done before a crash, and whoever
     /// reads it may even have moved it since.
-    pub(super) async fn publish(&self, path: &str) -> Result<()> {
+    pub async fn publish(&self, path: &str) -> Result<()> {
         let (store, failed) = (self.store()?, self.failing("publish a file in"));
         // A disk that is not mounted would look the same.
         if !store.is_remote() && !store.has(STAGING).await.map_err(&failed)? {

@@ -1,0 +1,50 @@
+//! SQL expressions over an event, for rules, transforms and filters. No I/O.
+//!
+//! An expression is parsed once, and compiled for each schema that it meets. `docs/rules.md` is its reference.
+
+mod bounded;
+mod checked;
+mod compile;
+mod expression;
+mod functions;
+mod predicate;
+mod predicates;
+mod sql;
+
+pub use compile::{Compiled, column_at};
+pub use expression::{Expression, TypedExpression};
+pub use predicate::{Predicate, is_present, is_true};
+pub use sql::{Sql, plain_message};
+
+/// The scalar functions that Lancer has beside DataFusion's, or in place of one with the same name.
+pub fn own_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr::ScalarUDF>> {
+    predicates::all().chain(bounded::all())
+}
+
+/// Something wrong, or doubtful, at a place in a rule or a predicate.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    /// The check or expression that it is in.
+    pub text: String,
+    /// The byte of `text` that it is at.
+    pub offset: usize,
+    /// What it is.
+    pub message: String,
+}
+
+impl Problem {
+    /// Places DataFusion's message about a whole query: at the position that it gives, or the name.
+    pub fn in_query(sql: &str, message: &str) -> Self {
+        let named =
+            || message.split_once("named ").or_else(|| message.split_once('`'))?.1.split(['`', ' ']).next();
+        let offset = named()
+            .and_then(|name| sql.find(name.trim_end_matches('.').rsplit('.').next()?.trim_matches('"')));
+        Self::new(sql, sql::position_in(sql, message).or(offset).unwrap_or(0), message)
+    }
+
+    /// One at a byte of a text.
+    pub fn new(text: &str, offset: usize, message: impl Into<String>) -> Self {
+        Self { text: text.to_owned(), offset, message: message.into() }
+    }
+}

@@ -1,0 +1,22 @@
+//! What the catalog keeps of a file.
+
+use serde::{Deserialize, Serialize};
+
+/// A committed file of a `files` sink.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct DataFile {
+    /// The sink's `url` when the file was written, unresolved.
+    pub url: Option<String>,
+    /// Its place under that.
+    pub path: String,
+    /// How many events it holds.
+    pub events: u64,
+    /// The least and the greatest `_time` in it.
+    pub time_us: (i64, i64),
+    /// When the last of them arrived.
+    pub received_ms: i64,
+    /// The BLAKE3 hash of its bytes, in hexadecimal, if that was recorded.
+    pub hash: Option<String>,
+    /// The digest of its events' identities, if that was recorded.
+    pub digest: Option<i64>,
+}
