@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use lancer_formats::{Event, Labels, Transcoder, no_registry};
+use lancer_decode::{Parser, Projection};
 use lancer_framing::{Events, Frames, Framing, Protocol};
 use lancer_model::Format;
 use serde_json::{Map, Value};
@@ -18,7 +18,7 @@ pub fn syslog(input: &[u8]) {
     };
     let whole = messages(usize::MAX);
     assert_eq!(messages(1), whole);
-    assert_eq!(transcode(&Format::Syslog, &whole), whole.len());
+    assert_eq!(decode(&Format::Syslog, &whole), whole.len());
 }
 
 /// A file of any format of text. Cutting it drops nothing but punctuation, and its events become objects or are refused.
@@ -36,7 +36,7 @@ pub fn lines(input: &[u8]) {
         let (whole, trickled) = (cut(usize::MAX), cut(5));
         assert_eq!([content(&whole.concat()), content(&trickled.concat())], [content(input), content(input)]);
         if format != Format::Json {
-            transcode(&format, &whole);
+            decode(&format, &whole);
         }
         // Text that is broken may be cut into other pieces.
         if format != Format::Json || whole.iter().all(|event| object(event).is_some()) {
@@ -61,22 +61,14 @@ fn object(json: &[u8]) -> Option<Map<String, Value>> {
 }
 
 /// Returns how many were not refused.
-fn transcode(format: &Format, events: &[Vec<u8>]) -> usize {
-    let Ok(mut transcoder) = Transcoder::new(format, true) else { return 0 };
-    let is_read = |event: &&Vec<u8>| {
-        let read = transcoder
-            .run([Event::new(event, crate::NOW_MS, Labels::NONE)].into_iter(), &no_registry)
-            .unwrap();
-        let is_read = read.failure(0).is_none();
-        assert_eq!(
-            object(&read.json.bytes).is_some(),
-            is_read,
-            "{}",
-            String::from_utf8_lossy(&read.json.bytes)
-        );
-        is_read
-    };
-    events.iter().filter(is_read).count()
+fn decode(format: &Format, events: &[Vec<u8>]) -> usize {
+    let (Ok(parser), mut rest, mut rows) = (Parser::new(format, true), events, 0) else { return 0 };
+    let mut stream = crate::json::Stream::new(Projection::All);
+    while !rest.is_empty() {
+        let decoded = stream.decode_as(&parser, rest);
+        (rest, rows) = (&rest[decoded.events()..], rows + decoded.batch.num_rows());
+    }
+    rows
 }
 
 /// Hands over its bytes in pieces of a fixed size.

@@ -1,7 +1,7 @@
-//! The decoder must agree with `serde_json` on every event.
+//! Every value that `serde_json` finds in an event can be read back from its column, or from `_extra`.
 
 use arrow::json::writer::{JsonArray, WriterBuilder};
-use lancer_decode::{Decoder, Input, Outgrown, Projection, Provenance, Rows};
+use lancer_decode::{Decoder, Input, Outgrown, Parser, Projection, Provenance, Rows};
 use lancer_model::{Schema, TimeSpec, Type};
 use serde_json::{Map, Value};
 
@@ -25,6 +25,10 @@ impl Stream {
     }
 
     pub(crate) fn decode(&mut self, events: &[impl AsRef<[u8]>]) -> Rows {
+        self.decode_as(&Parser::JSON, events)
+    }
+
+    pub(crate) fn decode_as(&mut self, parser: &Parser, events: &[impl AsRef<[u8]>]) -> Rows {
         let (mut text, mut spans) = (b"junk".to_vec(), Vec::new());
         for event in events.iter().map(AsRef::as_ref) {
             spans.push(text.len() as u32..(text.len() + event.len()) as u32);
@@ -35,12 +39,12 @@ impl Stream {
         let run = Provenance { events: events.len(), received_ms: crate::NOW_MS, producer: 1, first_seq: 0 };
         let input = Input { text: &text, spans: &spans, provenance: &[run] };
         let new = |schema: &Schema| Decoder::new(schema, &TimeSpec::default(), &self.projection);
-        let decoded = self.decoder.get_or_insert_with(|| new(&self.schema)).decode(input);
+        let decoded = self.decoder.get_or_insert_with(|| new(&self.schema)).decode_as(parser, input, &[]);
         decoded.unwrap_or_else(|Outgrown(schema)| {
             self.schema = schema;
             self.decoder
                 .insert(new(&self.schema))
-                .decode(input)
+                .decode_as(parser, input, &[])
                 .expect("the schema that it asked for is enough")
         })
     }
@@ -66,12 +70,22 @@ impl Agreement {
         let (mut decoded, mut malformed) = (as_json(&rows).into_iter(), rows.malformed.iter());
         for (position, event) in events.iter().map(AsRef::as_ref).enumerate() {
             let shown = String::from_utf8_lossy(event);
-            if let Ok(Value::Object(expected)) = serde_json::from_slice(event) {
+            let parsed = serde_json::from_slice(event);
+            // What is nearly JSON is mended, and has tests of its own.
+            let may_be_mended = parsed.is_err()
+                && ["\\ud", "\\uD", "NaN", "Infinity"].iter().any(|text| shown.contains(text));
+            if may_be_mended && malformed.clone().next().is_none_or(|bad| bad.event != position) {
+                assert_eq!(decoded.next().expect(&shown)["_seq"], position, "{shown}");
+            } else if let Ok(Value::Object(expected)) = parsed {
                 let row = decoded.next().expect(&shown);
                 assert_eq!(row["_seq"], position, "{shown}");
                 let extra = row["_extra"].as_str().map(members).unwrap_or_default();
                 let extra: Vec<_> = extra.iter().collect();
                 assert!(agrees(&self.all.schema, None, &row, &extra, &expected), "{shown}\n{row}");
+                assert!(
+                    long_numbers(&shown).all(|number| row.to_string().contains(number)),
+                    "{shown}\n{row}"
+                );
             } else {
                 assert_eq!(malformed.next().map(|bad| bad.event), Some(position), "{shown}");
             }
@@ -91,10 +105,45 @@ fn as_json(rows: &Rows) -> Vec<Value> {
     serde_json::from_slice(&writer.into_inner()).unwrap()
 }
 
-/// Whether a column of this type holds `expected` as `stored`, with nothing lost.
-fn is_faithful(kind: Type, stored: &Value, expected: &Value) -> bool {
+/// The numbers with more digits than a float has, which `serde_json` would take to be equal to others.
+fn long_numbers(event: &str) -> impl Iterator<Item = &str> {
+    let is_long =
+        |number: &&str| number.replace('.', "").trim_matches('0').len() > 19 && number.parse::<f64>().is_ok();
+    let outside_strings = Some(event)
+        .filter(|event| !event.contains("\\\""))
+        .into_iter()
+        .flat_map(|event| event.split('"').step_by(2));
+    outside_strings
+        .flat_map(|text| text.split(|c: char| !c.is_ascii_digit() && !".eE+-".contains(c)))
+        .filter(|number| !number.contains(['e', 'E']))
+        .filter(is_long)
+}
+
+/// Whether a column holds `expected` as `stored`, with nothing lost.
+fn is_faithful(schema: &Schema, at: usize, stored: &Value, expected: &Value) -> bool {
+    let holds = |stored: &Value, expected: &Value| match schema.children(Some(at)).next() {
+        Some(item) if !stored.is_null() => is_faithful(schema, item, stored, expected),
+        _ => expected.is_null(),
+    };
+    let time =
+        |value: &Value| lancer_formats::time::parse(value.as_str()?.as_bytes(), &TimeSpec::default().zone.0);
     let parsed = |value: &Value| value.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
-    match kind {
+    match schema.columns()[at].kind {
+        Type::Struct => {
+            expected.as_object().is_some_and(|members| agrees(schema, Some(at), stored, &[], members))
+        }
+        Type::List => stored.as_array().zip(expected.as_array()).is_some_and(|(stored, expected)| {
+            stored.len() == expected.len()
+                && stored.iter().zip(expected).all(|(stored, expected)| holds(stored, expected))
+        }),
+        Type::Map => stored.as_object().zip(expected.as_object()).is_some_and(|(own, expected)| {
+            own.keys().all(|key| expected.contains_key(key))
+                && expected.iter().all(|(key, expected)| holds(&stored[key], expected))
+        }),
+        Type::Timestamp => {
+            time(stored) == time(expected)
+                && expected.as_str().is_some_and(|text| lancer_formats::time::is_exact(text.as_bytes()))
+        }
         Type::String if expected.is_string() => stored == expected,
         Type::String | Type::Json => parsed(stored).as_ref() == Some(expected),
         _ => {
@@ -102,7 +151,9 @@ fn is_faithful(kind: Type, stored: &Value, expected: &Value) -> bool {
             match (expected.as_i64(), expected.as_f64()) {
                 (Some(int), _) => stored
                     .as_i64()
-                    .map_or(stored.as_f64().unwrap() as i128 == int.into(), |stored| stored == int),
+                    .map_or(stored.as_f64().is_some_and(|stored| stored as i128 == int.into()), |stored| {
+                        stored == int
+                    }),
                 (_, Some(float)) => stored.as_f64() == Some(float),
                 _ => *stored == expected,
             }
@@ -130,10 +181,11 @@ fn agrees(
             let extra: Vec<_> = extra.iter().filter_map(|object| object.get(key)).collect();
             match (column.map(|at| schema.columns()[at].kind), value) {
                 _ if stored.is_null() => value.is_null() || extra.contains(&value),
+                _ if extra.contains(&value) => true,
                 (Some(Type::Struct), Value::Object(members)) => {
                     agrees(schema, column, stored, &extra, members)
                 }
-                (kind, _) => is_faithful(kind.unwrap(), stored, value),
+                _ => is_faithful(schema, column.unwrap(), stored, value),
             }
         })
 }

@@ -82,6 +82,50 @@ fn event(random: &mut Rng) -> Vec<u8> {
     bytes
 }
 
+/// A value of a kind that depends on `shape` alone, but for a few strays. So its column is a list, a map or a time.
+fn shaped(random: &mut Rng, shape: u64, depth: u32) -> String {
+    let (inner, count) = (shape / 8, random.usize(..4));
+    let some = |each: &mut dyn FnMut(usize) -> String| Vec::from_iter((0..count).map(each)).join(",");
+    match shape % 8 {
+        _ if random.u8(..200) == 0 => value(random, 2),
+        0 | 1 if depth < 4 => format!("[{}]", some(&mut |_| shaped(random, inner, depth + 1))),
+        2 if depth < 4 => format!(
+            "{{{}}}",
+            some(&mut |_| format!("\"{}\":{}", random.u16(..9), shaped(random, inner, depth + 1)))
+        ),
+        3 if depth < 4 => format!(
+            "{{{}}}",
+            some(&mut |at| format!(
+                "\"{}\":{}",
+                KEYS[at],
+                shaped(random, inner.rotate_left(7 * at as u32), depth + 1)
+            ))
+        ),
+        4 => format!(
+            "\"2026-12-01T08:00:0{}{}\"",
+            random.digit(10),
+            random.choice(["Z", ".5Z", ".000001+08:00", ".123456789Z"]).unwrap()
+        ),
+        5 => format!("{}{}", random.i32(..), random.choice(["", "", ".25"]).unwrap()),
+        _ => random.choice(&SCALARS[12..18]).unwrap().to_string(),
+    }
+}
+
+#[test]
+fn every_value_in_lists_maps_and_times_can_be_read_back() {
+    for seed in 0..std::env::var("LANCER_TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap()) {
+        let (mut random, mut agreement) = (Rng::with_seed(seed), Agreement::default());
+        let shapes = [(); 3].map(|()| random.u64(..));
+        for count in [3, 80, 80] {
+            let event = |_| {
+                let [a, b, c] = shapes.map(|shape| shaped(&mut random, shape, 0));
+                format!(r#"{{"a":{a},"b":{b},"c":{c}}}"#)
+            };
+            assert!(agreement.check(&Vec::from_iter((0..count).map(event))) > count / 2, "seed {seed}");
+        }
+    }
+}
+
 #[test]
 fn the_decoder_agrees_with_serde_json() {
     let seeds = std::env::var("LANCER_TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());

@@ -13,9 +13,15 @@ fn simulate(flags: &[&str]) -> String {
 #[test]
 fn every_promise_holds_through_every_kind_of_fault() {
     let printed = simulate(&["--seeds", "300"]);
-    for fault in
-        ["power cuts", "kills", "fsyncs failed", "writes to a full disk", "second owners", "clock jumps"]
-    {
+    for fault in [
+        "power cuts",
+        "kills",
+        "fsyncs failed",
+        "writes to a full disk",
+        "second owners",
+        "clock jumps",
+        "shared decodes",
+    ] {
         assert!(printed.contains(fault), "there were no {fault}:\n{printed}");
     }
 }

@@ -68,11 +68,11 @@ struct Tracked {
 impl Alerts {
     /// Reads what the catalog holds.
     pub fn decode(state: &str) -> Result<Self> {
-        if state.is_empty() { Ok(Self::default()) } else { Ok(stored::decode(state)?) }
+        if state.is_empty() { Ok(Self::default()) } else { Ok(stored::FIRST.decode(state)?) }
     }
 
     pub(crate) fn encode(&self) -> Result<String> {
-        Ok(stored::encode(self)?)
+        Ok(stored::FIRST.encode(self)?)
     }
 
     /// Takes in one window of one of the stream's own rules.

@@ -68,7 +68,7 @@ pub(crate) struct Message {
 
 impl Message {
     pub(crate) fn encode(&self) -> Result<String> {
-        Ok(stored::encode(self)?)
+        Ok(stored::FIRST.encode(self)?)
     }
 
     pub(crate) fn is_firing(&self) -> bool {

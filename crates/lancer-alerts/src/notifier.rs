@@ -140,8 +140,8 @@ impl Notifier {
     ) -> std::result::Result<(), Failure> {
         let message: std::result::Result<Box<dyn Notice>, _> = match letter.id.starts_with(report::ID_PREFIX)
         {
-            true => stored::decode::<Daily>(&letter.body).map(|daily| Box::new(daily) as _),
-            false => stored::decode::<Message>(&letter.body).map(|message| Box::new(message) as _),
+            true => stored::FIRST.decode::<Daily>(&letter.body).map(|daily| Box::new(daily) as _),
+            false => stored::FIRST.decode::<Message>(&letter.body).map(|message| Box::new(message) as _),
         };
         let message = message.map_err(|error| Failure::Rejected(error.to_string()))?;
         let is_reminder = message.as_alerts().is_some_and(|message| message.is_reminder);

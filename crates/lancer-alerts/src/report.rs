@@ -89,7 +89,7 @@ pub(crate) async fn post_if_due(catalog: &Catalog, spec: &ReceiverSpec) -> Resul
     catalog
         .post_report(
             &date.to_string(),
-            Letter { receiver, created_ms: now_ms(), id, body: stored::encode(daily)? },
+            Letter { receiver, created_ms: now_ms(), id, body: stored::FIRST.encode(daily)? },
         )
         .await
 }
@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn a_report_that_version_1_left_in_the_outbox_is_sent() {
-        let daily = stored::decode::<Daily>(include_str!("../../lancer/tests/stored/1/report.json")).unwrap();
+        let daily =
+            stored::FIRST.decode::<Daily>(include_str!("../../lancer/tests/stored/1/report.json")).unwrap();
         assert_eq!(
             daily.text("http://l", 1000, str::to_owned),
             "[Lancer] Report of 2026-12-01: 1 of 1 streams had loss or failures\n\

@@ -97,6 +97,7 @@ impl Api {
             .routes(routes!(streams::list))
             .routes(routes!(streams::get, streams::delete))
             .routes(routes!(streams::schema))
+            .routes(routes!(streams::remove_columns))
             .routes(routes!(streams::format, streams::offer_format))
             .routes(routes!(ledger::flush))
             .routes(routes!(ledger::audit))

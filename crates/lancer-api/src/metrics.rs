@@ -71,6 +71,12 @@ pub(crate) async fn metrics(
         "",
         f64::from(strain.busy_percent) / 100.0,
     );
+    page.add(
+        "shared_decodes_total",
+        "Times that a reader took rows that another had decoded.",
+        "",
+        api.collector.runs().reused(),
+    );
     // Receivers belong to no one stream.
     let receivers = api.buffer.catalog().receiver_statuses().await?;
     for status in receivers.into_iter().filter(|_| caller.grant.may(Scope::Read, "*")) {

@@ -2,13 +2,11 @@
 
 use std::path::Path;
 
-use lancer_decode::{Projection, arrow_schema};
+use lancer_decode::{Parser, Projection, Transform, arrow_schema};
 use lancer_expr::Expression;
-use lancer_formats::Transcoder;
 use lancer_model::api::SourceFile;
 use lancer_model::yaml::{Document, Part};
 use lancer_model::{Avro, Format, Schema, Stream, StreamDefaults, StreamSpec};
-use lancer_transform::Transformer;
 
 use crate::Result;
 use crate::apply::place;
@@ -51,7 +49,7 @@ pub(crate) fn complete(
 /// Returns the warnings.
 pub(crate) fn check(document: &Document<'_>, old: Option<&Stream>, stream: &Stream) -> Result<Vec<String>> {
     let (spec, blame) = (&stream.spec, |key, problem: &str| document.blame(Part::Stream, key, 0, problem));
-    Transcoder::new(&spec.format, false).map_err(|problem| blame("format:", &problem))?;
+    Parser::new(&spec.format, false).map_err(|problem| blame("format:", &problem))?;
     let mut warnings = Vec::new();
     for sql in spec.transform.set.values() {
         let typed = Expression::parse(sql).and_then(|expression| {
@@ -74,7 +72,7 @@ pub(crate) fn check(document: &Document<'_>, old: Option<&Stream>, stream: &Stre
         spec.transform
             .mask
             .as_ref()
-            .zip(Transformer::new(spec, lancer_tasks::look_up).err())
+            .zip(Transform::new(spec, lancer_tasks::look_up).err())
             .map(|(mask, problem)| ("mask:", &mask.key, problem)),
     );
     if let Format::Avro(Avro { registry: Some(url), .. }) = &spec.format {

@@ -1,12 +1,14 @@
 //! Looking at streams, and deleting them.
 
+use std::collections::BTreeSet;
+
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use lancer_auth::Caller;
 use lancer_catalog::LEDGER;
-use lancer_model::api::{ColumnInfo, Intake, StreamSummary};
-use lancer_model::{Count, Format, META_COLUMNS, Stream, StreamSpec, Type};
+use lancer_model::api::{ColumnInfo, Intake, Removal, StreamSummary};
+use lancer_model::{Count, Format, META_COLUMNS, Stream, StreamSpec, Type, access, now_ms, suggest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -57,7 +59,7 @@ pub(crate) async fn offer_format(
     if format.is_binary() || matches!(format, Format::Regex(_)) {
         return Err(Error::invalid(format!("only `lancer apply` can give a stream the format {format}")));
     }
-    lancer_formats::Transcoder::new(&format, false).map_err(Error::invalid)?;
+    lancer_decode::Parser::new(&format, false).map_err(Error::invalid)?;
     Ok(Json(for_senders(&*api.stream_on_first_use(&name, format).await?)))
 }
 
@@ -112,19 +114,59 @@ pub(crate) async fn schema(State(api): State<Api>, Named(stream): Named) -> Resu
             _ => "inferred",
         };
         ColumnInfo {
+            id: column.id,
             name: stream.schema.path(at),
             kind: column.kind,
             field: Some(field),
             source: source.into(),
         }
     });
-    let added = META_COLUMNS.map(|(name, kind)| ColumnInfo {
+    let added = META_COLUMNS.into_iter().zip(1..).map(|((name, kind), id)| ColumnInfo {
+        id,
         name: name.into(),
         kind,
         field: None,
         source: "lancer".into(),
     });
     Ok(Json(own.chain(added).collect()))
+}
+
+/// Removes inferred columns, and returns their names. Files keep their values, and a new event can bring a column back.
+#[utoipa::path(post, path = "/v1/streams/{stream}/schema/remove", params(("stream" = String, Path)), request_body = Removal, responses((status = OK, body = Removal)))]
+pub(crate) async fn remove_columns(
+    State(api): State<Api>,
+    Named(stream): Named,
+    Json(asked): Json<Removal>,
+) -> Result<Json<Removal>> {
+    let mut stream = api.engine.describe(stream).await?;
+    loop {
+        let (mut schema, mut removed) = (stream.schema.clone(), BTreeSet::new());
+        let names = Vec::from_iter((0..schema.columns().len()).map(|at| schema.path(at)));
+        for pattern in &asked.columns {
+            let found = Vec::from_iter((0..names.len()).filter(|at| access::matches(pattern, &names[*at])));
+            let inferred = Vec::from_iter(found.iter().copied().filter(|at| !schema.columns()[*at].declared));
+            if inferred.is_empty() {
+                return Err(Error::invalid(match found.first() {
+                    Some(at) => format!(
+                        "column `{}` is declared by the stream's `schema` or its format; change that first",
+                        names[*at]
+                    ),
+                    None => format!(
+                        "stream {} has no column `{pattern}`{}",
+                        stream.name(),
+                        suggest(pattern, names.iter().map(String::as_str))
+                    ),
+                }));
+            }
+            removed.extend(inferred);
+        }
+        schema.remove(&Vec::from_iter(removed.iter().copied()), now_ms());
+        stream = api.buffer.catalog().register_schema(stream, schema.clone()).await?;
+        // Otherwise an event has changed the schema meanwhile.
+        if stream.schema == schema {
+            return Ok(Json(Removal { columns: removed.into_iter().map(|at| names[at].clone()).collect() }));
+        }
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -149,7 +149,7 @@ impl Buffer {
 /// The copy may hold secrets, as the catalog does.
 pub(crate) fn write_copy(dir: &Path, stream: &Stream) -> io::Result<()> {
     let (text, draft) =
-        (stored::encode(stream).map_err(io::Error::other)?.into_bytes(), dir.join("stream.tmp"));
+        (stored::FIRST.encode(stream).map_err(io::Error::other)?.into_bytes(), dir.join("stream.tmp"));
     if fs::read(dir.join(COPY)).is_ok_and(|old| old == text) {
         return Ok(());
     }
@@ -162,7 +162,7 @@ fn read_copy(dir: &Path) -> Result<Option<Stream>> {
     match fs::read(dir.join(COPY)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         text => {
-            let stream = stored::decode(text?).map_err(lancer_catalog::Error::from)?;
+            let stream = stored::FIRST.decode(text?).map_err(lancer_catalog::Error::from)?;
             Ok(Some(stream))
         }
     }

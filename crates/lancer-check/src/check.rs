@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use lancer_decode::Parser;
 use lancer_decode::{Projection, Rows, arrow_schema};
 use lancer_expr::Problem;
-use lancer_formats::Transcoder;
 use lancer_model::api::{RuleResult, SourceFile};
 use lancer_model::yaml::{self, Part};
 use lancer_model::{Period, RuleSpec, StreamSpec, Windows, now_ms};
@@ -76,7 +76,7 @@ impl Check {
                 let read = |path: &Path| lancer_framing::read_text(&document.beside(path));
                 format
                     .inline(read)
-                    .and_then(|()| Transcoder::new(format, false))
+                    .and_then(|()| Parser::new(format, false))
                     .map_err(|problem| document.blame(Part::Stream, "format:", 0, problem))?;
             }
             Result::Ok(spec)

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use lancer_decode::Projection;
-use lancer_formats::{AvroFile, Texts};
+use lancer_decode::{AvroFile, Projection, ReadFields};
+use lancer_formats::{Members, Texts};
 use lancer_framing::{Events, Framing, InputError};
+use lancer_model::TimeSpec;
 
 use lancer_wire::MAX_BATCH_BYTES;
 
@@ -22,8 +23,41 @@ pub(crate) const CHUNK_ROWS: usize = 4096;
 /// Some rows as their file has them.
 pub(crate) enum Chunk {
     Events(Texts),
+    Table(Records),
+}
+
+/// Rows of a file that has columns.
+pub(crate) enum Records {
     Csv(sheet::Records),
     Parquet(RecordBatch),
+    Avro(Vec<Members<'static>>),
+}
+
+impl Records {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Csv(records) => records.len(),
+            Self::Parquet(batch) => batch.num_rows(),
+            Self::Avro(records) => records.len(),
+        }
+    }
+
+    /// Gives each row's fields: the wanted ones at least. They are to be checked, or else sent.
+    pub(crate) fn fields<'a>(
+        &'a self,
+        wanted: &Projection,
+        time: &TimeSpec,
+        is_checked: bool,
+    ) -> Box<ReadFields<'a, 'a>> {
+        match self {
+            Self::Csv(records) => records.fields(wanted, time, is_checked),
+            Self::Parquet(batch) => parquet::fields(batch),
+            Self::Avro(records) => Box::new(|row, fields| {
+                fields.clone_from(&records[row]);
+                Ok(())
+            }),
+        }
+    }
 }
 
 pub(crate) enum Reader {
@@ -61,7 +95,6 @@ impl Reader {
     ) -> Result<Option<Chunk>, InputError> {
         spare.clear();
         let has_room = |text: &Texts| text.bytes.len() < CHUNK_BYTES && text.spans.len() < CHUNK_ROWS;
-        let filled = |text: &mut Texts| (!text.spans.is_empty()).then(|| Chunk::Events(std::mem::take(text)));
         Ok(match self {
             Self::Events(events, framing) => {
                 while has_room(spare)
@@ -69,13 +102,14 @@ impl Reader {
                 {
                     spare.push(|bytes| bytes.extend_from_slice(event));
                 }
-                filled(spare)
+                (!spare.spans.is_empty()).then(|| Chunk::Events(std::mem::take(spare)))
             }
             Self::Avro(file) => {
-                file.read(spare, has_room).map(|()| filled(spare)).map_err(std::io::Error::other)?
+                let records = file.read(CHUNK_ROWS, CHUNK_BYTES).map_err(std::io::Error::other)?;
+                (!records.is_empty()).then_some(Chunk::Table(Records::Avro(records)))
             }
-            Self::Csv(reader) => reader.next(warn)?.map(Chunk::Csv),
-            Self::Parquet(reader) => reader.next()?.map(Chunk::Parquet),
+            Self::Csv(reader) => reader.next(warn)?.map(Records::Csv).map(Chunk::Table),
+            Self::Parquet(reader) => reader.next()?.map(Records::Parquet).map(Chunk::Table),
         })
     }
 }

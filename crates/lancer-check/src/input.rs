@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use lancer_decode::{AvroFile, Transform};
 use lancer_framing::InputError;
-use lancer_model::{Format, StreamSpec, TimeSpec, TransformSpec, Type};
-use lancer_transform::Transformer;
+use lancer_model::{Format, KnownType, StreamSpec, TimeSpec, TransformSpec, Type};
 use tempfile::NamedTempFile;
 
 use crate::format::{Kind, extension};
@@ -37,14 +37,14 @@ pub struct Options {
     pub used: Option<BTreeSet<String>>,
     /// Whether a CSV column that could be read in two ways is refused even if no rule uses it.
     pub is_strict: bool,
-    /// The columns whose spelling a rule checks, so that a CSV cell must stay as it was written.
+    /// The columns whose spelling a rule checks, so that a value must stay as it was written.
     pub as_written: BTreeSet<String>,
 }
 
 impl Options {
-    pub(crate) fn transformer(&self) -> Result<Option<Transformer>> {
+    pub(crate) fn transform(&self) -> Result<Option<Arc<Transform>>> {
         let Self { time, schema, transform, .. } = self.clone();
-        Transformer::new(
+        Transform::new(
             &StreamSpec { time, schema, transform, ..StreamSpec::new("", Format::Json) },
             lancer_tasks::look_up,
         )
@@ -72,7 +72,7 @@ pub(crate) struct Source {
     pub(crate) bytes: u64,
     pub(crate) kind: Kind,
     /// The types that it is known to have, by their keys from the top down.
-    pub(crate) types: Vec<(Vec<String>, Type)>,
+    pub(crate) types: Vec<KnownType>,
     /// A pipe can be read only once, so it is copied here.
     _copy: Option<NamedTempFile>,
 }
@@ -205,17 +205,18 @@ impl Inputs {
         else {
             return Ok(None);
         };
-        let mut types = match &kind {
+        let types = match &kind {
             Kind::Parquet => crate::parquet::types(&path)?,
             Kind::Csv(dialect) => dialect.types(),
             Kind::Events(format) => {
-                format.columns().iter().map(|(name, kind)| (vec![name.to_string()], *kind)).collect()
+                let own = format.columns().iter().map(|(name, kind)| (name.to_string(), *kind));
+                let as_written = self.options.as_written.iter().map(|name| (name.clone(), Type::String));
+                own.chain(as_written).map(|(name, kind)| (vec![name], kind)).collect()
             }
-            Kind::Avro => Vec::new(),
+            Kind::Avro => AvroFile::open(Box::new(io::BufReader::new(File::open(&path)?)))
+                .and_then(|file| file.types())
+                .map_err(io::Error::other)?,
         };
-        types.retain(|(keys, kind)| {
-            self.options.transform.fate_of(&keys.join("."), *kind) == Some((keys.join("."), *kind))
-        });
         Ok(Some(Source {
             input: input.to_owned(),
             name: name.to_owned(),

@@ -1,6 +1,6 @@
 //! Rules over files, with no server: `lancer check`, `profile` and `test`.
 //!
-//! Every [`input`] is turned into JSON events and read by the decoder that live streams use, and every
+//! Every [`input`] is read by the decoder that live streams use, and every
 //! rule runs on the same evaluator and judge. So a rule means the same on a file as on a stream.
 
 mod check;
@@ -12,7 +12,6 @@ mod junit;
 mod parquet;
 mod profile;
 mod queries;
-mod rewrite;
 mod sample;
 mod scan;
 mod sheet;

@@ -1,4 +1,4 @@
-//! Parquet files, as JSON events. Only the columns that are wanted are read.
+//! Parquet files, as events. Only the columns that are wanted are read.
 
 use std::fs::File;
 use std::io;
@@ -6,24 +6,55 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use lancer_decode::{Projection, Rows, arrow_type, time_rank};
-use lancer_formats::Texts;
-use lancer_model::{META_COLUMNS, TimeSpec, Type};
+use lancer_decode::{Projection, ReadFields, Rows, arrow_type, known_types, values_of};
+use lancer_formats::time::rank as time_rank;
+use lancer_model::{KnownType, META_COLUMNS, TimeSpec, Type};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type as Physical;
 
 use crate::Progress;
 use crate::chunks::CHUNK_ROWS;
 use crate::input::Counted;
 
 fn open(file: File) -> io::Result<ParquetRecordBatchReaderBuilder<File>> {
-    ParquetRecordBatchReaderBuilder::try_new(file)
-        .map_err(|error| io::Error::other(format!("it is not a whole Parquet file: {error}")))
+    let mut footer = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())
+        .map_err(|error| io::Error::other(format!("it is not a whole Parquet file: {error}")))?;
+    let are_int96 = Vec::from_iter(
+        footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Physical::INT96),
+    );
+    if are_int96.contains(&true) {
+        let mut leaves = are_int96.into_iter();
+        let fields =
+            Vec::from_iter(footer.schema().fields().iter().map(|field| in_micros(field, &mut leaves)));
+        footer = ArrowReaderMetadata::try_new(
+            footer.metadata().clone(),
+            ArrowReaderOptions::new().with_schema(Schema::new(fields).into()),
+        )?;
+    }
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer))
+}
+
+/// A field with its INT96 times, as Spark and Hive write them, in microseconds. Nanoseconds would end in the year 2262.
+fn in_micros(field: &FieldRef, are_int96: &mut impl Iterator<Item = bool>) -> FieldRef {
+    let kind = match field.data_type() {
+        DataType::Struct(members) => {
+            DataType::Struct(members.iter().map(|member| in_micros(member, are_int96)).collect())
+        }
+        DataType::List(item) => DataType::List(in_micros(item, are_int96)),
+        DataType::LargeList(item) => DataType::LargeList(in_micros(item, are_int96)),
+        DataType::FixedSizeList(item, len) => DataType::FixedSizeList(in_micros(item, are_int96), *len),
+        DataType::Map(entry, is_sorted) => DataType::Map(in_micros(entry, are_int96), *is_sorted),
+        _ if are_int96.next() == Some(true) => arrow_type(Type::Timestamp),
+        kind => kind.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(kind))
 }
 
 /// Whether a column is one that Lancer's warehouse adds to an event's own.
@@ -32,28 +63,8 @@ fn is_lancers(field: &Field) -> bool {
 }
 
 /// The types of a file's columns, by their keys from the top down.
-pub(crate) fn types(path: &Path) -> io::Result<Vec<(Vec<String>, Type)>> {
-    fn add(fields: &Fields, above: &[String], types: &mut Vec<(Vec<String>, Type)>) {
-        for field in fields.iter().filter(|field| !above.is_empty() || !is_lancers(field)) {
-            let keys = [above, std::slice::from_ref(field.name())].concat();
-            let kind = match field.data_type() {
-                DataType::Struct(_) => Type::Struct,
-                DataType::Timestamp(..) => Type::Timestamp,
-                DataType::Boolean => Type::Bool,
-                kind if kind.is_string() => Type::String,
-                kind if kind.is_floating() => Type::Float,
-                kind if kind.is_signed_integer() => Type::Int,
-                _ => continue,
-            };
-            types.push((keys.clone(), kind));
-            if let DataType::Struct(members) = field.data_type() {
-                add(members, &keys, types);
-            }
-        }
-    }
-    let mut types = Vec::new();
-    add(open(File::open(path)?)?.schema().fields(), &[], &mut types);
-    Ok(types)
+pub(crate) fn types(path: &Path) -> io::Result<Vec<KnownType>> {
+    Ok(known_types(open(File::open(path)?)?.schema().fields().iter().filter(|field| !is_lancers(field))))
 }
 
 pub(crate) struct Reader {
@@ -113,15 +124,14 @@ impl Reader {
     }
 }
 
-pub(crate) fn to_json(batch: &RecordBatch, text: &mut Texts) -> Result<(), ArrowError> {
-    let own: Vec<_> =
-        (0..batch.num_columns()).filter(|at| !is_lancers(batch.schema_ref().field(*at))).collect();
-    let object = StructArray::from(batch.project(&own)?);
-    let field = Arc::new(Field::new("", object.data_type().clone(), false));
-    let options = EncoderOptions::default().with_encoder_factory(Arc::new(Spellings));
-    let mut encoder = make_encoder(&field, &object, &options)?;
-    (0..batch.num_rows()).for_each(|row| text.push(|bytes| encoder.encode(row, bytes)));
-    Ok(())
+pub(crate) fn fields(batch: &RecordBatch) -> Box<ReadFields<'_, '_>> {
+    let own = batch.schema_ref().fields().iter().zip(batch.columns()).filter(|(field, _)| !is_lancers(field));
+    let columns = Vec::from_iter(own.map(|(field, values)| (field.name().as_str(), values_of(values))));
+    Box::new(move |row, fields| {
+        let values = columns.iter().map(|(name, value_of)| ((*name).into(), value_of(row)));
+        fields.0.extend(values.filter(|(_, value)| !value.is_null()));
+        Ok(())
+    })
 }
 
 /// Gives rows back the columns that the warehouse had added. A `time.field` overrules its `_time`.
@@ -148,54 +158,4 @@ pub(crate) fn restore(rows: &mut Rows, batch: &RecordBatch, time: &TimeSpec) -> 
         }
     }
     Ok(())
-}
-
-/// The values that Arrow's own JSON would spell otherwise than an event does.
-#[derive(Debug)]
-struct Spellings;
-
-struct UuidEncoder<'a>(&'a arrow::array::FixedSizeBinaryArray);
-
-/// JSON has no NaN. As text it does not fit its column, so it is skipped without being missing.
-struct FloatEncoder(arrow::buffer::ScalarBuffer<f64>);
-
-impl EncoderFactory for Spellings {
-    fn make_default_encoder<'a>(
-        &self,
-        _: &'a FieldRef,
-        values: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        if let Some(ids) = values.as_fixed_size_binary_opt().filter(|ids| ids.value_length() == 16) {
-            return Ok(Some(NullableEncoder::new(Box::new(UuidEncoder(ids)), values.nulls().cloned())));
-        } else if !values.data_type().is_floating() {
-            return Ok(None);
-        }
-        let floats =
-            arrow::compute::cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().values().clone();
-        let encoder =
-            || NullableEncoder::new(Box::new(FloatEncoder(floats.clone())), values.nulls().cloned());
-        Ok(floats.iter().any(|value| !value.is_finite()).then(encoder))
-    }
-}
-
-impl Encoder for FloatEncoder {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let value = self.0[row];
-        _ = if value.is_finite() {
-            serde_json::to_writer(out, &value)
-        } else {
-            serde_json::to_writer(out, &value.to_string())
-        };
-    }
-}
-
-impl Encoder for UuidEncoder<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let hex: String = self.0.value(row).iter().map(|byte| format!("{byte:02x}")).collect();
-        out.extend(
-            format!("\"{}-{}-{}-{}-{}\"", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
-                .bytes(),
-        );
-    }
 }

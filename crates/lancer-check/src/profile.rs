@@ -73,6 +73,7 @@ pub fn profile(inputs: &Inputs) -> Result<Profile> {
         return Err(Error("there are no rows to describe".into()));
     }
     let columns: Vec<_> = (0..schema.columns().len())
+        .filter(|at| !schema.is_repeated(*at))
         .map(|at| (schema.path(at), schema.columns()[at].kind))
         .filter(|(_, kind)| *kind != Type::Struct)
         .collect();
@@ -80,7 +81,7 @@ pub fn profile(inputs: &Inputs) -> Result<Profile> {
         let sql = identifier(name);
         let mut metrics = vec![format!("missing_count({sql})"), format!("approx_distinct({sql})")];
         match kind {
-            Type::Int | Type::Float => {
+            Type::Int | Type::Float | Type::Decimal(..) => {
                 metrics.extend(["min", "median", "max"].map(|metric| format!("{metric}({sql})")))
             }
             Type::String => metrics.extend(SHAPES.map(|shape| format!("invalid_count({shape}({sql}))"))),

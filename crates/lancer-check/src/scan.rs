@@ -1,6 +1,6 @@
 //! One pass over some inputs, on every core, in bounded memory.
 //!
-//! Workers take chunks in order and decode them side by side. A column's first value decides its type,
+//! Workers take chunks in order and decode them side by side. The first chunk that has a column decides its type,
 //! so a chunk that needs a larger schema waits until all those before it have been decoded.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,14 +10,13 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use lancer_decode::{Decoder, Input, Outgrown, Projection, Rows};
+use lancer_decode::{Decoder, Input, Outgrown, Parser, Projection, Provenance, Rows, Transform};
 use lancer_formats::Texts;
-use lancer_model::{Format, MAX_COLUMNS, Schema, Type, now_ms};
+use lancer_model::{Format, Schema, now_ms};
 
-use crate::chunks::{Chunk, Reader};
+use crate::chunks::{Chunk, Reader, Records};
 use crate::format::Kind;
 use crate::input::{Inputs, Source};
-use crate::rewrite::{Events, Rewriter};
 use crate::{Error, Result, lock, parquet};
 
 /// What to read.
@@ -66,6 +65,7 @@ struct Scan<'a> {
     projection: Projection,
     /// What is asked of a file. A transform may use any of its columns.
     wanted: Projection,
+    transform: Option<Arc<Transform>>,
     feed: Mutex<Feed<'a>>,
     state: Mutex<State>,
     changed: Condvar,
@@ -91,6 +91,7 @@ impl Inputs {
             inputs: self,
             wanted: if self.options.transform.is_empty() { pass.projection.clone() } else { Projection::All },
             projection: pass.projection,
+            transform: self.options.transform()?,
             feed: Mutex::new(Feed { sources: sources.into_iter(), current: None, chunks: 0 }),
             state: Mutex::new(State { schema, ..State::default() }),
             changed: Condvar::new(),
@@ -126,22 +127,8 @@ impl Inputs {
     /// The declared columns, and those that headers and footers tell of.
     pub(crate) fn first_schema(&self, sources: &[&Source]) -> Result<Schema> {
         let mut schema = Schema::default();
-        for (keys, kind) in sources.iter().flat_map(|source| &source.types) {
-            let Some((key, above)) = keys.split_last() else { continue };
-            let Some(parent) = above.iter().try_fold(None, |parent, key| schema.child(parent, key).map(Some))
-            else {
-                continue;
-            };
-            let kind = self.options.schema.get(&keys.join(".")).unwrap_or(kind);
-            match schema.child(parent, key) {
-                Some(at) if *kind == Type::Float => schema.widen(at),
-                None if schema.columns().len() < MAX_COLUMNS
-                    && parent.is_none_or(|at| schema.columns()[at].kind == Type::Struct) =>
-                {
-                    _ = schema.add(parent, key, *kind)
-                }
-                _ => {}
-            }
+        for source in sources {
+            schema.suggest(&source.types, &self.options.transform, !matches!(source.kind, Kind::Csv(_)));
         }
         schema
             .declare(&self.options.schema, &Format::Json, &self.options.transform)
@@ -153,44 +140,61 @@ impl Inputs {
 impl<'a> Scan<'a> {
     fn work(&self, mut each: impl FnMut(&Rows) -> ControlFlow<()>) -> Result<ControlFlow<()>> {
         let (mut text, mut decoder, received_ms) = (Texts::default(), None, now_ms());
-        let mut rewriter = Rewriter::new(&self.inputs.options)?;
+        let (options, mut parser): (_, Option<(&Format, Parser)>) = (&self.inputs.options, None);
+        let run_of = |events| Provenance { events, received_ms, producer: 0, first_seq: 0 };
         while let Some((number, source, chunk)) = self.next_chunk(&mut text)? {
-            let mut batch = None;
-            match chunk {
-                Chunk::Events(events) => text = events,
-                Chunk::Csv(records) => {
-                    records.to_json(&self.wanted, &self.inputs.options.time, true, &mut text)
-                }
-                Chunk::Parquet(read) => {
-                    parquet::to_json(batch.insert(read), &mut text).map_err(unreadable(source))?
-                }
-            }
-            let mut left = Events { text: &text.bytes, spans: &text.spans, received_ms };
-            loop {
-                let rewritten = rewriter.rewrite(source, left).map_err(unreadable(source))?;
-                let piece = left.or(rewritten.as_ref());
-                let Some(mut rows) = piece.with_input(|input| self.decode(number, input, &mut decoder))
-                else {
-                    return Ok(ControlFlow::Continue(()));
-                };
-                if let Some((bad, rewritten)) = rows.malformed.first_mut().zip(rewritten.as_ref())
-                    && let Some(reason) = rewritten.failure(bad.event)
-                {
-                    reason.clone_into(&mut bad.reason);
-                }
-                if let Some(batch) = &batch {
-                    parquet::restore(&mut rows, batch, &self.inputs.options.time)
-                        .map_err(unreadable(source))?;
-                }
-                lock(&self.state).scanned.add(number, source, left, &rows);
-                left.spans = &left.spans[piece.spans.len()..];
-                if left.spans.is_empty() {
+            let mut give = |rows: &Rows, event: Option<&[u8]>, is_last| {
+                lock(&self.state).scanned.add(number, source, event, rows);
+                if is_last {
                     self.note_decoded(number);
                 }
-                if each(&rows).is_break() {
-                    return Ok(ControlFlow::Break(()));
-                } else if left.spans.is_empty() {
-                    break;
+                each(rows).is_continue()
+            };
+            match (chunk, &source.kind) {
+                (Chunk::Events(events), kind) => {
+                    let format = if let Kind::Events(format) = kind { format } else { &Format::Json };
+                    let (_, parser) = match &mut parser {
+                        Some(known) if known.0 == format => known,
+                        slot => slot.insert((
+                            format,
+                            Parser::new(format, options.transform.allows_copies(format))
+                                .map_err(unreadable(source))?,
+                        )),
+                    };
+                    text = events;
+                    let mut spans = &text.spans[..];
+                    while !spans.is_empty() {
+                        let input = Input { text: &text.bytes, spans, provenance: &[run_of(spans.len())] };
+                        parser
+                            .prepare(input, &[], &lancer_decode::no_registry)
+                            .map_err(unreadable(source))?;
+                        let Some(rows) = self
+                            .decode(number, &mut decoder, |decoder| decoder.decode_as(parser, input, &[]))
+                        else {
+                            return Ok(ControlFlow::Continue(()));
+                        };
+                        let bad = rows.malformed.first().map(|bad| {
+                            &text.bytes[spans[bad.event].start as usize..spans[bad.event].end as usize]
+                        });
+                        spans = &spans[rows.events()..];
+                        if !give(&rows, bad, spans.is_empty()) {
+                            return Ok(ControlFlow::Break(()));
+                        }
+                    }
+                }
+                (Chunk::Table(records), _) => {
+                    let read = records.fields(&self.wanted, &options.time, true);
+                    let Some(mut rows) = self.decode(number, &mut decoder, |decoder| {
+                        decoder.decode_fields(run_of(records.len()), &read)
+                    }) else {
+                        return Ok(ControlFlow::Continue(()));
+                    };
+                    if let Records::Parquet(batch) = &records {
+                        parquet::restore(&mut rows, batch, &options.time).map_err(unreadable(source))?;
+                    }
+                    if !give(&rows, None, true) {
+                        return Ok(ControlFlow::Break(()));
+                    }
                 }
             }
         }
@@ -227,14 +231,24 @@ impl<'a> Scan<'a> {
     fn decode(
         &self,
         number: u64,
-        input: Input<'_>,
         decoder: &mut Option<(Arc<Schema>, Decoder)>,
+        read: impl Fn(&mut Decoder) -> std::result::Result<Rows, Outgrown>,
     ) -> Option<Rows> {
         loop {
             let schema = lock(&self.state).schema.clone();
             decoder.take_if(|(known, _)| !Arc::ptr_eq(known, &schema));
-            let new = || (schema.clone(), Decoder::new(&schema, &self.inputs.options.time, &self.projection));
-            let outcome = decoder.get_or_insert_with(new).1.decode(input);
+            let new = || {
+                (
+                    schema.clone(),
+                    Decoder::transforming(
+                        &schema,
+                        &self.inputs.options.time,
+                        &self.projection,
+                        self.transform.clone(),
+                    ),
+                )
+            };
+            let outcome = read(&mut decoder.get_or_insert_with(new).1);
             match outcome {
                 Ok(rows) => return Some(rows),
                 Err(Outgrown(larger)) => {
@@ -259,25 +273,24 @@ fn unreadable<E: Display>(source: &Source) -> impl Fn(E) -> Error {
 }
 
 impl Scanned {
-    fn add(&mut self, number: u64, source: &Source, events: Events<'_>, rows: &Rows) {
+    /// `event` is the first malformed one, if it was text.
+    fn add(&mut self, number: u64, source: &Source, event: Option<&[u8]>, rows: &Rows) {
         self.rows += rows.batch.num_rows() as u64;
         self.untimed += rows.untimed.count_set_bits() as u64;
         self.malformed += rows.malformed.len() as u64;
         rows.wrong_type.iter().for_each(|(name, rows)| {
-            *self.wrong_type.entry(name.clone()).or_default() += rows.count_set_bits() as u64
+            *self.wrong_type.entry(name.to_string()).or_default() += rows.count_set_bits() as u64
         });
         if let Some(bad) = rows
             .malformed
             .first()
             .filter(|_| self.first_malformed.as_ref().is_none_or(|(first, _)| number < *first))
         {
-            let event = events.bytes(&events.spans[bad.event]);
-            let event = String::from_utf8_lossy(&event[..event.len().min(200)]);
-            let detail = if matches!(source.kind, Kind::Csv(_)) {
-                event.into_owned()
-            } else {
-                format!("{}: {event}", bad.reason)
-            };
+            let start = |text: &[u8]| String::from_utf8_lossy(&text[..text.len().min(200)]).into_owned();
+            let detail = event.map_or_else(
+                || start(bad.reason.as_bytes()),
+                |event| format!("{}: {}", bad.reason, start(event)),
+            );
             self.first_malformed = Some((number, format!("{}: {detail}", source.name)));
         }
     }

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lancer_decode::Projection;
-use lancer_formats::Texts;
-use lancer_model::Format;
+use lancer_formats::{Decimals, Members, Texts};
+use lancer_model::{Format, KnownType};
 
 use crate::chunks::{Chunk, Reader};
 use crate::format::Kind;
-use crate::{Error, Inputs, Options, Progress, Result, parquet};
+use crate::{Error, Inputs, Options, Progress, Result};
 
 /// A file that is being read.
 pub struct Table {
@@ -18,6 +18,8 @@ pub struct Table {
     name: String,
     /// The format of a stream that it creates.
     pub format: Format,
+    /// The types that a Parquet or an Avro file gives its columns.
+    pub types: Vec<KnownType>,
 }
 
 impl Table {
@@ -31,6 +33,7 @@ impl Table {
             if let Kind::Csv(dialect) = &source.kind { Format::Csv(dialect.layout()) } else { Format::Json };
         Ok(Some(Self {
             reader: Reader::open(&inputs, &source, &Projection::All).map_err(failed)?,
+            types: if format == Format::Json { source.types } else { Vec::new() },
             inputs,
             name: name.to_owned(),
             format,
@@ -46,10 +49,18 @@ impl Table {
         {
             None => return Ok(false),
             Some(Chunk::Events(read)) => *events = read,
-            Some(Chunk::Csv(records)) => {
-                records.to_json(&Projection::All, &self.inputs.options.time, false, events)
+            Some(Chunk::Table(records)) => {
+                let (read, mut fields) =
+                    (records.fields(&Projection::All, &self.inputs.options.time, false), Members::default());
+                for row in 0..records.len() {
+                    // A row that cannot be read is sent as the reason, and becomes a dead letter.
+                    events.push(|json| match read(row, &mut fields) {
+                        Ok(()) => fields.write_json(Decimals::Number, json),
+                        Err(reason) => json.extend(reason.bytes()),
+                    });
+                    fields.0.clear();
+                }
             }
-            Some(Chunk::Parquet(batch)) => parquet::to_json(&batch, events).map_err(failed)?,
         }
         Ok(true)
     }

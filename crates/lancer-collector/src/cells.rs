@@ -1,10 +1,10 @@
 //! The values of rows, one at a time, for the sinks that take no columns.
 
 use std::borrow::Cow;
-use std::io::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Fields, Float64Type, Int64Type, TimestampMicrosecondType};
+use lancer_decode::values_of;
 use lancer_model::{META_COLUMNS, Schema, Type};
 
 /// One of the two timestamp columns that every row has.
@@ -20,11 +20,34 @@ pub(crate) struct Column<'a> {
     pub(crate) path: String,
     pub(crate) kind: Type,
     values: &'a ArrayRef,
+    /// Those of a struct, or the one inside a list or a map.
     members: Vec<Column<'a>>,
+    /// Whether a map's JSON is an array of objects with a `key` and a `value`.
+    has_pairs: bool,
 }
 
 /// The columns of rows that were decoded under `schema`: the events' own, and then Lancer's.
 pub(crate) fn columns<'a>(batch: &'a RecordBatch, schema: &Schema) -> Vec<Column<'a>> {
+    fn column<'a>(name: &'a str, values: &'a ArrayRef, schema: &Schema, at: Option<usize>) -> Column<'a> {
+        let lancers =
+            || META_COLUMNS.iter().find(|(own, _)| *own == name).map_or(Type::String, |(_, kind)| *kind);
+        let kind = at.map_or_else(lancers, |at| schema.columns()[at].kind);
+        let item = |values| vec![column("", values, schema, schema.children(at).next())];
+        let members = match kind {
+            Type::Struct => within(values.as_struct().fields(), values.as_struct().columns(), schema, at),
+            Type::List => item(values.as_list::<i32>().values()),
+            Type::Map => item(values.as_map().values()),
+            _ => Vec::new(),
+        };
+        Column {
+            name,
+            path: at.map_or_else(|| name.to_owned(), |at| schema.path(at)),
+            kind,
+            values,
+            members,
+            has_pairs: false,
+        }
+    }
     fn within<'a>(
         fields: &'a Fields,
         arrays: &'a [ArrayRef],
@@ -32,21 +55,11 @@ pub(crate) fn columns<'a>(batch: &'a RecordBatch, schema: &Schema) -> Vec<Column
         parent: Option<usize>,
     ) -> Vec<Column<'a>> {
         let mut known = schema.children(parent);
-        let column = |(field, values): (&'a arrow::datatypes::FieldRef, &'a ArrayRef)| {
-            let (name, at) = (field.name(), known.find(|at| schema.columns()[*at].name == *field.name()));
-            let lancers =
-                || META_COLUMNS.iter().find(|(own, _)| own == name).map_or(Type::String, |(_, kind)| *kind);
-            let members =
-                values.as_struct_opt().map(|object| within(object.fields(), object.columns(), schema, at));
-            Column {
-                name,
-                path: at.map_or_else(|| name.clone(), |at| schema.path(at)),
-                kind: at.map_or_else(lancers, |at| schema.columns()[at].kind),
-                values,
-                members: members.unwrap_or_default(),
-            }
-        };
-        fields.iter().zip(arrays).map(column).collect()
+        let each = fields.iter().zip(arrays);
+        each.map(|(field, values)| {
+            column(field.name(), values, schema, known.find(|at| schema.columns()[*at].name == *field.name()))
+        })
+        .collect()
     }
     within(batch.schema_ref().fields(), batch.columns(), schema, None)
 }
@@ -62,10 +75,10 @@ pub(crate) fn leaves(columns: Vec<Column<'_>>) -> Vec<Column<'_>> {
 /// The column with a dotted name, unless no event has had that field yet.
 pub(crate) fn find<'a, 'b>(columns: &'b [Column<'a>], path: &str) -> Option<&'b Column<'a>> {
     columns.iter().find_map(|column| {
-        if column.path == path && column.kind != Type::Struct {
-            Some(column)
-        } else {
+        if column.kind == Type::Struct {
             find(&column.members, path)
+        } else {
+            (column.path == path).then_some(column)
         }
     })
 }
@@ -76,7 +89,21 @@ impl<'a> Column<'a> {
         self.kind != Type::Json && META_COLUMNS.iter().any(|(name, _)| *name == self.path)
     }
 
-    /// A value as text, unless it is null. A time is in RFC 3339, in UTC.
+    /// Makes the JSON of its maps, and of those inside it, have the same keys whatever theirs are.
+    pub(crate) fn write_maps_as_pairs(&mut self) {
+        self.has_pairs = true;
+        self.members.iter_mut().for_each(Self::write_maps_as_pairs);
+    }
+
+    /// A value of a `binary` column, unless it is null.
+    pub(crate) fn bytes(&self, row: usize) -> Option<&'a [u8]> {
+        self.values
+            .as_binary_opt::<i32>()
+            .filter(|values| values.is_valid(row))
+            .map(|values| values.value(row))
+    }
+
+    /// A value as text, unless it is null. A time is in RFC 3339, in UTC; bytes are in Base64; a list or a map is JSON.
     pub(crate) fn text(&self, row: usize) -> Option<Cow<'a, str>> {
         let values = self.values;
         Some(match self.kind {
@@ -86,24 +113,60 @@ impl<'a> Column<'a> {
             Type::Int => values.as_primitive::<Int64Type>().value(row).to_string().into(),
             Type::Float => format!("{:?}", values.as_primitive::<Float64Type>().value(row)).into(),
             Type::Timestamp => {
-                let micros = values.as_primitive::<TimestampMicrosecondType>().value(row);
-                jiff::Timestamp::from_microsecond(micros)
-                    .map_or_else(|_| micros.to_string(), |time| time.to_string())
-                    .into()
+                let mut text = String::new();
+                lancer_formats::time::write(
+                    values.as_primitive::<TimestampMicrosecondType>().value(row),
+                    &mut text,
+                );
+                text.into()
             }
-            Type::Struct => return None,
+            Type::Decimal(..) | Type::Date | Type::Binary => {
+                values_of(values)(row).spell(&mut String::new())?.0.to_owned().into()
+            }
+            Type::Struct | Type::List | Type::Map => {
+                let mut json = Vec::new();
+                self.write_json(row, &mut json);
+                String::from_utf8(json).ok()?.into()
+            }
         })
     }
 
     fn write_json(&self, row: usize, out: &mut Vec<u8>) {
-        _ = match (self.kind, self.text(row)) {
-            (_, None) => return write_object(&self.members, row, out),
-            (Type::String | Type::Timestamp, Some(text)) => {
-                serde_json::to_writer(out, &text).map_err(std::io::Error::from)
+        match self.kind {
+            _ if self.values.is_null(row) => out.extend_from_slice(b"null"),
+            Type::Struct => write_object(&self.members, row, out),
+            Type::List | Type::Map => self.write_items(row, out),
+            Type::String | Type::Timestamp | Type::Date | Type::Binary => {
+                _ = serde_json::to_writer(out, &self.text(row))
             }
             // It may have been laid out over several lines, which no line break inside a string can be.
-            (_, Some(text)) => text.split(['\n', '\r']).try_for_each(|part| out.write_all(part.as_bytes())),
+            _ => self
+                .text(row)
+                .unwrap_or_default()
+                .split(['\n', '\r'])
+                .for_each(|part| out.extend_from_slice(part.as_bytes())),
+        }
+    }
+
+    fn write_items(&self, row: usize, out: &mut Vec<u8>) {
+        let (ends, keys) = match self.values.as_map_opt() {
+            Some(map) => (map.value_offsets(), Some(map.keys().as_string::<i32>())),
+            None => (self.values.as_list::<i32>().value_offsets(), None),
         };
+        let ([open, close], [before, between, after]) = match (keys, self.has_pairs) {
+            (None, _) => (*b"[]", ["", "", ""]),
+            (Some(_), false) => (*b"{}", ["", ":", ""]),
+            (Some(_), true) => (*b"[]", [r#"{"key":"#, r#","value":"#, "}"]),
+        };
+        out.push(open);
+        for at in ends[row] as usize..ends[row + 1] as usize {
+            out.extend((at > ends[row] as usize).then_some(b',').into_iter().chain(before.bytes()));
+            keys.into_iter().for_each(|keys| _ = serde_json::to_writer(&mut *out, keys.value(at)));
+            out.extend(between.bytes());
+            self.members[0].write_json(at, out);
+            out.extend(after.bytes());
+        }
+        out.push(close);
     }
 }
 

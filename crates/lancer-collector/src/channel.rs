@@ -129,6 +129,11 @@ impl<'a> Channel<'a> {
     }
 
     async fn deliver(mut self, stop: &Stop) -> Result<()> {
+        here(&mut self.delivery).decoder.share(
+            &self.collector.runs,
+            self.partition.index(),
+            self.reader.position().offset,
+        );
         while !stop.is_cancelled() {
             if self.is_commit_due() {
                 self.require_room().await?;
@@ -169,7 +174,7 @@ impl<'a> Channel<'a> {
         self.collector.turns.take_by(stream.spec.priority as u8)
     }
 
-    /// Works through what the delivery has been given, a turn at a time. It holds none while it waits for a registry.
+    /// Works through what the delivery has been given, a turn at a time. It holds none while it waits for others.
     async fn work_through(&mut self, mut turn: Option<Turn>) -> Result<()> {
         loop {
             let held = match turn.take() {
@@ -332,5 +337,5 @@ impl<'a> Channel<'a> {
 }
 
 fn here(delivery: &mut Option<Box<Delivery>>) -> &mut Delivery {
-    delivery.as_mut().expect("it is only away while it is awaited")
+    delivery.as_mut().expect("the delivery is taken only during an await, and put back after it")
 }

@@ -55,14 +55,15 @@ pub(crate) fn digest_into(counts: &mut Counts, (producer, seq): (u128, u64)) {
     counts[Count::Digest] = (counts[Count::Digest] + hash(producer, seq)) % DIGEST_MODULUS;
 }
 
-/// The digest of some rows.
-pub(crate) fn digest_of(batch: &RecordBatch) -> i64 {
+/// The digest of some of a batch's rows.
+pub(crate) fn digest_of(batch: &RecordBatch, rows: impl Iterator<Item = usize>) -> i64 {
     let (producers, mut last) = (batch["_producer"].as_string::<i32>(), ("", 0));
-    let hashes = batch["_seq"].as_primitive::<Int64Type>().values().iter().enumerate().map(|(row, seq)| {
+    let sequences = batch["_seq"].as_primitive::<Int64Type>().values();
+    let hashes = rows.map(|row| {
         if producers.value(row) != last.0 {
             last = (producers.value(row), u128::from_str_radix(producers.value(row), 16).unwrap_or_default());
         }
-        hash(last.1, *seq as u64)
+        hash(last.1, sequences[row] as u64)
     });
     hashes.fold(0, |sum, hash| (sum + hash) % DIGEST_MODULUS)
 }

@@ -38,7 +38,7 @@ impl Journal {
         let mut claim = catalog.claim(stream, sink, partition).await?;
         let mut state = match &std::mem::take(&mut claim.state)[..] {
             [] => State::default(),
-            state => stored::decode(state).map_err(lancer_catalog::Error::from)?,
+            state => stored::FIRST.decode(state).map_err(lancer_catalog::Error::from)?,
         };
         if claim.is_published {
             state.output.forget_published();
@@ -53,7 +53,7 @@ impl Journal {
 
     /// Stores a commit with the state, in one transaction, unless the channel has been taken over.
     pub(crate) async fn record(&mut self, commit: Commit) -> Result<()> {
-        let (position, state) = (commit.position, stored::encode(&self.state).map(String::into_bytes));
+        let (position, state) = (commit.position, stored::FIRST.encode(&self.state).map(String::into_bytes));
         self.catalog
             .commit(&self.claim, Commit { state: state.map_err(lancer_catalog::Error::from)?, ..commit })
             .await?;
@@ -71,8 +71,8 @@ mod tests {
     #[test]
     fn a_checkpoint_of_version_1_opens_whole_and_its_intent_is_a_commit() {
         let text = include_str!("../../lancer/tests/stored/1/checkpoints/sink.json");
-        let state: State = stored::decode(text).unwrap();
-        assert_eq!(stored::encode(&state).unwrap(), text.trim());
+        let state: State = stored::FIRST.decode(text).unwrap();
+        assert_eq!(stored::FIRST.encode(&state).unwrap(), text.trim());
         let mut commit = state.intent.unwrap().into_commit().unwrap();
         assert_eq!(commit.position, Position { offset: 12, events: 340, clock_ms: 1_796_115_700_000 });
         let counts = commit.counts.at(1_796_115_660_000);

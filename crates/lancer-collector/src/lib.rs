@@ -30,6 +30,7 @@ use lancer_catalog::Catalog;
 use lancer_files::{Location, Locations};
 use lancer_model::cluster::Role;
 use lancer_model::{SinkSpec, Stream, StreamId, Zone, resolve, resolve_url};
+use lancer_reader::SharedRuns;
 use lancer_tasks::{Failpoints, Stop, Supervisor, Threads, Turns, keep_running};
 
 /// Why the collector did not do what was asked.
@@ -77,6 +78,7 @@ pub struct Collector {
     locations: Locations,
     turns: Turns,
     threads: Threads,
+    runs: SharedRuns,
     budget: Budget,
     /// Apart, because a hung store holds on to its records, and must not squeeze the files of the others.
     records_budget: Budget,
@@ -108,10 +110,16 @@ impl Collector {
             buffer,
             turns: Turns::per_core(),
             threads: Threads::new("sinks"),
+            runs: SharedRuns::default(),
             budget: Budget::default(),
             records_budget: Budget::default(),
             failpoints,
         }
+    }
+
+    /// What its sinks have decoded, for other readers to use.
+    pub fn runs(&self) -> &SharedRuns {
+        &self.runs
     }
 
     /// Where its sinks have their files.

@@ -1,6 +1,6 @@
 //! How a stream's schema looks in Arrow, and which of its columns a reader wants.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef, TimeUnit};
@@ -19,7 +19,7 @@ impl Projection {
     /// No column: only count rows, and notice what is malformed or new.
     pub const NONE: Self = Self::Only(BTreeSet::new());
 
-    fn wants(&self, name: &str) -> bool {
+    pub(crate) fn wants(&self, name: &str) -> bool {
         match self {
             Self::All => true,
             Self::Only(names) => names.contains(name),
@@ -32,15 +32,23 @@ pub fn arrow_schema(schema: &Schema, projection: &Projection) -> SchemaRef {
     Layout::new(schema, projection).arrow
 }
 
-/// The Arrow type of a column. That of a struct has no members.
+/// The same with every column, and with its id as Parquet's field id. SQL would take two lists with other ids for other types.
+pub fn stored_schema(schema: &Schema) -> SchemaRef {
+    Layout::new(schema, &Projection::All).to_arrow(&Projection::All, true)
+}
+
+/// The Arrow type of a column. That of a container has nothing inside.
 pub fn arrow_type(kind: Type) -> DataType {
     match kind {
         Type::Int => DataType::Int64,
         Type::Float => DataType::Float64,
+        Type::Decimal(precision, scale) => DataType::Decimal128(precision, scale as i8),
         Type::Bool => DataType::Boolean,
         Type::String | Type::Json => DataType::Utf8,
+        Type::Binary => DataType::Binary,
+        Type::Date => DataType::Date32,
         Type::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-        Type::Struct => DataType::Struct(Fields::empty()),
+        Type::Struct | Type::List | Type::Map => DataType::Struct(Fields::empty()),
     }
 }
 
@@ -51,15 +59,15 @@ pub(crate) struct Layout {
     pub(crate) paths: Vec<Arc<str>>,
     /// For each column: whether it is in the rows.
     pub(crate) wanted: Vec<bool>,
-    /// For each column: whether it is a struct with no value column anywhere inside. Parquet cannot
-    /// store one, so it is left out of the rows, and its objects go to `_extra`.
+    /// For each column: whether it is a container with no value column anywhere inside. Parquet cannot
+    /// store one, so it is left out of the rows, and its values go to `_extra`.
     pub(crate) hollow: Vec<bool>,
 }
 
 impl Layout {
     pub(crate) fn new(schema: &Schema, projection: &Projection) -> Self {
         let columns = schema.columns();
-        let mut hollow: Vec<bool> = columns.iter().map(|column| column.kind == Type::Struct).collect();
+        let mut hollow: Vec<bool> = columns.iter().map(|column| column.kind.is_container()).collect();
         for (at, column) in columns.iter().enumerate().rev() {
             if let Some(parent) = column.parent {
                 hollow[parent] &= hollow[at];
@@ -72,31 +80,58 @@ impl Layout {
                     && column.parent.map_or_else(|| projection.wants(&column.name), |parent| wanted[parent]),
             );
         }
-
-        let own = META_COLUMNS.iter().filter(|(name, _)| projection.wants(name));
-        let own = own.map(|(name, kind)| Field::new(*name, arrow_type(*kind), *name == "_extra"));
-        let fields: Fields = fields(schema, &wanted, None).into_iter().chain(own).collect();
-        let paths = (0..columns.len()).map(|at| schema.path(at).into()).collect();
-        Self {
-            schema: schema.clone(),
-            paths,
-            arrow: Arc::new(arrow::datatypes::Schema::new(fields)),
-            wanted,
-            hollow,
-        }
+        let (paths, arrow) = (
+            (0..columns.len()).map(|at| schema.path(at).into()).collect(),
+            arrow::datatypes::Schema::empty(),
+        );
+        let layout = Self { schema: schema.clone(), paths, arrow: arrow.into(), wanted, hollow };
+        Self { arrow: layout.to_arrow(projection, false), ..layout }
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
         self.arrow.column_with_name(name).is_some()
     }
+
+    /// The wanted columns directly inside a container, or at the top.
+    pub(crate) fn children(&self, parent: Option<usize>) -> impl Iterator<Item = usize> {
+        self.schema.children(parent).filter(|at| self.wanted[*at])
+    }
+
+    fn to_arrow(&self, projection: &Projection, has_ids: bool) -> SchemaRef {
+        let own = META_COLUMNS.iter().zip(1..).filter(|((name, _), _)| projection.wants(name));
+        let own = own.map(|((name, kind), id)| {
+            with_id(Field::new(*name, arrow_type(*kind), *name == "_extra"), id, has_ids)
+        });
+        let fields: Fields = self.children(None).map(|at| self.field(at, has_ids)).chain(own).collect();
+        Arc::new(arrow::datatypes::Schema::new(fields))
+    }
+
+    /// The names inside lists and maps are those of Parquet's specification.
+    fn field(&self, at: usize, has_ids: bool) -> Field {
+        let column = &self.schema.columns()[at];
+        let inside = || {
+            self.children(Some(at)).map(|inner| (self.schema.columns()[inner].id, self.field(inner, has_ids)))
+        };
+        let kind = match (column.kind, column.kind.is_container().then(|| inside().next()).flatten()) {
+            (Type::List, Some((_, item))) => DataType::List(item.with_name("element").into()),
+            (Type::Map, Some((id, value))) => {
+                let pair = vec![
+                    with_id(Field::new("key", DataType::Utf8, false), id + 1, has_ids),
+                    value.with_name("value"),
+                ];
+                DataType::Map(Field::new_struct("key_value", pair, false).into(), false)
+            }
+            (Type::Struct, _) => DataType::Struct(inside().map(|(_, member)| member).collect()),
+            (kind, _) => arrow_type(kind),
+        };
+        with_id(Field::new(&column.name, kind, true), column.id, has_ids)
+    }
 }
 
-fn fields(schema: &Schema, wanted: &[bool], parent: Option<usize>) -> Vec<Field> {
-    let field = |at: usize| match &schema.columns()[at] {
-        column if column.kind == Type::Struct => {
-            Field::new_struct(&column.name, fields(schema, wanted, Some(at)), true)
-        }
-        column => Field::new(&column.name, arrow_type(column.kind), true),
-    };
-    schema.children(parent).filter(|at| wanted[*at]).map(field).collect()
+fn with_id(field: Field, id: u32, has_ids: bool) -> Field {
+    if has_ids {
+        field.with_metadata(HashMap::from([("PARQUET:field_id".to_owned(), id.to_string())]))
+    } else {
+        field
+    }
 }

@@ -1,27 +1,43 @@
-//! Decodes JSON events into Arrow columns, and infers their schema. No I/O.
+//! Events of every format into Arrow columns: their schema, their transform, and their rows. No I/O.
+//!
+//! ```text
+//! bytes ─► json, formats ─► filler ─► writer ─► rows
+//!                           rename, drop, mask     set
+//! ```
 //!
 //! A [`Decoder`] is made for one schema. When events hold more than that schema has room for, it
 //! returns the schema that they need instead of rows, so that the caller can register a column before
 //! anything uses it. No value is ever dropped: what has no column, or does not fit its own, is in `_extra`.
 
+mod arrays;
 mod column;
 mod dictionary;
+mod filler;
+mod formats;
+mod infer;
 mod json;
 mod layout;
+mod number;
 mod retype;
 mod rows;
+mod transform;
+mod writer;
 
 use std::ops::Range;
+use std::sync::Arc;
 
+pub use arrays::{json_options, known_types, values_of};
 pub use dictionary::Dictionary;
-use lancer_formats::time;
+use filler::Filler;
+pub use formats::{AvroFile, LookUp, Parser, SchemaId, fits, no_registry};
+use lancer_formats::{Labels, Members};
 use lancer_model::{Schema, TimeSpec};
-pub use layout::{Projection, arrow_schema, arrow_type};
+pub use layout::{Projection, arrow_schema, arrow_type, stored_schema};
 pub use retype::retype;
 pub use rows::{Malformed, Provenance, Rows};
-pub use time::rank as time_rank;
+pub use transform::Transform;
 
-/// JSON events to decode.
+/// Events to decode.
 #[derive(Debug, Clone, Copy)]
 pub struct Input<'a> {
     /// Their bytes.
@@ -32,6 +48,28 @@ pub struct Input<'a> {
     pub provenance: &'a [Provenance],
 }
 
+impl<'a> Input<'a> {
+    /// The spans of each run, with the run and its labels. Runs past the last labels have none.
+    fn runs(
+        self,
+        labels: &'a [&'a Labels],
+    ) -> impl Iterator<Item = (&'a [Range<u32>], &'a Provenance, &'a Labels)> + Clone {
+        let labels = labels.iter().copied().chain(std::iter::repeat(Labels::NONE));
+        self.provenance.iter().zip(labels).scan(0, move |start, (run, labels)| {
+            *start += run.events;
+            Some((&self.spans[*start - run.events..*start], run, labels))
+        })
+    }
+
+    fn bytes(self, span: &Range<u32>) -> &'a [u8] {
+        &self.text[span.start as usize..span.end as usize]
+    }
+
+    fn text_bytes(self) -> usize {
+        self.spans.first().zip(self.spans.last()).map_or(0, |(first, last)| (last.end - first.start) as usize)
+    }
+}
+
 /// The events need this schema, which extends the decoder's.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outgrown(pub Schema);
@@ -39,15 +77,28 @@ pub struct Outgrown(pub Schema);
 /// Turns events into rows. It learns their shapes as it goes, so keep one for as long as its schema lasts.
 pub struct Decoder {
     time: TimeSpec,
+    transform: Option<Arc<Transform>>,
     layout: layout::Layout,
-    parser: json::Parser,
+    filler: Filler,
+    json: json::Memory,
 }
 
 impl Decoder {
     /// A decoder of the projection's columns. It checks the syntax of the others, and no more.
     pub fn new(schema: &Schema, time: &TimeSpec, projection: &Projection) -> Self {
+        Self::transforming(schema, time, projection, None)
+    }
+
+    /// The same, of events as a transform leaves them.
+    pub fn transforming(
+        schema: &Schema,
+        time: &TimeSpec,
+        projection: &Projection,
+        transform: Option<Arc<Transform>>,
+    ) -> Self {
         let layout = layout::Layout::new(schema, projection);
-        Self { time: time.clone(), parser: json::Parser::new(&layout, time), layout }
+        let filler = Filler::new(&layout, time, transform.clone());
+        Self { time: time.clone(), transform, layout, filler, json: json::Memory::default() }
     }
 
     /// How many events to decode at once, so that their columns stay in the processor's cache.
@@ -55,26 +106,78 @@ impl Decoder {
         ((256 << 10) / self.layout.wanted.iter().filter(|wanted| **wanted).count().max(1)).clamp(512, 8192)
     }
 
-    /// Decodes events. Whether they outgrow the schema does not depend on the projection.
+    /// Decodes JSON events. Whether they outgrow the schema does not depend on the projection.
     pub fn decode(&mut self, input: Input<'_>) -> Result<Rows, Outgrown> {
-        let Input { text, spans, .. } = input;
-        match self.parser.parse(text, spans) {
-            Ok(parsed) => Ok(rows::assemble(&self.layout, parsed, input.provenance)),
-            Err(schema) => Err(Outgrown(self.grow(schema, text, spans))),
-        }
+        self.decode_as(&Parser::JSON, input, &[])
     }
 
-    /// A new struct may have members, and a new `int` may have to widen, so this goes on until nothing changes.
-    fn grow(&self, mut schema: Schema, text: &[u8], spans: &[Range<u32>]) -> Schema {
+    /// Decodes events of any format, with the labels of each run. It stops short of the last events if those
+    /// before them have made far more than their own bytes.
+    pub fn decode_as(
+        &mut self,
+        parser: &Parser,
+        input: Input<'_>,
+        labels: &[&Labels],
+    ) -> Result<Rows, Outgrown> {
+        self.run(input.provenance, input.text_bytes(), &|filler, json| {
+            parser.fill(input, labels, filler, json)
+        })
+    }
+
+    /// Decodes events that are values already.
+    pub fn decode_fields<'a>(
+        &mut self,
+        run: Provenance,
+        read: &ReadFields<'_, 'a>,
+    ) -> Result<Rows, Outgrown> {
+        self.run(&[run], 1 << 20, &|filler, _| {
+            let mut fields = Members::default();
+            for event in 0..run.events {
+                match read(event, &mut fields) {
+                    Ok(()) => filler.add(&mut fields),
+                    Err(reason) => filler.reject(reason),
+                }
+            }
+        })
+    }
+
+    fn run(
+        &mut self,
+        provenance: &[Provenance],
+        text_bytes: usize,
+        fill: &Fill<'_>,
+    ) -> Result<Rows, Outgrown> {
+        let Some(mut schema) = self.pass(provenance, text_bytes, fill) else {
+            return Ok(rows::assemble(&self.layout, &mut self.filler, provenance));
+        };
+        // A new column may have to widen, or be an object that becomes a map, so this goes on until nothing changes.
         loop {
-            let layout = layout::Layout::new(&schema, &Projection::NONE);
-            match json::Parser::new(&layout, &self.time).parse(text, spans) {
-                Ok(_) => return schema,
-                Err(larger) => schema = larger,
+            let mut next = Self::transforming(&schema, &self.time, &Projection::NONE, self.transform.clone());
+            match next.pass(provenance, 0, fill) {
+                Some(larger) => schema = larger,
+                None => return Err(Outgrown(schema)),
             }
         }
     }
+
+    /// Fills the columns, and returns the larger schema that the events need, if they do.
+    fn pass(&mut self, provenance: &[Provenance], text_bytes: usize, fill: &Fill<'_>) -> Option<Schema> {
+        self.filler.begin(provenance, text_bytes);
+        fill(&mut self.filler, &mut self.json);
+        if let Some(values) = self.filler.set_fields(provenance) {
+            self.filler.begin(provenance, text_bytes);
+            self.filler.stage(values);
+            fill(&mut self.filler, &mut self.json);
+        }
+        self.filler.writer.larger_schema()
+    }
 }
 
+/// Adds the fields of the event at a position, or adds none and says why.
+pub type ReadFields<'f, 'a> = dyn Fn(usize, &mut Members<'a>) -> Result<(), String> + 'f;
+
+/// Gives a filler each of some events. It can be called again.
+type Fill<'a> = dyn Fn(&mut Filler, &mut json::Memory) + 'a;
+
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -1,21 +1,24 @@
 //! What a decoder returns, and the putting together of it.
 
+use std::collections::HashMap;
 use std::iter::repeat_n;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, StructArray,
-    TimestampMicrosecondArray,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, MapArray, RecordBatch, RecordBatchOptions,
+    StringArray, StructArray, TimestampMicrosecondArray, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
-use arrow::compute::{filter, filter_record_batch};
-use arrow::datatypes::{DataType, Fields};
+use arrow::compute::{FilterBuilder, FilterPredicate};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use arrow::error::ArrowError;
-use lancer_model::Type;
+use lancer_model::{META_COLUMNS, Type};
 
-use crate::column::Builder;
-use crate::json::Parsed;
+use crate::Projection;
+use crate::filler::Filler;
 use crate::layout::Layout;
+use crate::writer::{NO_TIME, Times, Writer};
 
 /// Where a run of events with consecutive sequences came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,39 +44,64 @@ pub struct Malformed {
     pub reason: String,
 }
 
+/// By a column's dotted name, some of its rows.
+type Marked = Vec<(Arc<str>, BooleanBuffer)>;
+
 /// Decoded events.
 #[derive(Debug, Clone)]
 pub struct Rows {
     /// A row for each event that is not malformed, in order.
     pub batch: RecordBatch,
-    /// By a column's dotted name: the rows where it is null because its value did not fit.
-    pub wrong_type: Vec<(String, BooleanBuffer)>,
+    /// By a wanted column's dotted name: the rows where its value, or an item of it, did not fit.
+    pub wrong_type: Marked,
     /// The rows with no readable time, whose `_time` is their arrival. All of them if it was not wanted.
     pub untimed: BooleanBuffer,
     /// The rows with a value that did not fit, whether its column was wanted or not.
     pub any_wrong_type: BooleanBuffer,
     /// The rows with a value under a key that the spec does not declare.
     pub undeclared: BooleanBuffer,
-    /// The dotted names of the columns whose key any of the events had, wanted or not.
-    pub present: Vec<Arc<str>>,
     /// The events that have no row.
     pub malformed: Vec<Malformed>,
+    /// The rows that had each column's key, wanted or not.
+    keys: Marked,
 }
 
 impl Rows {
     /// Rows that were decoded before, of which nothing more is known than their columns.
     pub fn new(batch: RecordBatch) -> Self {
         let none = BooleanBuffer::new_unset(batch.num_rows());
-        let (wrong_type, present, malformed) = Default::default();
+        let (wrong_type, keys, malformed) = Default::default();
         Self {
             batch,
             wrong_type,
             untimed: none.clone(),
             any_wrong_type: none.clone(),
             undeclared: none,
-            present,
+            keys,
             malformed,
         }
+    }
+
+    /// How many events they were made of.
+    pub fn events(&self) -> usize {
+        self.batch.num_rows() + self.malformed.len()
+    }
+
+    /// About the memory of their columns. Those with no values share theirs.
+    pub fn bytes(&self) -> usize {
+        fn of(values: &ArrayRef) -> usize {
+            match values.as_struct_opt() {
+                _ if values.null_count() == values.len() => 0,
+                Some(object) => object.columns().iter().map(of).sum(),
+                None => values.get_buffer_memory_size(),
+            }
+        }
+        self.batch.columns().iter().map(|values| 16 + of(values)).sum()
+    }
+
+    /// The dotted names of the columns whose key any of the events had, wanted or not.
+    pub fn present(&self) -> impl Iterator<Item = Arc<str>> {
+        self.keys.iter().filter(|(_, rows)| rows.has_true()).map(|(name, _)| name.clone())
     }
 
     /// The values of `_time` or `_received`, which must have been wanted.
@@ -81,107 +109,201 @@ impl Rows {
         self.batch[column].as_primitive::<arrow::datatypes::TimestampMicrosecondType>().values()
     }
 
+    fn with(
+        &self,
+        batch: RecordBatch,
+        malformed: Vec<Malformed>,
+        narrow: impl Fn(&BooleanBuffer) -> BooleanBuffer,
+    ) -> Self {
+        let each = |marked: &Marked| marked.iter().map(|(name, rows)| (name.clone(), narrow(rows))).collect();
+        Self {
+            batch,
+            wrong_type: each(&self.wrong_type),
+            untimed: narrow(&self.untimed),
+            any_wrong_type: narrow(&self.any_wrong_type),
+            undeclared: narrow(&self.undeclared),
+            keys: each(&self.keys),
+            malformed,
+        }
+    }
+
     /// Only the rows that are set in `keep`.
     pub fn filter(self, keep: BooleanBuffer) -> Result<Self, ArrowError> {
-        let keep = BooleanArray::new(keep, None);
-        let narrow = |bits| {
-            Ok::<_, ArrowError>(filter(&BooleanArray::new(bits, None), &keep)?.as_boolean().values().clone())
+        let keep: FilterPredicate = FilterBuilder::new(&BooleanArray::new(keep, None)).optimize().build();
+        let narrow = |bits: &BooleanBuffer| {
+            let kept = keep.filter(&BooleanArray::new(bits.clone(), None));
+            kept.expect("each has a bit for every row, as the batch had").as_boolean().values().clone()
         };
-        let wrong_type = self.wrong_type.into_iter().map(|(name, bits)| Ok((name, narrow(bits)?)));
-        Ok(Self {
-            batch: filter_record_batch(&self.batch, &keep)?,
-            wrong_type: wrong_type.collect::<Result<_, ArrowError>>()?,
-            untimed: narrow(self.untimed)?,
-            any_wrong_type: narrow(self.any_wrong_type)?,
-            undeclared: narrow(self.undeclared)?,
-            ..self
-        })
+        Ok(self.with(keep.filter_record_batch(&self.batch)?, self.malformed.clone(), narrow))
+    }
+
+    /// Those of the events at some positions. It copies no column.
+    pub fn slice(&self, events: Range<usize>) -> Self {
+        if events.len() == self.events() {
+            return self.clone();
+        }
+        let [first, end] =
+            [events.start, events.end].map(|event| self.malformed.partition_point(|bad| bad.event < event));
+        let (from, len) = (events.start - first, events.len() - (end - first));
+        let malformed = self.malformed[first..end]
+            .iter()
+            .map(|bad| Malformed { event: bad.event - events.start, ..bad.clone() });
+        self.with(self.batch.slice(from, len), malformed.collect(), |bits| bits.slice(from, len))
+    }
+
+    /// Only some of the columns.
+    pub fn project(self, projection: &Projection) -> Self {
+        let fields = self.batch.schema_ref().fields();
+        let wanted = Vec::from_iter((0..fields.len()).filter(|at| projection.wants(fields[*at].name())));
+        if wanted.len() == fields.len() {
+            return self;
+        }
+        Self { batch: self.batch.project(&wanted).expect("the positions are the batch's own"), ..self }
     }
 }
 
-pub(crate) fn assemble(layout: &Layout, parsed: Parsed, provenance: &[Provenance]) -> Rows {
-    let Parsed { rows, mut columns, extra, mut times, mut malformed, undeclared, any_wrong_type, present } =
-        parsed;
-    let is_present = |at: &usize| present[*at] && layout.schema.columns()[*at].kind != Type::Struct;
-    let present = (0..layout.paths.len()).filter(is_present).map(|at| layout.paths[at].clone()).collect();
-    let wrong_type =
-        columns.iter_mut().enumerate().filter_map(|(at, column)| Some((at, column.take_wrong_type(rows)?)));
-    let wrong_type = wrong_type.map(|(at, bits)| (layout.schema.path(at), bits)).collect();
+pub(crate) fn assemble(layout: &Layout, filler: &mut Filler, provenance: &[Provenance]) -> Rows {
+    let (writer, mut malformed) = (&mut filler.writer, std::mem::take(&mut filler.malformed));
+    let (rows, mut wrong_type, mut keys) = (writer.row, Marked::new(), Marked::new());
+    for (node, path) in writer.nodes.iter_mut().zip(&layout.paths).filter(|(node, _)| !node.is_repeated) {
+        let [null, wrong] = [&mut node.builder.null, &mut node.builder.wrong_type].map(std::mem::take);
+        if node.is_wanted && wrong.any() {
+            wrong_type.push((path.clone(), wrong.clone().finish(rows)));
+        }
+        let had_key = [node.builder.valid.clone(), null, wrong]
+            .into_iter()
+            .filter(|bits| bits.any() && node.kind != Type::Struct);
+        keys.extend(
+            had_key.map(|bits| bits.finish(rows)).reduce(|a, b| &a | &b).map(|rows| (path.clone(), rows)),
+        );
+    }
 
-    let runs = without(provenance, &mut malformed);
-    let received = || runs.iter().flat_map(|run| repeat_n(run.received_ms * 1000, run.events));
-    let timestamps =
-        |values: Vec<i64>| Arc::new(TimestampMicrosecondArray::from(values).with_timezone("UTC"));
-    times.resize(rows, None);
-    let untimed = BooleanBuffer::collect_bool(rows, |row| times[row].is_none());
-
-    let mut arrays = finish(layout, &mut columns, None, layout.arrow.fields(), rows);
-    if layout.has("_time") {
-        arrays.push(timestamps(
-            times.iter().zip(received()).map(|(time, arrival)| time.unwrap_or(arrival)).collect(),
-        ));
-    }
-    if layout.has("_received") {
-        let mut values = Vec::with_capacity(rows);
-        received().for_each(|arrival| values.push(arrival));
-        arrays.push(timestamps(values));
-    }
-    if layout.has("_producer") {
-        let mut text = Vec::with_capacity(32 * rows);
-        runs.iter()
-            .for_each(|run| text.extend(format!("{:032x}", run.producer).into_bytes().repeat(run.events)));
-        arrays.push(Arc::new(StringArray::new(
-            OffsetBuffer::from_repeated_length(32, rows),
-            text.into(),
-            None,
-        )));
-    }
-    if layout.has("_seq") {
-        let mut values = Vec::with_capacity(rows);
-        runs.iter()
-            .for_each(|run| values.extend(run.first_seq as i64..run.first_seq as i64 + run.events as i64));
-        arrays.push(Arc::new(Int64Array::from(values)));
-    }
-    arrays.extend(extra.map(|extra| extra.finish(Type::Json, rows)));
+    let mut arrays =
+        Columns { layout, writer, absent: HashMap::new() }.inside(None, layout.arrow.fields(), rows);
+    let runs = without(provenance, &mut malformed, rows);
+    let own = META_COLUMNS.iter().filter(|(name, _)| layout.has(name));
+    arrays.extend(own.filter_map(|(name, _)| own_column(name, &runs, &writer.times, rows)));
+    arrays.extend(writer.extras.as_mut().map(|extras| std::mem::take(extras).finish(&writer.nodes, rows)));
 
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     let batch = RecordBatch::try_new_with_options(layout.arrow.clone(), arrays, &options);
     Rows {
         batch: batch.expect("the arrays follow the layout, and provenance covers every event"),
         wrong_type,
-        untimed,
-        any_wrong_type: any_wrong_type.finish(rows),
-        undeclared: undeclared.finish(rows),
-        present,
+        untimed: BooleanBuffer::collect_bool(rows, |row| writer.times.ranks[row] == NO_TIME),
+        any_wrong_type: std::mem::take(&mut writer.any_wrong_type).finish(rows),
+        undeclared: std::mem::take(&mut writer.undeclared).finish(rows),
+        keys,
         malformed,
     }
 }
 
-/// The arrays of the wanted columns inside `parent`, whose Arrow fields start `fields`.
-fn finish(
-    layout: &Layout,
-    columns: &mut [Builder],
-    parent: Option<usize>,
-    fields: &Fields,
-    rows: usize,
-) -> Vec<ArrayRef> {
-    let wanted = layout.schema.children(parent).filter(|at| layout.wanted[*at]);
-    let array = |(at, field): (usize, &arrow::datatypes::FieldRef)| match field.data_type() {
-        DataType::Struct(members) => {
-            let arrays = finish(layout, columns, Some(at), members, rows);
-            Arc::new(StructArray::new(members.clone(), arrays, columns[at].take_nulls(rows))) as ArrayRef
+/// One of the columns that say when and whence rows came.
+pub(crate) fn own_column(name: &str, runs: &[Provenance], times: &Times, rows: usize) -> Option<ArrayRef> {
+    let mut values = Vec::with_capacity(if name == "_producer" { 0 } else { rows });
+    match name {
+        "_time" | "_received" => {
+            runs.iter().for_each(|run| values.extend(repeat_n(run.received_ms * 1000, run.events)));
+            if name == "_time" {
+                for ((value, own), rank) in values.iter_mut().zip(&times.micros).zip(&times.ranks) {
+                    *value = if *rank == NO_TIME { *value } else { *own };
+                }
+            }
+            Some(Arc::new(TimestampMicrosecondArray::from(values).with_timezone("UTC")))
         }
-        _ => std::mem::take(&mut columns[at]).finish(layout.schema.columns()[at].kind, rows),
-    };
-    wanted.zip(fields).map(array).collect()
+        "_producer" => {
+            let mut text = Vec::with_capacity(32 * rows);
+            runs.iter().for_each(|run| {
+                text.extend(format!("{:032x}", run.producer).into_bytes().repeat(run.events))
+            });
+            Some(Arc::new(StringArray::new(OffsetBuffer::from_repeated_length(32, rows), text.into(), None)))
+        }
+        "_seq" => {
+            runs.iter().for_each(|run| {
+                values.extend(run.first_seq as i64..run.first_seq as i64 + run.events as i64)
+            });
+            Some(Arc::new(Int64Array::from(values)))
+        }
+        _ => None,
+    }
 }
 
-/// The runs that are left when the malformed events are taken out. Each of those learns its arrival.
-fn without(provenance: &[Provenance], malformed: &mut [Malformed]) -> Vec<Provenance> {
-    let mut malformed = malformed.iter_mut().peekable();
+/// Takes the columns out of a writer.
+struct Columns<'a> {
+    layout: &'a Layout,
+    writer: &'a mut Writer,
+    /// Columns that no event has share one array of each type and length.
+    absent: HashMap<(DataType, usize), ArrayRef>,
+}
+
+impl Columns<'_> {
+    /// The arrays of the wanted columns inside `parent`, whose Arrow fields start `fields`.
+    fn inside(&mut self, parent: Option<usize>, fields: &[FieldRef], len: usize) -> Vec<ArrayRef> {
+        let layout = self.layout;
+        layout
+            .children(parent)
+            .zip(fields)
+            .map(|(at, field)| self.array(at, field.data_type(), len))
+            .collect()
+    }
+
+    fn array(&mut self, at: usize, kind: &DataType, len: usize) -> ArrayRef {
+        let mut column = self.writer.take_column(at);
+        if !column.valid.any() {
+            return self
+                .absent
+                .entry((kind.clone(), len))
+                .or_insert_with(|| new_null_array(kind, len))
+                .clone();
+        }
+        let items = column.items();
+        match kind {
+            DataType::Struct(members) => Arc::new(StructArray::new(
+                members.clone(),
+                self.inside(Some(at), members, len),
+                column.take_nulls(len),
+            )),
+            DataType::List(item) => {
+                let values = self.inside(Some(at), std::slice::from_ref(item), items).remove(0);
+                Arc::new(ListArray::new(
+                    item.clone(),
+                    column.take_offsets(len),
+                    values,
+                    column.take_nulls(len),
+                ))
+            }
+            DataType::Map(entry, _) => {
+                let pair = if let DataType::Struct(pair) = entry.data_type() {
+                    pair.clone()
+                } else {
+                    Fields::empty()
+                };
+                let keys = std::mem::take(&mut self.writer.nodes[at].keys).finish(Type::String, items);
+                let values = self.inside(Some(at), &pair[1..], items).remove(0);
+                let entries = StructArray::new(pair, vec![keys, values], None);
+                Arc::new(MapArray::new(
+                    entry.clone(),
+                    column.take_offsets(len),
+                    entries,
+                    column.take_nulls(len),
+                    false,
+                ))
+            }
+            _ => column.finish(self.writer.nodes[at].kind, len),
+        }
+    }
+}
+
+/// The runs of so many rows, when the malformed events are taken out. Each of those learns its arrival.
+pub(crate) fn without(
+    provenance: &[Provenance],
+    malformed: &mut [Malformed],
+    rows: usize,
+) -> Vec<Provenance> {
+    let (events, mut malformed) = (rows + malformed.len(), malformed.iter_mut().peekable());
     let (mut runs, mut start) = (Vec::new(), 0);
     for mut run in provenance.iter().copied() {
-        let end = start + run.events;
+        let end = events.min(start + run.events);
         while let Some(Malformed { event: bad, received_ms, .. }) = malformed.next_if(|bad| bad.event < end) {
             let bad = *bad;
             *received_ms = run.received_ms;

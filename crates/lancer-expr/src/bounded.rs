@@ -21,7 +21,8 @@ const MAX_REPLACED_BYTES: usize = 256 << 20;
 struct Bounded(Arc<ScalarUDF>);
 
 pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    [string::repeat(), string::replace(), regex::regexp_replace(), unicode::lpad(), unicode::rpad()]
+    let join = datafusion_functions_nested::string::array_to_string_udf();
+    [string::repeat(), string::replace(), regex::regexp_replace(), unicode::lpad(), unicode::rpad(), join]
         .into_iter()
         .map(|function| Arc::new(Bounded(function).into()))
 }
@@ -33,6 +34,10 @@ fn integers(values: &ArrayRef) -> Result<Int64Array> {
 impl ScalarUDFImpl for Bounded {
     fn name(&self) -> &str {
         self.0.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.0.aliases()
     }
 
     fn signature(&self) -> &Signature {
@@ -55,6 +60,7 @@ impl ScalarUDFImpl for Bounded {
         match self.name() {
             "replace" => check_replace(&call.args)?,
             "regexp_replace" => check_regexp_replace(&call.args)?,
+            "array_to_string" => check_join(&call.args)?,
             name => check_length(name, &call.args)?,
         }
         self.0.invoke_with_args(call)
@@ -89,6 +95,15 @@ fn is_too_much(mut added: impl Iterator<Item = usize>) -> bool {
 
 fn too_much(name: &str) -> Result<()> {
     exec_err!("{name} would add over the limit of {} MiB to a batch of rows", MAX_REPLACED_BYTES >> 20)
+}
+
+/// What goes between the items, or in place of a null, is repeated for each.
+fn check_join(arguments: &[ColumnarValue]) -> Result<()> {
+    let is_long = |texts: &ArrayRef| texts.as_string_view().lengths().any(|len| len > 256);
+    match texts(&arguments[1..])?.iter().any(is_long) {
+        true => exec_err!("array_to_string puts at most 256 bytes between two items"),
+        false => Ok(()),
+    }
 }
 
 fn check_replace(arguments: &[ColumnarValue]) -> Result<()> {

@@ -19,7 +19,7 @@ use datafusion_sql::sqlparser::ast::{self, Ident, VisitMut, VisitorMut};
 use lancer_model::suggest;
 
 use super::functions::FUNCTIONS;
-use super::sql::field_name;
+use super::sql::{field_name, key_step};
 use super::{Sql, checked, plain_message};
 use crate::Problem;
 
@@ -154,20 +154,72 @@ struct Resolver<'a> {
     warnings: Vec<Problem>,
 }
 
+impl Resolver<'_> {
+    /// The column that a dotted name is, or else the map that it leads into and the keys inside that.
+    fn find(&self, name: &str) -> Option<(String, Vec<ast::AccessExpr>)> {
+        if self.columns.contains_key(name) {
+            return Some((name.to_owned(), Vec::new()));
+        }
+        name.rmatch_indices('.').find_map(|(at, _)| {
+            let (kind @ DataType::Map(..), keys) = (&self.columns.get(&name[..at])?.1, &name[at + 1..])
+            else {
+                return None;
+            };
+            let is_flat = !inside(kind, &key_step(""))?.is_nested();
+            Some((name[..at].to_owned(), keys.split(|c| c == '.' && !is_flat).map(key_step).collect()))
+        })
+    }
+}
+
+/// The type of what a subscript gives. `None` for a member that has not been seen.
+fn inside<'a>(kind: &'a DataType, step: &ast::AccessExpr) -> Option<&'a DataType> {
+    let ast::AccessExpr::Subscript(ast::Subscript::Index { index }) = step else { return Some(kind) };
+    match (kind, index) {
+        (DataType::List(item), _) => Some(item.data_type()),
+        (DataType::Map(entry, _), _) => {
+            if let DataType::Struct(pair) = entry.data_type() {
+                Some(pair.last()?.data_type())
+            } else {
+                None
+            }
+        }
+        (DataType::Struct(members), ast::Expr::Value(key)) => {
+            Some(members.find(&key.value.clone().into_string()?)?.1.data_type())
+        }
+        _ => Some(kind),
+    }
+}
+
 impl VisitorMut for Resolver<'_> {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
-        let Some(name) = field_name(expr) else { return ControlFlow::Continue(()) };
-        *expr = if let Some(column) = self.columns.get(&name) {
-            self.used.insert(name.clone(), column.clone());
-            ast::Expr::Identifier(Ident::with_quote('"', name))
-        } else {
-            let hint = suggest(&name, self.columns.keys().map(String::as_str));
-            self.warnings.push(
-                self.sql.problem(expr, format!("field `{name}` has not been seen, so it is null{hint}")),
-            );
-            ast::Expr::value(ast::Value::Null)
+        let (field, subscripts) = match &*expr {
+            ast::Expr::CompoundFieldAccess { root, access_chain } => (&**root, &access_chain[..]),
+            field => (field, &[][..]),
+        };
+        let Some(name) = field_name(field) else { return ControlFlow::Continue(()) };
+        let found = self.find(&name).map(|(column, keys)| (column, [&keys[..], subscripts].concat()));
+        *expr = match found
+            .filter(|(column, steps)| steps.iter().try_fold(&self.columns[column].1, inside).is_some())
+        {
+            Some((column, access_chain)) => {
+                self.used.insert(column.clone(), self.columns[&column].clone());
+                let root = Box::new(ast::Expr::Identifier(Ident::with_quote('"', column)));
+                if access_chain.is_empty() {
+                    *root
+                } else {
+                    ast::Expr::CompoundFieldAccess { root, access_chain }
+                }
+            }
+            None => {
+                let name = if self.columns.contains_key(&name) { expr.to_string() } else { name };
+                let hint = suggest(&name, self.columns.keys().map(String::as_str));
+                self.warnings.push(
+                    self.sql.problem(expr, format!("field `{name}` has not been seen, so it is null{hint}")),
+                );
+                ast::Expr::value(ast::Value::Null)
+            }
         };
         ControlFlow::Continue(())
     }

@@ -11,10 +11,11 @@ use datafusion_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, Wind
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
+use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 
 pub(super) static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
     let mut scalars = HashMap::new();
-    for function in datafusion_functions::all_default_functions().into_iter().chain(super::own_functions()) {
+    for function in super::scalar_functions() {
         scalars.extend(function.aliases().iter().map(|alias| (alias.clone(), function.clone())));
         scalars.insert(function.name().to_owned(), function);
     }
@@ -23,6 +24,8 @@ pub(super) static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
     options.sql_parser.map_string_types_to_utf8view = false;
     let planners: Vec<Arc<dyn ExprPlanner>> = vec![
         Arc::new(CoreFunctionPlanner::default()),
+        Arc::new(NestedFunctionPlanner),
+        Arc::new(FieldAccessPlanner),
         Arc::new(DatetimeFunctionPlanner),
         Arc::new(UnicodeFunctionPlanner),
     ];

@@ -16,9 +16,18 @@ pub use expression::{Expression, TypedExpression};
 pub use predicate::{Predicate, is_present, is_true};
 pub use sql::{Sql, plain_message};
 
-/// The scalar functions that Lancer has beside DataFusion's, or in place of one with the same name.
-pub fn own_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr::ScalarUDF>> {
-    predicates::all().chain(bounded::all())
+/// DataFusion's functions that make a list of any length that they are asked for. Their memory is in no budget.
+const UNBOUNDED: [&str; 4] = ["array_repeat", "array_resize", "range", "generate_series"];
+
+/// The scalar functions of rules and queries. Lancer's own come last, and replace any with the same name.
+pub fn scalar_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr::ScalarUDF>> {
+    let nested = datafusion_functions_nested::all_default_nested_functions().into_iter();
+    let nested = nested.filter(|function| !UNBOUNDED.contains(&function.name()));
+    datafusion_functions::all_default_functions()
+        .into_iter()
+        .chain(nested)
+        .chain(predicates::all())
+        .chain(bounded::all())
 }
 
 /// Something wrong, or doubtful, at a place in a rule or a predicate.

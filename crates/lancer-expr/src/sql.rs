@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion_common::DataFusionError;
-use datafusion_sql::sqlparser::ast::{self, Expr, Ident, Spanned, Visit, Visitor};
+use datafusion_sql::sqlparser::ast::{self, AccessExpr, Expr, Ident, Spanned, Visit, Visitor};
 use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::parser::{Parser, ParserError};
 use datafusion_sql::sqlparser::tokenizer::Token;
@@ -41,10 +41,14 @@ impl Sql {
                 other => parser.expected("an operator or the end", other),
             }
         };
-        let ast = parse().map_err(|error| syntax_problem(text, len, error))?;
+        let mut ast = parse().map_err(|error| syntax_problem(text, len, error))?;
         if ast.visit(&mut Depth(0)).is_break() {
             return Err(Problem::new(text, 0, format!("an expression is at most {MAX_DEPTH} levels deep")));
         }
+        _ = ast::visit_expressions_mut(&mut ast, |expr| {
+            only_subscripts(expr);
+            ControlFlow::<()>::Continue(())
+        });
         Ok(Self { ast, text: text.into() })
     }
 
@@ -83,6 +87,43 @@ impl Sql {
     }
 }
 
+/// Makes `a.b[1].c` the field `a.b` with the subscripts `[1]['c']`, so that `c` is not taken for a field.
+fn only_subscripts(expr: &mut Expr) {
+    let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
+    let mut parts = match &**root {
+        Expr::Identifier(name) => vec![name.clone()],
+        Expr::CompoundIdentifier(parts) => parts.clone(),
+        other => Vec::from_iter(field_name(other).map(Ident::new)),
+    };
+    for step in std::mem::take(access_chain) {
+        let member = if let AccessExpr::Dot(member) = &step { field_name(member) } else { None };
+        match member {
+            Some(name) if access_chain.is_empty() && !parts.is_empty() => {
+                parts.push(if let AccessExpr::Dot(Expr::Identifier(written)) = step {
+                    written
+                } else {
+                    Ident::new(name)
+                })
+            }
+            Some(name) => access_chain.push(key_step(&name)),
+            None => access_chain.push(step),
+        }
+    }
+    if parts.len() > 1 {
+        **root = Expr::CompoundIdentifier(parts);
+    }
+    if access_chain.is_empty() {
+        *expr = (**root).clone();
+    }
+}
+
+/// `['key']`.
+pub(crate) fn key_step(key: &str) -> AccessExpr {
+    AccessExpr::Subscript(ast::Subscript::Index {
+        index: Expr::value(ast::Value::SingleQuotedString(key.to_owned())),
+    })
+}
+
 pub(crate) fn field_name(expr: &Expr) -> Option<String> {
     let join = |parts: &[Ident]| parts.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".");
     match expr {
@@ -91,12 +132,6 @@ pub(crate) fn field_name(expr: &Expr) -> Option<String> {
         // SQL reads a bare `user` as a function.
         Expr::Function(call) if call.args == ast::FunctionArguments::None => {
             Some(call.name.to_string()).filter(|name| name.eq_ignore_ascii_case("user"))
-        }
-        Expr::CompoundFieldAccess { root, access_chain } => {
-            access_chain.iter().try_fold(field_name(root)?, |name, step| match step {
-                ast::AccessExpr::Dot(member) => Some(format!("{name}.{}", field_name(member)?)),
-                ast::AccessExpr::Subscript(_) => None,
-            })
         }
         _ => None,
     }

@@ -2,15 +2,14 @@
 
 use lancer_model::{Format, now_ms};
 
-use crate::object::Object;
-use crate::{Event, Labels, Transcoder, access_log, logfmt, no_registry, syslog};
+use crate::{Members, access_log, logfmt, syslog};
 
 const SAMPLE_LINES: usize = 100;
 const LEVELS: [&str; 9] =
     ["trace", "debug", "info", "notice", "warn", "warning", "error", "fatal", "critical"];
 
 /// The first lines, without a last one that may have been cut short.
-fn sample(head: &[u8]) -> Vec<&[u8]> {
+pub fn sample(head: &[u8]) -> Vec<&[u8]> {
     let whole = head.iter().rposition(|byte| b"\r\n".contains(byte)).map_or(head, |end| &head[..end]);
     whole
         .split(|byte| b"\r\n".contains(byte))
@@ -36,17 +35,6 @@ pub fn detect(head: &[u8]) -> Format {
     found.map_or(Format::Text, |(format, _)| format)
 }
 
-/// Whether an input that starts like this is in a format.
-pub fn fits(format: &Format, head: &[u8]) -> bool {
-    if matches!(format, Format::Json | Format::Text | Format::Syslog) {
-        return detect(head) == *format;
-    }
-    let lines = sample(head);
-    let events = lines.iter().map(|bytes| Event::new(bytes, now_ms(), Labels::NONE));
-    let read = Transcoder::new(format, false).and_then(|mut transcoder| transcoder.run(events, &no_registry));
-    read.is_ok_and(|read| 2 * read.failures.len() <= lines.len())
-}
-
 /// Files have no priorities, and many programs' own logs also start with a time and a word.
 fn is_syslog(line: &str) -> bool {
     let message = syslog::parse(line, now_ms());
@@ -58,7 +46,7 @@ fn is_syslog(line: &str) -> bool {
 }
 
 fn is_access_log(line: &str) -> bool {
-    access_log::write(line, &mut Object::open(&mut Vec::new())).is_ok()
+    access_log::read(line, &mut Members::default()).is_ok()
 }
 
 fn is_logfmt(line: &str) -> bool {

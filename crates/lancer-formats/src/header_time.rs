@@ -9,44 +9,28 @@ const MONTHS: [&str; 12] =
 const AHEAD_MS: i64 = 7 * 86_400_000;
 
 /// A date and a time of day. One with no offset is in its stream's zone.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Time<'a> {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Time<'a> {
     pub(crate) date: Date,
     pub(crate) clock: &'a str,
     pub(crate) offset: &'a str,
 }
 
 impl Time<'_> {
-    /// As a JSON string. No part of it needs escaping.
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        let pair = |number: i16| [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8];
-        let [century, year, month, day] = [
-            self.date.year() / 100,
-            self.date.year() % 100,
-            self.date.month().into(),
-            self.date.day().into(),
-        ]
-        .map(pair);
-        for part in [
-            &b"\""[..],
-            &century,
-            &year,
-            b"-",
-            &month,
-            b"-",
-            &day,
-            b"T",
-            self.clock.as_bytes(),
-            self.offset.as_bytes(),
-            b"\"",
-        ] {
-            out.extend_from_slice(part);
-        }
+    pub(crate) fn write(&self, out: &mut String) {
+        let Self { date, clock, offset } = self;
+        let pair = |number: i16| [number / 10, number % 10].map(|digit| char::from(b'0' + digit as u8));
+        let [[a, b], [c, d], [e, f], [g, h]] =
+            [date.year() / 100, date.year() % 100, date.month().into(), date.day().into()].map(pair);
+        out.extend([a, b, c, d, '-', e, f, '-', g, h, 'T']);
+        out.push_str(clock);
+        out.push_str(offset);
     }
 }
 
 pub(crate) fn month(name: &str) -> Option<i8> {
-    MONTHS.iter().position(|month| month.eq_ignore_ascii_case(name)).map(|at| at as i8 + 1)
+    let name = <[u8; 3]>::try_from(name.as_bytes()).ok()?.map(|byte| byte.to_ascii_lowercase());
+    MONTHS.iter().position(|month| month.as_bytes().first_chunk() == Some(&name)).map(|at| at as i8 + 1)
 }
 
 pub(crate) fn year(text: &str) -> Option<i16> {
@@ -61,11 +45,14 @@ pub(crate) fn without_year(month: i8, day: i8, received_ms: i64) -> Option<Date>
 
 /// Whether this is `8:00:00` or `08:00:00`, with any fraction.
 pub(crate) fn is_clock(text: &str) -> bool {
-    let (whole, fraction) = text.split_once(['.', ',']).unwrap_or((text, "0"));
-    let has_colons = matches!(whole.as_bytes(), [_, b':', _, _, b':', _, _] | [_, _, b':', _, _, b':', _, _]);
-    has_colons
-        && whole.bytes().filter(u8::is_ascii_digit).count() == whole.len() - 2
-        && fraction.bytes().all(|byte| byte.is_ascii_digit())
+    let is_digits = |digits: &[u8]| digits.iter().all(u8::is_ascii_digit);
+    let (digits, rest) = match *text.as_bytes() {
+        [a, b, b':', c, d, b':', e, f, ref rest @ ..] => ([a, b, c, d, e, f], rest),
+        [b, b':', c, d, b':', e, f, ref rest @ ..] => ([b'0', b, c, d, e, f], rest),
+        _ => return false,
+    };
+    is_digits(&digits)
+        && rest.split_first().is_none_or(|(mark, fraction)| b".,".contains(mark) && is_digits(fraction))
 }
 
 /// Whether this is `+0800` or `-05:00`.

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::object::Object;
+use crate::scan::until;
+use crate::{Members, Value};
 
 /// A word of a line: a value, with the key before it if there is one.
 pub(crate) struct Pair<'a> {
@@ -13,38 +14,51 @@ pub(crate) struct Pair<'a> {
 
 /// The words of a line. `unescape` is given the inside of quotes that hold a backslash.
 pub(crate) fn pairs(mut text: &str, unescape: fn(&str) -> String) -> impl Iterator<Item = Pair<'_>> {
-    std::iter::from_fn(move || {
-        text = Some(text.trim_ascii_start()).filter(|text| !text.is_empty())?;
-        let end = text
-            .bytes()
-            .position(|byte| matches!(byte, b'=' | b'"') || byte.is_ascii_whitespace())
-            .filter(|end| *end > 0 && text[*end..].starts_with('='));
-        let (key, rest) = end.map_or((None, text), |end| (Some(&text[..end]), &text[end + 1..]));
-        if let Some(quote) =
-            rest.bytes().next().filter(|byte| *byte == b'"' || (*byte == b'\'' && key.is_some()))
-        {
-            let value;
-            (value, text) = quoted(&rest[1..], quote, unescape);
-            return Some(Pair { key, value, is_quoted: true });
-        }
-        let value;
-        (value, text) = rest.split_at(word_len(rest, key.is_none()));
-        Some(Pair { key, value: value.into(), is_quoted: false })
-    })
+    std::iter::from_fn(move || next_pair(&mut text, unescape))
 }
 
-/// With `is_list`, a comma and a space do not end a word: nginx writes the upstreams that it tried so.
-fn word_len(text: &str, is_list: bool) -> usize {
-    let is_end = |(at, byte): &(usize, u8)| {
-        byte.is_ascii_whitespace()
-            && !(is_list
-                && text[..*at].ends_with(',')
-                && text[at + 1..].starts_with(|c: char| c.is_ascii_digit()))
+/// Takes the first word off a text.
+#[inline(always)]
+pub(crate) fn next_pair<'a>(text: &mut &'a str, unescape: fn(&str) -> String) -> Option<Pair<'a>> {
+    let start = Some(text.trim_ascii_start()).filter(|text| !text.is_empty())?;
+    let end = if start.starts_with('"') { 0 } else { word_end(start, 0, *b"=\"") };
+    let (key, rest) = if end > 0 && start[end..].starts_with('=') {
+        (Some(&start[..end]), &start[end + 1..])
+    } else {
+        (None, start)
     };
-    text.bytes().enumerate().find(is_end).map_or(text.len(), |(at, _)| at)
+    if let Some(quote) = rest.bytes().next().filter(|byte| *byte == b'"' || (*byte == b'\'' && key.is_some()))
+    {
+        let value;
+        (value, *text) = quoted(&rest[1..], quote, unescape);
+        return Some(Pair { key, value, is_quoted: true });
+    }
+    let mut len = if key.is_none() && start[end..].starts_with(' ') { end } else { word_end(rest, 0, []) };
+    // A comma and a space do not end a bare word: nginx writes the upstreams that it tried so.
+    while key.is_none()
+        && rest[..len].ends_with(',')
+        && rest.as_bytes().get(len + 1).is_some_and(u8::is_ascii_digit)
+    {
+        len = word_end(rest, len + 1, []);
+    }
+    *text = &rest[len..];
+    Some(Pair { key, value: rest[..len].into(), is_quoted: false })
+}
+
+/// Where the next white space, or one of some other bytes, is.
+#[inline(always)]
+fn word_end<const N: usize>(text: &str, mut at: usize, others: [u8; N]) -> usize {
+    loop {
+        at += until(&text[at..], b'!', others);
+        match text.as_bytes().get(at) {
+            Some(control @ ..b' ') if !control.is_ascii_whitespace() => at += 1,
+            _ => return at,
+        }
+    }
 }
 
 /// A value up to the quote that ends a word, and what follows. One that was cut short has the rest of the line.
+#[inline(always)]
 fn quoted(text: &str, quote: u8, unescape: fn(&str) -> String) -> (Cow<'_, str>, &str) {
     let (bytes, mut at, mut is_escaped) = (text.as_bytes(), 0, false);
     let end = loop {
@@ -71,7 +85,8 @@ pub(crate) fn unescape(text: &str) -> String {
     serde_json::from_str(&format!("\"{text}\"")).unwrap_or_else(|_| text.replace("\\\"", "\""))
 }
 
-pub(crate) fn write(line: &str, object: &mut Object<'_>) -> Result<(), String> {
+/// Adds a line's fields, or says why it has none.
+pub fn read<'a>(line: &'a str, fields: &mut Members<'a>) -> Result<(), String> {
     let is_flag = |word: &str| {
         word.starts_with(|c: char| c.is_ascii_alphabetic())
             && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
@@ -79,14 +94,14 @@ pub(crate) fn write(line: &str, object: &mut Object<'_>) -> Result<(), String> {
     let (mut has_pairs, mut loose) = (false, Vec::new());
     for Pair { key, value, is_quoted } in pairs(line, unescape) {
         match key {
-            Some(key) if is_quoted => object.text(key, &value),
-            Some(key) => object.untyped(key, &value),
+            Some(key) if is_quoted => fields.push(key, Value::Quoted(value)),
+            Some(key) => fields.untyped(key, value),
             // Words before the first pair are a logger's prefix, not flags.
-            None if has_pairs && !is_quoted && is_flag(&value) => object.untyped(&value, "true"),
+            None if has_pairs && !is_quoted && is_flag(&value) => fields.push(value, Value::Bool(true)),
             None => loose.push(value),
         }
         has_pairs |= key.is_some();
     }
-    object.optional("unparsed", Some(loose.join(" ")).filter(|text| !text.is_empty()).as_deref());
+    fields.text("unparsed", Some(loose.join(" ")).filter(|text| !text.is_empty()));
     if has_pairs { Ok(()) } else { Err("it is not logfmt: it has no key=value".into()) }
 }

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use jiff::civil::Date;
 
 use crate::header_time::{self as time, Time};
-use crate::object::{Object, quote};
+use crate::{Members, Value};
 
 const FACILITIES: [&str; 24] = [
     "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp",
@@ -38,6 +38,27 @@ pub(crate) struct Message<'a> {
     message: &'a str,
 }
 
+/// Adds a line's fields. `received_ms` tells the year of a time that has none, and `sender` stands in for a host.
+pub fn read<'a>(
+    line: &'a str,
+    received_ms: i64,
+    sender: impl FnOnce() -> Option<&'a str>,
+    fields: &mut Members<'a>,
+) {
+    let message = parse(line, received_ms);
+    message.time.into_iter().for_each(|time| fields.push("timestamp", Value::Time(time)));
+    fields.text("hostname", message.hostname.or_else(sender));
+    fields.text("app_name", message.app_name);
+    fields.text("proc_id", message.proc_id);
+    fields.text("msg_id", message.msg_id);
+    fields.text("facility", message.priority.map(|priority| FACILITIES[priority / 8]));
+    fields.text("severity", message.priority.map(|priority| SEVERITIES[priority % 8]));
+    if !message.structured_data.is_empty() {
+        fields.push("structured_data", by_element(message.structured_data));
+    }
+    fields.text("message", Some(message.message));
+}
+
 pub(crate) fn parse(line: &str, received_ms: i64) -> Message<'_> {
     let (priority, rest) = priority(line).map_or((None, line), |(priority, rest)| (Some(priority), rest));
     let header = rest.strip_prefix("1 ").and_then(rfc5424).or_else(|| rfc3164(rest, received_ms));
@@ -54,7 +75,7 @@ fn priority(line: &str) -> Option<(usize, &str)> {
 /// The next word, and what follows the space after it.
 fn word(text: &str) -> (&str, &str) {
     let text = text.trim_start_matches(' ');
-    text.bytes().position(|byte| byte == b' ').map_or((text, ""), |at| (&text[..at], &text[at + 1..]))
+    crate::scan::around(text, b' ').unwrap_or((text, ""))
 }
 
 fn rfc5424(text: &str) -> Option<Message<'_>> {
@@ -213,43 +234,22 @@ fn zone(text: &str) -> (&str, &str) {
     }
 }
 
-impl Message<'_> {
-    pub(crate) fn write(mut self, peer: Option<&str>, object: &mut Object<'_>) {
-        self.time.iter().for_each(|time| time.write(object.member("timestamp")));
-        object.optional("hostname", self.hostname.or(peer));
-        object.optional("app_name", self.app_name);
-        object.optional("proc_id", self.proc_id);
-        object.optional("msg_id", self.msg_id);
-        object.optional("facility", self.priority.map(|priority| FACILITIES[priority / 8]));
-        object.optional("severity", self.priority.map(|priority| SEVERITIES[priority % 8]));
-        if !self.structured_data.is_empty() {
-            write_structured_data(&mut self.structured_data, object.member("structured_data"));
-        }
-        object.text("message", self.message);
-    }
-}
-
 /// `{"id": {"name": "value"}}`. A name that is repeated has an array of values.
-fn write_structured_data(parameters: &mut [Parameter<'_>], out: &mut Vec<u8>) {
+fn by_element(mut parameters: Vec<Parameter<'_>>) -> Value<'_> {
     fn name<'a>((id, pair): &Parameter<'a>) -> (&'a str, Option<&'a str>) {
         (id, pair.as_ref().map(|(name, _)| *name))
     }
     parameters.sort_by_key(name);
-    let mut elements = Object::open(out);
+    let mut elements = Members::default();
     for element in parameters.chunk_by(|a, b| a.0 == b.0) {
-        let mut members = Object::open(elements.member(element[0].0));
+        let mut members = Members::default();
         for repeats in element.chunk_by(|a, b| name(a) == name(b)) {
-            match repeats {
-                [(_, Some((name, value)))] => quote(value, members.member(name)),
-                [(_, Some((name, _))), ..] => {
-                    let values: Vec<_> =
-                        repeats.iter().filter_map(|(_, pair)| Some(&pair.as_ref()?.1)).collect();
-                    _ = serde_json::to_writer(members.member(name), &values);
-                }
-                _ => {}
-            }
+            let Some(name) = name(&repeats[0]).1 else { continue };
+            let mut values =
+                Vec::from_iter(repeats.iter().filter_map(|(_, pair)| Some(Value::Text(pair.clone()?.1))));
+            members.push(name, if values.len() == 1 { values.remove(0) } else { Value::List(values) });
         }
-        members.close();
+        elements.push(element[0].0, Value::Object(members));
     }
-    elements.close();
+    Value::Object(elements)
 }

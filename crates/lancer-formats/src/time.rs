@@ -1,8 +1,10 @@
 //! Reading an instant from the many ways that programs write one.
 
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::{Offset, TimeZone};
+use std::fmt::Write;
+
+use jiff::civil::{Date, DateTime, date};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
 use lancer_model::{Schema, TimeSpec};
 
 /// Tried in this order, in any letter case, when a stream names no time field.
@@ -19,6 +21,10 @@ const USUAL_FIELDS: [&str; 10] = [
     "_logged",
 ];
 
+/// Instants are counted from here by hand, because `Timestamp` ends a day before 9999-12-31, which tables use for "never".
+const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
+const DAY_US: i64 = 86_400_000_000;
+
 const POWERS: [i64; 7] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000];
 
 /// Whether an event's time may be under this dotted key, and how early it is tried.
@@ -31,7 +37,8 @@ pub fn rank(time: &TimeSpec, key_path: &str) -> Option<usize> {
 
 /// The columns that may hold an event's time, best first.
 pub fn columns(time: &TimeSpec, schema: &Schema) -> Vec<usize> {
-    let ranked = (0..schema.columns().len()).filter_map(|at| Some((rank(time, &schema.key_path(at))?, at)));
+    let single = (0..schema.columns().len()).filter(|at| !schema.is_repeated(*at));
+    let ranked = single.filter_map(|at| Some((rank(time, &schema.key_path(at))?, at)));
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_unstable();
     ranked.into_iter().map(|(_, at)| at).collect()
@@ -44,34 +51,124 @@ pub fn parse(text: &[u8], zone: &TimeZone) -> Option<i64> {
     year_first(text, zone).or_else(|| epoch(text)).or_else(|| with_month_name(text))
 }
 
-/// Reads times as [`parse`] does. Of one in the same minute as the last, it works out only the seconds.
-pub struct Reader {
-    /// That of times with no offset.
-    pub zone: TimeZone,
-    /// What came before and after the last time's seconds, and when its minute began.
-    last: Option<([u8; 16], Vec<u8>, i64)>,
+/// Days since the epoch, of a date with its year first and no time of day.
+pub fn parse_date(text: &[u8]) -> Option<i32> {
+    year_first(text, &TimeZone::UTC).filter(|_| text.len() <= 10).map(|micros| (micros / DAY_US) as i32)
 }
 
+/// Whether a readable time is RFC 3339, so that its instant in microseconds is all that it says.
+#[inline]
+pub fn is_exact(text: &[u8]) -> bool {
+    let Some((
+        [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b't' | b' ', _, _, b':', _, _, b':', b'0'..=b'5', _],
+        rest,
+    )) = text.split_first_chunk()
+    else {
+        return false;
+    };
+    let ([fraction @ .., b'Z' | b'z'] | [fraction @ .., b'+' | b'-', _, _, b':', _, _]) = rest else {
+        return false;
+    };
+    match fraction {
+        [] => true,
+        [b'.', digits @ ..] => {
+            digits.iter().all(u8::is_ascii_digit) && digits.iter().skip(6).all(|digit| *digit == b'0')
+        }
+        _ => false,
+    }
+}
+
+/// Whether a readable time has digits past the microsecond.
+pub fn is_finer_than_micros(text: &[u8]) -> bool {
+    let digits = |from: &[u8]| from.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let lost = match text.iter().rposition(|byte| b".,".contains(byte)) {
+        Some(mark) => text[mark + 1..][..digits(&text[mark + 1..])].get(6..),
+        None if digits(text) == text.len() && text.len() >= 18 => text.get(text.len() - 3..),
+        None => None,
+    };
+    lost.is_some_and(|lost| lost.iter().any(|digit| *digit != b'0'))
+}
+
+/// The clock in UTC so many nanoseconds after the epoch, if its year has four digits.
+pub fn civil(nanos: i128) -> Option<DateTime> {
+    let since =
+        SignedDuration::new(i64::try_from(nanos / 1_000_000_000).ok()?, (nanos % 1_000_000_000) as i32);
+    EPOCH.checked_add(since).ok().filter(|clock| clock.year() >= 0)
+}
+
+/// Appends an instant in RFC 3339. One that is out of its range stays the number that it is.
+pub fn write(micros: i64, out: &mut String) {
+    _ = match civil(i128::from(micros) * 1000) {
+        Some(clock) => write!(out, "{clock}Z"),
+        None => write!(out, "{micros}"),
+    };
+}
+
+/// The same for a day.
+pub fn write_date(days: i32, out: &mut String) {
+    _ = match civil(i128::from(days) * i128::from(DAY_US) * 1000) {
+        Some(clock) => write!(out, "{}", clock.date()),
+        None => write!(out, "{days}"),
+    };
+}
+
+/// Reads times as [`parse`] does. Of one in a minute that it has lately met, it works out only the seconds.
+pub struct Reader {
+    zone: TimeZone,
+    /// The latest first. There are two, for events that straddle a minute's end or are spelled in two ways.
+    minutes: [Minute; 2],
+    /// The same for the times of lines' headers, with the date apart.
+    headers: [(Date, [u8; 5], String, i64); 2],
+}
+
+/// What came before and after a time's seconds, and when its minute began.
+#[derive(Default)]
+struct Minute([u8; 16], Vec<u8>, i64);
+
 impl Reader {
-    /// One that has read nothing yet.
+    /// One for which times with no offset are in this zone.
     pub fn new(zone: TimeZone) -> Self {
-        Self { zone, last: None }
+        Self { zone, minutes: Default::default(), headers: Default::default() }
+    }
+
+    /// The time of a line's header, if its clock has the usual digits, so that none is lost.
+    #[inline]
+    pub fn of_header(&mut self, time: &crate::Time<'_>) -> Option<i64> {
+        let (minute, rest) = time.clock.as_bytes().split_first_chunk()?;
+        let [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', fraction @ ..] = rest else { return None };
+        let fraction = fraction
+            .get(1..)
+            .map_or(Some(0), |digits| (digits.len() <= 6).then(|| Digits(digits).fraction(6)))?;
+        let micros = i64::from((tens - b'0') * 10 + (ones - b'0')) * 1_000_000 + fraction;
+        let is_known = |(date, own, offset, _): &&(Date, _, String, _)| {
+            (*date, own) == (time.date, minute) && offset.bytes().eq(time.offset.bytes())
+        };
+        if let Some((.., began)) = self.headers.iter().find(is_known) {
+            return Some(began + micros);
+        }
+        let mut text = String::new();
+        time.write(&mut text);
+        let instant = parse(text.as_bytes(), &self.zone).filter(|_| time.date.year() >= 2000)?;
+        self.headers.swap(0, 1);
+        self.headers[0] = (time.date, *minute, time.offset.to_owned(), instant - micros);
+        Some(instant)
     }
 
     /// Microseconds since the epoch.
     #[inline]
     pub fn parse(&mut self, text: &[u8]) -> Option<i64> {
         let Some((minute, micros, offset)) = around_seconds(text) else { return parse(text, &self.zone) };
-        match &mut self.last {
-            Some((known, zone, began)) if known == minute && zone.iter().eq(offset) => Some(*began + micros),
-            last => {
-                let time = parse(text, &self.zone)?;
-                let (known, zone, began) = last.get_or_insert_default();
-                (*known, *began) = (*minute, time - micros);
-                offset.clone_into(zone);
-                Some(time)
+        for Minute(known, zone, began) in &self.minutes {
+            if known == minute && zone.iter().eq(offset) {
+                return Some(began + micros);
             }
         }
+        let time = parse(text, &self.zone)?;
+        self.minutes.swap(0, 1);
+        let Minute(known, zone, began) = &mut self.minutes[0];
+        (*known, *began) = (*minute, time - micros);
+        offset.clone_into(zone);
+        Some(time)
     }
 }
 
@@ -118,12 +215,16 @@ fn year_first(text: &[u8], zone: &TimeZone) -> Option<i64> {
     let [hour, minute, second] =
         [clock[0], clock[1], clock[2] - i64::from(clock[2] == 60)].map(|part| part as i8);
     let civil = DateTime::new(year as i16, month as i8, day as i8, hour, minute, second, 0).ok()?;
-    let instant = match rest.0 {
-        [] => zone.to_timestamp(civil),
-        b"Z" => Offset::UTC.to_timestamp(civil),
-        other => offset(other)?.to_timestamp(civil),
+    let offset = match rest.0 {
+        [] => match zone.to_ambiguous_timestamp(civil).offset() {
+            AmbiguousOffset::Unambiguous { offset: first }
+            | AmbiguousOffset::Gap { before: first, .. }
+            | AmbiguousOffset::Fold { before: first, .. } => first,
+        },
+        b"Z" => Offset::UTC,
+        other => offset(other)?,
     };
-    Some(instant.ok()?.as_second() * 1_000_000 + micros)
+    Some((civil.duration_since(EPOCH).as_secs() - i64::from(offset.seconds())) * 1_000_000 + micros)
 }
 
 /// `+08:00`, `-0500`, `+08` or `UTC`, with or without a zone's name after it.

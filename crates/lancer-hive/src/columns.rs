@@ -26,6 +26,11 @@ fn type_of(kind: &DataType) -> Option<String> {
         DataType::Date32 => "date",
         DataType::Timestamp(..) => "timestamp",
         DataType::Decimal128(precision, scale) => return Some(format!("decimal({precision},{scale})")),
+        DataType::List(item) => return Some(format!("array<{}>", type_of(item.data_type())?)),
+        DataType::Map(entry, _) => {
+            let DataType::Struct(pair) = entry.data_type() else { return None };
+            return Some(format!("map<string,{}>", type_of(pair.last()?.data_type())?));
+        }
         DataType::Struct(fields) => {
             let members: Vec<_> = of(fields).map(|(name, kind)| format!("{name}:{kind}")).collect();
             return (!members.is_empty()).then(|| format!("struct<{}>", members.join(",")));

@@ -95,8 +95,8 @@ impl Replica {
             .replace(|character: char| !character.is_ascii_alphanumeric() && !".-".contains(character), "_");
         let path = dir.join("replicas").join(format!("{name}.json"));
         std::fs::create_dir_all(dir.join("replicas"))?;
-        let stored: Option<Saved> = match std::fs::read(&path).ok().map(stored::decode) {
-            Some(Err(why @ stored::Error::Newer(_))) => {
+        let stored: Option<Saved> = match std::fs::read(&path).ok().map(|text| stored::FIRST.decode(text)) {
+            Some(Err(why @ stored::Error::Newer(..))) => {
                 return Err(io::Error::other(format!("cannot read {}: {why}", path.display())));
             }
             parsed => parsed.and_then(Result::ok),
@@ -175,7 +175,7 @@ impl Replica {
 
     pub(crate) async fn save(&self) -> io::Result<()> {
         let (bytes, temporary) = (
-            stored::encode(self.standing().saved).map_err(io::Error::other)?.into_bytes(),
+            stored::FIRST.encode(self.standing().saved).map_err(io::Error::other)?.into_bytes(),
             self.path.with_extension("new"),
         );
         let path = self.path.clone();

@@ -185,6 +185,8 @@ pub struct StreamSummary {
 /// One column of a stream.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ColumnInfo {
+    /// Its field id in Parquet files, which never changes.
+    pub id: u32,
     /// Its dotted name in files, rules and queries.
     pub name: String,
     /// What it holds.
@@ -194,6 +196,13 @@ pub struct ColumnInfo {
     pub field: Option<String>,
     /// `declared`, `format`, `inferred` or `lancer`.
     pub source: String,
+}
+
+/// Columns to remove from a stream.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Removal {
+    /// Their dotted names. A `*` stands for any text.
+    pub columns: Vec<String>,
 }
 
 /// Where a stream's events are.

@@ -23,6 +23,7 @@ pub mod stored;
 mod stream;
 mod template;
 mod transform;
+mod types;
 mod units;
 mod views;
 mod windows;
@@ -35,7 +36,7 @@ pub use format::{Avro, Csv, Delimiter, Format, Protobuf, deserialize_format};
 pub use metrics::MetricsPage;
 pub use receiver::{Destination, Email, Hook, ReceiverSpec};
 pub use rule::{BUILT_IN_PREFIX, Clock, OnNoData, RuleSpec};
-pub use schema::{CHANNEL_COLUMN, Column, MAX_COLUMNS, META_COLUMNS, Schema, Type};
+pub use schema::{CHANNEL_COLUMN, Column, ITEM, MAX_COLUMNS, META_COLUMNS, Schema};
 pub use secrets::{resolve, resolve_url};
 pub use shorthand::{Names, one_or_many};
 pub use sink::{FileFormat, HiveSpec, Late, OnFull, RecordStore, SinkSpec, SinkType, partition_name};
@@ -43,9 +44,18 @@ pub use source::{KafkaSource, SourceSpec, SourceStart};
 pub use spec::{BufferSpec, Priority, RateLimit, StreamDefaults, StreamSpec, TimeSpec, WAREHOUSE, Zone};
 pub use stream::{MAX_HANDOVER_MS, RuleVersion, Steering, Stream, StreamId};
 pub use template::{Piece, Template};
-pub use transform::{Mask, TransformSpec};
+pub use transform::{Mask, TransformSpec, is_within};
+pub use types::{MAX_DIGITS, Type};
 pub use units::{Period, Size};
 pub use windows::{Windows, is_believable};
+
+/// The type of one of a file's columns, after the keys that lead to it.
+pub type KnownType = (Vec<String>, Type);
+
+/// Whether a key can be a column's. A longer one, or one with controls, is data and not a name.
+pub fn is_column_key(key: &str) -> bool {
+    key.len() <= 255 && !key.contains(char::is_control)
+}
 
 /// The candidate that `wrong` was most likely meant to be, if any is close.
 pub fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

@@ -48,8 +48,8 @@ pub struct StreamSpec<F: Default = Format> {
     /// Where an event's time is found.
     #[serde(default, skip_serializing_if = "is_default")]
     pub time: TimeSpec,
-    /// Declared types, by dotted path. Other fields are inferred.
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// Declared types, by dotted path: `int`, `float`, `decimal(P,S)`, `bool`, `string`, `binary`, `date`, `timestamp`, `json`, `list<TYPE>` or `map<TYPE>`. Other fields are inferred.
+    #[serde(default, deserialize_with = "crate::types::declarations", skip_serializing_if = "is_default")]
     pub schema: BTreeMap<String, Type>,
     /// What is done to each event before anything else sees it.
     #[serde(default, skip_serializing_if = "is_default")]

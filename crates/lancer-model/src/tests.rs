@@ -222,7 +222,6 @@ fn the_reference_is_current() {
             &[("elasticsearch", "opensearch"), ("mysql", "mariadb"), ("postgres", "postgresql")],
         )
         .with_aliases("FileFormat", &[("ndjson", "json")])
-        .with_aliases("Priority", &[("P0", "p0"), ("P1", "p1"), ("P2", "p2")])
-        .with_aliases("Type", &[("int", "integer"), ("float", "double"), ("bool", "boolean")]);
+        .with_aliases("Priority", &[("P0", "p0"), ("P1", "p1"), ("P2", "p2")]);
     lancer_reference::check_yaml(&yaml);
 }

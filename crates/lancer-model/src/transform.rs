@@ -59,7 +59,7 @@ fn mask<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Mask>, D::E
 }
 
 /// Whether a dotted path is a field, or lies inside it, in any letter case.
-fn is_within(path: &str, field: &str) -> bool {
+pub fn is_within(path: &str, field: &str) -> bool {
     path.split_at_checked(field.len()).is_some_and(|(start, rest)| {
         start.eq_ignore_ascii_case(field) && (rest.is_empty() || rest.starts_with('.'))
     })
@@ -103,14 +103,14 @@ impl TransformSpec {
         let is_gone = is_moved || self.drop.iter().chain(self.set.keys()).any(|field| is_within(name, field));
         let kind = match self.masked().iter().find(|field| is_within(name, field)) {
             Some(field) if field.len() < name.len() => return None,
-            Some(_) if kind != Type::Json => Type::String,
+            Some(_) if !matches!(kind, Type::Json | Type::List) => Type::String,
             _ => kind,
         };
         (!is_gone).then(|| (name.to_owned(), kind))
     }
 
     /// Checks what needs no SQL. An error names the field that it is about.
-    pub(crate) fn check(&self, declared: &BTreeMap<String, Type>) -> Result<(), (String, String)> {
+    pub fn check(&self, declared: &BTreeMap<String, Type>) -> Result<(), (String, String)> {
         let fields = || {
             self.rename.iter().flat_map(|(from, to)| [from, to]).chain(self.set.keys()).chain(self.hidden())
         };
@@ -146,7 +146,8 @@ impl TransformSpec {
             }
         }
         match declared.iter().find(|(path, kind)| {
-            self.fate_of(path, **kind).is_some_and(|(name, fate)| name == **path && fate != **kind)
+            let path = path.replace(crate::ITEM, "");
+            self.fate_of(&path, **kind).is_some_and(|(name, fate)| name == path && fate != **kind)
         }) {
             Some((path, kind)) => {
                 refuse(path, format!("`{path}` is masked, so it is a string and cannot be declared {kind}"))

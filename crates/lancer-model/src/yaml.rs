@@ -90,7 +90,8 @@ fn parse_part<T: DeserializeOwned>(
     file: &SourceFile,
     part: std::ops::Range<usize>,
 ) -> Result<Vec<T>, Mistake> {
-    let (before, text) = (&text_of(file)[..part.start], &text_of(file)[part]);
+    let (before, text) =
+        (&text_of(file)[..part.start], &crate::types::without_decimal_commas(&text_of(file)[part]));
     // Only a mistake needs the number of its line, which takes a pass over all before it.
     let in_place = |_| serde_saphyr::from_str_multiple(&("\n".repeat(before.matches('\n').count()) + text));
     serde_saphyr::from_str_multiple(text).or_else(in_place).map_err(|error| {

@@ -27,6 +27,7 @@ pub use influx::Influx;
 use lancer_buffer::Buffer;
 use lancer_model::cluster::{Role, Strain};
 use lancer_model::{RuleVersion, Stream, stored};
+use lancer_reader::SharedRuns;
 use lancer_rules::Rule;
 use lancer_tasks::{Failpoints, Stop, Supervisor, Threads, Turns, keep_running};
 use overload::Governor;
@@ -48,6 +49,9 @@ enum Error {
 
 type Result<T> = std::result::Result<T, Error>;
 
+/// Version 2 has decimals among its numbers.
+const STORED: stored::Version = stored::Version(2);
+
 /// The quality engine.
 #[derive(Debug, Clone)]
 pub struct Quality {
@@ -58,6 +62,7 @@ pub struct Quality {
     skipping: Turns,
     /// They give way to ingestion and delivery.
     threads: Threads,
+    runs: SharedRuns,
     governor: Governor,
     max_lag: Duration,
     exact: exact::Budget,
@@ -83,13 +88,20 @@ impl Quality {
     pub const EXACT_MEMORY: lancer_model::Size = lancer_model::Size::mib(64);
 
     /// An engine over the streams of a buffer. It cuts back when it is `max_lag` behind, and losing.
-    pub fn new(buffer: Buffer, max_lag: Duration, influx: Option<Influx>, failpoints: Failpoints) -> Self {
+    pub fn new(
+        buffer: Buffer,
+        runs: SharedRuns,
+        max_lag: Duration,
+        influx: Option<Influx>,
+        failpoints: Failpoints,
+    ) -> Self {
         let (turns, skipping) = (Turns::per_core(), Turns::per_core());
         Self {
             buffer,
             turns,
             skipping,
             threads: Threads::yielding("rules"),
+            runs,
             governor: Governor::default(),
             max_lag,
             exact: exact::Budget::new(Self::EXACT_MEMORY),
@@ -157,7 +169,7 @@ impl Quality {
 }
 
 fn encode(state: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(stored::encode(state).map_err(lancer_catalog::Error::from)?.into())
+    Ok(STORED.encode(state).map_err(lancer_catalog::Error::from)?.into())
 }
 
 /// A checkpoint that has never been committed has the default state.
@@ -165,12 +177,12 @@ fn decode<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T> {
     if bytes.is_empty() {
         return Ok(T::default());
     }
-    Ok(stored::decode(bytes).map_err(lancer_catalog::Error::from)?)
+    Ok(STORED.decode(bytes).map_err(lancer_catalog::Error::from)?)
 }
 
 /// For state that can be done without if it is damaged, but not if it is in a later format.
 fn refuse_newer(text: &str) -> Result<()> {
-    Ok(stored::refuse_newer(text).map_err(lancer_catalog::Error::from)?)
+    Ok(STORED.refuse_newer(text).map_err(lancer_catalog::Error::from)?)
 }
 
 #[cfg(test)]

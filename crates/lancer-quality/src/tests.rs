@@ -23,11 +23,11 @@ fn keeps(now: &Value, then: &Value) -> bool {
 fn check<T: Serialize + DeserializeOwned + Default>(stored: &str) {
     let again = encode(&decode::<T>(stored.as_bytes()).unwrap()).unwrap();
     let now: Value = serde_json::from_slice(&again).unwrap();
-    assert!(keeps(&now, &serde_json::from_str::<Value>(stored).unwrap()), "{now}");
+    assert!(keeps(&now["2"], &serde_json::from_str::<Value>(stored).unwrap()["1"]), "{now}");
 
-    let newer = stored.replacen("\"1\"", "\"2\"", 1);
+    let newer = stored.replacen("\"1\"", "\"3\"", 1);
     let refusal = decode::<T>(newer.as_bytes()).err().unwrap().to_string();
-    assert!(refusal.ends_with("it has format version 2, and this Lancer reads 1: upgrade it"), "{refusal}");
+    assert!(refusal.ends_with("it has format version 3, and this Lancer reads 2: upgrade it"), "{refusal}");
 }
 
 #[test]
@@ -38,6 +38,6 @@ fn checkpoints_of_version_1_open_whole_and_newer_ones_are_refused() {
 
 #[test]
 fn a_newer_memo_is_refused_and_a_damaged_one_is_not() {
-    assert!(refuse_newer(r#"{"2":{}}"#).unwrap_err().to_string().contains("format version 2"));
+    assert!(refuse_newer(r#"{"3":{}}"#).unwrap_err().to_string().contains("format version 3"));
     assert!(refuse_newer(r#"{"1":{"[]"#).is_ok());
 }

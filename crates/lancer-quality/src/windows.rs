@@ -107,10 +107,10 @@ impl OpenWindows {
             self.advance(first.time_ms)?
         }
         let times_ms = first.time_ms..self.next_end_ms().unwrap_or(i64::MAX);
-        // A run at a time, so that a change of load soon changes how the rest is checked.
+        // A few runs at a time: enough for several cores, and few enough that a change of load soon changes how the rest is checked.
         let mut bytes = first.counts.get(Count::Bytes);
         let others = entries[1..].iter().take_while(|entry| {
-            let has_room = bytes < RUN_BYTES as u64;
+            let has_room = bytes < 4 * RUN_BYTES as u64;
             bytes += entry.counts.get(Count::Bytes);
             has_room && times_ms.contains(&entry.time_ms) && !is_lost(entry)
         });

@@ -55,7 +55,8 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
     if let (Some(_), Projection::Only(columns)) = (&windows.points, &mut projection) {
         columns.insert("_received".into());
     }
-    let decoder = RowDecoder::new(catalog.clone(), job.stream.clone(), projection).for_expressions();
+    let mut decoder = RowDecoder::new(catalog.clone(), job.stream.clone(), projection).for_expressions();
+    decoder.share(&job.quality.runs, partition.index(), reader.position().offset);
     let mut checker = Checker { windows, decoder, evaluator, entries: Vec::new() };
     let gauge = job.quality.governor.gauge(&job.stream, partition, reader.position());
     let (mut committed, mut commit_at, mut turn) = (claim.position, Instant::now() + COMMIT_INTERVAL, None);

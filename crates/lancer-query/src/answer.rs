@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use arrow::json::writer::{EncoderOptions, make_encoder};
+use arrow::json::writer::make_encoder;
 use futures::FutureExt;
 use lancer_model::api::RowsLine;
 use tokio::runtime::Runtime;
@@ -101,7 +101,7 @@ impl Lines {
 
 /// About a chunk's worth of `row` lines, from row `next` on.
 fn encode(batch: &RecordBatch, next: &mut usize) -> std::result::Result<Vec<u8>, arrow::error::ArrowError> {
-    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let options = lancer_decode::json_options().with_explicit_nulls(true);
     let columns = batch.schema_ref().fields().iter().zip(batch.columns());
     let mut encoders = columns
         .map(|(field, values)| make_encoder(field, values, &options))

@@ -50,12 +50,7 @@ pub(crate) fn parse(
         .with_config(config)
         .with_runtime_env(environment)
         .with_expr_planners(SessionStateDefaults::default_expr_planners())
-        .with_scalar_functions(
-            SessionStateDefaults::default_scalar_functions()
-                .into_iter()
-                .chain(lancer_expr::own_functions())
-                .collect(),
-        )
+        .with_scalar_functions(lancer_expr::scalar_functions().collect())
         .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
         .with_window_functions(SessionStateDefaults::default_window_functions())
         .build();

@@ -2,28 +2,35 @@
 //!
 //! Sinks, rules and queries all read through here, so they agree on what an event means: it is decoded
 //! in the format that it came in, transformed, and any column that it needs is in the catalog before it is used.
+//!
+//! Batches are cut into [`jobs`], which are decoded side by side into [`piece`]s. A reader is given those in order,
+//! and they are [`shared`] with the other readers of its partition.
 
+mod jobs;
 mod pace;
+mod piece;
 mod registry;
-mod rewrite;
+mod shared;
+mod writing;
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jobs::{Decoders, Halt, Job};
 use lancer_buffer::{Content, Entry};
 use lancer_catalog::Catalog;
-use lancer_decode::{Decoder, Input, Outgrown, Projection, Provenance, Rows};
-use lancer_formats::Labels;
-use lancer_model::{Minutes, Stream};
+use lancer_decode::{Projection, Rows, SchemaId};
+use lancer_model::Stream;
+use lancer_tasks::{SideBySide, lock};
 use lancer_wire::Batch;
 use pace::Pace;
+use piece::{Part, Piece};
 pub use registry::registry_url;
-pub use rewrite::labels_of;
-use rewrite::{Rewriter, Writing, as_input, first_events};
+pub use shared::SharedRuns;
+use shared::{Advice, Seat};
 use tokio::runtime::Handle;
+pub use writing::labels_of;
 
 /// Why events have no rows yet. They are not at fault, so try them again.
 #[derive(Debug, thiserror::Error)]
@@ -41,11 +48,6 @@ pub const RUN_BYTES: usize = 2 << 20;
 
 /// About the longest that a reader decodes in one turn at the processor.
 const TURN: Duration = Duration::from_millis(100);
-
-thread_local! {
-    /// Room to unpack in. New room has to be cleared first, and there are far more decoders than threads.
-    static ROOM: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 /// Decoded events that all arrived within one minute.
 pub struct Run<'a> {
@@ -77,49 +79,72 @@ pub struct Rejected<'a> {
 pub struct RowDecoder {
     catalog: Catalog,
     runtime: Handle,
-    stream: Arc<Stream>,
     projection: Projection,
-    rewriter: Rewriter,
-    decoder: Decoder,
+    decoders: Arc<Decoders>,
+    seat: Option<Seat>,
+    /// Decoded, and not all given out yet.
+    ready: VecDeque<Arc<Piece>>,
+    /// How many events its reader is given at once.
     pace: Pace,
+    awaited: Option<Awaited>,
+    /// Whether it has waited in vain for another reader's decode, and now does its own.
+    is_impatient: bool,
+    /// Whether its last job halted. Those after such a job would be done for nothing.
+    has_halted: bool,
 }
 
-/// The first event that has not been decoded: the position of its entry, and its sequence.
-type Unfinished = Option<(usize, u64)>;
+/// What it has stopped short for.
+enum Awaited {
+    Schemas(String, Vec<SchemaId>),
+    /// Another reader, to decode these events or to make room for them; and for how long.
+    Company(Part, Duration),
+}
 
-/// Unpacked events, waiting to be decoded.
-#[derive(Default)]
-struct Pending {
-    writing: Writing,
-    text: Vec<u8>,
-    spans: Vec<Range<u32>>,
-    /// Runs that cover `spans`, each with the position of its entry.
-    origins: VecDeque<(usize, Provenance)>,
-    /// By the position of their entry.
-    labels: BTreeMap<usize, Labels>,
-    /// When the turn is over, once it has begun.
-    deadline: Option<Instant>,
+/// One turn's way through some entries.
+struct Turn<'a, F> {
+    entries: &'a mut [Entry],
+    deadline: Instant,
+    each: F,
+}
+
+impl<F> Turn<'_, F> {
+    fn first(&self) -> Option<Part> {
+        Part::all_of(self.entries).next().map(|(_, part)| part)
+    }
+
+    fn is_over(&self) -> bool {
+        Instant::now() >= self.deadline
+    }
 }
 
 impl RowDecoder {
     /// A decoder of some of a stream's columns. Make it on the runtime that the catalog works on.
     pub fn new(catalog: Catalog, stream: Arc<Stream>, projection: Projection) -> Self {
-        let decoder = Decoder::new(&stream.schema, &stream.spec.time, &projection);
         Self {
             catalog,
             runtime: Handle::current(),
-            rewriter: Rewriter::new(&stream),
-            pace: Pace::default(),
-            stream,
+            decoders: Arc::new(Decoders::new(stream, projection.clone())),
             projection,
-            decoder,
+            seat: None,
+            ready: VecDeque::new(),
+            pace: Pace::FULL,
+            awaited: None,
+            is_impatient: false,
+            has_halted: false,
         }
     }
 
     /// The same, for a reader that runs users' expressions on its rows, and so may take long over a few.
     #[must_use]
     pub fn for_expressions(self) -> Self {
-        Self { pace: Pace::for_expressions(), ..self }
+        Self { pace: Pace::CAREFUL, ..self }
+    }
+
+    /// Shares its decoding with a partition's other readers. From here on, its entries must be that partition's own,
+    /// in order from `offset`.
+    pub fn share(&mut self, runs: &SharedRuns, partition: u32, offset: u64) {
+        self.seat =
+            Some(runs.seat((self.decoders.stream.id, partition), offset, self.projection == Projection::All));
     }
 
     /// Gives `each` the entries' events in order, a run at a time. It blocks, so call it where that is allowed.
@@ -135,222 +160,203 @@ impl RowDecoder {
         Ok(())
     }
 
-    /// The same for as many as one turn allows, which are taken out of `entries`. It waits for no schema registry,
-    /// but stops short: call [`prepare`](Self::prepare) between two turns.
+    /// The same for as many as one turn allows, which are taken out of `entries`. It waits for no schema registry
+    /// and no other reader, but stops short: call [`prepare`](Self::prepare) between two turns.
     pub fn decode_some<E: From<Error>>(
         &mut self,
         entries: &mut Vec<Entry>,
-        mut each: impl FnMut(Run<'_>) -> Result<(), E>,
+        each: impl FnMut(Run<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.follow(self.catalog.refresh(&self.stream).map_err(Error::from)?);
-        let mut pending = Pending { text: ROOM.take(), ..Pending::default() };
-        match self.gather(entries, &mut pending, &mut each)? {
-            Some((at, seq)) => {
-                entries.drain(..at);
-                entries[0].skip_to(seq);
-            }
-            None => {
-                entries.clear();
-                self.rewriter.unknown.clear();
+        self.follow(self.catalog.refresh(&self.decoders.stream).map_err(Error::from)?);
+        let mut turn = Turn { entries, deadline: Instant::now() + TURN, each };
+        while let Some(first) = turn.first().filter(|_| self.awaited.is_none()) {
+            self.step(first, &mut turn)?;
+            if turn.is_over() {
+                break;
             }
         }
-        if pending.text.len() <= 2 * RUN_BYTES {
-            ROOM.set(pending.text);
+        let left = Part::all_of(turn.entries).next().map_or(0, |(at, _)| turn.entries.len() - at);
+        entries.drain(..entries.len() - left);
+        if entries.is_empty() {
+            self.ready.clear();
+            lock(&self.decoders.unknown).clear();
         }
         Ok(())
     }
 
-    /// Whether it stopped short for want of a schema.
+    /// Whether it has stopped short, and needs [`prepare`](Self::prepare).
     pub fn is_unprepared(&self) -> bool {
-        !self.rewriter.wanted.is_empty()
+        self.awaited.is_some()
     }
 
-    /// Asks the registry for the schemas that it has stopped short for.
+    /// Waits for what it has stopped short for: a registry's schemas, or another reader.
     pub async fn prepare(&mut self) -> Result<(), Error> {
-        for (registry, id) in std::mem::take(&mut self.rewriter.wanted) {
-            let found = registry::look_up(&registry, id).await.map_err(Error::Lacking)?;
-            self.rewriter.unknown.extend(found.is_none().then_some(id));
+        match (self.awaited.take(), &mut self.seat) {
+            (Some(Awaited::Schemas(registry, ids)), _) => {
+                for id in ids {
+                    let found = registry::look_up(&registry, id).await.map_err(Error::Lacking)?;
+                    lock(&self.decoders.unknown).extend(found.is_none().then_some(id));
+                }
+            }
+            (Some(Awaited::Company(first, limit)), Some(seat)) => {
+                self.is_impatient = !seat.wait(&first, &self.decoders.stream, limit).await
+            }
+            _ => {}
         }
         Ok(())
     }
 
-    fn gather<E: From<Error>>(
+    /// Gives out the first event and some after it, unless it must wait or the schema must grow.
+    fn step<E: From<Error>>(
         &mut self,
-        entries: &[Entry],
-        pending: &mut Pending,
-        each: &mut impl FnMut(Run<'_>) -> Result<(), E>,
-    ) -> Result<Unfinished, E> {
-        for (position, entry) in entries.iter().enumerate() {
-            let Content::Events { batch, fresh, revision } = &entry.content else { continue };
-            let (header, writing) = (batch.header(), Writing::of(batch, &self.stream, *revision));
-            if !pending.can_take(&writing, entry.time_ms)
-                && let Some(rest) = self.drain(entries, pending, each)?
-            {
-                return Ok(Some(rest));
-            }
-
-            let (at, first) = (pending.text_len(), pending.spans.len());
-            if let Err(error) = batch.unpack(&mut pending.text, at, &mut pending.spans) {
-                pending.spans.truncate(first);
-                if let Some(rest) = self.drain(entries, pending, each)? {
-                    return Ok(Some(rest));
-                }
-                let whole =
-                    Rejected { entry, batch, seq: header.first_seq, event: None, reason: error.to_string() };
-                each(Run {
-                    received_ms: entry.time_ms,
-                    rows: None,
-                    stream: &self.stream,
-                    rejected: vec![whole],
-                })?;
-                continue;
-            }
-            if entry.accepted() < header.events.into() {
-                let all = pending.spans.split_off(first);
-                pending.spans.extend(
-                    fresh.iter().cloned().flatten().map(|seq| all[(seq - header.first_seq) as usize].clone()),
-                );
-            }
-            pending.writing = writing;
-            pending.labels.insert(position, labels_of(batch));
-            pending.origins.extend(fresh.iter().map(|range| {
-                let events = (range.end - range.start) as usize;
-                (
-                    position,
-                    Provenance {
-                        events,
-                        received_ms: entry.time_ms,
-                        producer: header.producer.0,
-                        first_seq: range.start,
-                    },
-                )
-            }));
+        first: Part,
+        turn: &mut Turn<'_, impl FnMut(Run<'_>) -> Result<(), E>>,
+    ) -> Result<(), E> {
+        if self.give_ready(turn)? {
+            return Ok(());
         }
-        self.drain(entries, pending, each)
+        self.ready.clear();
+        match self.seat.as_ref().map_or(Advice::Decode, |seat| seat.advise(&first, &self.decoders.stream)) {
+            Advice::Take(piece) => {
+                self.ready.push_back(piece);
+                self.give_ready(turn).map(drop)
+            }
+            Advice::Wait(limit) if !std::mem::take(&mut self.is_impatient) => {
+                self.awaited = Some(Awaited::Company(first, limit));
+                Ok(())
+            }
+            _ => {
+                let end = turn.entries.last().map_or(0, |last| last.offset + 1);
+                self.seat.iter().for_each(|seat| seat.claim(first.offset..end));
+                let outcome = self.decode_jobs(turn);
+                self.seat.iter().for_each(|seat| seat.claim(0..0));
+                outcome
+            }
+        }
     }
 
-    /// Decodes what is pending, in pieces that fit the processor's cache and the turn.
-    fn drain<E: From<Error>>(
+    fn decode_jobs<E: From<Error>>(
         &mut self,
-        entries: &[Entry],
-        pending: &mut Pending,
-        each: &mut impl FnMut(Run<'_>) -> Result<(), E>,
-    ) -> Result<Unfinished, E> {
-        let mut spans = &pending.spans[..];
-        while let Some((position, first)) = pending.origins.front() {
-            let (started, rest) = (Instant::now(), Some((*position, first.first_seq)));
-            if started >= *pending.deadline.get_or_insert(started + TURN) {
-                return Ok(rest);
-            }
-            let piece = self.pace.cut(&self.stream, &spans[..spans.len().min(self.decoder.events_at_once())]);
-            let provenance = first_events(pending.origins.iter().map(|(_, run)| run), piece.len());
-            let positions =
-                Vec::from_iter(pending.origins.range(..provenance.len()).map(|(position, _)| *position));
-            let labels = Vec::from_iter(positions.iter().map(|position| &pending.labels[position]));
-            let input = Input { text: &pending.text, spans: piece, provenance: &provenance };
-            let Some(rows) = self.rows(&pending.writing, &labels, input)? else { return Ok(rest) };
-
-            let done = rows.batch.num_rows() + rows.malformed.len();
-            skip_events(&mut pending.origins, done);
-            spans = &spans[done..];
-
-            // The run that a malformed event is in, and that run's first event.
-            let (mut run, mut start) = (0, 0);
-            let rejected = rows.malformed.iter().map(|bad| {
-                while bad.event >= start + provenance[run].events {
-                    (start, run) = (start + provenance[run].events, run + 1);
-                }
-                let (entry, span) = (&entries[positions[run]], &piece[bad.event]);
-                let Content::Events { batch, .. } = &entry.content else { return None };
-                Some(Rejected {
-                    entry,
-                    batch,
-                    seq: provenance[run].first_seq + (bad.event - start) as u64,
-                    event: Some(&pending.text[span.start as usize..span.end as usize]),
-                    reason: bad.reason.clone(),
-                })
-            });
-            let rejected = rejected.flatten().collect();
-            each(Run {
-                received_ms: provenance[0].received_ms,
-                rows: Some(rows),
-                stream: &self.stream,
-                rejected,
-            })?;
-            self.pace.note(&piece[..done], started.elapsed());
+        turn: &mut Turn<'_, impl FnMut(Run<'_>) -> Result<(), E>>,
+    ) -> Result<(), E> {
+        let (mut jobs, decoders) = (Job::all_of(turn.entries, &self.decoders.stream), self.decoders.clone());
+        if jobs.len() == 1 {
+            decoders.rest();
         }
-        pending.spans.clear();
-        pending.labels.clear();
-        Ok(None)
+        jobs.truncate(if std::mem::take(&mut self.has_halted) { 1 } else { usize::MAX });
+        let (mut outcomes, mut has_given) =
+            (SideBySide::new(jobs, 2, move |job| decoders.decode(&job)), false);
+        while let Some((pieces, halt)) = outcomes.next() {
+            for piece in pieces.into_iter().map(Arc::new) {
+                if !self.seat.as_ref().is_none_or(|seat| seat.offer(&piece)) {
+                    outcomes.start_no_more();
+                }
+                self.ready.push_back(piece);
+            }
+            while !(has_given && turn.is_over()) && self.give_ready(turn)? {
+                has_given = true;
+            }
+            if let Some(halt) = halt {
+                drop(outcomes);
+                return Ok(self.deal_with(halt)?);
+            } else if turn.is_over() {
+                outcomes.start_no_more();
+            }
+        }
+        Ok(())
     }
 
-    /// It may stop short of the last events, if those before have made much JSON. `None` if it is unprepared.
-    fn rows(
-        &mut self,
-        writing: &Writing,
-        labels: &[&Labels],
-        input: Input<'_>,
-    ) -> Result<Option<Rows>, Error> {
-        loop {
-            let rewritten = self.rewriter.rewrite(&self.stream, writing, input, labels);
-            if self.is_unprepared() {
-                return Ok(None);
-            }
-            let rewritten = rewritten.map_err(Error::Lacking)?;
-            match as_input(rewritten.as_ref(), input, |input| self.decoder.decode(input)) {
-                Ok(mut rows) => {
-                    for bad in &mut rows.malformed {
-                        rewritten
-                            .iter()
-                            .filter_map(|read| read.failure(bad.event))
-                            .for_each(|reason| reason.clone_into(&mut bad.reason));
-                    }
-                    return Ok(Some(rows));
-                }
-                // Should another reader register first, or the spec change, the events are tried under that.
-                Err(Outgrown(schema)) => self.follow(
-                    self.runtime.block_on(self.catalog.register_schema(self.stream.clone(), schema))?,
-                ),
-            }
+    fn deal_with(&mut self, halt: Halt) -> Result<(), Error> {
+        self.has_halted = true;
+        match halt {
+            Halt::Tired => {}
+            Halt::Lacking(problem) => return Err(Error::Lacking(problem)),
+            Halt::Unprepared(registry, ids) => self.awaited = Some(Awaited::Schemas(registry, ids)),
+            // Should another reader register first, or the spec change, the events are tried under that.
+            Halt::Outgrown(schema) => self.follow(
+                self.runtime.block_on(self.catalog.register_schema(self.decoders.stream.clone(), schema))?,
+            ),
         }
+        Ok(())
+    }
+
+    /// Gives out one run, if the first event has been decoded.
+    fn give_ready<E>(
+        &mut self,
+        turn: &mut Turn<'_, impl FnMut(Run<'_>) -> Result<(), E>>,
+    ) -> Result<bool, E> {
+        let (Some(first), stream, started) = (turn.first(), &self.decoders.stream, Instant::now()) else {
+            return Ok(false);
+        };
+        let found =
+            self.ready.iter().enumerate().find_map(|(at, piece)| Some((at, piece.find(&first, stream)?)));
+        let Some((at, from)) = found else { return Ok(false) };
+        self.ready.drain(..at);
+        let piece = self.ready[0].clone();
+        let spans = if piece.rows.is_ok() { self.pace.cut(&piece.spans[from..]) } else { &[] };
+        let parts = piece
+            .common(Part::all_of(turn.entries), if piece.rows.is_ok() { spans.len() } else { usize::MAX });
+        let events = parts.iter().map(|(_, part)| part.len()).sum::<usize>();
+        let rows =
+            piece.rows.as_ref().ok().map(|rows| rows.slice(from..from + events).project(&self.projection));
+        let rejected = rejected(&piece, from, rows.as_ref(), &parts, turn.entries);
+        (turn.each)(Run { received_ms: first.time_ms, rows, stream, rejected })?;
+        self.pace.note(&spans[..events.min(spans.len())], started.elapsed());
+
+        let (last, part) = &parts[parts.len() - 1];
+        turn.entries = &mut std::mem::take(&mut turn.entries)[*last..];
+        turn.entries[0].skip_to(part.seqs.end);
+        self.seat.iter().for_each(|seat| {
+            seat.advance(part.offset + u64::from(turn.entries[0].accepted() == 0), part.time_ms)
+        });
+        Ok(true)
     }
 
     fn follow(&mut self, stream: Arc<Stream>) {
-        if !Arc::ptr_eq(&stream, &self.stream)
-            && (stream.schema != self.stream.schema || stream.spec.time != self.stream.spec.time)
-        {
-            self.decoder = Decoder::new(&stream.schema, &stream.spec.time, &self.projection);
+        let known = &self.decoders.stream;
+        if !Arc::ptr_eq(&stream, known) {
+            let decoders = Decoders::new(stream, self.projection.clone());
+            *lock(&decoders.unknown) = std::mem::take(&mut lock(&self.decoders.unknown));
+            self.decoders = Arc::new(decoders);
         }
-        if stream.revision != self.stream.revision {
-            self.rewriter = Rewriter::new(&stream);
-        }
-        self.stream = stream;
     }
 }
 
-impl Pending {
-    fn text_len(&self) -> usize {
-        self.spans.last().map_or(0, |span| span.end as usize)
-    }
-
-    fn can_take(&self, writing: &Writing, time_ms: i64) -> bool {
-        let same_minute = |(_, first): &(usize, Provenance)| {
-            Minutes::start_of(first.received_ms) == Minutes::start_of(time_ms)
-        };
-        *writing == self.writing
-            && self.text_len() < RUN_BYTES
-            && self.origins.front().is_some_and(same_minute)
-    }
-}
-
-/// Removes the runs of the next so many events, and shortens the last if it has more.
-fn skip_events(origins: &mut VecDeque<(usize, Provenance)>, mut events: usize) {
-    while let Some((_, run)) = origins.front_mut() {
-        if run.events > events {
-            (run.events, run.first_seq) = (run.events - events, run.first_seq + events as u64);
-            return;
+/// The events that have no row, among a piece's from a position on. Those are in `parts`, and have become `rows`.
+fn rejected<'a>(
+    piece: &'a Piece,
+    from: usize,
+    rows: Option<&Rows>,
+    parts: &[(usize, Part)],
+    entries: &'a [Entry],
+) -> Vec<Rejected<'a>> {
+    let of = |at: usize, seq: Option<u64>, event, reason: &String| {
+        let Content::Events { batch, .. } = &entries[at].content else { return None };
+        Some(Rejected {
+            entry: &entries[at],
+            batch,
+            seq: seq.unwrap_or(batch.header().first_seq),
+            event,
+            reason: reason.clone(),
+        })
+    };
+    let all = match &piece.rows {
+        Ok(all) => all,
+        Err(reason) => return Vec::from_iter(of(parts[0].0, None, None, reason)),
+    };
+    let events = &piece.malformed[all.malformed.partition_point(|bad| bad.event < from)..];
+    // The part that an event is in, and that part's first event.
+    let (mut part, mut start) = (0, 0);
+    let each = rows.iter().flat_map(|rows| &rows.malformed).zip(events).filter_map(|(bad, event)| {
+        while bad.event >= start + parts[part].1.len() {
+            (start, part) = (start + parts[part].1.len(), part + 1);
         }
-        events -= run.events;
-        origins.pop_front();
-    }
+        of(
+            parts[part].0,
+            Some(parts[part].1.seqs.start + (bad.event - start) as u64),
+            Some(&event[..]),
+            &bad.reason,
+        )
+    });
+    each.collect()
 }

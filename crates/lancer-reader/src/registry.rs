@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use lancer_formats::SchemaId;
+use lancer_decode::SchemaId;
 use reqwest::{Client, StatusCode, Url};
 use serde::Deserialize;
 

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
-use arrow::json::writer::{EncoderOptions, make_encoder};
+use arrow::json::writer::make_encoder;
 use lancer_model::api::{Cause, RuleResult};
 use serde_json::{Map, Value};
 
@@ -172,7 +172,7 @@ impl Case {
         }
         let slot = self.tallies.entry(name).or_insert(Some(HashMap::new()));
         let Some(tally) = slot else { return Ok(()) };
-        let options = EncoderOptions::default();
+        let options = lancer_decode::json_options();
         let mut encoder = make_encoder(field, values, &options)?;
         for (side, row) in [0, 1].into_iter().flat_map(|side| rows[side].iter().map(move |row| (side, *row)))
         {
@@ -227,7 +227,7 @@ fn is_lancers(name: &str) -> bool {
 /// Some rows as JSON objects, without their nulls, and with long values cut.
 pub fn sample_rows(batch: &RecordBatch, rows: impl Iterator<Item = usize>) -> Result<Vec<Value>, ArrowError> {
     let mut samples: Vec<_> = rows.map(|row| (row, Map::new())).collect();
-    let options = EncoderOptions::default();
+    let options = lancer_decode::json_options();
     let columns = batch.schema_ref().fields().iter().zip(batch.columns());
     for (field, values) in columns
         .filter(|(field, _)| !is_lancers(field.name()))

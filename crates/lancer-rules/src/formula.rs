@@ -45,7 +45,7 @@ pub(crate) struct Parts {
 
 impl Parts {
     pub(crate) fn parse(&mut self, sql: &Sql, expr: &Expr) -> Result<Formula, Problem> {
-        let subtract = |a: Number, b| Some(a.combine(b, i128::checked_sub, |a, b| a - b));
+        let subtract = |a: Number, b| Some(a.minus(b));
         let unexpected =
             || sql.problem(expr, format!("expected a metric such as `count()` or `max(…)`, found `{expr}`"));
         Ok(match expr {
@@ -60,9 +60,7 @@ impl Parts {
                 let operation = match op {
                     BinaryOperator::Plus => |a: Number, b| Some(a.plus(b)),
                     BinaryOperator::Minus => subtract,
-                    BinaryOperator::Multiply => {
-                        |a: Number, b| Some(a.combine(b, i128::checked_mul, |a, b| a * b))
-                    }
+                    BinaryOperator::Multiply => |a: Number, b| Some(a.times(b)),
                     BinaryOperator::Divide => Number::over,
                     _ => {
                         return Err(
@@ -91,9 +89,7 @@ impl Parts {
         };
         let (kind, subject) = match (name.as_str(), &arguments[..]) {
             ("abs", [inner]) => {
-                let distance = |a: Number, zero: Number| {
-                    Some(if a < zero { zero.combine(a, i128::checked_sub, |a, b| a - b) } else { a })
-                };
+                let distance = |a: Number, zero: Number| Some(if a < zero { zero.minus(a) } else { a });
                 return Ok(Formula::Arithmetic(
                     distance,
                     Box::new([self.parse(sql, inner)?, Formula::Constant(0.into())]),

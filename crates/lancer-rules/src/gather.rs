@@ -3,8 +3,9 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, Int64Type, i256};
 use arrow::error::ArrowError;
+use arrow::json::writer::make_encoder;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use lancer_decode::Rows;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
@@ -62,6 +63,27 @@ impl Columns<'_> {
                     ),
                 }
             }
+            Function::Min | Function::Max | Function::Sum | Function::Avg
+                if let DataType::Decimal128(_, scale @ 0..) = *self.values[0].data_type() =>
+            {
+                let (values, present) =
+                    (self.values[0].as_primitive::<Decimal128Type>().values(), is_present(self.values[0]));
+                let exact = |digits| Number::exact(digits, scale as u8);
+                match function {
+                    Function::Min => numbers(selection.fold(values, &present, i128::MAX, i128::min), exact),
+                    Function::Max => numbers(selection.fold(values, &present, i128::MIN, i128::max), exact),
+                    _ => numbers(
+                        selection
+                            .fold(values, &present, i256::ZERO, |sum, value| sum + i256::from_i128(value)),
+                        |sum| {
+                            sum.to_i128().map_or_else(
+                                || Number::Float(format!("{sum}e-{scale}").parse().unwrap_or(f64::NAN)),
+                                exact,
+                            )
+                        },
+                    ),
+                }
+            }
             Function::Min | Function::Max | Function::Sum | Function::Avg => {
                 let (values, usable) = self.floats()?;
                 let folded = match function {
@@ -108,7 +130,7 @@ impl Columns<'_> {
                 Value::Approximate(Approximate::Few(hashes.into_iter().collect()))
             }),
             Function::NewFields | Function::VanishedFields => {
-                of_all(&|| Value::Fields(self.rows.present.iter().cloned().collect()))
+                of_all(&|| Value::Fields(self.rows.present().collect()))
             }
             Function::Count
             | Function::Late
@@ -121,18 +143,19 @@ impl Columns<'_> {
 
     /// The rows that are not skipped, unless that is all of them, and the hits.
     pub(crate) fn hits(&self, hit: Hit) -> (Option<BooleanBuffer>, BooleanBuffer) {
-        let wrong_type = || {
-            let field = self.metric.arguments[0].as_field();
-            let found = self.rows.wrong_type.iter().find(|(name, _)| Some(name) == field.as_ref());
-            found.map_or_else(
-                || BooleanBuffer::new_unset(self.rows.batch.num_rows()),
-                |(_, rows)| rows.clone(),
-            )
+        let wrong_in = |is_read: &dyn Fn(&str) -> bool| {
+            let found = self.rows.wrong_type.iter().filter(|(name, _)| is_read(name));
+            found.fold(BooleanBuffer::new_unset(self.rows.batch.num_rows()), |all, (_, rows)| &all | rows)
         };
+        let wrong_type =
+            || wrong_in(&|name| self.metric.arguments[0].as_field().is_some_and(|field| field == name));
         match (hit, self.values.first()) {
             (Hit::True, Some(values)) => (Some(is_present(values)), is_true(values)),
             (Hit::False, Some(values)) => {
-                (Some(is_present(values)), &is_present(values) & &!&is_true(values))
+                let unreadable = &wrong_in(&|name| self.metric.arguments[0].fields().contains(name))
+                    & &!&is_present(values);
+                let used = &is_present(values) | &unreadable;
+                (Some(used.clone()), &used & &!&is_true(values))
             }
             (Hit::Missing, Some(values)) => (None, !&(&wrong_type() | &is_present(values))),
             (Hit::WrongType, Some(_)) => (None, wrong_type()),
@@ -171,7 +194,7 @@ impl Columns<'_> {
     }
 }
 
-/// A whole float hashes as its integer does, so that a value is the same before and after its column widens.
+/// A number hashes alike in each type that holds it, so that a value is the same before and after its column widens.
 fn hash_column(values: &ArrayRef) -> Result<Vec<u128>, ArrowError> {
     let of_integer = |value: i64| xxh3_128_with_seed(&value.to_le_bytes(), 1);
     let of_float = |value: f64| {
@@ -194,6 +217,32 @@ fn hash_column(values: &ArrayRef) -> Result<Vec<u128>, ArrowError> {
             .copied()
             .map(of_integer)
             .collect(),
+        DataType::Decimal128(_, scale @ 0..) => {
+            let of_decimal = |digits: &i128| match Number::exact(*digits, *scale as u8) {
+                Number::Int(whole) if let Ok(whole) = whole.try_into() => of_integer(whole),
+                short @ Number::Decimal(digits, _) if digits.unsigned_abs() < 10_u128.pow(15) => {
+                    of_float(short.as_float())
+                }
+                Number::Decimal(digits, scale) => {
+                    xxh3_128_with_seed(&digits.to_le_bytes(), 3 + u64::from(scale))
+                }
+                _ => xxh3_128_with_seed(&(digits / 10_i128.pow(*scale as u32)).to_le_bytes(), 3),
+            };
+            values.as_primitive::<Decimal128Type>().values().iter().map(of_decimal).collect()
+        }
+        kind @ (DataType::List(_) | DataType::Map(..)) => {
+            let (field, options) = (
+                Field::new("", kind.clone(), true).into(),
+                lancer_decode::json_options().with_explicit_nulls(true),
+            );
+            let (mut encoder, mut json) = (make_encoder(&field, values, &options)?, Vec::new());
+            let hash = |row| {
+                json.clear();
+                encoder.encode(row, &mut json);
+                xxh3_128(&json)
+            };
+            (0..values.len()).map(hash).collect()
+        }
         kind if kind.is_numeric() => cast(values, &DataType::Float64)?
             .as_primitive::<Float64Type>()
             .values()

@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Field;
 use arrow::error::ArrowError;
-use arrow::json::writer::{EncoderOptions, make_encoder};
+use arrow::json::writer::make_encoder;
 use arrow::row::{RowConverter, SortField};
 use lancer_decode::Rows;
 use lancer_model::{Windows, is_believable};
@@ -106,7 +106,7 @@ impl Grouping {
         let mut keys = vec![b"[".to_vec(); first_rows.len()];
         for (position, values) in by.iter().enumerate() {
             let (field, options) =
-                (Arc::new(Field::new("", values.data_type().clone(), true)), EncoderOptions::default());
+                (Arc::new(Field::new("", values.data_type().clone(), true)), lancer_decode::json_options());
             let mut encoder = make_encoder(&field, values, &options)?;
             for (key, row) in keys.iter_mut().zip(&first_rows) {
                 let start = key.len();
@@ -163,8 +163,9 @@ impl Grouping {
 /// Cuts a long value, and makes `1.0` the same as `1`, so that groups outlast a column's widening.
 fn tidy(key: &mut Vec<u8>, start: usize) {
     cut(key, start, MAX_VALUE_BYTES);
-    if key.ends_with(b".0") {
-        key.truncate(key.len() - 2);
+    if key[start..].contains(&b'.') && key[start..].iter().all(|byte| b"-.0123456789".contains(byte)) {
+        while key.pop_if(|last| *last == b'0').is_some() {}
+        key.pop_if(|last| *last == b'.');
     }
 }
 

@@ -1,4 +1,4 @@
-//! A metric's value. Integers stay exact for as long as they meet no float.
+//! A metric's value. Integers and decimals stay exact for as long as they meet no float.
 
 use std::cmp::Ordering;
 
@@ -9,34 +9,74 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Number {
     Int(i128),
     Float(#[serde(with = "bits")] f64),
+    /// Its digits, and how many of them are after the point.
+    Decimal(i128, u8),
 }
 
 impl Number {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let float = || text.parse().ok().filter(|value: &f64| value.is_finite()).map(Self::Float);
-        text.parse().ok().map(Self::Int).or_else(float)
+        let decimal = || {
+            let (whole, fraction) = text
+                .split_once('.')
+                .filter(|(_, fraction)| fraction.bytes().all(|byte| byte.is_ascii_digit()))?;
+            Some(Self::exact([whole, fraction].concat().parse().ok()?, fraction.len().try_into().ok()?))
+        };
+        text.parse().ok().map(Self::Int).or_else(decimal).or_else(float)
+    }
+
+    /// The number with these digits, of which so many are after the point.
+    pub(crate) fn exact(digits: i128, scale: u8) -> Self {
+        match scale {
+            0 => Self::Int(digits),
+            _ if digits % 10 == 0 => Self::exact(digits / 10, scale - 1),
+            _ => Self::Decimal(digits, scale),
+        }
+    }
+
+    fn digits(self) -> Option<(i128, u8)> {
+        match self {
+            Self::Int(digits) => Some((digits, 0)),
+            Self::Decimal(digits, scale) => Some((digits, scale)),
+            Self::Float(_) => None,
+        }
+    }
+
+    /// The digits of both with as many after the point, and how many those are.
+    fn aligned(self, other: Self) -> Option<(i128, i128, u8)> {
+        let ((a, a_scale), (b, b_scale)) = (self.digits()?, other.digits()?);
+        let scale = a_scale.max(b_scale);
+        let shifted = |digits: i128, own: u8| digits.checked_mul(10_i128.checked_pow((scale - own).into())?);
+        Some((shifted(a, a_scale)?, shifted(b, b_scale)?, scale))
     }
 
     pub(crate) fn as_float(self) -> f64 {
         match self {
             Self::Int(value) => value as f64,
             Self::Float(value) => value,
+            // Both operands are exact, so the quotient is correctly rounded.
+            Self::Decimal(digits, scale @ ..=18) if digits.unsigned_abs() < 1 << 53 => {
+                digits as f64 / 10_i64.pow(scale.into()) as f64
+            }
+            Self::Decimal(digits, scale) => format!("{digits}e-{scale}").parse().unwrap_or(f64::NAN),
         }
     }
 
-    /// Exact if both are integers and so is the result.
-    pub(crate) fn combine(
-        self,
-        other: Self,
-        exact: fn(i128, i128) -> Option<i128>,
-        float: fn(f64, f64) -> f64,
-    ) -> Self {
-        let exact = if let (Self::Int(a), Self::Int(b)) = (self, other) { exact(a, b) } else { None };
-        exact.map_or_else(|| Self::Float(float(self.as_float(), other.as_float())), Self::Int)
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let exact = self.aligned(other).and_then(|(a, b, scale)| Some(Self::exact(a.checked_add(b)?, scale)));
+        exact.unwrap_or_else(|| Self::Float(self.as_float() + other.as_float()))
     }
 
-    pub(crate) fn plus(self, other: Self) -> Self {
-        self.combine(other, i128::checked_add, |a, b| a + b)
+    pub(crate) fn minus(self, other: Self) -> Self {
+        self.plus(other.times(Self::Int(-1)))
+    }
+
+    pub(crate) fn times(self, other: Self) -> Self {
+        let both = self.digits().zip(other.digits());
+        let exact = both.and_then(|((a, a_scale), (b, b_scale))| {
+            Some(Self::exact(a.checked_mul(b)?, a_scale.checked_add(b_scale)?))
+        });
+        exact.unwrap_or_else(|| Self::Float(self.as_float() * other.as_float()))
     }
 
     /// `None` when dividing by zero.
@@ -65,8 +105,8 @@ impl PartialEq for Number {
 
 impl PartialOrd for Number {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        match (self, other) {
-            (Self::Int(a), Self::Int(b)) => a.partial_cmp(b),
+        match self.aligned(*other) {
+            Some((a, b, _)) => a.partial_cmp(&b),
             _ => self.as_float().partial_cmp(&other.as_float()),
         }
     }

@@ -166,6 +166,9 @@ impl State {
                 number.map(|number| number as i128).filter(|number| *number == own)?,
             )),
             Value::Number(Number::Float(own)) => Value::Number(Number::Float(close_to(own)?)),
+            Value::Number(own @ Number::Decimal(..)) => {
+                close_to(own.as_float()).map(|_| Value::Number(own))?
+            }
             Value::Moments(mean, _) if used == 1 => Value::Moments(mean, 0.0),
             Value::Moments(mean, squares) => {
                 let freedom = (used - 1) as f64;

@@ -44,7 +44,7 @@ impl Files {
                 let name = format!("{}-{:04}.parquet", self.prefix, self.drafts.len());
                 let (file, draft) = self.store.draft(hidden(STAGING, &name), &self.scratch)?;
                 self.drafts.push((name, draft));
-                slot.insert(ParquetWriter::new(file, batch)?)
+                slot.insert(ParquetWriter::new(file, batch.schema())?)
             }
         };
         writer.gather(batch.clone())?;

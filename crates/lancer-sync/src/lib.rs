@@ -81,6 +81,9 @@ pub struct Request {
     pub increment: Option<Increment>,
     /// Whether a value that Parquet cannot hold, such as `0000-00-00`, becomes null instead of an error.
     pub nulls_invalid: bool,
+    /// In PostgreSQL: whether a `numeric` with no scale gets the type that its values need, rather than being text.
+    /// That may differ from one run to the next.
+    pub measures_numbers: bool,
 }
 
 /// How to tell what is new.

@@ -2,15 +2,17 @@
 
 mod durability;
 mod failpoints;
+mod side_by_side;
 mod supervisor;
 mod threads;
 mod turns;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use durability::{create_dir_synced, sync_again, sync_dir};
 pub use failpoints::Failpoints;
+pub use side_by_side::SideBySide;
 pub use supervisor::{Supervisor, keep_running};
 pub use threads::Threads;
 /// Asks a task to finish what it is doing and return.
@@ -42,7 +44,10 @@ pub fn look_up(reference: &str) -> Result<String, String> {
 }
 
 fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, std::num::NonZero::get)
+    // Finding out reads several files.
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, std::num::NonZero::get));
+    *CORES
 }
 
 /// Locks a mutex even if it is poisoned. It is for state that a panic cannot leave half changed, or that

@@ -4,6 +4,7 @@
 //! which there are dozens, a few megabytes at a time would come to hundreds. For the same reason, a job goes
 //! to the thread that was last at work, so that one busy stream fills one thread's pages and not all of theirs.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, Weak};
@@ -15,7 +16,12 @@ use crate::{cores, lock};
 /// Linux gives such a thread about a tenth of what it gives another that wants the same core.
 const NICENESS: i32 = 10;
 
-/// It does its work, and returns what tells of the outcome.
+thread_local! {
+    /// The pool that this thread is one of.
+    static OWN: OnceCell<(&'static str, bool, Weak<Mutex<Pool>>)> = const { OnceCell::new() };
+}
+
+/// Runs the job, and returns a closure that reports its result.
 type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
 
 /// Up to one for each core. They start as they are needed, and end when the last clone is dropped.
@@ -47,14 +53,16 @@ impl Threads {
     /// Like [`blocking`](crate::blocking).
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let (done, outcome) = oneshot::channel();
-        self.give(Box::new(move || {
+        let job = Box::new(move || {
             let outcome = catch_unwind(AssertUnwindSafe(work));
-            Box::new(move || _ = done.send(outcome))
-        }));
+            Box::new(move || _ = done.send(outcome)) as _
+        });
+        self.give(job, true);
         outcome.await.expect("the threads outlast this").unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    fn give(&self, job: Job) {
+    /// Returns whether a thread was free.
+    fn give(&self, job: Job, may_wait: bool) -> bool {
         let mut pool = lock(&self.pool);
         if let Some(thread) = pool.resting.pop() {
             _ = thread.send(job);
@@ -62,13 +70,16 @@ impl Threads {
             self.start(job);
             pool.unstarted -= 1;
         } else {
-            pool.waiting.push_back(job);
+            pool.waiting.extend(may_wait.then_some(job));
+            return false;
         }
+        true
     }
 
     fn start(&self, first: Job) {
-        let (pool, is_yielding) = (Arc::downgrade(&self.pool), self.is_yielding);
+        let (name, is_yielding, pool) = (self.name, self.is_yielding, Arc::downgrade(&self.pool));
         let work = move || {
+            OWN.with(|own| _ = own.set((name, is_yielding, pool.clone())));
             // Elsewhere this would slow the whole process.
             if is_yielding && cfg!(target_os = "linux") {
                 _ = rustix::process::nice(NICENESS);
@@ -84,6 +95,25 @@ impl Threads {
         let thread = std::thread::Builder::new().name(self.name.into()).stack_size(8 << 20);
         thread.spawn(work).expect("the system has no room for a thread");
     }
+}
+
+fn own() -> Option<Threads> {
+    let (name, is_yielding, pool) = OWN.with(|own| own.get().cloned())?;
+    Some(Threads { name, is_yielding, pool: pool.upgrade()? })
+}
+
+/// Gives work that cannot panic to a free thread of this thread's own pool. False if there is none.
+pub(crate) fn offer(work: impl FnOnce() + Send + 'static) -> bool {
+    let job = Box::new(move || {
+        work();
+        Box::new(|| {}) as _
+    });
+    own().is_some_and(|threads| threads.give(job, false))
+}
+
+/// Whether a job is waiting for a thread of this thread's own pool.
+pub(crate) fn is_wanted() -> bool {
+    own().is_some_and(|threads| !lock(&threads.pool).waiting.is_empty())
 }
 
 /// Where a thread gets its next job. None comes once the pool has been dropped.

@@ -31,10 +31,21 @@ pub const FORMAT_LABEL: &str = "format";
 
 /// The label of a batch whose events are `json` whatever their stream's format; or `syslog`, if that is `json`.
 pub const WRITTEN_LABEL: &str = "written";
+/// The label that gives the types of the file that a batch's events were read from.
+pub const TYPES_LABEL: &str = "column-types";
 /// The label that names the words, each followed by a space, that come before each of a batch's events.
 pub const PREFIX_LABEL: &str = "prefix";
 /// The label that says how many events a producer gave up, unnumbered, just before a batch's.
 pub const DROPPED_LABEL: &str = "dropped";
+
+/// A value that may be too long for one label, in the pieces that [`Batch::long_label`] joins.
+pub fn label_pieces(mut value: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let piece;
+        (piece, value) = value.split_at(value.floor_char_boundary(u8::MAX.into()));
+        Some(piece).filter(|piece| !piece.is_empty())
+    })
+}
 
 #[cfg(test)]
 mod tests;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use lancer_model::api::{
-    AgentStatus, Applied, ApplyRequest, Audit, Change, ColumnInfo, QueryRequest, RowsLine, RuleStatus,
-    StreamSummary,
+    AgentStatus, Applied, ApplyRequest, Audit, Change, ColumnInfo, QueryRequest, Removal, RowsLine,
+    RuleStatus, StreamSummary,
 };
 use lancer_model::{Period, StreamSpec, yaml};
 use reqwest::Method;
@@ -69,6 +69,21 @@ pub async fn get(client: &Client, output: Output, stream: &str) -> Result<()> {
 pub async fn schema(client: &Client, output: Output, stream: &str) -> Result<()> {
     let columns: Vec<ColumnInfo> = client.json(client.get(&["streams", stream, "schema"])).await?;
     output::list(output, &columns, &["name", "type", "source", "field"])
+}
+
+pub async fn remove_columns(client: &Client, stream: &str, columns: Vec<String>) -> Result<()> {
+    let request =
+        client.request(Method::POST, &["streams", stream, "schema", "remove"]).json(&Removal { columns });
+    let Removal { columns } = client.json(request).await?;
+    let named = if let [only] = &columns[..] {
+        format!("column {only}")
+    } else {
+        format!("{} columns", columns.len())
+    };
+    Ok(writeln!(
+        io::stdout(),
+        "stream {stream}: removed {named}; files that are already written keep their values"
+    )?)
 }
 
 pub async fn delete(client: &Client, stream: &str, force: bool) -> Result<()> {

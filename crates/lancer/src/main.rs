@@ -87,8 +87,13 @@ enum ClientCommand {
     },
     /// List streams, or print one as YAML that apply takes back
     Get { stream: Option<String> },
-    /// List a stream's columns
-    Schema { stream: String },
+    /// List a stream's columns, or remove some
+    Schema {
+        stream: String,
+        /// Remove these inferred columns; `*` stands for any text
+        #[arg(long, value_name = "COLUMN", num_args = 1..)]
+        remove: Vec<String>,
+    },
     /// Delete a stream; what its sinks hold stays
     Delete {
         stream: String,
@@ -250,7 +255,8 @@ async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> an
         Apply { paths, dry_run } => commands::apply(client, output, &paths, dry_run).await?,
         Get { stream: None } => commands::list(client, output).await?,
         Get { stream: Some(stream) } => commands::get(client, output, &stream).await?,
-        Schema { stream } => commands::schema(client, output, &stream).await?,
+        Schema { stream, remove } if remove.is_empty() => commands::schema(client, output, &stream).await?,
+        Schema { stream, remove } => commands::remove_columns(client, &stream, remove).await?,
         Delete { stream, force } => commands::delete(client, &stream, force).await?,
         Send(flags) => send::run(client, output, *flags).await?,
         Agents { stream, forget } => commands::agents(client, output, stream, forget).await?,

@@ -126,6 +126,7 @@ pub async fn run(output: Output, flags: Flags) -> Result<Exit> {
         parallel: parallel.into(),
         increment: cursor.map(|cursor| Increment { cursor, lookback, key, is_afresh: full }),
         nulls_invalid: null_invalid,
+        measures_numbers: false,
     };
     let copy = read(request, open_store(&to).context("--to")?).await?;
 

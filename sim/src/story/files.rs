@@ -37,7 +37,9 @@ impl Sightings {
                     hours.insert(path.to_owned(), Ids::new());
                     continue;
                 }
-                for id in read(path).with_context(|| format!("{} is not whole", path.display()))? {
+                for id in read(path, plan.has_transform())
+                    .with_context(|| format!("{} is not whole", path.display()))?
+                {
                     ensure!(all.insert(id), "event {id} is there twice, once in {}", path.display());
                     hours.entry(path.with_file_name("")).or_default().insert(id);
                 }
@@ -57,23 +59,36 @@ impl Sightings {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u64>> {
+fn read(path: &Path, is_transformed: bool) -> Result<Vec<u64>> {
     #[derive(serde::Deserialize)]
     struct Row {
         id: u64,
+        next: Option<u64>,
+        padding: Option<serde::de::IgnoredAny>,
     }
-    let mut ids = Vec::new();
+    let mut rows = Vec::new();
     if path.extension() == Some("ndjson".as_ref()) {
         for line in fs::read_to_string(path)?.lines() {
-            ids.push(serde_json::from_str::<Row>(line)?.id);
+            rows.push(serde_json::from_str::<Row>(line)?);
         }
     } else {
         let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
-        let only_ids = ProjectionMask::columns(reader.parquet_schema(), ["id"]);
-        for batch in reader.with_projection(only_ids).build()? {
-            ids.extend(batch?["id"].as_primitive::<Int64Type>().values().iter().map(|id| *id as u64));
+        let padding = reader.schema().column_with_name("padding").map(|_| serde::de::IgnoredAny);
+        let numbers = ProjectionMask::columns(reader.parquet_schema(), ["id", "next"]);
+        for batch in reader.with_projection(numbers).build()? {
+            let batch = batch?;
+            let number =
+                |name, row| Some(batch.column_by_name(name)?.as_primitive::<Int64Type>().value(row) as u64);
+            rows.extend((0..batch.num_rows()).map(|row| Row {
+                id: number("id", row).unwrap_or(0),
+                next: number("next", row),
+                padding,
+            }));
         }
     }
-    ensure!(!ids.is_empty(), "it is empty");
-    Ok(ids)
+    ensure!(!rows.is_empty(), "it is empty");
+    let is_right =
+        |row: &Row| (row.next == Some(row.id + 1), row.padding.is_none()) == (is_transformed, is_transformed);
+    ensure!(rows.iter().all(is_right), "a row is not as its transform should leave it");
+    Ok(rows.iter().map(|row| row.id).collect())
 }

@@ -87,7 +87,12 @@ impl Story {
             // What a producer sent just before it died may still be waiting for a stalled thread.
             sleep(Duration::from_secs(5));
         }
-        self.check_promises()
+        self.check_promises()?;
+        world::count(
+            "shared decodes",
+            self.server.ask(|parts| async move { Ok(parts.collector.runs().reused()) }).unwrap_or(0),
+        );
+        Ok(())
     }
 
     /// Does what an operator would: restarts a server that says it is unwell, and boots what is down.

@@ -37,6 +37,10 @@ impl Plan {
         });
         let mut plan = Self { spec, obstacle: dir.join("obstacle"), is_cramped };
         std::fs::write(&plan.obstacle, "")?;
+        if rng.u32(..3) == 0 {
+            plan.spec["transform"] =
+                json!({"rename": {"rare0": "moved"}, "set": {"next": "id + 1"}, "drop": ["padding"]});
+        }
         plan.add_sink("lake", rng);
         match rng.u32(..8) {
             0 => plan.add_sink(PICKY, rng)["where"] = "id % 2 = 0".into(),
@@ -86,6 +90,11 @@ impl Plan {
     /// Those that [`change`](Self::change) has added.
     pub fn added_rules(&self) -> impl Iterator<Item = &str> {
         self.spec["rules"].as_array().into_iter().flatten().skip(2).filter_map(|rule| rule["name"].as_str())
+    }
+
+    /// Whether its rows have `next`, which follows their `id`, in place of `padding`.
+    pub fn has_transform(&self) -> bool {
+        self.spec.get("transform").is_some()
     }
 
     pub fn has_rules(&self) -> bool {

@@ -51,7 +51,13 @@ pub fn is_malformed(id: u64) -> bool {
 fn event(id: u64) -> String {
     let mut rng = Rng::with_seed(id);
     let padding: String = (0..rng.usize(..400)).map(|_| rng.alphanumeric()).collect();
-    format!(r#"{{"id":{id},"padding":"{padding}"{}"#, if is_malformed(id) { "" } else { "}" })
+    // Now and then a column comes, or widens.
+    let rare = if rng.u8(..30) == 0 {
+        format!(r#""rare{}":[{}],"#, rng.u8(..3), rng.f32() as f64 * f64::from(rng.u8(..2)))
+    } else {
+        String::new()
+    };
+    format!(r#"{{"id":{id},{rare}"padding":"{padding}"{}"#, if is_malformed(id) { "" } else { "}" })
 }
 
 /// The id of an event, if it is exactly as it was sent.

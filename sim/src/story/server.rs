@@ -44,7 +44,13 @@ impl Parts {
 
     /// Delivers and checks, as the owner of every checkpoint.
     async fn work(&self, stop: Stop) {
-        let quality = Quality::new(self.buffer.clone(), PATIENCE, None, Failpoints::default());
+        let quality = Quality::new(
+            self.buffer.clone(),
+            self.collector.runs().clone(),
+            PATIENCE,
+            None,
+            Failpoints::default(),
+        );
         tokio::join!(self.collector.clone().run(stop.clone()), quality.run(stop));
     }
 }

@@ -18,6 +18,7 @@ pub mod process;
 mod replay;
 mod rules;
 mod scale;
+mod shapes;
 mod sinks;
 mod sync;
 
@@ -56,6 +57,9 @@ enum Case {
     Decode,
     Append,
     Parquet,
+    Shares,
+    Sparse,
+    Years,
     Backlog,
     Crowd,
     Check,
@@ -64,6 +68,7 @@ enum Case {
     Ragged,
     Many,
     Cores,
+    Partition,
     Growth,
     Syslog,
     Http,
@@ -153,6 +158,9 @@ pub fn run(flags: &Flags) -> Result<()> {
             Case::Decode => decode::run(&bench)?,
             Case::Append => append::run(&bench)?,
             Case::Parquet => pipeline::parquet(&bench)?,
+            Case::Shares => shapes::shares(&bench)?,
+            Case::Sparse => shapes::sparse(&bench)?,
+            Case::Years => shapes::years(&bench)?,
             Case::Backlog => memory::backlog(&bench)?,
             Case::Crowd => memory::crowd(&bench)?,
             Case::Check => rules::check(&bench)?,
@@ -160,7 +168,8 @@ pub fn run(flags: &Flags) -> Result<()> {
             Case::Verdicts => rules::verdicts(&bench)?,
             Case::Ragged => scale::ragged(&bench)?,
             Case::Many => scale::many(&bench)?,
-            Case::Cores => scale::cores(&bench)?,
+            Case::Cores => scale::cores(&bench, 2, 1.7)?,
+            Case::Partition => scale::cores(&bench, 1, 1.6)?,
             Case::Growth => scale::growth(&bench)?,
             Case::Syslog => inputs::syslog(&bench)?,
             Case::Http => inputs::http(&bench)?,

@@ -37,7 +37,9 @@ fn file_mb(files: &Path) -> Result<f64> {
 }
 
 pub(super) fn parquet(bench: &Bench<'_>) -> Result<bool> {
-    println!("\nLogStream to committed zstd Parquet, beside DuckDB on one thread converting the file");
+    println!(
+        "\nLogStream to committed zstd Parquet, beside DuckDB on one thread converting the file at the same level"
+    );
     let expected = fingerprint(&bench.events)?;
     let by_lancer = |spec: Option<&str>| {
         let dir = tempfile::tempdir_in(bench.dir)?;
@@ -59,7 +61,7 @@ pub(super) fn parquet(bench: &Bench<'_>) -> Result<bool> {
         let file = dir.path().join("duckdb.parquet");
         let (from, to) = (quoted(&bench.events), quoted(&file));
         let (_, cost) = duckdb(&format!(
-            "set threads = 1; copy (from read_ndjson({from})) to {to} (format parquet, compression zstd)"
+            "set threads = 1; copy (from read_ndjson({from})) to {to} (format parquet, compression zstd, compression_level 1)"
         ))?;
         theirs.push((cost, file_mb(&file)?));
         ensure!(fingerprint(&file)? == expected, "DuckDB's file does not hold the events");

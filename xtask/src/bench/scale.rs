@@ -49,12 +49,13 @@ pub(super) fn many(bench: &Bench<'_>) -> Result<bool> {
         & memory_verdict(many.peak_mb))
 }
 
-pub(super) fn cores(bench: &Bench<'_>) -> Result<bool> {
-    println!("\nA backlog in two partitions drained to Parquet, on two cores and on one");
-    let frames = replay::encode(&bench.events, TIMES, &["s0", "s0"])?;
-    let [one, two] = in_turn(bench, [&|| drain(bench, &frames, 1), &|| drain(bench, &frames, 2)])?;
+pub(super) fn cores(bench: &Bench<'_>, partitions: usize, target: f64) -> Result<bool> {
+    println!("\nA backlog with `partitions: {partitions}` drained to Parquet, on two cores and on one");
+    let frames = replay::encode(&bench.events, TIMES, &vec!["s0"; partitions])?;
+    let [one, two] =
+        in_turn(bench, [&|| drain(bench, &frames, partitions, 1), &|| drain(bench, &frames, partitions, 2)])?;
     let gain = one.wall_seconds / two.wall_seconds;
-    Ok(verdict(format!("{gain:.2} times the rate by the clock"), "1.7", gain >= 1.7))
+    Ok(verdict(format!("{gain:.2} times the rate by the clock"), &target.to_string(), gain >= target))
 }
 
 pub(super) fn growth(bench: &Bench<'_>) -> Result<bool> {
@@ -111,10 +112,10 @@ fn to_parquet(bench: &Bench<'_>, frames: &[Vec<u8>], streams: usize, times: usiz
     expect_delivered(&files, times * bench.flags.events).map(|()| cost)
 }
 
-fn drain(bench: &Bench<'_>, frames: &[Vec<u8>], cores: usize) -> Result<Cost> {
+fn drain(bench: &Bench<'_>, frames: &[Vec<u8>], partitions: usize, cores: usize) -> Result<Cost> {
     let dir = tempfile::tempdir_in(bench.dir)?;
     let server = Server::start_on(cores, &bench.lancer, dir.path())?;
-    let spec = "stream: s0\npartitions: 2\nbuilt_in_checks: false\n";
+    let spec = &format!("stream: s0\npartitions: {partitions}\nbuilt_in_checks: false\n");
     server.apply(&format!("{spec}sinks: {{}}"))?;
     replay::send(&server, frames)?;
     let started = Instant::now();

@@ -28,7 +28,7 @@ impl Tail<'_> {
     /// Takes in what an earlier run knew beyond its spool.
     pub(super) fn recall_held(&mut self) {
         let Ok(text) = std::fs::read(self.feed.outlet.dir.join(FILE)) else { return };
-        let Ok(Held { lost: [spool, events], files }) = stored::decode(&text) else {
+        let Ok(Held { lost: [spool, events], files }) = stored::FIRST.decode(&text) else {
             return self
                 .feed
                 .outlet
@@ -58,7 +58,8 @@ impl Tail<'_> {
     /// Writes the positions to their file, if they have changed.
     pub(super) fn write_held(&mut self) -> io::Result<()> {
         let files = self.files.iter().map(|followed| (followed.key, followed.position.clone())).collect();
-        let text = stored::encode(Held { lost: *lock(&self.feed.outlet.lost), files })
+        let text = stored::FIRST
+            .encode(Held { lost: *lock(&self.feed.outlet.lost), files })
             .map_err(io::Error::other)?
             .into_bytes();
         if self.held.as_ref() != Some(&text) {
@@ -84,6 +85,6 @@ impl Tail<'_> {
 #[test]
 fn the_stored_form_is_read() {
     let Held { lost, files } =
-        stored::decode(include_str!("../../../lancer/tests/stored/2/held.json")).unwrap();
+        stored::FIRST.decode(include_str!("../../../lancer/tests/stored/2/held.json")).unwrap();
     assert_eq!((lost, files[0].0, files[0].1.size), ([7, 3], 9, 16));
 }

@@ -72,14 +72,14 @@ struct Tail<'a> {
 
 /// Why a spool's notes cannot be used, if they are in a later format. Without them, every file would be sent again.
 pub fn newer_format(notes: &BTreeMap<Vec<u8>, Vec<u8>>) -> Option<String> {
-    notes.values().find_map(|value| Some(stored::refuse_newer(value).err()?.to_string()))
+    notes.values().find_map(|value| Some(stored::FIRST.refuse_newer(value).err()?.to_string()))
 }
 
 /// Blocks until its feed is asked to stop.
 pub fn run(inputs: Vec<Files>, feed: &Feed, scratch_dir: PathBuf) {
     let notes = lock(&feed.outlet.notes).clone();
     let followed = |(key, value): (&Vec<u8>, &Vec<u8>)| {
-        let position = stored::decode(value).ok()?;
+        let position = stored::FIRST.decode(value).ok()?;
         Some(Followed {
             key: u64::from_le_bytes(key[..].try_into().ok()?),
             position,
@@ -273,12 +273,7 @@ impl Tail<'_> {
                     "file",
                     &path[path.ceil_char_boundary(path.len().saturating_sub(MAX_LABEL_BYTES))..],
                 )];
-                let mut rest = format.as_str();
-                while !rest.is_empty() {
-                    let piece;
-                    (piece, rest) = rest.split_at(rest.floor_char_boundary(MAX_LABEL_BYTES));
-                    labels.push((FORMAT_LABEL, piece));
-                }
+                labels.extend(lancer_wire::label_pieces(&format).map(|piece| (FORMAT_LABEL, piece)));
                 if matches!(position.wrapper, Some(Wrapper::Cri | Wrapper::Docker)) {
                     labels.push((PREFIX_LABEL, CONTAINER_PREFIX));
                 }
@@ -312,7 +307,8 @@ impl Tail<'_> {
 
 impl Followed {
     fn note(&self) -> Note {
-        let value = stored::encode(&self.position).expect("only files whose paths are text are followed");
+        let value =
+            stored::FIRST.encode(&self.position).expect("only files whose paths are text are followed");
         Note { key: self.key.to_le_bytes().into(), value: value.into() }
     }
 }

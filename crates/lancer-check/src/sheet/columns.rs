@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use csv::ByteRecord;
-use lancer_decode::time_rank;
+use lancer_formats::time::rank as time_rank;
+use lancer_formats::{Members, Value};
 use lancer_model::Type;
 
 use super::dates::{self, DateOrder};
@@ -19,7 +20,7 @@ pub(super) struct Column {
     pub(super) spelling: Spelling,
 }
 
-/// How a column's cells become JSON.
+/// How a column's cells are read.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Spelling {
     Text,
@@ -34,27 +35,23 @@ pub(super) enum Spelling {
 impl Spelling {
     /// A cell that is not spelled so stays text, and is then of the wrong type. Dates are text too, so
     /// one that `is_checked` and cannot be read is put in an object.
-    pub(super) fn write(self, cell: &str, is_checked: bool, json: &mut Vec<u8>) {
-        let (value, start) = (cell.trim(), json.len());
-        let is_written = match self {
-            _ if is_null(value, self) => return json.extend(b"null"),
-            Self::Text | Self::Doubtful => false,
-            Self::Bool => as_bool(value).map(|word| json.extend(word.bytes())).is_some(),
-            Self::Number(decimal) => numbers::write(value, decimal, json).is_some(),
-            Self::Date(order) => {
-                dates::to_iso(value, order).is_some_and(|iso| serde_json::to_writer(&mut *json, &iso).is_ok())
+    pub(super) fn read(self, cell: &str, is_checked: bool) -> Value<'_> {
+        let cell = cell.trim();
+        let text = || Value::Text(cell.into());
+        let unreadable = || {
+            let is_time = || lancer_formats::time::parse(cell.as_bytes(), &jiff::tz::TimeZone::UTC).is_some();
+            if is_checked && !is_time() {
+                Value::Object(Members(vec![("unreadable".into(), text())]))
+            } else {
+                text()
             }
         };
-        if !is_written {
-            json.truncate(start);
-            _ = if is_checked
-                && matches!(self, Self::Date(_))
-                && lancer_formats::time::parse(value.as_bytes(), &jiff::tz::TimeZone::UTC).is_none()
-            {
-                serde_json::to_writer(json, &serde_json::json!({"unreadable": value}))
-            } else {
-                serde_json::to_writer(json, value)
-            };
+        match self {
+            _ if is_null(cell, self) => Value::Null,
+            Self::Text | Self::Doubtful => text(),
+            Self::Bool => as_bool(cell).map_or_else(text, Value::Json),
+            Self::Number(decimal) => numbers::read(cell, decimal).unwrap_or_else(text),
+            Self::Date(order) => dates::to_iso(cell, order).map_or_else(unreadable, Value::Text),
         }
     }
 }
@@ -199,7 +196,9 @@ pub(super) fn infer<'a>(
         // Postal codes and telephone numbers.
         let is_code = cells.iter().any(|cell| matches!(cell.trim().as_bytes(), [first @ (b'0' | b'+'), rest @ ..] if rest.len() >= if *first == b'0' { 1 } else { 7 } && rest.iter().all(u8::is_ascii_digit)));
         let (kind, spelling) = match declared {
-            Some(Type::String | Type::Json | Type::Struct) => (declared, Spelling::Text),
+            Some(Type::String | Type::Binary | Type::Json | Type::Struct | Type::List | Type::Map) => {
+                (declared, Spelling::Text)
+            }
             None if options.as_written.contains(name) => (Some(Type::String), Spelling::Text),
             _ if declared == Some(Type::Bool)
                 || (declared.is_none()
@@ -207,7 +206,9 @@ pub(super) fn infer<'a>(
             {
                 (Some(Type::Bool), Spelling::Bool)
             }
-            _ if declared == Some(Type::Timestamp) || (declared.is_none() && is_most(date.readable)) => {
+            _ if matches!(declared, Some(Type::Timestamp | Type::Date))
+                || (declared.is_none() && is_most(date.readable)) =>
+            {
                 let order = options.csv.date_order.or(Votes::winner(date.only)
                     .or(file_order.filter(|_| date.only == [0, 0]))
                     .map(|side| DateOrder::BOTH[side]));

@@ -8,17 +8,17 @@ mod dates;
 mod dialect;
 mod numbers;
 
+use std::borrow::Cow;
 use std::io::{self, Cursor, Read, Take};
 use std::sync::Arc;
 
-use columns::Spelling;
 pub(crate) use columns::essence;
 use csv::ByteRecord;
 pub use dates::DateOrder;
 pub(crate) use dialect::Dialect;
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use lancer_decode::{Projection, time_rank};
-use lancer_formats::Texts;
+use lancer_decode::{Projection, ReadFields};
+use lancer_formats::time::rank as time_rank;
 use lancer_framing::InputError;
 use lancer_model::TimeSpec;
 use lancer_wire::MAX_BATCH_BYTES;
@@ -78,7 +78,7 @@ fn records<R: Read>(text: R, delimiter: u8) -> csv::Reader<R> {
 }
 
 /// A cell's text. One that is not UTF-8 is most likely from Windows in the West.
-fn text_of(cell: &[u8]) -> std::borrow::Cow<'_, str> {
+fn text_of(cell: &[u8]) -> Cow<'_, str> {
     str::from_utf8(cell).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(cell).0, Into::into)
 }
 
@@ -99,8 +99,8 @@ pub(crate) struct Reader {
 pub(crate) struct Records {
     dialect: Arc<Dialect>,
     cells: ByteRecord,
-    /// Each row's line and its number of cells.
-    rows: Vec<(u64, usize)>,
+    /// Each row's line, the position of its first cell, and its number of cells.
+    rows: Vec<(u64, usize, usize)>,
 }
 
 impl Reader {
@@ -151,8 +151,8 @@ impl Reader {
                 is_short |= (2..width).contains(&record.len());
                 self.totals_line =
                     record.iter().find(|cell| !is_blank(cell)).filter(|cell| is_total(cell)).map(|_| line);
+                rows.push((line, cells.len(), record.len()));
                 cells.extend(record);
-                rows.push((line, record.len()));
             }
         }
         if let Some(line) = self.totals_line.filter(|_| self.has_ended) {
@@ -177,14 +177,16 @@ fn is_total(cell: &[u8]) -> bool {
 }
 
 impl Records {
-    /// A row that does not fit its header becomes a sentence, which the decoder finds malformed.
-    pub(crate) fn to_json(
-        &self,
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(crate) fn fields<'a>(
+        &'a self,
         projection: &Projection,
         time: &TimeSpec,
         is_checked: bool,
-        text: &mut Texts,
-    ) {
+    ) -> Box<ReadFields<'a, 'a>> {
         let is_wanted = |name: &str| match projection {
             Projection::All => true,
             Projection::Only(names) => {
@@ -193,33 +195,25 @@ impl Records {
                     || (names.contains("_time") && time_rank(time, name).is_some())
             }
         };
-        let columns = self.dialect.columns.iter().enumerate().filter(|(_, column)| is_wanted(&column.name));
-        let wanted: Vec<(usize, String, Spelling)> = columns
-            .map(|(at, column)| {
-                (at, format!("{}:", serde_json::Value::from(column.name.as_str())), column.spelling)
-            })
-            .collect();
-        let (width, mut first) = (self.dialect.columns.len(), 0);
-        for (line, len) in self.rows.iter().copied() {
+        let wanted = Vec::from_iter(
+            self.dialect.columns.iter().enumerate().filter(|(_, column)| is_wanted(&column.name)),
+        );
+        Box::new(move |row, fields| {
+            let ((line, first, len), width) = (self.rows[row], self.dialect.columns.len());
             let cell = |at: usize| if at < len { &self.cells[first + at] } else { &[] };
-            text.push(|json| {
-                if (len == 1 && width > 1) || (width..len).any(|at| !is_blank(cell(at))) {
-                    let cells: Vec<_> = (0..len).map(|at| text_of(cell(at))).collect();
-                    return json.extend(
-                        format!("line {line} has {len} fields, and the header has {width}: {cells:?}")
-                            .bytes(),
-                    );
-                }
-                json.push(b'{');
-                for (position, (at, key, spelling)) in wanted.iter().enumerate() {
-                    json.extend((position > 0).then_some(b','));
-                    json.extend_from_slice(key.as_bytes());
-                    spelling.write(&text_of(cell(*at)), is_checked, json);
-                }
-                json.push(b'}');
-            });
-            first += len;
-        }
+            if (len == 1 && width > 1) || (width..len).any(|at| !is_blank(cell(at))) {
+                let cells: Vec<_> = (0..len).map(|at| text_of(cell(at))).collect();
+                return Err(format!("line {line} has {len} fields, and the header has {width}: {cells:?}"));
+            }
+            for (at, column) in &wanted {
+                let value = match text_of(cell(*at)) {
+                    Cow::Borrowed(text) => column.spelling.read(text, is_checked),
+                    Cow::Owned(text) => column.spelling.read(&text, is_checked).into_owned(),
+                };
+                fields.push(&column.name, value);
+            }
+            Ok(())
+        })
     }
 }
 

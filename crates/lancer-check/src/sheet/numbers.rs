@@ -1,6 +1,10 @@
 //! Numbers as spreadsheets show them: `1,234.5`, `1.234,5`, `1 234,5`, `+5`, `−5`, `(5)`, `5-`, `1.2E+03`.
 
-use lancer_model::Type;
+use lancer_formats::{Value, is_plain_number};
+use lancer_model::{MAX_DIGITS, Type};
+
+/// A column with no more places than this is exact, as money must be. More are a float's.
+const MAX_EXACT_PLACES: usize = 6;
 
 /// The mark before a fraction. The other one may group thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,6 +79,25 @@ pub(super) fn write(text: &str, decimal: Decimal, json: &mut Vec<u8>) -> Option<
     (text.len() <= 100).then_some(())
 }
 
+/// A cell's number, with all its digits.
+pub(super) fn read(text: &str, decimal: Decimal) -> Option<Value<'_>> {
+    if is_plain_number(text) && (decimal == Decimal::Point || !text.contains('.')) {
+        return Some(Value::Json(text));
+    }
+    let mut json = Vec::new();
+    write(text, decimal, &mut json)?;
+    let json = String::from_utf8(json).ok()?;
+    let (whole, fraction) = json.split_once('.').unwrap_or((&json, ""));
+    Some(match (json.parse(), [whole, fraction].concat().parse()) {
+        (Ok(number), _) => Value::Int(number),
+        (_, Ok(digits)) if json.len() <= MAX_DIGITS.into() => {
+            Value::Decimal(digits, json.len() as u8, fraction.len() as u8)
+        }
+        _ if json.contains(['.', 'e']) => Value::Float(json.parse().ok()?),
+        _ => Value::Text(json.into()),
+    })
+}
+
 /// A cell's JSON under each of [`Decimal::BOTH`].
 pub(super) fn readings(text: &str) -> [Option<Vec<u8>>; 2] {
     let may_be = text.starts_with(|c: char| c.is_ascii_digit() || "+-\u{2212}(.,".contains(c));
@@ -89,9 +112,16 @@ pub(super) fn kind<'a>(cells: impl Iterator<Item = &'a str>, decimal: Decimal) -
     let of_cell = |cell| {
         let mut json = Vec::new();
         write(cell, decimal, &mut json)?;
-        let is_whole = !json.iter().any(|byte| b".e".contains(byte));
-        // Only text can keep every digit of a huge integer.
-        Some(if !is_whole { 1 } else { 2 * usize::from(str::from_utf8(&json).ok()?.parse::<i64>().is_err()) })
+        let json = str::from_utf8(&json).ok()?;
+        Some(match json.split_once('.') {
+            _ if json.contains('e') => Type::Float,
+            Some((whole, fraction)) if fraction.len() <= MAX_EXACT_PLACES && whole.len() <= 30 => {
+                Type::Decimal((whole.len().max(12) + fraction.len()) as u8, fraction.len() as u8)
+            }
+            Some(_) => Type::Float,
+            // Only text can keep every digit of a huge integer.
+            None => json.parse::<i64>().map_or(Type::String, |_| Type::Int),
+        })
     };
-    cells.filter_map(of_cell).max().map(|rank| [Type::Int, Type::Float, Type::String][rank])
+    cells.filter_map(of_cell).reduce(|a, b| a.widened(b).unwrap_or(Type::String))
 }

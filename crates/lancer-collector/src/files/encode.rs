@@ -1,17 +1,25 @@
 //! Writing one file.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, Seek, Write};
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::json::LineDelimitedWriter;
+use arrow::array::{RecordBatch, StructArray};
+use arrow::compute::concat;
+use arrow::datatypes::{Field, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::json::writer::make_encoder;
 use lancer_catalog::DataFile;
 use lancer_files::{Draft, ParquetWriter};
 use lancer_model::{DIGEST_MODULUS, FileFormat};
 
 use super::Location;
+use super::waiting::Waiting;
 use crate::cells::micros;
 use crate::{Result, identity};
+
+/// How many rows are made NDJSON at once.
+const LINES: usize = 512;
 
 pub(super) struct OpenFile {
     listing: DataFile,
@@ -21,22 +29,54 @@ pub(super) struct OpenFile {
 
 enum Writer {
     Parquet(Box<ParquetWriter>),
-    Ndjson(File),
+    Ndjson(File, SchemaRef),
+}
+
+/// The waiting rows that are to be one row group of a file, and what its listing must say of them.
+pub(super) struct Group {
+    rows: Vec<u32>,
+    time_us: (i64, i64),
+    received_ms: i64,
+    digest: i64,
+}
+
+impl Default for Group {
+    fn default() -> Self {
+        Self { rows: Vec::new(), time_us: (i64::MAX, i64::MIN), received_ms: 0, digest: 0 }
+    }
+}
+
+impl Group {
+    /// Adds some rows of a batch whose first is the waiting row `first`.
+    pub(super) fn add(
+        &mut self,
+        batch: &RecordBatch,
+        first: usize,
+        rows: impl Iterator<Item = usize> + Clone,
+    ) {
+        let (times, arrivals) = (micros(batch, "_time"), micros(batch, "_received"));
+        self.time_us =
+            rows.clone().fold(self.time_us, |(min, max), row| (min.min(times[row]), max.max(times[row])));
+        self.received_ms =
+            self.received_ms.max(rows.clone().map(|row| arrivals[row]).max().unwrap_or(0) / 1000);
+        self.digest = (self.digest + identity::digest_of(batch, rows.clone())) % DIGEST_MODULUS;
+        self.rows.extend(rows.map(|row| (first + row) as u32));
+    }
 }
 
 impl OpenFile {
-    /// Starts a hidden file for rows like those of `first`.
+    /// Starts a hidden file.
     pub(super) fn create(
         location: &Location,
         path: String,
         format: FileFormat,
-        first: &RecordBatch,
+        schema: SchemaRef,
     ) -> Result<Self> {
         let (file, draft) = location.draft(&path)?;
         let writer = match format {
-            FileFormat::Ndjson => Writer::Ndjson(file),
+            FileFormat::Ndjson => Writer::Ndjson(file, schema),
             FileFormat::Parquet => Writer::Parquet(Box::new(
-                ParquetWriter::new(file, first).map_err(location.failing("write to"))?,
+                ParquetWriter::new(file, schema).map_err(location.failing("write to"))?,
             )),
         };
         let url = location.url().map(str::to_owned);
@@ -47,42 +87,82 @@ impl OpenFile {
         })
     }
 
-    /// Writes the batches as one row group, keeps nothing of them in memory, and returns the bytes added.
-    pub(super) fn write(&mut self, batches: &[RecordBatch]) -> io::Result<u64> {
-        for batch in batches {
-            let times = micros(batch, "_time").iter();
-            self.listing.time_us =
-                times.fold(self.listing.time_us, |(min, max), time| (min.min(*time), max.max(*time)));
-            self.listing.received_ms = micros(batch, "_received")
-                .iter()
-                .fold(self.listing.received_ms, |last, us| last.max(us / 1000));
-            self.listing.events += batch.num_rows() as u64;
-            self.listing.digest =
-                Some((self.listing.digest.unwrap_or(0) + identity::digest_of(batch)) % DIGEST_MODULUS);
-        }
+    /// Writes a row group, keeps none of its rows in memory, and returns the bytes added.
+    pub(super) fn write(
+        &mut self,
+        waiting: &Arc<Waiting>,
+        Group { rows, time_us, received_ms, digest }: Group,
+    ) -> io::Result<u64> {
+        let listing = &mut self.listing;
+        listing.time_us = (listing.time_us.0.min(time_us.0), listing.time_us.1.max(time_us.1));
+        listing.received_ms = listing.received_ms.max(received_ms);
+        listing.events += rows.len() as u64;
+        listing.digest = Some((listing.digest.unwrap_or(0) + digest) % DIGEST_MODULUS);
         match &mut self.writer {
             Writer::Parquet(writer) => {
-                let before = writer.bytes_written();
-                writer.write_group(batches)?;
+                let (before, waiting) = (writer.bytes_written(), waiting.clone());
+                writer.write_group(move |column| waiting.values(column, &rows))?;
                 Ok((writer.bytes_written() - before) as u64)
             }
-            Writer::Ndjson(file) => {
+            Writer::Ndjson(file, schema) => {
                 let before = file.stream_position()?;
-                let mut writer = LineDelimitedWriter::new(BufWriter::with_capacity(256 << 10, &*file));
-                batches.iter().try_for_each(|batch| writer.write(batch)).map_err(io::Error::other)?;
-                writer.into_inner().flush()?;
+                rows.chunks(LINES).try_for_each(|rows| {
+                    file.write_all(&lines(waiting, schema, rows).map_err(io::Error::other)?)
+                })?;
                 Ok(file.stream_position()? - before)
             }
         }
     }
 
-    /// Ends the file, and makes its bytes durable.
-    pub(super) fn finish(self) -> io::Result<(DataFile, Draft)> {
-        match self.writer {
-            Writer::Parquet(writer) => writer.finish()?,
-            Writer::Ndjson(file) => file.sync_all()?,
-        }
-        let hash = Some(super::inspect::hash(&File::open(self.draft.local_path())?)?);
-        Ok((DataFile { hash, ..self.listing }, self.draft))
+    /// How many entries its footer has in memory.
+    pub(super) fn chunks(&self) -> usize {
+        if let Writer::Parquet(writer) = &self.writer { writer.chunks() } else { 0 }
     }
+
+    /// Ends the file, which must then be synced.
+    pub(super) fn end(self) -> io::Result<(DataFile, Draft, File)> {
+        let file = match self.writer {
+            Writer::Parquet(writer) => writer.end()?,
+            Writer::Ndjson(file, _) => file,
+        };
+        let hash = Some(super::inspect::hash(&File::open(self.draft.local_path())?)?);
+        Ok((DataFile { hash, ..self.listing }, self.draft, file))
+    }
+}
+
+/// Makes some files' bytes durable, all at once.
+pub(super) fn sync_together(files: &[File]) -> io::Result<()> {
+    let sync = |file: &File| file.sync_all();
+    let Some((first, others)) = files.split_first() else { return Ok(()) };
+    std::thread::scope(|scope| {
+        let others = others.iter().map(|file| std::thread::Builder::new().spawn_scoped(scope, || sync(file)));
+        let others = others.collect::<io::Result<Vec<_>>>()?;
+        sync(first)?;
+        others
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn lines(waiting: &Waiting, schema: &SchemaRef, rows: &[u32]) -> std::result::Result<Vec<u8>, ArrowError> {
+    let column = |(at, field): (usize, &Arc<Field>)| {
+        let values = concat(&Vec::from_iter(waiting.values(at, rows)?.iter().map(AsRef::as_ref)))?;
+        Ok((Arc::new(Field::new(field.name(), values.data_type().clone(), true)), values))
+    };
+    let objects = StructArray::from(
+        schema
+            .fields()
+            .iter()
+            .enumerate()
+            .map(column)
+            .collect::<std::result::Result<Vec<_>, ArrowError>>()?,
+    );
+    let (field, options) =
+        (Field::new_struct("", objects.fields().clone(), false).into(), lancer_decode::json_options());
+    let (mut encoder, mut lines) = (make_encoder(&field, &objects, &options)?, Vec::new());
+    for row in 0..rows.len() {
+        encoder.encode(row, &mut lines);
+        lines.push(b'\n');
+    }
+    Ok(lines)
 }

@@ -59,7 +59,7 @@ impl Merger {
                 let batch: RecordBatch = batch.map_err(io::Error::other)?;
                 let writer = match &mut self.writer {
                     Some(writer) => writer,
-                    slot => slot.insert(ParquetWriter::new(self.file.try_clone()?, &batch)?),
+                    slot => slot.insert(ParquetWriter::new(self.file.try_clone()?, footer.schema().clone())?),
                 };
                 writer.gather(batch)?;
             }

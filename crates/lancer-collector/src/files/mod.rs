@@ -13,6 +13,7 @@ mod inspect;
 mod merge;
 mod names;
 mod verify;
+mod waiting;
 mod writer;
 
 use std::collections::BTreeSet;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 use crate::Location;
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 use hive::Registrar;
 pub(crate) use hours::Calendar;
 use hours::Hour;
@@ -38,6 +40,14 @@ use crate::identity::Visitor;
 use crate::journal::Journal;
 use crate::sink::{Refusal, Sink};
 use crate::{Collector, Error, Result};
+
+/// So many files are synced, renamed or uploaded at once. A disk then needs one flush for many.
+const AT_ONCE: usize = 16;
+
+/// Runs steps of which each touches another file.
+async fn all(steps: Vec<impl Future<Output = std::result::Result<(), lancer_files::Error>>>) -> Result<()> {
+    Ok(futures::stream::iter(steps).buffer_unordered(AT_ONCE).try_collect().await?)
+}
 
 /// What the sink stores with each checkpoint, to finish its work after a crash.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -137,10 +147,10 @@ impl FilesSink {
     async fn publish(&mut self, journal: &mut Journal) -> Result<()> {
         let location = self.location.with_url(journal.state.output.url.as_deref());
         merge::hide(&location, &journal.state.output.replaced).await?;
-        for path in &journal.state.output.unpublished {
-            location.publish(path).await?;
-            self.collector.failpoints.reach("files.renamed");
-        }
+        let rename = async |path| {
+            location.publish(path).await.map(|()| self.collector.failpoints.reach("files.renamed"))
+        };
+        all(journal.state.output.unpublished.iter().map(|path| rename(path.as_str())).collect()).await?;
         if let Some(registrar) = self.registrar.as_mut().filter(|_| location.url() == self.location.url()) {
             let stream = journal.catalog.refresh(&self.stream)?;
             registrar.register(&location, &stream, &journal.state.output.unpublished).await?;
@@ -214,14 +224,17 @@ impl FilesSink {
         let passed =
             std::iter::successors(Some(calendar.first_due_after(output.marked_ms)), next).take_while(is_due);
         let due: BTreeSet<_> = output.unmarked.iter().copied().take_while(is_due).chain(passed).collect();
-        for hour in due
+        let location = &self.location;
+        let mark = |hour| async move {
+            let marker = format!("{}/{SUCCESS}", calendar.directory(hour));
+            location.store()?.mark(&marker).await.map_err(location.failing("mark an hour in"))
+        };
+        all(due
             .into_iter()
             .filter(|hour| self.kept_from.is_none_or(|first| first <= *hour))
-            .collect::<Vec<_>>()
-        {
-            let (store, marker) = (self.location.store()?, format!("{}/{SUCCESS}", calendar.directory(hour)));
-            store.mark(&marker).await.map_err(self.location.failing("mark an hour in"))?;
-        }
+            .map(mark)
+            .collect())
+        .await?;
         output.unmarked.retain(|hour| !is_due(hour));
         output.marked_ms = output.marked_ms.max(clock_ms);
         Ok(())
@@ -243,11 +256,14 @@ impl Sink for FilesSink {
     }
 
     async fn prepare(&mut self) -> Result<Vec<Refusal>> {
+        let (location, mut steps) = (&self.location, Vec::new());
         for (hour, file, draft) in self.writer.take_finished() {
-            self.location.store()?.keep(draft).await.map_err(self.location.failing("write to"))?;
+            steps.push(
+                async move { location.store()?.keep(draft).await.map_err(location.failing("write to")) },
+            );
             self.prepared.push((hour, file));
         }
-        Ok(Vec::new())
+        all(steps).await.map(|()| Vec::new())
     }
 
     async fn commit(&mut self, journal: &mut Journal, commit: Commit) -> Result<()> {

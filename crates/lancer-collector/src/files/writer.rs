@@ -1,21 +1,23 @@
 //! Sorting rows into directories and hidden files. Rows wait in memory until there are enough for a row group.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use lancer_catalog::DataFile;
-use lancer_decode::Rows;
+use lancer_decode::{Rows, stored_schema};
 use lancer_files::{Draft, ROW_GROUP_ROWS};
 use lancer_model::{Counts, FileFormat, Schema, SinkSpec, partition_name};
 use lancer_tasks::Failpoints;
 
-use super::Location;
-use super::encode::OpenFile;
+use super::encode::{Group, OpenFile, sync_together};
 use super::hours::{Calendar, Hour};
 use super::names::{Namer, check_for_hive, push_partition};
+use super::waiting::Waiting;
+use super::{AT_ONCE, Location};
 use crate::budget::Share;
 use crate::identity::Identity;
 use crate::sink::{Refusal, Variety};
@@ -23,6 +25,8 @@ use crate::{Collector, Result, cells};
 
 /// A backfill may touch thousands of hours, and each open file takes a descriptor. The second is with `partition_by`.
 const MAX_OPEN_FILES: [usize; 2] = [8, 256];
+/// The footers of open files have at most so many entries, of about 500 bytes each.
+const MAX_OPEN_CHUNKS: usize = 50_000;
 const ROW_GROUP_BYTES: usize = 32 << 20;
 /// A commit is made early once it has this much.
 const COMMIT_BYTES: u64 = 256 << 20;
@@ -43,12 +47,14 @@ pub(super) struct Writer {
     variety: Variety,
     failpoints: Failpoints,
     memory: Share,
-    /// Each is a batch, with the rows of it that belong there unless all do.
-    waiting: BTreeMap<Directory, Vec<(RecordBatch, Option<UInt32Array>)>>,
-    waiting_rows: usize,
-    schema: Option<SchemaRef>,
+    waiting: Waiting,
+    groups: BTreeMap<Directory, Group>,
+    /// The stream's schema when the last rows were decoded, and how files have it.
+    schema: (Schema, SchemaRef),
     open: BTreeMap<Directory, OpenFile>,
     finished: Vec<(Hour, DataFile, Draft)>,
+    /// The last of those.
+    unsynced: Vec<File>,
     uncommitted_bytes: u64,
 }
 
@@ -71,11 +77,12 @@ impl Writer {
             variety: Variety::default(),
             failpoints: collector.failpoints.clone(),
             memory: collector.budget.share(),
-            waiting: BTreeMap::new(),
-            waiting_rows: 0,
-            schema: None,
+            waiting: Waiting::default(),
+            groups: BTreeMap::new(),
+            schema: (Schema::default(), stored_schema(&Schema::default())),
             open: BTreeMap::new(),
             finished: Vec::new(),
+            unsynced: Vec::new(),
             uncommitted_bytes: 0,
         }
     }
@@ -86,21 +93,26 @@ impl Writer {
         schema: &Schema,
         refusals: &mut Vec<Refusal>,
     ) -> Result<Counts> {
-        if self.schema.replace(rows.batch.schema()).is_some_and(|old| old != rows.batch.schema()) {
-            self.write_waiting(0)?;
+        if self.schema.0 != *schema {
+            let stored = stored_schema(schema);
+            if stored != self.schema.1 {
+                self.write_waiting(0)?;
+            }
+            self.schema = (schema.clone(), stored);
         }
         if lancer_model::clock::is_future(self.floor_ms) {
             self.floor_ms = lancer_model::now_ms();
         }
         let (hours, counts) = self.calendar.file(&rows, self.floor_ms);
-        let mut bytes = rows.batch.get_array_memory_size();
-        for (directory, indices) in self.sort(&rows.batch, schema, &hours, refusals) {
-            bytes += indices.as_ref().map_or(0, |indices| 4 * indices.len() + 512);
-            self.waiting.entry(directory).or_default().push((rows.batch.clone(), indices));
-        }
-        self.waiting_rows += rows.batch.num_rows();
-        if !self.memory.grow(bytes)
-            || self.waiting_rows >= ROW_GROUP_ROWS
+        self.sort(&rows.batch, schema, &hours, refusals);
+        let bytes = self
+            .waiting
+            .add(&rows.batch)
+            .map_err(io::Error::other)
+            .map_err(self.location.failing("write to"))?;
+        if !self.memory.grow(bytes + 4 * hours.len())
+            || self.waiting.rows >= ROW_GROUP_ROWS
+            || self.groups.len() >= COMMIT_FILES
             || self.memory.bytes() >= ROW_GROUP_BYTES
         {
             self.write_waiting(MAX_OPEN_FILES[usize::from(!self.partition_by.is_empty())])?;
@@ -108,16 +120,19 @@ impl Writer {
         Ok(counts)
     }
 
-    /// The directories that rows go to, each with its rows unless it has them all.
-    fn sort(
-        &mut self,
-        batch: &RecordBatch,
-        schema: &Schema,
-        hours: &[Hour],
-        refusals: &mut Vec<Refusal>,
-    ) -> Vec<(Directory, Option<UInt32Array>)> {
-        if self.partition_by.is_empty() && hours.iter().all(|hour| *hour == hours[0]) {
-            return hours.first().map(|hour| ((*hour, String::new()), None)).into_iter().collect();
+    /// Adds the rows that are about to wait to the groups of their directories.
+    fn sort(&mut self, batch: &RecordBatch, schema: &Schema, hours: &[Hour], refusals: &mut Vec<Refusal>) {
+        if self.partition_by.is_empty() {
+            let mut row = 0;
+            for same in hours.chunk_by(Hour::eq) {
+                self.groups.entry((same[0], String::new())).or_default().add(
+                    batch,
+                    self.waiting.rows,
+                    row..row + same.len(),
+                );
+                row += same.len();
+            }
+            return;
         }
         let (columns, identity) = (cells::columns(batch, schema), Identity::of(batch));
         let levels: Vec<_> = self
@@ -126,7 +141,7 @@ impl Writer {
             .map(|field| (partition_name(field), cells::find(&columns, field)))
             .collect();
         let (mut sorted, arrivals) =
-            (BTreeMap::<Directory, Vec<u32>>::new(), cells::micros(batch, "_received"));
+            (BTreeMap::<Directory, Vec<usize>>::new(), cells::micros(batch, "_received"));
         for (row, hour) in hours.iter().enumerate() {
             let mut below = String::new();
             let named = levels.iter().try_for_each(|(key, column)| {
@@ -134,26 +149,20 @@ impl Writer {
             });
             let named = named.and_then(|()| if self.has_hive { check_for_hive(&below) } else { Ok(()) });
             match named.and_then(|()| self.variety.admit(&below, arrivals[row] / 1000)) {
-                Ok(()) => sorted.entry((*hour, below)).or_default().push(row as u32),
+                Ok(()) => sorted.entry((*hour, below)).or_default().push(row),
                 Err(reason) => refusals.push((identity(row), reason)),
             }
         }
-        sorted.into_iter().map(|(directory, rows)| (directory, Some(rows.into()))).collect()
+        for (directory, rows) in sorted {
+            self.groups.entry(directory).or_default().add(batch, self.waiting.rows, rows.into_iter());
+        }
     }
 
     /// Writes a row group for each directory that has rows, and leaves at most `keep_open` files open.
     pub(super) fn write_waiting(&mut self, keep_open: usize) -> Result<()> {
-        while let Some((directory, parts)) = self.waiting.pop_first() {
-            let select = |(batch, rows): (RecordBatch, Option<UInt32Array>)| {
-                rows.map_or(Ok(batch.clone()), |rows| {
-                    take_record_batch(&batch, &rows).map_err(io::Error::other)
-                })
-            };
-            let batches = parts
-                .into_iter()
-                .map(select)
-                .collect::<io::Result<Vec<_>>>()
-                .map_err(self.location.failing("write to"))?;
+        self.waiting.close().map_err(io::Error::other).map_err(self.location.failing("write to"))?;
+        let waiting = Arc::new(std::mem::take(&mut self.waiting));
+        while let Some((directory, group)) = self.groups.pop_first() {
             let mut file = match self.open.remove(&directory) {
                 Some(file) => file,
                 None => {
@@ -163,30 +172,45 @@ impl Writer {
                         directory.1,
                         self.namer.next(self.format)
                     );
-                    OpenFile::create(&self.location, path, self.format, &batches[0])?
+                    OpenFile::create(&self.location, path, self.format, self.schema.1.clone())?
                 }
             };
-            self.uncommitted_bytes += file.write(&batches).map_err(self.location.failing("write to"))?;
-            self.open.insert(directory, file);
+            self.uncommitted_bytes +=
+                file.write(&waiting, group).map_err(self.location.failing("write to"))?;
             self.failpoints.reach("files.written");
+            if self.open.values().chain([&file]).map(OpenFile::chunks).sum::<usize>() > MAX_OPEN_CHUNKS {
+                self.finish_file(directory.0, file)?;
+            } else {
+                self.open.insert(directory, file);
+            }
             self.finish_files(keep_open)?;
         }
-        self.waiting_rows = 0;
         self.memory.release();
-        self.finish_files(keep_open)
+        self.finish_files(keep_open)?;
+        self.sync()
     }
 
     /// Finishes the files of the earliest directories that have no rows waiting.
     fn finish_files(&mut self, keep_open: usize) -> Result<()> {
         let idle: Vec<_> =
-            self.open.keys().filter(|directory| !self.waiting.contains_key(*directory)).cloned().collect();
+            self.open.keys().filter(|directory| !self.groups.contains_key(*directory)).cloned().collect();
         for directory in &idle[..idle.len().saturating_sub(keep_open)] {
             if let Some(file) = self.open.remove(directory) {
-                let (listing, draft) = file.finish().map_err(self.location.failing("write to"))?;
-                self.finished.push((directory.0, listing, draft));
+                self.finish_file(directory.0, file)?;
             }
         }
         Ok(())
+    }
+
+    fn finish_file(&mut self, hour: Hour, file: OpenFile) -> Result<()> {
+        let (listing, draft, file) = file.end().map_err(self.location.failing("write to"))?;
+        self.finished.push((hour, listing, draft));
+        self.unsynced.push(file);
+        if self.unsynced.len() >= AT_ONCE { self.sync() } else { Ok(()) }
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        Ok(sync_together(&std::mem::take(&mut self.unsynced)).map_err(self.location.failing("write to"))?)
     }
 
     pub(super) fn is_full(&self) -> bool {

@@ -152,6 +152,8 @@ impl Target for Elasticsearch {
             .filter(|column| column.path == "_extra")
             .for_each(|column| column.kind = lancer_model::Type::String);
         for column in &mut columns {
+            // Each of a map's keys would be a field of the mapping, which has room for a thousand.
+            column.write_maps_as_pairs();
             if let Some(escaped) = ESCAPED.into_iter().find(|escaped| escaped[1..] == *column.name) {
                 column.name = escaped;
             }

@@ -184,8 +184,16 @@ impl Target for Hbase {
             if key.len() > MAX_KEY_BYTES {
                 return Err(format!("its row key is over {MAX_KEY_BYTES} bytes"));
             }
-            let (values, mut cells) = (columns.iter().map(|column| column.text(row)), Vec::new());
-            for (name, value) in names.iter().zip(values.chain([Some(self.sender.channel.as_str().into())])) {
+            let values = columns.iter().map(|column| {
+                column
+                    .bytes(row)
+                    .map(<[u8]>::to_vec)
+                    .or_else(|| Some(column.text(row)?.into_owned().into_bytes()))
+            });
+            let mut cells = Vec::new();
+            for (name, value) in
+                names.iter().zip(values.chain([Some(self.sender.channel.clone().into_bytes())]))
+            {
                 match value {
                     Some(value) if value.len() > MAX_CELL_BYTES => {
                         return Err("one of its values is over the 10 MiB of a cell".into());

@@ -2,19 +2,20 @@
 //!
 //! A set of events is a word of bits. All those that have reached one place are compared with one guess, and then
 //! have one kind of value read, each in a short loop whose rounds do not wait for each other. An event with anything
-//! else in it, such as a new key, a key that comes twice or a value of another type, drops out. Nothing of it has
-//! been stored, and [`super::Parser::event`] takes it from its start.
+//! else in it, such as a new key, a key that comes twice, a list or a value of another type, drops out. Nothing of it
+//! has been stored, and [`super::walk`] takes it from its start.
 
 use std::ops::Range;
 
-use jiff::tz::TimeZone;
+use lancer_formats::Value;
 use lancer_model::Type;
 
-use super::convert::{self, Fit};
 use super::shapes::{Place, Shapes};
 use super::syntax::Source;
-use super::tree::Node;
-use super::{CLOSE, plain_word, scalar_text};
+use super::{CLOSE, plain_time, plain_word};
+use crate::filler::Filler;
+use crate::transform::{ROOT, Route, Step};
+use crate::writer::{NO_TIME, Node};
 
 pub(super) const EVENTS: usize = 64;
 
@@ -29,64 +30,63 @@ struct Cells {
     filled: Events,
     /// Those whose text is in [`Block::rewritten`], and not in the source.
     rewritten: Events,
+    /// Where each value starts.
     starts: [u32; EVENTS],
     /// A value's bits, or the start and the length of its text.
     words: [u64; EVENTS],
 }
 
-pub(super) struct Block<'a> {
-    source: Source<'a>,
+pub(super) struct Block {
     /// For each event, how far it has been read, and where it ends.
     at: [u32; EVENTS],
     ends: [usize; EVENTS],
     /// Places, each with its object and the events that have reached it.
     waiting: Vec<(Place, usize, Events)>,
-    /// For each node.
+    /// For each route.
     cells: Vec<Cells>,
-    /// The nodes whose key has been seen.
+    /// The routes whose key has been seen.
     touched: Vec<usize>,
+    /// For each node and then each tap, the events that have a value for it. Two routes may lead to one.
+    taken: Vec<Events>,
     /// Strings without their escapes, and JSON without its white space.
     rewritten: Vec<u8>,
-    /// The events with a value under a key that the spec does not declare.
-    pub(super) undeclared: Events,
 }
 
-impl<'a> Block<'a> {
-    pub(super) fn new(source: Source<'a>, nodes: usize) -> Self {
-        let empty = Cells { seen: 0, filled: 0, rewritten: 0, starts: [0; EVENTS], words: [0; EVENTS] };
-        let (waiting, touched, rewritten, undeclared) = Default::default();
-        let (at, ends, cells) = ([0; EVENTS], [0; EVENTS], vec![empty; nodes]);
-        Self { source, at, ends, waiting, cells, touched, rewritten, undeclared }
+impl Default for Block {
+    fn default() -> Self {
+        let (waiting, cells, touched, taken, rewritten) = Default::default();
+        Self { at: [0; EVENTS], ends: [0; EVENTS], waiting, cells, touched, taken, rewritten }
     }
+}
 
-    /// Reads up to 64 events, and returns those that it has read whole.
+impl Block {
+    /// Reads up to 64 events, and returns those that it has read whole. None of those has a value for a label's node.
     pub(super) fn read(
         &mut self,
+        source: Source<'_>,
         spans: impl Iterator<Item = Range<usize>>,
-        nodes: &[Node],
+        label_nodes: &[usize],
+        filler: &mut Filler,
         shapes: &mut Shapes,
-        zone: &TimeZone,
     ) -> Events {
-        self.clear();
-        let (root, text, mut opened, mut whole) = (nodes.len() - 1, self.source.text, 0, 0);
+        self.clear(filler);
+        label_nodes.iter().for_each(|node| self.taken[*node] = Events::MAX);
+        let (mut opened, mut whole) = (0, 0);
         for (event, span) in spans.enumerate() {
             (self.at[event], self.ends[event]) = (span.start as u32 + 1, span.end);
-            opened |= Events::from(self.source.byte(span.start) == b'{') << event;
+            opened |= Events::from(source.byte(span.start) == b'{') << event;
         }
-        self.wait(Place::first_in(root), root, opened);
+        self.wait(Place::first_in(ROOT), ROOT, opened);
         // The most go first, so that those who have skipped a key are joined by the rest.
         while let Some(most) = (0..self.waiting.len()).max_by_key(|at| self.waiting[*at].2.count_ones()) {
             let (place, object, mut events) = self.waiting.swap_remove(most);
             for guess in shapes.guesses(place) {
-                let found = guess.find(text, &mut self.at, events);
-                match guess.node {
+                let found = guess.find(source.text, &mut self.at, events);
+                match guess.route {
                     _ if found == 0 => continue,
-                    CLOSE if object == root => whole |= select(found, |event| self.is_at_end(event)),
-                    CLOSE => {
-                        let outer = nodes[object].ancestors.last().copied().unwrap_or(root);
-                        self.wait(Place::after(object), outer, found);
-                    }
-                    node => self.values(&nodes[node], node, object, found, zone),
+                    CLOSE if object == ROOT => whole |= select(found, |event| self.is_at_end(source, event)),
+                    CLOSE => self.wait(Place::after(object), filler.routes[object].parent, found),
+                    route => self.values(source, route, found, filler),
                 }
                 events &= !found;
                 if events == 0 {
@@ -97,13 +97,18 @@ impl<'a> Block<'a> {
         whole
     }
 
-    fn clear(&mut self) {
-        for node in self.touched.drain(..) {
-            let cells = &mut self.cells[node];
+    fn clear(&mut self, filler: &Filler) {
+        for route in self.touched.drain(..) {
+            let cells = &mut self.cells[route];
             (cells.seen, cells.filled, cells.rewritten) = (0, 0, 0);
         }
+        if self.cells.len() < filler.routes.len() {
+            let empty = Cells { seen: 0, filled: 0, rewritten: 0, starts: [0; EVENTS], words: [0; EVENTS] };
+            self.cells.resize(filler.routes.len(), empty);
+        }
+        self.taken.clear();
+        self.taken.resize(filler.writer.nodes.len(), 0);
         self.rewritten.clear();
-        self.undeclared = 0;
     }
 
     fn wait(&mut self, place: Place, object: usize, events: Events) {
@@ -113,105 +118,175 @@ impl<'a> Block<'a> {
         }
     }
 
-    fn is_at_end(&self, event: usize) -> bool {
-        let rest = self.source.text.get(self.at[event] as usize..self.ends[event]);
+    fn is_at_end(&self, source: Source<'_>, event: usize) -> bool {
+        let rest = source.text.get(self.at[event] as usize..self.ends[event]);
         rest.is_some_and(|rest| rest.iter().all(|byte| b" \n\r\t".contains(byte)))
     }
 
-    /// Reads the values of a node, for the events that are at one.
-    fn values(&mut self, column: &Node, node: usize, object: usize, events: Events, zone: &TimeZone) {
-        let (cells, source) = (&mut self.cells[node], self.source);
-        self.touched.extend((cells.seen == 0).then_some(node));
-        let events = events & !cells.seen;
+    /// Those of some events that may have a value for a node or a tap. Where two routes lead to one, its values
+    /// could not be stored in order, so the second route's events drop out.
+    fn take(&mut self, target: usize, route: usize, events: Events) -> Events {
+        self.taken.resize(self.taken.len().max(target + 1), 0);
+        let is_others = self.taken[target] & !self.cells[route].seen != 0;
+        let free = if is_others { 0 } else { events & !self.taken[target] };
+        self.taken[target] |= free;
+        free
+    }
+
+    /// Reads the values of a route, for the events that are at one.
+    fn values(&mut self, source: Source<'_>, route: usize, mut events: Events, filler: &mut Filler) {
+        let (own, nodes, clock) = (&filler.routes[route], &filler.writer.nodes, &mut filler.writer.clock);
+        for target in own.node().into_iter().chain(own.tap.map(|tap| nodes.len() + tap)) {
+            events = self.take(target, route, events);
+        }
+        // An object that a member has left may have gone with it, and one that a member joins may have come.
+        let is_at_top = |node: Option<usize>| node.is_none_or(|node| nodes[node].parent == nodes.len() - 1);
+        let is_simple = !own.is_moved || (own.parent == ROOT && is_at_top(own.node()));
+        let (cells, at) = (&mut self.cells[route], &mut self.at);
+        events &= if is_simple { !cells.seen } else { 0 };
+        self.touched.extend((cells.seen == 0 && events != 0).then_some(route));
         cells.seen |= events;
 
-        let (at, is_pinned) = (&mut self.at, column.is_pinned);
-        let mut filled = match column.kind {
-            Type::Struct if column.is_hollow => 0,
+        let plain_string =
+            |at| source.plain_string(at).map(|text| (span(text.start, text.end - text.start), text.end + 1));
+        let (kind, is_pinned) = match own.step {
+            Step::Store(node) if !nodes[node].is_hollow => (nodes[node].kind, nodes[node].is_pinned),
+            Step::Open(Some(node)) if nodes[node].kind == Type::Struct && !nodes[node].is_hollow => {
+                (Type::Struct, false)
+            }
+            Step::Mask(_) | Step::Skip => (Type::String, false),
+            _ => return,
+        };
+        let mut filled = match kind {
+            Type::Struct if own.is_tapped() => return,
             Type::Struct => cells.fill(at, events, |at| (source.byte(at) == b'{').then_some((0, at + 1))),
-            Type::String => cells.fill(at, events, |at| {
-                source.plain_string(at).map(|text| (span(text.start, text.end - text.start), text.end + 1))
-            }),
+            Type::String => cells.fill(at, events, plain_string),
             Type::Int => cells.fill(at, events, |at| plain_word(Type::Int, is_pinned, source.text, at)),
             Type::Float => cells.fill(at, events, |at| plain_word(Type::Float, is_pinned, source.text, at)),
-            Type::Bool => cells.fill(at, events, |at| plain_word(Type::Bool, is_pinned, source.text, at)),
-            Type::Timestamp | Type::Json => 0,
+            Type::Timestamp => cells.fill(at, events, |at| plain_time(source, at, is_pinned, clock)),
+            Type::Bool | Type::Decimal(..) => {
+                cells.fill(at, events, |at| plain_word(kind, is_pinned, source.text, at))
+            }
+            Type::Json | Type::Date | Type::Binary | Type::List | Type::Map => 0,
         };
         let mut nulls = 0;
         for event in each(events & !filled) {
             let at = self.at[event] as usize;
+            let source = Source { text: &source.text[..self.ends[event]], ..source };
             if source.text.get(at..).is_some_and(|rest| rest.starts_with(b"null")) {
                 (self.at[event], nulls) = (at as u32 + 4, nulls | 1 << event);
-            } else if let Some((word, end)) = self.other_value(column, event, zone) {
-                let cells = &mut self.cells[node];
+            } else if let Some((word, end)) = self.other_value(source, at, own, nodes, clock) {
+                let cells = &mut self.cells[route];
                 (cells.starts[event], cells.words[event], self.at[event]) = (at as u32, word, end as u32);
                 (cells.rewritten, filled) = (cells.rewritten | 1 << event, filled | 1 << event);
             }
         }
-        self.cells[node].filled |= filled;
-        self.undeclared |= if column.is_declared { 0 } else { filled };
-        if column.kind == Type::Struct {
-            self.wait(Place::first_in(node), node, std::mem::take(&mut filled));
+        self.cells[route].filled |= filled;
+        if kind == Type::Struct {
+            self.wait(Place::first_in(route), route, std::mem::take(&mut filled));
         }
-        self.wait(Place::after(node), object, filled | nulls);
+        self.wait(Place::after(route), own.parent, filled | nulls);
     }
 
     /// The word and the end of a value that fits its column, and takes more than a glance.
-    fn other_value(&mut self, column: &Node, event: usize, zone: &TimeZone) -> Option<(u64, usize)> {
-        let source = Source { text: &self.source.text[..self.ends[event]], ..self.source };
-        let at = self.at[event] as usize;
-        let (from, is_string) = (self.rewritten.len(), source.byte(at) == b'"');
-        let skip = || source.skip_value(at, column.ancestors.len() as u32 + 1);
-        let end = match column.kind {
-            Type::String if is_string && column.is_wanted => source.unescape(at, &mut self.rewritten)?,
-            Type::String if is_string => skip()?,
-            Type::Json if column.is_wanted => {
+    fn other_value(
+        &mut self,
+        source: Source<'_>,
+        at: usize,
+        own: &Route,
+        nodes: &[Node],
+        clock: &mut lancer_formats::time::Reader,
+    ) -> Option<(u64, usize)> {
+        let (from, first, skip) =
+            (self.rewritten.len(), source.byte(at), || source.skip_value(at, own.depth));
+        let end = match (own.step, own.node().map(|node| (nodes[node].kind, &nodes[node]))) {
+            (Step::Skip, _) => skip()?,
+            (Step::Mask(_), _) if !matches!(first, b'{' | b'[') => skip()?,
+            (Step::Mask(_), _) => return None,
+            (_, Some((Type::String, column))) if first == b'"' && column.is_wanted => {
+                source.unescape(at, &mut self.rewritten)?
+            }
+            (_, Some((Type::String, _))) if first == b'"' => skip()?,
+            (_, Some((Type::Json, column))) if column.is_wanted => {
                 skip().inspect(|end| source.write_compact(at..*end, &mut self.rewritten))?
             }
-            Type::Json => skip()?,
-            Type::Timestamp if !matches!(source.byte(at), b'{' | b'[') => {
-                let (end, mut scratch) = (skip()?, Vec::new());
-                let text = scalar_text(source, at, &mut scratch)?;
-                let fit = convert::fit(column.kind, column.is_pinned, text, is_string, zone);
-                return if let Fit::Word(word) = fit { Some((word, end)) } else { None };
+            (_, Some((Type::Json, _))) => skip()?,
+            (_, Some((Type::Timestamp, column))) if column.is_pinned && first.is_ascii_digit() => {
+                let end = skip()
+                    .filter(|end| !lancer_formats::time::is_finer_than_micros(&source.text[at..*end]))?;
+                return Some((clock.parse(&source.text[at..end])? as u64, end));
             }
             _ => return None,
         };
         Some((span(from, self.rewritten.len() - from), end))
     }
 
-    /// Where an event's value of a node starts, unless it has none or a null.
-    pub(super) fn start(&self, node: usize, event: usize) -> Option<usize> {
-        let cells = &self.cells[node];
-        (cells.filled >> event & 1 == 1).then_some(cells.starts[event] as usize)
+    /// Stores some events that were read whole, in the rows from the filler's on. It does not end them.
+    pub(super) fn store(&self, source: Source<'_>, text: &str, run: Range<usize>, filler: &mut Filler) {
+        let row = filler.writer.row;
+        for route in self.touched.iter().copied() {
+            let (cells, own) = (&self.cells[route], &filler.routes[route]);
+            let (filled, step, is_tapped) = (within(cells.filled, &run), own.step, own.is_tapped());
+            let value_of = |at: usize| {
+                let start = cells.starts[run.start + at] as usize;
+                let end = source
+                    .plain_string(start)
+                    .map(|text| text.end + 1)
+                    .or_else(|| source.skip_value(start, 0));
+                end.and_then(|end| text.get(start..end)).map_or(Value::Null, Value::Json)
+            };
+            let mut has_time = false;
+            if let Some(node) = own.node() {
+                let (column, words) = (&mut filler.writer.nodes[node], &cells.words[run.clone()]);
+                column.builder.null.set_from(row, within(cells.seen, &run) & !filled);
+                if step != Step::Mask(node) && filled != 0 {
+                    self.put(source, column, row, filled, within(cells.rewritten, &run), words);
+                    filler.writer.undeclared.set_from(row, if column.is_declared { 0 } else { filled });
+                    has_time = column.time_rank != NO_TIME && column.kind != Type::Timestamp;
+                    for at in each(if column.time_rank != NO_TIME && !has_time { filled } else { 0 }) {
+                        filler.writer.times.note(row + at, column.time_rank, || Some(words[at] as i64));
+                    }
+                }
+            }
+            for at in each(if is_tapped || has_time || matches!(step, Step::Mask(_)) { filled } else { 0 }) {
+                let (value, writer) = (value_of(at), &mut filler.writer);
+                writer.row = row + at;
+                match step {
+                    Step::Mask(node) => filler.store(node, row + at, &value, true),
+                    Step::Store(node) if has_time => {
+                        let read = || writer.clock.parse(value.spell(&mut String::new())?.0.as_bytes());
+                        writer.times.note(row + at, writer.nodes[node].time_rank, read);
+                    }
+                    _ => {}
+                }
+                is_tapped.then(|| filler.tap(route, &value));
+            }
+        }
+        filler.writer.row = row;
     }
 
-    /// Stores some events that were read whole, in the rows from `row` on.
-    pub(super) fn store(&self, run: Range<usize>, nodes: &mut [Node], row: usize) {
-        for node in &self.touched {
-            let (cells, column) = (&self.cells[*node], &mut nodes[*node]);
-            if within(cells.seen, &run) != 0 {
-                column.at = self.ends[run.start] - 1;
+    fn put(
+        &self,
+        source: Source<'_>,
+        column: &mut Node,
+        row: usize,
+        filled: Events,
+        rewritten: Events,
+        words: &[u64],
+    ) {
+        column.builder.valid.set_from(row, filled);
+        match column.kind {
+            _ if !column.is_wanted => {}
+            Type::String | Type::Json => {
+                let texts = [source.text, &self.rewritten];
+                column.builder.put_texts(each(filled).map(|at| {
+                    let text = texts[(rewritten >> at & 1) as usize];
+                    (row + at, &text[(words[at] >> 32) as usize..], words[at] as u32 as usize)
+                }));
             }
-            let (filled, words) = (within(cells.filled, &run), &cells.words[run.clone()]);
-            if filled == 0 || !column.is_wanted {
-                continue;
-            }
-            column.builder.put_present_from(row, filled);
-            match column.kind {
-                Type::Struct => {}
-                Type::String | Type::Json => {
-                    let (rewritten, texts) =
-                        (within(cells.rewritten, &run), [self.source.text, &self.rewritten]);
-                    column.builder.put_texts(each(filled).map(|at| {
-                        let text = texts[(rewritten >> at & 1) as usize];
-                        (row + at, &text[(words[at] >> 32) as usize..], words[at] as u32 as usize)
-                    }));
-                }
-                Type::Int | Type::Float | Type::Bool | Type::Timestamp => {
-                    column.builder.put_words(row, words)
-                }
-            }
+            Type::Decimal(..) => each(filled).for_each(|at| column.put_word(row + at, words[at])),
+            Type::Struct => {}
+            _ => column.builder.put_words(row, words),
         }
     }
 }
@@ -223,7 +298,7 @@ impl Cells {
         &mut self,
         at: &mut [u32; EVENTS],
         events: Events,
-        read: impl Fn(usize) -> Option<(u64, usize)>,
+        mut read: impl FnMut(usize) -> Option<(u64, usize)>,
     ) -> Events {
         let mut filled = events;
         for event in each(events) {
@@ -242,7 +317,7 @@ fn span(start: usize, len: usize) -> u64 {
 }
 
 /// The bits of a run that is not empty, with its first as the lowest.
-pub(super) fn within(events: Events, run: &Range<usize>) -> Events {
+fn within(events: Events, run: &Range<usize>) -> Events {
     events >> run.start & Events::MAX >> (EVENTS - run.len())
 }
 

@@ -1,413 +1,182 @@
-//! The JSON decoder: the hot loop of the whole product.
+//! JSON events: the hot loop of the whole product.
 //!
 //! [`marks`] finds every string's end at once, and [`shapes`] guesses each next key. [`block`] reads the events
-//! that are as guessed, many side by side. [`Parser::event`] walks each of the others a single time, writing each
-//! value straight into its column: whatever is unusual is dealt with on the spot, and the walk goes on.
+//! that are as guessed, many side by side. [`walk`] reads each of the others a single time, straight into its columns.
+//! What is left, such as an event with a key twice, is parsed and transformed whole.
 
 mod block;
-pub(crate) mod convert;
-mod extra;
-mod growth;
 mod marks;
-mod number;
+mod repair;
 mod shapes;
 mod syntax;
-mod tree;
+mod walk;
 
 use std::ops::Range;
 
-use block::{Block, EVENTS, within};
-use convert::Fit;
-use extra::{Extra, Key};
-use growth::Growth;
-use lancer_model::{Schema, TimeSpec, Type};
+use block::{Block, EVENTS};
+use lancer_formats::{Labels, Members, Value};
+use lancer_model::Type;
 use marks::Marks;
-use number::{MAX_EXACT, Number};
-use shapes::{Place, Shapes};
+use shapes::Shapes;
 use syntax::Source;
-use tree::Node;
+use walk::Walker;
 
-use crate::column::{Bits, Builder};
-use crate::layout::Layout;
-use crate::{Malformed, time};
+use crate::Input;
+use crate::filler::Filler;
+use crate::number::{self, MAX_EXACT, Number};
+use crate::transform::{ROOT, Step};
 
-/// In place of a node: the object ends.
+/// In place of a route: the object ends.
 const CLOSE: usize = usize::MAX;
-/// In place of a node: a member that has no column, and has been dealt with.
-const UNKNOWN: usize = usize::MAX - 1;
 /// Fewer events than this are not worth a block.
 const MIN_BLOCK: usize = 8;
 /// After a block of which most events dropped out, this many are not tried.
-const REST_BLOCKS: u32 = 7;
+const REST_BLOCKS: u32 = 15;
 
-pub(crate) struct Parsed {
-    pub(crate) rows: usize,
-    /// One for each column of the schema; empty where it is not wanted.
-    pub(crate) columns: Vec<Builder>,
-    pub(crate) extra: Option<Builder>,
-    /// Each row's own time, if times are wanted.
-    pub(crate) times: Vec<Option<i64>>,
-    pub(crate) malformed: Vec<Malformed>,
-    pub(crate) undeclared: Bits,
-    pub(crate) any_wrong_type: Bits,
-    /// For each column, whether any event had its key.
-    pub(crate) present: Vec<bool>,
-}
-
-pub(crate) struct Parser {
-    nodes: Vec<Node>,
+/// What is kept from one run of events to the next.
+#[derive(Default)]
+pub(crate) struct Memory {
     shapes: Shapes,
-    growth: Growth,
-    times: time::Reader,
-    /// The nodes that may hold an event's time, best first. Empty if it is not wanted.
-    time_nodes: Vec<usize>,
-    wants_extra: bool,
-    /// The row being filled, and where its event lies.
-    row: usize,
-    event: Range<usize>,
-    /// Whether the event is known to be valid JSON, and so may shape the schema.
-    is_checked: bool,
-    has_undeclared: bool,
-    has_wrong_type: bool,
-    extras: Vec<Extra>,
-    scratch: Vec<u8>,
+    marks: Marks,
+    block: Block,
+    resting: u32,
 }
 
-impl Parser {
-    pub(crate) fn new(layout: &Layout, time: &TimeSpec) -> Self {
-        let nodes = tree::nodes(layout);
-        Self {
-            shapes: Shapes::new(nodes.len()),
-            nodes,
-            growth: Growth::new(&layout.schema, time),
-            times: time::Reader::new(time.zone.0.clone()),
-            time_nodes: if layout.has("_time") { time::columns(time, &layout.schema) } else { Vec::new() },
-            wants_extra: layout.has("_extra"),
-            row: 0,
-            event: 0..0,
-            is_checked: false,
-            has_undeclared: false,
-            has_wrong_type: false,
-            extras: Vec::new(),
-            scratch: Vec::new(),
-        }
-    }
+/// One event: where its JSON lies, where its prefix starts, and its batch's labels.
+struct Event<'a> {
+    json: Range<usize>,
+    start: usize,
+    labels: &'a Labels,
+}
 
-    /// Parses events, or returns the larger schema that they need.
-    pub(crate) fn parse(&mut self, text: &[u8], spans: &[Range<u32>]) -> Result<Parsed, Schema> {
-        let first = spans.first().map_or(0, |span| span.start as usize);
-        let text = &text[first..spans.last().map_or(0, |span| span.end as usize)];
-        let mut marks = Marks::default();
-        marks.scan(text);
-        let source = Source { text, marks: &marks };
-        // An object starts and ends with ASCII, so one within valid text is valid by itself.
-        let all_utf8 = is_utf8(text);
-        let mut block = (all_utf8 && spans.len() >= MIN_BLOCK).then(|| Block::new(source, self.nodes.len()));
-        let (mut parsed, mut resting) = (self.begin(spans.len(), text.len()), 0_u32);
-        let within_text = |span: &Range<u32>| span.start as usize - first..span.end as usize - first;
-
-        for (number, spans) in spans.chunks(EVENTS).enumerate() {
-            let (mut whole, mut at) = (0, 0);
-            if let Some(block) = block.as_mut().filter(|_| resting == 0) {
-                whole = block.read(
-                    spans.iter().map(within_text),
-                    &self.nodes,
-                    &mut self.shapes,
-                    &self.times.zone,
-                );
-                resting =
-                    if number > 0 && whole.count_ones() < whole.count_zeros() { REST_BLOCKS } else { 0 };
-            } else {
-                resting = resting.saturating_sub(1);
-            }
-            while at < spans.len() {
-                let run = at..at + (whole >> at).trailing_ones() as usize;
-                match &block {
-                    Some(block) if !run.is_empty() => self.add_run(source, block, run.clone(), &mut parsed),
-                    _ => {
-                        self.event = within_text(&spans[at]);
-                        self.add_event(source, all_utf8, number * EVENTS + at, &mut parsed);
-                    }
-                }
-                at = run.end.max(at + 1);
-            }
-            // The first events show most of what is new, and the rest are read far faster once that has columns.
-            if number == 0 && self.growth.is_needed() {
-                break;
-            }
-        }
-        let (present, columns) = (self.nodes.iter().map(|node| node.at > 0).collect(), self.take_columns());
-        self.growth.take().map_or(Ok(Parsed { rows: self.row, columns, present, ..parsed }), Err)
-    }
-
-    /// Adds a row for each of some events that a block has read whole.
-    fn add_run(&mut self, source: Source<'_>, block: &Block<'_>, run: Range<usize>, parsed: &mut Parsed) {
-        block.store(run.clone(), &mut self.nodes, self.row);
-        parsed.undeclared.set_from(self.row, within(block.undeclared, &run));
-        self.row += run.len();
-        if !self.time_nodes.is_empty() {
-            parsed.times.extend(run.map(|event| self.time(source, |_, node| block.start(node, event))));
-        }
-    }
-
-    /// Adds a row for the current event, unless it is malformed.
-    fn add_event(&mut self, source: Source<'_>, all_utf8: bool, position: usize, parsed: &mut Parsed) {
-        (self.is_checked, self.has_undeclared, self.has_wrong_type) = (false, false, false);
-        self.extras.clear();
-        let (start, bytes) = (self.event.start, &source.text[self.event.clone()]);
-        if !(all_utf8 || is_utf8(bytes)) || self.event(source).is_none() {
-            self.undo_members(self.nodes.len() - 1);
-            parsed.malformed.push(Malformed {
-                event: position,
-                received_ms: 0,
-                reason: syntax::explain(bytes),
-            });
-            return;
-        }
-        if let Some(extra) = parsed.extra.as_mut().filter(|_| !self.extras.is_empty()) {
-            extra.write_text(self.row, |out| extra::write(&mut self.extras, &self.nodes, source, out));
-        }
-        if !self.time_nodes.is_empty() {
-            parsed.times.push(self.time(source, |nodes, node| Some(nodes[node].at).filter(|at| *at > start)));
-        }
-        parsed.undeclared.set_if(self.row, self.has_undeclared);
-        parsed.any_wrong_type.set_if(self.row, self.has_wrong_type);
-        self.row += 1;
-    }
-
-    fn begin(&mut self, rows: usize, text_bytes: usize) -> Parsed {
-        self.row = 0;
-        self.shapes.reorder();
-        for node in &mut self.nodes {
-            node.at = 0;
-            if node.is_wanted {
-                node.builder =
-                    Builder::new(node.kind, rows, text_bytes.min((node.text_per_row * rows as f64) as usize));
-            }
-        }
-        Parsed {
-            rows: 0,
-            columns: Vec::new(),
-            extra: self.wants_extra.then(|| Builder::new(Type::Json, rows, 0)),
-            times: Vec::with_capacity(rows),
-            malformed: Vec::new(),
-            undeclared: Bits::new(rows),
-            any_wrong_type: Bits::new(rows),
-            present: Vec::new(),
-        }
-    }
-
-    fn take_columns(&mut self) -> Vec<Builder> {
-        let take = |node: &mut Node| {
-            node.text_per_row = node.builder.text_bytes() as f64 / self.row.max(1) as f64;
-            std::mem::take(&mut node.builder)
-        };
-        self.nodes.iter_mut().map(take).collect()
-    }
-
-    /// Fills the row from the event. `None` if it is not a JSON object.
-    #[inline(always)]
-    fn event(&mut self, source: Source<'_>) -> Option<()> {
-        let root = self.nodes.len() - 1;
-        let Range { start, end } = self.event;
-        let mut at = Source { text: &source.text[..end], ..source }.skip_space(start);
-        (source.byte(at) == b'{').then_some(())?;
-        at += 1;
-
-        let (mut object, mut place) = (root, Place::first_in(root));
-        while at < end {
-            let node;
-            (node, at) = match self.shapes.predict(place, source.text, at) {
-                Some((node, len)) => (node, at + len),
-                None => self.member(source, object, place, at)?,
-            };
-            match node {
-                CLOSE if object == root => {
-                    let rest = source.text.get(at..end)?;
-                    return rest.iter().all(|byte| b" \n\r\t".contains(byte)).then_some(());
-                }
-                CLOSE => {
-                    let closed = &self.nodes[object];
-                    if closed.is_hollow {
-                        self.extras.push(Extra { key: Key::Of(object), value: closed.at..at });
-                    }
-                    (place, object) =
-                        (Place::after(object), closed.ancestors.last().copied().unwrap_or(root));
-                }
-                UNKNOWN => place = Place::after_unknown_in(object),
-                _ => {
-                    if source.byte(at) <= b' ' {
-                        at = source.skip_space(at);
-                    }
-                    if self.nodes[node].at > start {
-                        self.supersede(source, node)?;
-                    }
-                    let column = &mut self.nodes[node];
-                    column.at = at;
-                    self.has_undeclared |= !column.is_declared & (source.byte(at) != b'n');
-                    if column.kind == Type::Struct && source.byte(at) == b'{' {
-                        if column.is_wanted {
-                            column.builder.put_present(self.row);
-                        }
-                        (object, place, at) = (node, Place::first_in(node), at + 1);
-                    } else {
-                        at = plain_value(column, self.row, source, at)
-                            .or_else(|| self.other_value(source, node, at))?;
-                        place = Place::after(node);
-                    }
-                }
-            }
-        }
-        None
-    }
-
-    /// Reads what no guess predicted: the end of the object, or the next key. Returns its node, and
-    /// where its value starts.
-    #[inline(never)]
-    fn member(
-        &mut self,
-        source: Source<'_>,
-        object: usize,
-        place: Place,
-        from: usize,
-    ) -> Option<(usize, usize)> {
-        let source = self.within_event(source);
-        let at = source.skip_space(from);
-        let (key, value) = match source.byte(at) {
-            b'}' => {
-                self.shapes.learn(place, &source.text[from..=at], CLOSE);
-                return Some((CLOSE, at + 1));
-            }
-            _ if place == Place::first_in(object) => source.key(at)?,
-            b',' => source.key(source.skip_space(at + 1))?,
-            _ => return None,
-        };
-        self.scratch.clear();
-        source.unescape(key.start, &mut self.scratch)?;
-        if let Some(node) = self.nodes[object].members.get(&self.scratch[..]) {
-            self.shapes.learn(place, &source.text[from..value], *node);
-            return Some((*node, value));
-        }
-
-        let parent = Some(object).filter(|object| *object != self.nodes.len() - 1);
-        let depth = parent.map_or(1, |parent| self.nodes[parent].ancestors.len() + 2);
-        let end = source.skip_value(value, depth as u32)?;
-        // A null says nothing of a type, and reads back the same as an absent key.
-        if source.byte(value) != b'n' {
-            self.has_undeclared = true;
-            if self.growth.has_room_for(parent, str::from_utf8(&self.scratch).ok()?) {
-                self.check_event(source)?;
-                self.growth.add(parent, depth, str::from_utf8(&self.scratch).ok()?, source, value);
-            }
-            if self.wants_extra {
-                self.extras.push(Extra { key: Key::Unknown(object, key), value: value..end });
-            }
-        }
-        Some((UNKNOWN, end))
-    }
-
-    /// Stores a value that [`plain_value`] did not, and returns where it ends.
-    #[inline(never)]
-    fn other_value(&mut self, source: Source<'_>, node: usize, at: usize) -> Option<usize> {
-        let source = self.within_event(source);
-        let (column, row) = (&mut self.nodes[node], self.row);
-        if column.kind == Type::String && column.is_wanted && source.byte(at) == b'"' {
-            return column.builder.write_text(row, |out| source.unescape(at, out));
-        }
-        let end = source.skip_value(at, column.ancestors.len() as u32 + 1)?;
-        let fit = match (source.byte(at), column.kind) {
-            (b'n', _) => return Some(end),
-            (_, Type::Json) => Fit::AsWritten,
-            (b'{' | b'[', _) => Fit::WrongType,
-            (first, kind) => {
-                let text = scalar_text(source, at, &mut self.scratch)?;
-                convert::fit(kind, column.is_pinned, text, first == b'"', &self.times.zone)
-            }
-        };
-        match fit {
-            Fit::Widen => self.check_event(source).map(|()| self.growth.draft().widen(node))?,
-            Fit::Pin => self.check_event(source).map(|()| self.growth.draft().pin(node))?,
-            Fit::Word(word) if column.is_wanted => column.builder.put_word(row, word),
-            Fit::AsWritten if column.is_wanted => {
-                column.builder.write_text(row, |out| source.write_compact(at..end, out))
-            }
-            Fit::Word(_) | Fit::AsWritten => {}
-            Fit::WrongType => {
-                self.has_wrong_type = true;
-                if column.is_wanted {
-                    column.builder.put_wrong_type(row);
-                }
-                self.extras.push(Extra { key: Key::Of(node), value: at..end });
-            }
-        }
-        Some(end)
-    }
-
-    /// A key has come again. Its last value is the column's, and the earlier one moves to `_extra`.
-    #[cold]
-    fn supersede(&mut self, source: Source<'_>, node: usize) -> Option<()> {
-        let at = self.nodes[node].at;
-        self.extras.push(Extra { key: Key::Of(node), value: at..source.skip_value(at, 0)? });
-        self.nodes[node].builder.undo(self.row);
-        self.undo_members(node);
-        Some(())
-    }
-
-    /// Takes back all that this event has put in the columns inside `object`.
-    #[cold]
-    fn undo_members(&mut self, object: usize) {
-        let is_event = object == self.nodes.len() - 1;
-        if self.nodes[object].kind != Type::Struct {
-            return;
-        }
-        for node in &mut self.nodes {
-            if node.at > self.event.start && (is_event || node.ancestors.contains(&object)) {
-                node.at = self.event.start;
-                node.builder.undo(self.row);
-            }
-        }
-    }
-
-    /// Fails if the event turns out to be malformed further on, so that it leaves no column behind.
-    fn check_event(&mut self, source: Source<'_>) -> Option<()> {
-        if !self.is_checked {
-            let end = source.skip_value(source.skip_space(self.event.start), 0)?;
-            self.is_checked = source.skip_space(end) == self.event.end;
-        }
-        self.is_checked.then_some(())
-    }
-
-    fn within_event<'a>(&self, source: Source<'a>) -> Source<'a> {
-        Source { text: &source.text[..self.event.end], ..source }
-    }
-
-    /// The event's time. It is read from the event's text, so the type of its column does not matter.
-    #[inline(always)]
-    fn time(&mut self, source: Source<'_>, start: impl Fn(&[Node], usize) -> Option<usize>) -> Option<i64> {
-        let mut present = self.time_nodes.iter().filter_map(|node| start(&self.nodes, *node));
-        present.find_map(|at| self.times.parse(scalar_text(source, at, &mut self.scratch)?))
+impl<'a> Event<'a> {
+    fn prefix<'t>(&self, text: &'t [u8]) -> &'t [u8] {
+        text.get(self.start..self.json.start.saturating_sub(1)).unwrap_or_default()
     }
 }
 
-fn is_utf8(text: &[u8]) -> bool {
-    simdutf8::basic::from_utf8(text).is_ok()
+/// Gives a filler each event.
+pub(crate) fn fill(input: Input<'_>, labels: &[&Labels], filler: &mut Filler, memory: &mut Memory) {
+    let Memory { shapes, marks, block, resting } = memory;
+    let first = input.spans.first().map_or(0, |span| span.start as usize);
+    let text = &input.text[first..first + input.text_bytes()];
+    marks.scan(text);
+    shapes.reorder();
+    // An object starts and ends with ASCII, so one within valid text is valid by itself.
+    let (source, valid) = (Source { text, marks }, simdutf8::basic::from_utf8(text).ok());
+    let in_blocks = valid.filter(|_| input.spans.len() >= MIN_BLOCK && !filler.is_staged());
+    let label_nodes = in_blocks.and_then(|_| label_nodes(labels, filler));
+
+    let mut events = input.runs(labels).flat_map(|(spans, _, labels)| {
+        spans.iter().map(move |span| {
+            let (start, end) = (span.start as usize - first, span.end as usize - first);
+            Event { json: end - labels.split(&text[start..end]).1.len()..end, start, labels }
+        })
+    });
+    let mut some = Vec::with_capacity(EVENTS);
+    for number in 0..input.spans.len().div_ceil(EVENTS) {
+        some.clear();
+        some.extend(events.by_ref().take(EVENTS));
+        let (mut whole, mut at) = (0, 0);
+        if let Some(label_nodes) = label_nodes.as_ref().filter(|_| *resting == 0) {
+            whole =
+                block.read(source, some.iter().map(|event| event.json.clone()), label_nodes, filler, shapes);
+            *resting =
+                if number > 0 && 2 * (whole.count_ones() as usize) < some.len() { REST_BLOCKS } else { 0 };
+        } else {
+            *resting = resting.saturating_sub(1);
+        }
+        while at < some.len() {
+            let run = at..at + (whole >> at).trailing_ones() as usize;
+            match valid {
+                Some(valid) if !run.is_empty() => {
+                    block.store(source, valid, run.clone(), filler);
+                    add_labels(&some[run.clone()], text, filler);
+                }
+                _ => add_event(source, valid, &some[at], filler, shapes),
+            }
+            at = run.end.max(at + 1);
+        }
+    }
 }
 
-/// Stores a value that is just what its column expects, and returns where it ends.
-#[inline(always)]
-fn plain_value(column: &mut Node, row: usize, source: Source<'_>, at: usize) -> Option<usize> {
-    if column.kind == Type::String {
-        let text = source.plain_string(at)?;
-        if column.is_wanted {
-            column.builder.put_text(row, &source.text[text.start..], text.len());
+/// The nodes that labels go to. `None` if a label is such that its row might have to be taken back.
+fn label_nodes(all: &[&Labels], filler: &mut Filler) -> Option<Vec<usize>> {
+    let mut nodes = Vec::new();
+    for labels in all.chunk_by(|a, b| a == b).map(|same| same[0]) {
+        let first = nodes.len();
+        for key in labels.constants.iter().map(|(key, _)| key).chain(&labels.prefix) {
+            let route = filler.routes.member(ROOT, key, &filler.writer.nodes)?;
+            match filler.routes[route].step {
+                Step::Skip if !filler.routes[route].is_tapped() => {}
+                Step::Store(node) | Step::Mask(node) if !nodes[first..].contains(&node) => nodes.push(node),
+                _ => return None,
+            }
         }
-        return Some(text.end + 1);
     }
-    let (word, end) = plain_word(column.kind, column.is_pinned, source.text, at)?;
-    if column.is_wanted {
-        column.builder.put_word(row, word);
+    nodes.sort_unstable();
+    nodes.dedup();
+    Some(nodes)
+}
+
+/// Gives the rows of some events their labels, and ends them. A batch's own are constant, so each is looked up once.
+fn add_labels(events: &[Event<'_>], text: &[u8], filler: &mut Filler) {
+    let mut row = filler.writer.row;
+    let mut put = |key: &str, value: &str, rows: Range<usize>| {
+        let Some(route) = filler.routes.member(ROOT, key, &filler.writer.nodes) else { return };
+        for row in rows {
+            filler.writer.row = row;
+            filler.put(route, row, &Value::Text(value.into()));
+        }
+    };
+    for same in events.chunk_by(|a, b| std::ptr::eq(a.labels, b.labels)) {
+        let labels = same[0].labels;
+        labels.constants.iter().for_each(|(key, value)| put(key, value, row..row + same.len()));
+        for (event, row) in same.iter().zip(row..).filter(|_| !labels.prefix.is_empty()) {
+            labels.words(event.prefix(text)).for_each(|(key, word)| put(key, word, row..row + 1));
+        }
+        row += same.len();
     }
-    Some(end)
+    filler.writer.row = row;
+}
+
+/// Adds a row for one event, unless it is malformed.
+fn add_event(
+    source: Source<'_>,
+    valid: Option<&str>,
+    event: &Event<'_>,
+    filler: &mut Filler,
+    shapes: &mut Shapes,
+) {
+    let bytes = &source.text[event.json.clone()];
+    let Some(json) = valid
+        .and_then(|valid| valid.get(event.json.clone()))
+        .or_else(|| simdutf8::basic::from_utf8(bytes).ok())
+    else {
+        return filler.reject(syntax::explain(bytes));
+    };
+    let mut labels = Members::default();
+    if !event.labels.is_empty() {
+        event.labels.add_to(event.prefix(source.text), &mut labels);
+    }
+    if !filler.is_staged() {
+        if Walker::new(source, json, event.json.start, filler, shapes)
+            .event()
+            .and_then(|()| filler.put_fields(&labels))
+            .is_some()
+        {
+            return filler.writer.row += 1;
+        }
+        filler.abort_row();
+    }
+    let mended = (!source.is_object(event.json.clone())).then(|| repair::repair(json));
+    match mended.as_ref().map_or(Some(json), Option::as_deref).and_then(Members::parse) {
+        Some(mut fields) => {
+            fields.0.append(&mut labels.0);
+            filler.add_whole(fields);
+        }
+        None => filler.reject(syntax::explain(bytes)),
+    }
 }
 
 /// The bits of a number or a boolean that is just what a column expects, and where it ends.
@@ -429,20 +198,24 @@ fn plain_word(kind: Type, is_pinned: bool, text: &[u8], at: usize) -> Option<(u6
             [b'f', b'a', b'l', b's', b'e', ..] => Some((0, at + 5)),
             _ => None,
         },
-        Type::String | Type::Timestamp | Type::Json | Type::Struct => None,
+        Type::Decimal(precision, scale) => {
+            number::short_decimal(text, at, precision, scale).map(|(digits, end)| (digits as u64, end))
+        }
+        _ => None,
     }
 }
 
-/// A string's contents, or any other value as it is written.
+/// The same for a time in a string.
 #[inline(always)]
-fn scalar_text<'a>(source: Source<'a>, at: usize, scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    let mark = source.marks.next(at + 1);
-    match (source.byte(at), source.byte(mark)) {
-        (b'"', b'"') => Some(&source.text[at + 1..mark]),
-        (b'"', _) => {
-            scratch.clear();
-            source.unescape(at, scratch).map(|_| &scratch[..])
-        }
-        _ => Some(&source.text[at..source.skip_value(at, 0)?]),
-    }
+fn plain_time(
+    source: Source<'_>,
+    at: usize,
+    is_pinned: bool,
+    clock: &mut lancer_formats::time::Reader,
+) -> Option<(u64, usize)> {
+    use lancer_formats::time::{is_exact, is_finer_than_micros};
+    let span = source.plain_string(at)?;
+    let text = &source.text[span.clone()];
+    (is_exact(text) || (is_pinned && !is_finer_than_micros(text))).then_some(())?;
+    Some((clock.parse(text)? as u64, span.end + 1))
 }

@@ -17,19 +17,19 @@ const MAX_LITERAL: usize = 256;
 pub(super) struct Place(usize);
 
 impl Place {
-    /// Just inside the brace of this node's object.
-    pub(super) fn first_in(node: usize) -> Self {
-        Self(3 * node)
+    /// Just inside the brace of this route's object.
+    pub(super) fn first_in(route: usize) -> Self {
+        Self(3 * route)
     }
 
-    /// After this node's value.
-    pub(super) fn after(node: usize) -> Self {
-        Self(3 * node + 1)
+    /// After this route's value.
+    pub(super) fn after(route: usize) -> Self {
+        Self(3 * route + 1)
     }
 
-    /// In this node's object, after a member that has no column.
-    pub(super) fn after_unknown_in(node: usize) -> Self {
-        Self(3 * node + 2)
+    /// In this route's object, after a member that has no column.
+    pub(super) fn after_unknown_in(route: usize) -> Self {
+        Self(3 * route + 2)
     }
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Guess {
     /// The bytes after the first sixteen.
     tail: Box<[u8]>,
     len: usize,
-    pub(super) node: usize,
+    pub(super) route: usize,
     /// How often it has lately been right.
     hits: u32,
 }
@@ -66,22 +66,18 @@ impl Guess {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Shapes(Vec<Vec<Guess>>);
 
 impl Shapes {
-    pub(super) fn new(nodes: usize) -> Self {
-        Self(vec![Vec::new(); 3 * nodes])
-    }
-
     /// If the text at `at` has been met at this place before: where it led, and its length.
     #[inline(always)]
     pub(super) fn predict(&self, place: Place, text: &[u8], at: usize) -> Option<(usize, usize)> {
-        self.0[place.0].iter().find(|guess| guess.fits(text, at)).map(|guess| (guess.node, guess.len))
+        self.0.get(place.0)?.iter().find(|guess| guess.fits(text, at)).map(|guess| (guess.route, guess.len))
     }
 
     pub(super) fn guesses(&mut self, place: Place) -> &mut [Guess] {
-        &mut self.0[place.0]
+        self.0.get_mut(place.0).map_or(&mut [], Vec::as_mut_slice)
     }
 
     /// Puts the likeliest guesses first, and lets their past count for less.
@@ -92,8 +88,8 @@ impl Shapes {
         }
     }
 
-    /// Remembers that `literal` at this place leads to `node`, in place of the oldest of the least likely guesses.
-    pub(super) fn learn(&mut self, place: Place, literal: &[u8], node: usize) {
+    /// Remembers that `literal` at this place leads to `route`, in place of the oldest of the least likely guesses.
+    pub(super) fn learn(&mut self, place: Place, literal: &[u8], route: usize) {
         if literal.len() > MAX_LITERAL {
             return;
         }
@@ -103,12 +99,13 @@ impl Shapes {
         mask[..start.len()].fill(0xff);
         let [head, mask] = [head, mask].map(u128::from_le_bytes);
 
+        self.0.resize(self.0.len().max(place.0 + 1), Vec::new());
         let guesses = &mut self.0[place.0];
         if !guesses.iter().any(|guess| guess.head == head && *guess.tail == *tail) {
             if guesses.len() == WAYS {
                 guesses.remove((0..WAYS).rev().min_by_key(|at| guesses[*at].hits).unwrap_or(0));
             }
-            guesses.insert(0, Guess { head, mask, tail: tail.into(), len: literal.len(), node, hits: 0 });
+            guesses.insert(0, Guess { head, mask, tail: tail.into(), len: literal.len(), route, hits: 0 });
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::marks::Marks;
-use super::number;
 use crate::column::append_start;
+use crate::number;
 
 /// How deep objects and arrays may nest, the event's own braces included.
 const MAX_DEPTH: u32 = 127;
@@ -140,6 +140,14 @@ impl Source<'_> {
         }
     }
 
+    /// Whether some of the text is one object, and nothing more.
+    pub(super) fn is_object(&self, span: Range<usize>) -> bool {
+        let within = Source { text: &self.text[..span.end], ..*self };
+        let start = within.skip_space(span.start);
+        within.byte(start) == b'{'
+            && within.skip_value(start, 0).is_some_and(|end| within.skip_space(end) == span.end)
+    }
+
     /// Appends a checked value without the white space between its tokens, so that the same value is
     /// the same text however it was laid out.
     pub(super) fn write_compact(&self, value: Range<usize>, out: &mut Vec<u8>) {
@@ -166,9 +174,7 @@ pub(super) fn explain(event: &[u8]) -> String {
         }
         Some(error) => format!("not JSON: {error}"),
         None if event.trim_ascii_start().starts_with(b"{") => {
-            format!(
-                "not JSON: it has a number out of range, half a surrogate pair, or over {MAX_DEPTH} levels"
-            )
+            format!("not JSON: it has a number out of range, or over {MAX_DEPTH} levels")
         }
         None => "not a JSON object".to_owned(),
     }

@@ -2,6 +2,7 @@
 
 use arrow::compute::concat_batches;
 use fastrand::Rng;
+use lancer_formats::time;
 use lancer_model::{Format, Type};
 
 use super::*;
@@ -79,7 +80,7 @@ fn many_at_once_are_the_same_as_one_by_one() {
         assert_eq!(flags(&together), apart.iter().flat_map(flags).collect::<Vec<_>>(), "seed {seed}");
         let malformed = (0..events.len()).filter(|at| !apart[*at].malformed.is_empty());
         assert!(malformed.eq(together.malformed.iter().map(|bad| bad.event)), "seed {seed}");
-        assert_eq!(together.present.len(), 9, "seed {seed}");
+        assert_eq!(together.present().count(), 9, "seed {seed}");
     }
 }
 

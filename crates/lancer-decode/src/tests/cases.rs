@@ -5,42 +5,39 @@ use serde_json::json;
 
 use super::*;
 
-/// The rows of these events, without the columns that say where they came from.
-fn own_columns(fixture: &mut Fixture, events: &[&str]) -> Value {
-    let mut rows = as_json(&fixture.decode(events));
-    for row in rows.iter_mut().filter_map(Value::as_object_mut) {
-        row.retain(|name, _| !["_time", "_received", "_producer", "_seq"].contains(&name.as_str()));
-    }
-    rows.into()
-}
-
 #[track_caller]
 fn check(events: &[&str], expected: Value) {
-    assert_eq!(own_columns(&mut Fixture::new(), events), expected);
+    assert_eq!(Fixture::new().own_columns(events), expected);
 }
 
 #[test]
 fn every_digit_survives() {
     let (exact, huge) = (r#"{"id":9007199254740993}"#, r#"{"id":18446744073709551615}"#);
     check(&[huge, exact], json!([{"id": "18446744073709551615"}, {"id": "9007199254740993"}]));
-    check(
-        &[exact, huge, r#"{"id":1.5}"#],
+    let later = |first, others: &[&str]| {
+        let mut fixture = Fixture::new();
+        fixture.decode(&[first]);
+        fixture.own_columns(others)
+    };
+    assert_eq!(
+        later(exact, &[exact, huge, r#"{"id":1.5}"#]),
         json!([{"id": 9007199254740993_i64}, {"_extra": huge}, {"_extra": r#"{"id":1.5}"#}]),
     );
-    check(&[r#"{"id":1.5}"#, exact], json!([{"id": 1.5}, {"_extra": exact}]));
+    assert_eq!(later(r#"{"id":1.5}"#, &[exact]), json!([{"_extra": exact}]));
+    check(&[r#"{"id":1.5}"#, exact], json!([{"id": "1.5"}, {"id": "9007199254740993"}]));
 }
 
 #[test]
 fn a_changing_type_loses_no_value() {
     let mut fixture = Fixture::new();
-    assert_eq!(own_columns(&mut fixture, &[r#"{"v":1}"#, r#"{"v":"42"}"#]), json!([{"v": 1}, {"v": 42}]));
+    assert_eq!(fixture.own_columns(&[r#"{"v":1}"#, r#"{"v":"42"}"#]), json!([{"v": 1}, {"v": 42}]));
     let later = [r#"{"v":1.5}"#, r#"{"v":2}"#, r#"{"v":"n/a"}"#, r#"{"v":"007"}"#, r#"{"v":null}"#];
     assert_eq!(
-        own_columns(&mut fixture, &later),
+        fixture.own_columns(&later),
         json!([{"v": 1.5}, {"v": 2.0}, {"_extra": later[2]}, {"_extra": later[3]}, {}])
     );
     let (name, wrong) = &fixture.decode(&later).wrong_type[0];
-    assert_eq!((name.as_str(), wrong.set_indices().collect::<Vec<_>>()), ("v", vec![2, 3]));
+    assert_eq!((&**name, wrong.set_indices().collect::<Vec<_>>()), ("v", vec![2, 3]));
 
     check(
         &[r#"{"s":"a"}"#, r#"{"s":1.50}"#, r#"{"s":true}"#],
@@ -65,7 +62,7 @@ fn declared_types_hold() {
         r#"{"n":2.5,"o":{"any":"s"},"b":1}"#,
     ];
     assert_eq!(
-        own_columns(&mut fixture, &events),
+        fixture.own_columns(&events),
         json!([
             {"n": 2, "at": "2026-12-01T08:00:00Z", "o": {"any": r#"{"x":[1,"a b"]}"#}, "b": true},
             {"o": {"any": r#""s""#}, "_extra": r#"{"n":2.5,"b":1}"#},
@@ -98,7 +95,7 @@ fn a_new_key_in_every_event_fills_only_so_many_columns() {
     fixture.decode(&(0..MAX_COLUMNS + 50).map(|n| format!(r#"{{"k{n}":{n}}}"#)).collect::<Vec<_>>());
     assert_eq!(fixture.schema.columns().len(), MAX_COLUMNS);
     assert_eq!(
-        own_columns(&mut fixture, &[r#"{"k1":1,"new":2,"ts":3}"#]),
+        fixture.own_columns(&[r#"{"k1":1,"new":2,"ts":3}"#]),
         json!([{"k1": 1, "ts": 3, "_extra": r#"{"new":2}"#}])
     );
 }
@@ -106,7 +103,7 @@ fn a_new_key_in_every_event_fills_only_so_many_columns() {
 #[test]
 fn a_key_that_is_too_long_or_too_deep_for_a_column_keeps_its_value() {
     let (longest, longer) = ("k".repeat(255), "k".repeat(256));
-    let rows = own_columns(&mut Fixture::new(), &[&format!(r#"{{"{longest}":1,"{longer}":2}}"#)]);
+    let rows = Fixture::new().own_columns(&[&format!(r#"{{"{longest}":1,"{longer}":2}}"#)]);
     assert_eq!((&rows[0][&longest], &rows[0]["_extra"]), (&json!(1), &json!(format!(r#"{{"{longer}":2}}"#))));
 
     let nested =

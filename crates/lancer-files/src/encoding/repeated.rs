@@ -3,9 +3,9 @@
 //! Most of a log's columns are such. The `parquet` crate hashes each value and compares it with the least and the
 //! greatest, which takes several times as long.
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use bytes::Bytes;
 use lancer_decode::Dictionary;
 use parquet::basic::{Compression, Encoding, PageType, ZstdLevel};
@@ -31,12 +31,12 @@ pub(super) struct Repeated<'a> {
 }
 
 impl<'a> Repeated<'a> {
-    /// Those of a column inside the field at `root`, if it is text, is in no list, and repeats.
-    pub(super) fn of(column: &ColumnDescPtr, root: usize, batches: &'a [RecordBatch]) -> Option<Self> {
-        let rows = batches.iter().map(RecordBatch::num_rows).sum();
+    /// Those of a leaf inside a top-level field, if it is text, is in no list, and repeats.
+    pub(super) fn of(column: &ColumnDescPtr, field: &FieldRef, pieces: &'a [ArrayRef]) -> Option<Self> {
+        let rows = pieces.iter().map(Array::len).sum();
         let (mut dictionary, mut levels) = (None, Vec::new());
-        for batch in batches {
-            let (texts, optional) = descend(batch, root, &column.path().parts()[1..])?;
+        for piece in pieces {
+            let (texts, optional) = descend(field, piece, &column.path().parts()[1..])?;
             let (dictionary, first) =
                 (dictionary.get_or_insert_with(|| Dictionary::with_capacity(rows)), levels.len());
             levels.resize(first + texts.len(), optional.len() as u16);
@@ -142,11 +142,10 @@ impl<'a> Repeated<'a> {
 
 /// The text at the end of a path of struct members, and the nulls of each optional field on the way.
 fn descend<'a>(
-    batch: &'a RecordBatch,
-    root: usize,
+    mut field: &FieldRef,
+    mut values: &'a ArrayRef,
     members: &[String],
 ) -> Option<(&'a StringArray, Vec<Option<&'a NullBuffer>>)> {
-    let (mut field, mut values) = (&batch.schema_ref().fields()[root], batch.column(root));
     let (mut optional, mut members) = (Vec::new(), members.iter());
     loop {
         optional.extend(field.is_nullable().then(|| values.nulls()));

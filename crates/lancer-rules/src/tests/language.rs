@@ -11,13 +11,38 @@ const EVENTS: [&str; 5] = [
 ];
 
 #[test]
+fn rules_look_inside_lists_and_maps_and_decimals_are_exact() {
+    let events = [
+        r#"{"items":[{"sku":"a","n":2},{"sku":"b","n":1}],"flags":{"exp_1000":"on"},"o":{"tags":["x, y"]},"cents":"0.10"}"#,
+        r#"{"items":[{"sku":"b","n":5}],"flags":{"exp_2000":"off"},"o":{"tags":["x","y"]},"cents":"0.20"}"#,
+        r#"{"items":[],"cents":"12345678901234567.89"}"#,
+    ];
+    for (metric, value) in [
+        ("sum(items[1].n)", json!(7)),
+        ("count_if(cardinality(items) = 2)", json!(1)),
+        ("count_if(flags['exp_1000'] = 'on' or flags.exp_2000 = 'off')", json!(2)),
+        ("count_if(array_has(o.tags, 'x') and o.tags[2] = 'y')", json!(1)),
+        ("missing_count(items[1].never) + missing_count(never[1])", json!(6)),
+        ("distinct_count(o.tags) + distinct_count(flags)", json!(4)),
+        ("sum(cast(cents as decimal(20,2))) - 12345678901234568.19", json!(0)),
+        (
+            "count_if(cast(cents as decimal(20,2)) in (0.1, 0.2) or cast(cents as decimal(20,2)) = 12345678901234567.88)",
+            json!(2),
+        ),
+    ] {
+        let result = &results(json!(format!("{metric} > 0")), &events)[0];
+        assert_eq!((json!(result.value), &result.note), (value, &None), "{metric}");
+    }
+}
+
+#[test]
 fn metrics_mean_what_the_reference_says() {
     for (metric, value, skipped) in [
         ("count()", json!(5), 0),
         ("COUNT(*)", json!(5), 0),
         ("count_if(n > 0)", json!(2), 2),
         ("percent_if(n > 0)", json!(40.0), 2),
-        ("invalid_count(x > n)", json!(2), 3),
+        ("invalid_count(x > n)", json!(3), 2),
         ("invalid_percent(s in ('a', ''))", json!(50.0), 1),
         ("missing_count(n)", json!(1), 0),
         ("missing_percent(s)", json!(20.0), 0),

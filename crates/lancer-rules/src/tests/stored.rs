@@ -1,4 +1,4 @@
-//! Partials and memos as version 1 stores them. These texts are never made again.
+//! Partials and memos as they are stored. These texts are never made again.
 
 use super::*;
 
@@ -15,7 +15,9 @@ const PARTIALS: &str = r#"{"windows":{},"rest":{"groups":{"[]":{"rows":4,"late":
 const MEMO: &str = r#"{"1":{"[]":{"recalls":[RECALL],"is_incident":false}}}"#;
 
 /// A metric, its state, its value, and its value once the same events have come again.
-const STATES: [(&str, &str, f64, f64); 8] = [
+const STATES: [(&str, &str, f64, f64); 9] = [
+    // Version 2 has decimals.
+    ("sum(cast(x as decimal(9,2)))", r#"{"number":{"decimal":[125,2]}}"#, 1.25, 6.25),
     ("count()", r#""empty""#, 4.0, 8.0),
     ("sum(n)", r#"{"number":{"int":12}}"#, 12.0, 24.0),
     ("max(x)", r#"{"number":{"float":4612811918334230528}}"#, 2.5, 2.5),

@@ -41,41 +41,59 @@ pub(super) async fn begin(source: &mut Source, others: &mut [Source]) -> Result<
         connection.prepare(AssertSqlSafe(format!("SELECT * FROM {}", source.from)).into_sql_str()).await?;
     let mut columns = Vec::new();
     for column in statement.columns() {
-        let kind = match (column.type_info().name(), column.relation_id().zip(column.relation_attribute_no()))
-        {
-            ("BOOL", _) => DataType::Boolean,
-            ("INT2", _) => DataType::Int16,
-            ("INT4", _) => DataType::Int32,
-            ("INT8", _) => DataType::Int64,
-            ("FLOAT4", _) => DataType::Float32,
-            ("FLOAT8", _) => DataType::Float64,
-            ("DATE", _) => DataType::Date32,
-            ("TIMESTAMP", _) => timestamp(false),
-            ("TIMESTAMPTZ", _) => timestamp(true),
-            ("BYTEA", _) => DataType::Binary,
-            ("NUMERIC", Some((table, number))) => {
-                let modifier = format!(
-                    "SELECT atttypmod - 4 FROM pg_attribute WHERE attrelid = {} AND attnum = {number}",
-                    table.0
-                );
-                source
-                    .connection
-                    .number(modifier)
-                    .await?
-                    .map_or(DataType::Utf8, |modifier| decimal(modifier >> 16, modifier & 0xffff))
-            }
-            _ => DataType::Utf8,
-        };
-        let is_text = matches!(kind, DataType::Utf8 | DataType::Decimal128(..));
+        let mut kind =
+            match (column.type_info().name(), column.relation_id().zip(column.relation_attribute_no())) {
+                ("BOOL", _) => DataType::Boolean,
+                ("INT2", _) => DataType::Int16,
+                ("INT4", _) => DataType::Int32,
+                ("INT8", _) => DataType::Int64,
+                ("FLOAT4", _) => DataType::Float32,
+                ("FLOAT8", _) => DataType::Float64,
+                ("DATE", _) => DataType::Date32,
+                ("TIMESTAMP", _) => timestamp(false),
+                ("TIMESTAMPTZ", _) => timestamp(true),
+                ("BYTEA", _) => DataType::Binary,
+                ("NUMERIC", Some((table, number))) => {
+                    let modifier = format!(
+                        "SELECT atttypmod - 4 FROM pg_attribute WHERE attrelid = {} AND attnum = {number}",
+                        table.0
+                    );
+                    source
+                        .connection
+                        .number(modifier)
+                        .await?
+                        .map_or(DataType::Utf8, |modifier| decimal(modifier >> 16, modifier & 0xffff))
+                }
+                _ => DataType::Utf8,
+            };
         let name = Dialect::Postgres.name(column.name());
+        if source.request.measures_numbers && column.type_info().name() == "NUMERIC" && kind == DataType::Utf8
+        {
+            kind = measure(source, &name).await?;
+        }
+        let is_text = matches!(kind, DataType::Utf8 | DataType::Decimal128(..));
         let select = match column.type_info().name() {
             // A cast would add a mask to the one, and trim the other.
             "INET" | "CHAR" => format!("CASE WHEN {name} IS NOT NULL THEN format('%s', {name}) END"),
+            "NUMERIC" if kind == DataType::Float64 => name + "::float8",
             _ => name + if is_text { "::text" } else { "" },
         };
         columns.push(Column { name: column.name().to_owned(), kind, select });
     }
     Ok(columns)
+}
+
+/// The decimal that holds all of a column's values, or else a float. `NaN` and `Infinity` have no scale.
+async fn measure(source: &mut Source, name: &str) -> Result<DataType> {
+    let sizes = format!(
+        "SELECT 1000000::bigint * max(length(trunc(abs({name}))::text)) + max(coalesce(scale({name}), 99)) FROM {} WHERE {name} IS NOT NULL",
+        source.from
+    );
+    let sizes = source.connection.number(sizes).await?.unwrap_or(1_000_000);
+    let (whole, scale) = (sizes / 1_000_000, sizes % 1_000_000);
+    Ok(Some(decimal(whole + scale, scale))
+        .filter(|kind| *kind != DataType::Utf8)
+        .unwrap_or(DataType::Float64))
 }
 
 pub(super) async fn read(

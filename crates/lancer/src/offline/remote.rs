@@ -98,6 +98,7 @@ impl Local {
                 parallel: 1,
                 increment: None,
                 nulls_invalid: flags.null_invalid,
+                measures_numbers: true,
                 row_security: flags.row_security,
             };
             let store = open_store(&self.add(name.unwrap_or(own_name))?.to_string_lossy())?;

@@ -17,7 +17,7 @@ use lancer_formats::Texts;
 use lancer_framing::Events;
 use lancer_model::api::Intake;
 use lancer_model::{Format, TransformSpec};
-use lancer_wire::MAX_BATCH_BYTES;
+use lancer_wire::{MAX_BATCH_BYTES, TYPES_LABEL, WRITTEN_LABEL};
 
 use super::Flags;
 
@@ -118,8 +118,25 @@ impl Input {
         }))
     }
 
-    pub(super) fn is_converted(&self) -> bool {
+    fn is_converted(&self) -> bool {
         matches!(self.rows, Rows::Table(..))
+    }
+
+    /// The labels that say how its events are written, if that is not in their stream's format.
+    pub(super) fn labels(&self) -> Vec<(String, String)> {
+        let Rows::Table(table, _) = &self.rows else { return Vec::new() };
+        // Columns that a batch's labels have no room for get their types from their values.
+        let size = |count| {
+            serde_json::to_string(&table.types[..count])
+                .ok()
+                .filter(|json| count > 0 && json.len() <= 48 << 10)
+        };
+        let types =
+            std::iter::successors(Some(table.types.len()), |count| (*count > 0).then_some(count * 3 / 4))
+                .find_map(size);
+        let pieces =
+            types.iter().flat_map(|types| lancer_wire::label_pieces(types)).map(|piece| (TYPES_LABEL, piece));
+        pieces.chain([(WRITTEN_LABEL, "json")]).map(|(key, value)| (key.into(), value.into())).collect()
     }
 
     /// What will become of it in a stream of a format, if it is not in that format.
@@ -127,7 +144,7 @@ impl Input {
         match (&self.rows, format) {
             _ if self.format.name() == format.name() || (self.is_converted() && format.is_binary()) => None,
             (Rows::Table(..), _) => Some("its rows are sent as JSON, which any stream takes"),
-            (Rows::Events(_, Some(head)), _) if lancer_formats::fits(format, head) => None,
+            (Rows::Events(_, Some(head)), _) if lancer_decode::fits(format, head) => None,
             (_, Format::Json) => Some("lines that are not JSON become dead letters"),
             (_, Format::Text | Format::Syslog) => Some("each line is kept as a message"),
             _ => Some("lines that do not fit become dead letters"),

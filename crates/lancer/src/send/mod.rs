@@ -14,7 +14,7 @@ use lancer_check::FileFormat;
 use lancer_client::{Producer, Progress};
 use lancer_model::api::Intake;
 use lancer_model::{Format, Period};
-use lancer_wire::{FORMAT_LABEL, WRITTEN_LABEL};
+use lancer_wire::FORMAT_LABEL;
 use reqwest::{Method, StatusCode};
 use tokio::sync::watch;
 
@@ -138,8 +138,8 @@ struct Sender<'a> {
     /// The stream's, once it exists or the first input has decided it.
     intake: Option<Intake>,
     bar: ProgressBar,
-    /// With whether its events have been made JSON here.
-    producer: Option<(Producer, bool)>,
+    /// With the labels that say how its events are written.
+    producer: Option<(Producer, Vec<(String, String)>)>,
     /// Events that earlier producers have had acknowledged.
     sent: u64,
 }
@@ -162,12 +162,13 @@ impl Sender<'_> {
                 ))
             });
         }
-        if self.producer.as_ref().is_some_and(|(_, is_json)| *is_json != input.is_converted()) {
+        let labels = input.labels();
+        if self.producer.as_ref().is_some_and(|(_, own)| *own != labels) {
             self.finish().await?;
         }
         let producer = match self.producer.take() {
             Some(producer) => producer,
-            None => (self.start_producer(&format, input.is_converted())?, input.is_converted()),
+            None => (self.start_producer(&format, &labels)?, labels),
         };
         let (producer, _) = self.producer.insert(producer);
         let outcome = input.send(&format, producer, &self.bar).await;
@@ -186,14 +187,14 @@ impl Sender<'_> {
         within(retry_for, patiently(retry_for, offer)).await
     }
 
-    fn start_producer(&self, format: &Format, is_converted: bool) -> Result<Producer> {
+    fn start_producer(&self, format: &Format, labels: &[(String, String)]) -> Result<Producer> {
         let mut options = self.client.producer_options();
         options.give_up_after = Some(self.flags.retry_for.into());
         // Should the stream be deleted meanwhile, it comes back as it was.
         options.labels.extend(
             format.name().parse::<Format>().is_ok().then(|| (FORMAT_LABEL.into(), format.to_string())),
         );
-        options.labels.extend(is_converted.then(|| (WRITTEN_LABEL.into(), "json".into())));
+        options.labels.extend(labels.iter().cloned());
         let producer = Producer::start(&self.address, &self.flags.stream, options)?;
         tokio::spawn(show(producer.progress(), self.bar.clone()));
         Ok(producer)

@@ -46,7 +46,7 @@ pub fn prepare_process() {
     log.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
 
     // By default the allocator keeps freed memory for four seconds, which doubles the peak under large batches.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 50);
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 250);
     // And a thread that is busy never gets round to giving back its large blocks. This is in KiB.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 4096);
     // Nor, with so few allocations, to taking back what others have freed: by default it looks every 10,000.
@@ -142,6 +142,7 @@ async fn serve(config: Config) -> Result<()> {
     let collector = Collector::new(buffer.clone(), &data_dir, config.failpoints.clone());
     let quality = Quality::new(
         buffer.clone(),
+        collector.runs().clone(),
         config.max_rule_lag.into(),
         config.influx.clone(),
         config.failpoints.clone(),

@@ -13,7 +13,7 @@ mod receivers;
 mod syslog;
 
 #[allow(dead_code, reason = "the rest is for xtask")]
-#[path = "../../../../xtask/src/workload.rs"]
+#[path = "../../../../xtask/src/workload/mod.rs"]
 mod workload;
 
 use std::process::Command;

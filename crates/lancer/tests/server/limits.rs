@@ -293,7 +293,7 @@ fn an_event_past_a_limit_of_its_format_is_a_dead_letter() {
         (
             json!({"protobuf": {"proto": proto.replace(&long_name, &long_name.repeat(100))}}),
             [b"\x0a\0".repeat(5000), b"\x12\x80\x80\x80\x01".into(), vec![0; 2 << 20]].concat(),
-            "64 MiB as JSON",
+            "over the limit of 64 MiB",
         ),
         (json!("json"), deep_json.into_bytes(), "127 levels"),
         (avro(json!(["null", "Node"])), [vec![2_u8; 40], vec![0]].concat(), "maximum: 32"),

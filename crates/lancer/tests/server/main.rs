@@ -41,4 +41,5 @@ mod tls;
 mod tokens;
 mod tools;
 mod transforms;
+mod types;
 mod views;

@@ -90,8 +90,8 @@ fn otlp_in_json_is_read_as_its_senders_really_spell_it() {
     let request = json!({"resourceLogs": [{"scopeLogs": [{"scope": {"name": "lib"}, "logRecords": records}], "resource": resource}]});
     assert_eq!(server.ask("POST /v1/logs", &[JSON], request.to_string()).is(200, "").json(), json!({}));
     assert_eq!(
-        server.query(r#"select concat_ws(' ', _time, severity_number, body, body_fields.ok, trace_id, attributes.ms, attributes.tags, resource."service.name", scope.name) as event from otlp order by _seq"#),
-        json!([{"event": r#"2026-12-01T08:00:00.500Z 13 slow 5b8efff798038103d269b633813fc60c 9007199254740993 [1,"NaN",null] cart lib"#}, {"event": "2026-12-01T08:00:01Z 18 true cart lib"}])
+        server.query(r#"select concat_ws(' ', _time, severity_number, body, body_fields.ok, trace_id, attributes.ms, attributes.tags[1], _extra, resource."service.name", scope.name) as event from otlp order by _seq"#),
+        json!([{"event": r#"2026-12-01T08:00:00.500Z 13 slow 5b8efff798038103d269b633813fc60c 9007199254740993 1.0 {"attributes":{"tags":[1,"NaN",null]}} cart lib"#}, {"event": "2026-12-01T08:00:01Z 18 true cart lib"}])
     );
     let odd = r#"{"resourceLogs":[{"scopeLogs":[{"scope":{"name":null},"logRecords":[{"body":{"stringValue":"\\ud \ud83d\ude00\ud83d"},"attributes":[{"key":"n","value":{"intValue":1e21}}]}]}]}]}"#;
     server.ask("POST /v1/logs?stream=odd", &[JSON], odd).is(200, "");

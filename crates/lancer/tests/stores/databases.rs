@@ -60,6 +60,45 @@ fn a_recovered_stream_repeats_no_row() {
 }
 
 #[test]
+fn every_type_has_its_column_and_a_decimal_widens() {
+    for database in Database::each() {
+        let (sink, is_mysql) = (database.sink("t"), database.kind == "mysql");
+        let server = server_with_every_type(&sink);
+        let inside = match is_mysql {
+            true => "hex(raw), json_value(items, '$[0].sku'), json_value(flags, '$.exp_1000')",
+            false => "encode(raw, 'hex'), items->0->>'sku', flags->>'exp_1000'",
+        };
+        let row = format!("select concat_ws('|', amount + 1, extract(month from day), {inside}) from t");
+        assert_eq!(database.run(&row), ["12345678901234568.89|12|6869|a|1"]);
+        server
+            .apply(
+                &json!({"stream": "s", "schema": {"amount": "decimal(9,4)"}, "sinks": {"out": sink}})
+                    .to_string(),
+            )
+            .ok();
+        server.send("s", r#"{"amount":0.0001}"#);
+        server.flush();
+        assert_eq!(database.run("select concat(sum(amount)) from t"), ["12345678901234567.8901"]);
+    }
+}
+
+#[test]
+fn postgresqls_plain_numeric_is_checked_as_a_number() {
+    let database = Database::on(Service::Postgres);
+    database.run("create table orders (refund numeric, total numeric, odd numeric)");
+    database.run("insert into orders values (100.00, 20.00, 'NaN'), (0, 35.5, 2)");
+    let rules = [
+        "--rule",
+        "invalid_count(refund <= total) = 1",
+        "--rule",
+        "sum(total) = 55.5",
+        "--rule",
+        "max(odd) = 2",
+    ];
+    Folder::with(&[]).run(&[&["check", &database.url, "--table", "orders"], &rules[..]].concat()).ok();
+}
+
+#[test]
 fn a_table_in_mysql_has_a_primary_key() {
     let database = Database::on(Service::Mysql);
     database.run("set global innodb_force_primary_key = on");

@@ -109,3 +109,14 @@ fn each_item_of_an_answer_is_retried_or_done_or_set_aside_and_a_413_is_halved() 
     assert_eq!(server.ledger("s", "out"), [49, 2, 0, 0, 0]);
     assert!(matches!(&reasons(&server)[..], [first, second] if first == "refused" && second.contains("413")));
 }
+
+#[test]
+fn a_map_is_pairs_and_a_list_is_an_array() {
+    let (_turn, name) = (reserve(Service::Opensearch), fresh());
+    server_with_every_type(&sink(&name));
+    let document = &hits(&name)[0]["_source"];
+    assert_eq!(
+        ["day", "raw", "items", "flags"].map(|key| document[key].clone()),
+        [json!("2026-12-01"), json!("aGk="), json!([{"sku": "a"}]), json!([{"key": "exp_1000", "value": 1}])]
+    );
+}

@@ -75,3 +75,14 @@ fn a_scan_that_ends_early_is_no_count() {
     let audit = server.run(&["audit", "s", "--verify"]);
     assert!(audit.code == 1 && audit.stderr.contains("ended before its last row"), "{audit:?}");
 }
+
+#[test]
+fn every_type_is_a_cell() {
+    let (_turn, table) = (reserve(Service::Hbase), fresh());
+    server_with_every_type(&json!({"type": "hbase", "url": variable("HBASE_URL"), "table": table}));
+    let row = &scan(&table)[0];
+    assert_eq!(
+        ["amount", "day", "raw", "items", "flags"].map(|name| &row[name]),
+        ["12345678901234567.89", "2026-12-01", "hi", r#"[{"sku":"a"}]"#, r#"{"exp_1000":1}"#]
+    );
+}

@@ -52,3 +52,17 @@ fn a_record_is_the_plain_event_under_its_own_topic_and_key_unless_kafka_cannot_t
     );
     assert_eq!(server.ledger("s", "out"), [2, 2, 0, 0, 0]);
 }
+
+#[test]
+fn every_type_is_written_as_it_came() {
+    let (_turn, topic) = (reserve(Service::Kafka), fresh());
+    server_with_every_type(
+        &json!({"type": "kafka", "brokers": variable("KAFKA_BROKERS"), "topic": topic, "key": "amount"}),
+    );
+    let (key, event) = subscribe(&[&topic]).remove(0);
+    assert_eq!(key, "12345678901234567.89");
+    assert_eq!(
+        json!(["day", "raw", "items", "flags"].map(|name| &event[name])),
+        json!(["2026-12-01", "aGk=", [{"sku": "a"}], {"exp_1000": 1}])
+    );
+}

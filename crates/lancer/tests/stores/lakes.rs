@@ -217,3 +217,17 @@ fn a_wrong_key_stops_the_sink_and_is_not_repeated() {
     assert!(flush.stderr.contains("SignatureDoesNotMatch") && !flush.stderr.contains("s3cr3t"), "{flush:?}");
     assert_eq!(server.ledger("s", "out"), [0, 0, 0, 1, 0]);
 }
+
+#[test]
+fn spark_reads_every_type() {
+    let (_turn, table) = (reserve(Service::Hive), format!("default.{}", fresh()));
+    let _server = server_with_every_type(
+        &json!({"type": "files", "hive": {"metastore": variable("HIVE_METASTORE"), "table": table}}),
+    );
+    assert_eq!(
+        spark(&[&format!(
+            "select amount + 1, month(day), hex(raw), items[0].sku, flags['exp_1000'] from {table}"
+        )]),
+        ["12345678901234568.89\t12\t6869\ta\t1"]
+    );
+}

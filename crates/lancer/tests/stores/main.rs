@@ -55,6 +55,14 @@ fn spec(sink: &Value) -> String {
     format!("stream: s\nsinks: {{out: {sink}}}")
 }
 
+/// A server whose sink has been given one event with a value of each of the richer types.
+fn server_with_every_type(sink: &Value) -> Server {
+    let server = Server::with(&json!({"stream": "s", "schema": {"amount": "decimal(20,2)", "day": "date", "raw": "binary"}, "sinks": {"out": sink}}).to_string());
+    server.send("s", r#"{"n":0,"amount":12345678901234567.89,"day":"2026-12-01","raw":"aGk=","items":[{"sku":"a"}],"flags":{"exp_1000":1}}"#);
+    server.flush();
+    server
+}
+
 fn lines(events: &[Value]) -> String {
     events.iter().map(|event| format!("{event}\n")).collect()
 }

@@ -213,6 +213,18 @@ impl Target for Sql {
                         self.dialect.push_literal(number.strip_suffix(".0").unwrap_or(number), &mut values)
                     }
                     (Type::Timestamp, Some(time)) => self.dialect.push_literal(&datetime(time), &mut values),
+                    (Type::Binary, Some(_)) => {
+                        let hex: String = column
+                            .bytes(row)
+                            .unwrap_or_default()
+                            .iter()
+                            .map(|byte| format!("{byte:02x}"))
+                            .collect();
+                        match self.dialect {
+                            Dialect::Mysql => values.extend(["X'", &hex, "'"]),
+                            _ => self.dialect.push_literal(&format!("\\x{hex}"), &mut values),
+                        }
+                    }
                     (_, Some(text)) => self.dialect.push_literal(text, &mut values),
                 }
                 values.push(',');

@@ -21,6 +21,7 @@ const RESERVED: [&str; 11] = [
     "db_roll_ptr",
     "fts_doc_id",
 ];
+const MYSQL_MAX_SCALE: u8 = 30;
 const INTEGERS: [&str; 6] = ["bigint", "integer", "int", "mediumint", "smallint", "tinyint"];
 
 /// By its name in lower case.
@@ -29,8 +30,10 @@ type Columns = HashMap<String, Column>;
 pub(super) struct Column {
     name: String,
     is_integer: bool,
-    /// Whether it is a `BIGINT` and nothing more, as Lancer makes them.
+    /// Whether it is a `BIGINT` or a `DECIMAL` and nothing more, as Lancer makes them.
     is_plain: bool,
+    /// In MySQL, a `DECIMAL`'s digits before and after the point.
+    digits: Option<(u8, u8)>,
 }
 
 pub(super) struct Table {
@@ -65,18 +68,24 @@ impl Table {
         Self { dialect, name: name.to_owned(), columns: Columns::new(), narrow: HashSet::new() }
     }
 
-    fn type_of(&self, path: &str, kind: Type) -> &'static str {
+    fn type_of(&self, path: &str, kind: Type) -> String {
         let [mysql, postgres] = match kind {
             Type::Int => ["BIGINT", "BIGINT"],
             Type::Float => ["DOUBLE", "DOUBLE PRECISION"],
             Type::Bool => ["BOOLEAN", "BOOLEAN"],
             Type::Timestamp => ["DATETIME(6)", "TIMESTAMPTZ"],
+            Type::Decimal(precision, scale) if scale <= MYSQL_MAX_SCALE => {
+                [&*format!("DECIMAL({precision},{scale})"), "NUMERIC"]
+            }
+            Type::Decimal(..) => ["LONGTEXT", "NUMERIC"],
+            Type::Date => ["DATE", "DATE"],
+            Type::Binary => ["LONGBLOB", "BYTEA"],
             // `_extra` may have a key twice, of which a JSON column would keep one.
-            Type::Json if path != "_extra" => ["JSON", "JSONB"],
+            Type::Json | Type::List | Type::Map if path != "_extra" => ["JSON", "JSONB"],
             _ if [CHANNEL_COLUMN, "_producer"].contains(&path) => ["VARCHAR(300)", "TEXT"],
             _ => ["LONGTEXT", "TEXT"],
         };
-        if self.dialect == Dialect::Mysql { mysql } else { postgres }
+        if self.dialect == Dialect::Mysql { mysql } else { postgres }.to_owned()
     }
 
     /// Its columns, which are none if it does not exist.
@@ -96,7 +105,7 @@ impl Table {
             }
             let is_plain = "column_type NOT LIKE '%unsigned%' AND is_nullable = 'YES' AND COALESCE(column_default, 'NULL') = 'NULL' AND CONCAT(column_comment, extra) = ''";
             connection
-                .rows(format!("SELECT column_name, data_type, IF({is_plain}, 'plain', '') FROM information_schema.columns WHERE {own}"))
+                .rows(format!("SELECT column_name, IF(data_type = 'decimal', CONCAT('decimal(', numeric_precision, ',', numeric_scale, ')'), data_type), IF({is_plain}, 'plain', '') FROM information_schema.columns WHERE {own}"))
                 .await?
         } else {
             let own = format!(
@@ -109,15 +118,43 @@ impl Table {
         };
         let column = |mut row: Vec<Option<String>>| {
             let (plain, kind, name) = (row.pop()??, row.pop()??, row.pop()??);
-            let (is_integer, is_plain) =
-                (INTEGERS.contains(&kind.as_str()), kind == "bigint" && plain == "plain");
-            Some((name.to_lowercase(), Column { name, is_integer, is_plain }))
+            let digits = kind.strip_prefix("decimal(").and_then(|rest| {
+                let (precision, scale) = rest.trim_end_matches(')').split_once(',')?;
+                Some((precision.parse::<u8>().ok()? - scale.parse::<u8>().ok()?, scale.parse().ok()?))
+            });
+            let (is_integer, is_plain) = (
+                INTEGERS.contains(&kind.as_str()),
+                (kind == "bigint" || digits.is_some()) && plain == "plain",
+            );
+            Some((name.to_lowercase(), Column { name, is_integer, is_plain, digits }))
         };
         Ok(rows.into_iter().filter_map(column).collect())
     }
 
+    /// The type that a column of numbers must be given to hold those of another type too, whose own is `definition`.
+    fn wider(&self, have: &Column, kind: Type, definition: &str) -> Option<String> {
+        let digits = have.digits.filter(|_| have.is_plain).or(have.is_integer.then_some((19, 0)));
+        match (kind, digits) {
+            _ if self.narrow.contains(&have.name) => None,
+            (Type::Float, _) => have.is_integer.then(|| definition.to_owned()),
+            (Type::Decimal(precision, scale), Some((whole, places)))
+                if scale > places || precision - scale > whole =>
+            {
+                let (whole, places) = (whole.max(precision - scale), places.max(scale));
+                Some(match self.dialect {
+                    Dialect::Mysql if places <= MYSQL_MAX_SCALE && whole + places <= 65 => {
+                        format!("DECIMAL({},{places})", whole + places)
+                    }
+                    Dialect::Mysql => "LONGTEXT".into(),
+                    _ => definition.to_owned(),
+                })
+            }
+            _ => None,
+        }
+    }
+
     /// The statement that would give it room for these columns, unless it has that.
-    fn lack(&self, wanted: &[(String, Type, &str)]) -> Option<String> {
+    fn lack(&self, wanted: &[(String, Type, String)]) -> Option<String> {
         let (dialect, table, mut changes) = (self.dialect, self.dialect.table(&self.name), Vec::new());
         for (name, kind, definition) in wanted {
             match self.columns.get(&name.to_lowercase()).map(|have| (dialect.name(&have.name), have)) {
@@ -125,15 +162,12 @@ impl Table {
                     changes.push(format!("{} {definition}", dialect.name(name)))
                 }
                 None => changes.push(format!("ADD COLUMN {} {definition}", dialect.name(name))),
-                Some((name, have))
-                    if *kind == Type::Float && have.is_integer && !self.narrow.contains(&have.name) =>
-                {
-                    changes.push(match dialect {
+                Some((name, have)) => {
+                    changes.extend(self.wider(have, *kind, definition).map(|definition| match dialect {
                         Dialect::Mysql => format!("MODIFY COLUMN {name} {definition}"),
                         _ => format!("ALTER COLUMN {name} TYPE {definition}"),
-                    })
+                    }))
                 }
-                Some(_) => {}
             }
         }
         let options = if dialect == Dialect::Mysql { "ENGINE = InnoDB CHARACTER SET utf8mb4" } else { "" };
@@ -183,17 +217,19 @@ impl Table {
     async fn find_narrow(
         &mut self,
         connection: &mut Connection,
-        wanted: &[(String, Type, &str)],
+        wanted: &[(String, Type, String)],
     ) -> Result<()> {
-        let floats = wanted.iter().filter(|(_, kind, _)| *kind == Type::Float);
-        for column in floats.filter_map(|(name, ..)| self.columns.get(&name.to_lowercase())) {
+        let fractions = wanted.iter().filter(|(_, kind, _)| matches!(kind, Type::Float | Type::Decimal(..)));
+        for (column, kind) in
+            fractions.filter_map(|(name, kind, _)| Some((self.columns.get(&name.to_lowercase())?, *kind)))
+        {
             let (table, name, exact) =
                 (self.dialect.table(&self.name), self.dialect.name(&column.name), 1_i64 << 53);
             let inexact =
                 format!("SELECT 'some' FROM {table} WHERE {name} NOT BETWEEN -{exact} AND {exact} LIMIT 1");
             if column.is_integer
                 && !self.narrow.contains(&column.name)
-                && (!column.is_plain || connection.value(inexact).await?.is_some())
+                && (!column.is_plain || (kind == Type::Float && connection.value(inexact).await?.is_some()))
             {
                 self.narrow.insert(column.name.clone());
             }

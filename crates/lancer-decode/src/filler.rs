@@ -1,0 +1,232 @@
+//! Takes an event's fields through the transform to the writer.
+//!
+//! There are two ways. A field's route says what becomes of its key, and is worked out once. An event that
+//! routes cannot deal with, such as one with a key twice, is taken back and transformed whole. Both give the same row.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use lancer_formats::{Members, Value};
+use lancer_model::{TimeSpec, Type};
+
+use crate::layout::Layout;
+use crate::transform::{ROOT, Routes, Setter, Step, Transform};
+use crate::writer::{NO_TIME, Writer};
+use crate::{Malformed, Provenance};
+
+/// For each field that is set, its value in each row.
+pub(crate) type SetValues = Vec<Vec<Value<'static>>>;
+
+/// The address and the length of no key.
+const NOWHERE: (usize, usize) = (0, 0);
+
+pub(crate) struct Filler {
+    pub(crate) writer: Writer,
+    pub(crate) routes: Routes,
+    pub(crate) malformed: Vec<Malformed>,
+    transform: Option<Arc<Transform>>,
+    setter: Option<Setter>,
+    /// While events are read a second time, to be given the values that `set` has made of them.
+    staged: Option<SetValues>,
+    /// The route of the field that was last at each position of an event, and where its key lay if that was borrowed.
+    /// What is borrowed does not change during a run, so a key that lies there again is the same.
+    recent: Vec<(usize, (usize, usize))>,
+    /// How many of the events arrived before columns were last removed.
+    frozen_events: usize,
+}
+
+impl Filler {
+    pub(crate) fn new(layout: &Layout, time: &TimeSpec, transform: Option<Arc<Transform>>) -> Self {
+        let writer = Writer::new(layout, time);
+        Self {
+            routes: Routes::new(transform.clone(), writer.root()),
+            setter: transform.clone().and_then(Setter::new),
+            writer,
+            malformed: Vec::new(),
+            transform,
+            staged: None,
+            recent: Vec::new(),
+            frozen_events: 0,
+        }
+    }
+
+    pub(crate) fn begin(&mut self, provenance: &[Provenance], text_bytes: usize) {
+        let events_in = |runs: &[Provenance]| runs.iter().map(|run| run.events).sum();
+        let frozen = provenance
+            .iter()
+            .take_while(|run| !self.writer.growth.known().may_grow_at(run.received_ms))
+            .count();
+        self.frozen_events = events_in(&provenance[..frozen]);
+        self.writer.begin(events_in(provenance), text_bytes);
+        self.writer.growth.first_row = self.frozen_events;
+        self.setter.iter_mut().for_each(|setter| setter.begin(events_in(provenance)));
+        (self.malformed, self.staged) = (Vec::new(), None);
+        self.recent.iter_mut().for_each(|(_, place)| *place = NOWHERE);
+    }
+
+    /// Whether every event must be transformed whole.
+    pub(crate) fn is_staged(&self) -> bool {
+        self.staged.is_some()
+    }
+
+    pub(crate) fn stage(&mut self, values: SetValues) {
+        self.staged = Some(values);
+    }
+
+    /// Adds an event's row, and empties its fields.
+    #[inline]
+    pub(crate) fn add(&mut self, fields: &mut Members<'_>) {
+        if self.is_staged() || self.put_fields(fields).is_none() {
+            self.abort_row();
+            self.add_whole(std::mem::take(fields));
+        } else {
+            self.writer.row += 1;
+            fields.clear();
+        }
+    }
+
+    /// Adds an event that has no row.
+    pub(crate) fn reject(&mut self, reason: String) {
+        let event = self.writer.row + self.malformed.len();
+        self.writer.growth.first_row -= usize::from(event < self.frozen_events);
+        self.malformed.push(Malformed { event, received_ms: 0, reason });
+    }
+
+    pub(crate) fn abort_row(&mut self) {
+        self.writer.abort_row();
+        self.setter.iter_mut().for_each(|setter| setter.abort(self.writer.row));
+    }
+
+    /// Adds an event's row without its routes.
+    pub(crate) fn add_whole(&mut self, mut event: Members<'_>) {
+        let (row, root) = (self.writer.row, self.writer.root());
+        if let Some(transform) = &self.transform {
+            transform.rename(&mut event);
+            match (&mut self.staged, &mut self.setter) {
+                (Some(values), _) => transform.set(
+                    &mut event,
+                    values.iter_mut().map(|all| std::mem::replace(&mut all[row], Value::Null)),
+                ),
+                (None, Some(setter)) => {
+                    setter.read(&event, row, &mut self.writer.clock);
+                    transform.set(&mut event, std::iter::repeat(Value::Null));
+                }
+                (None, None) => {}
+            }
+            transform.hide(&mut event);
+        }
+        self.writer.put_members(root, row, &event);
+        self.writer.row += 1;
+    }
+
+    /// Puts fields in the row by their routes. After `None`, the row must be taken back.
+    #[inline]
+    pub(crate) fn put_fields(&mut self, Members(fields): &Members<'_>) -> Option<()> {
+        self.recent.resize(self.recent.len().max(fields.len()), (ROOT, NOWHERE));
+        for (position, (key, value)) in fields.iter().enumerate() {
+            let ((mut route, last), place) = (self.recent[position], (key.as_ptr().addr(), key.len()));
+            if place != last {
+                if route == ROOT || *self.routes[route].key != **key {
+                    let Some(found) = self.routes.member(ROOT, key, &self.writer.nodes) else {
+                        self.writer.put_unknown(self.writer.root(), key, value);
+                        continue;
+                    };
+                    route = found;
+                }
+                self.recent[position] = (route, if let Cow::Borrowed(_) = key { place } else { NOWHERE });
+            }
+            self.put(route, self.writer.row, value)?;
+        }
+        Some(())
+    }
+
+    /// Puts a value by its route. After `None`, the row must be taken back.
+    #[inline(always)]
+    pub(crate) fn put(&mut self, route: usize, place: usize, value: &Value<'_>) -> Option<()> {
+        let own = &self.routes[route];
+        if own.is_plain
+            && let Step::Store(node) = own.step
+        {
+            self.writer.claim(node, place)?;
+            self.writer.put(node, place, value);
+            return Some(());
+        }
+        self.put_transformed(route, place, value)
+    }
+
+    #[inline(never)]
+    fn put_transformed(&mut self, route: usize, place: usize, value: &Value<'_>) -> Option<()> {
+        self.tap(route, value)?;
+        let (own, writer) = (&self.routes[route], &mut self.writer);
+        let node = match own.step {
+            Step::Skip => return Some(()),
+            Step::Open(None) if own.is_dropped && !value.is_container() => return Some(()),
+            Step::Store(node) => node,
+            Step::Mask(node) if !value.is_container() => node,
+            Step::Open(Some(node))
+                if value.is_null() || !(value.is_container() || writer.nodes[node].kind.is_container()) =>
+            {
+                node
+            }
+            Step::Mask(_) | Step::Open(_) | Step::Whole => return None,
+        };
+        writer.claim(node, place)?;
+        if own.is_moved {
+            writer.put_ancestors(node);
+        }
+        self.store(node, place, value, matches!(self.routes[route].step, Step::Mask(_)));
+        Some(())
+    }
+
+    /// Puts a value at a node, or its mask. Nobody pays for a mask that they would not see.
+    pub(crate) fn store(&mut self, node: usize, place: usize, value: &Value<'_>, is_masked: bool) {
+        let column = &self.writer.nodes[node];
+        let is_unseen = !column.is_wanted && column.kind == Type::String && column.time_rank == NO_TIME;
+        match self
+            .transform
+            .as_ref()
+            .filter(|_| is_masked && !is_unseen)
+            .and_then(|transform| transform.mask_of(value))
+        {
+            Some(mask) => {
+                self.writer.put(node, place, &Value::Text(str::from_utf8(&mask).unwrap_or_default().into()))
+            }
+            None => self.writer.put(node, place, value),
+        }
+    }
+
+    /// Keeps a value aside for `set`, if that reads it. `None` if the row has one already.
+    #[inline]
+    pub(crate) fn tap(&mut self, route: usize, value: &Value<'_>) -> Option<()> {
+        let (own, Some(setter)) = (&self.routes[route], &mut self.setter) else { return Some(()) };
+        setter.tap_time(own.time_rank, self.writer.row, value, &mut self.writer.clock);
+        own.tap.map_or(Some(()), |tap| setter.tap(tap, self.writer.row, value))
+    }
+
+    /// Works out the fields that `set` makes, and puts them in their columns. If one has no column of its own, or goes
+    /// inside another value, it returns them all instead: they must be [staged](Self::stage), and the events read again.
+    pub(crate) fn set_fields(&mut self, provenance: &[Provenance]) -> Option<SetValues> {
+        let (rows, transform) = (self.writer.row, self.transform.clone()?);
+        let runs = crate::rows::without(provenance, &mut self.malformed, rows);
+        let outputs = self.setter.as_mut()?.evaluate(&runs, rows, &mut self.writer.clock);
+        let steps =
+            Vec::from_iter(transform.targets().map(|field| transform.step_to(field, &self.writer.nodes)));
+        if steps.iter().zip(&outputs).any(|(step, output)| *step == Step::Whole && !output.is_all_null()) {
+            return Some(outputs.iter().map(|output| output.to_values(rows)).collect());
+        }
+        for (step, output) in steps.into_iter().zip(&outputs) {
+            let (Step::Store(node) | Step::Mask(node)) = step else { continue };
+            let value_of = output.values();
+            for row in 0..rows {
+                let value = value_of(row);
+                if !value.is_null() {
+                    self.writer.row = row;
+                    self.writer.put_ancestors(node);
+                    self.store(node, row, &value, step == Step::Mask(node));
+                }
+            }
+        }
+        self.writer.row = rows;
+        None
+    }
+}

@@ -1,0 +1,238 @@
+//! Each format's events as fields. `docs/formats.md` says what each gives.
+
+mod avro;
+mod csv;
+mod pattern;
+mod protobuf;
+mod registry;
+
+pub use avro::AvroFile;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use lancer_formats::{Labels, Members, access_log, logfmt, syslog};
+use lancer_model::{Csv, Format, now_ms};
+pub use registry::{LookUp, SchemaId, no_registry};
+
+use crate::filler::Filler;
+use crate::{Input, json};
+
+/// An event's fields may be this much larger than it, and then [`GROWTH_FACTOR`] times its size.
+const GROWTH_BYTES: usize = 32 << 10;
+const GROWTH_FACTOR: usize = 64;
+/// Small events can have large fields. The rest of a run is left once they have come to so much.
+const ENOUGH_BYTES: usize = 8 << 20;
+/// Where an event's exact bytes go.
+const COPY_KEY: &str = "event_base64";
+
+/// The most that an event's fields may weigh.
+fn allowance(event: &[u8]) -> usize {
+    GROWTH_BYTES + GROWTH_FACTOR * event.len()
+}
+
+fn bloated() -> String {
+    format!("its fields are over {GROWTH_FACTOR} times its own size")
+}
+
+/// Reads the events of one format.
+pub struct Parser {
+    kind: Kind,
+    keeps_bytes: bool,
+}
+
+enum Kind {
+    Json,
+    Text,
+    Syslog,
+    Logfmt,
+    AccessLog,
+    Csv(Csv),
+    Pattern(pattern::Pattern),
+    Avro(Box<avro::Schemas>),
+    Protobuf(protobuf::Message),
+}
+
+/// One event, as it came.
+#[derive(Clone, Copy)]
+struct Event<'a> {
+    bytes: &'a [u8],
+    /// When it arrived, which tells the year of a time that has none.
+    received_ms: i64,
+    labels: &'a Labels,
+    prefix: &'a [u8],
+}
+
+/// What a parser needs for one run of events.
+struct Session<'a> {
+    parser: &'a Parser,
+    avro: Option<avro::Readers<'a>>,
+    groups: Option<regex::CaptureLocations>,
+    /// The text of all the events, if that is UTF-8. One check of it is faster than one of each.
+    valid: &'a str,
+}
+
+impl Parser {
+    /// The parser of JSON.
+    pub const JSON: Self = Self { kind: Kind::Json, keeps_bytes: false };
+
+    /// Fails if the format's settings are wrong. With `keeps_bytes`, an event that its fields do not hold
+    /// exactly also has its bytes in one, as Base64. That would undo a mask.
+    pub fn new(format: &Format, keeps_bytes: bool) -> Result<Self, String> {
+        let kind = match format {
+            Format::Json => Kind::Json,
+            Format::Text => Kind::Text,
+            Format::Syslog => Kind::Syslog,
+            Format::Logfmt => Kind::Logfmt,
+            Format::AccessLog => Kind::AccessLog,
+            Format::Csv(layout) => csv::check(layout).map(|()| Kind::Csv(layout.clone()))?,
+            Format::Regex(pattern) => Kind::Pattern(pattern::Pattern::new(pattern)?),
+            Format::Avro(settings) => Kind::Avro(Box::new(avro::Schemas::new(settings)?)),
+            Format::Protobuf(settings) => Kind::Protobuf(protobuf::Message::new(settings)?),
+        };
+        Ok(Self { kind, keeps_bytes })
+    }
+
+    /// Gets the schemas that some events name. It fails only if `look_up` does, and can then be tried again.
+    pub fn prepare(
+        &mut self,
+        input: Input<'_>,
+        labels: &[&Labels],
+        look_up: LookUp<'_>,
+    ) -> Result<(), String> {
+        match &mut self.kind {
+            Kind::Avro(schemas) => schemas.prepare(events(input, labels).map(|event| event.bytes), look_up),
+            _ => Ok(()),
+        }
+    }
+
+    fn session<'a>(&'a self, events: impl Iterator<Item = &'a [u8]>) -> Session<'a> {
+        Session {
+            parser: self,
+            valid: "",
+            avro: if let Kind::Avro(schemas) = &self.kind { Some(schemas.readers(events)) } else { None },
+            groups: if let Kind::Pattern(pattern) = &self.kind { Some(pattern.groups()) } else { None },
+        }
+    }
+
+    /// The fields of one event that is not JSON.
+    pub(crate) fn fields_of<'a>(
+        &'a self,
+        stored: &'a [u8],
+        received_ms: i64,
+        labels: &'a Labels,
+    ) -> Result<Members<'a>, String> {
+        let ((prefix, bytes), mut fields) = (labels.split(stored), Members::default());
+        self.session([bytes].into_iter()).read(Event { bytes, received_ms, labels, prefix }, &mut fields)?;
+        if fields.weight() > allowance(bytes) {
+            return Err(bloated());
+        }
+        labels.add_to(prefix, &mut fields);
+        Ok(fields)
+    }
+
+    pub(crate) fn fill(
+        &self,
+        input: Input<'_>,
+        labels: &[&Labels],
+        filler: &mut Filler,
+        memory: &mut json::Memory,
+    ) {
+        if let Kind::Json = self.kind {
+            return json::fill(input, labels, filler, memory);
+        }
+        // The fields of the other formats are pieces of their line.
+        let can_grow =
+            matches!(self.kind, Kind::Csv(_) | Kind::Pattern(_) | Kind::Avro(_) | Kind::Protobuf(_));
+        let mut session = self.session(events(input, labels).map(|event| event.bytes));
+        let (mut fields, mut weight) = (Members::default(), 0);
+        let first = input.spans.first().map_or(0, |span| span.start as usize);
+        session.valid =
+            simdutf8::basic::from_utf8(&input.text[first..first + input.text_bytes()]).unwrap_or_default();
+        for event in events(input, labels) {
+            let read = session.read(event, &mut fields);
+            let own = if can_grow { fields.weight() } else { 0 };
+            match read.and_then(|()| if own > allowance(event.bytes) { Err(bloated()) } else { Ok(()) }) {
+                Ok(()) => {
+                    event.labels.add_to(event.prefix, &mut fields);
+                    filler.add(&mut fields);
+                }
+                Err(reason) => {
+                    fields.0.clear();
+                    filler.reject(reason);
+                }
+            }
+            weight += own + event.labels.weight();
+            if weight >= ENOUGH_BYTES {
+                break;
+            }
+        }
+    }
+}
+
+fn events<'a>(input: Input<'a>, labels: &'a [&'a Labels]) -> impl Iterator<Item = Event<'a>> {
+    input.runs(labels).flat_map(move |(spans, run, labels)| {
+        spans.iter().map(move |span| {
+            let (prefix, bytes) = labels.split(input.bytes(span));
+            Event { bytes, received_ms: run.received_ms, labels, prefix }
+        })
+    })
+}
+
+impl<'a> Session<'a> {
+    /// Adds an event's own fields, or says why it has none.
+    #[inline]
+    fn read(&mut self, event: Event<'a>, fields: &mut Members<'a>) -> Result<(), String> {
+        let Parser { kind, keeps_bytes } = self.parser;
+        match (kind, &self.avro) {
+            (_, Some(readers)) => return readers.read(event.bytes).map(|record| *fields = record),
+            (Kind::Protobuf(message), _) => {
+                return message.read(event.bytes, *keeps_bytes).map(|record| *fields = record);
+            }
+            _ => {}
+        }
+        let start = event.bytes.as_ptr().addr().wrapping_sub(self.valid.as_ptr().addr());
+        let known = self.valid.get(start..start.wrapping_add(event.bytes.len()));
+        if let Some(line) = known.or_else(|| simdutf8::basic::from_utf8(event.bytes).ok()) {
+            return self.line(line, event, fields);
+        }
+        let (line, mut borrowed) = (String::from_utf8_lossy(event.bytes), Members::default());
+        self.line(&line, event, &mut borrowed)?;
+        *fields = borrowed.into_owned();
+        let key = if let Kind::Text = kind { "message_base64" } else { COPY_KEY };
+        fields.text(key, keeps_bytes.then(|| BASE64_STANDARD.encode(event.bytes)));
+        Ok(())
+    }
+
+    #[inline]
+    fn line<'b>(&mut self, line: &'b str, event: Event<'a>, fields: &mut Members<'b>) -> Result<(), String>
+    where
+        'a: 'b,
+    {
+        match (&self.parser.kind, &mut self.groups) {
+            (Kind::Syslog, _) => {
+                syslog::read(line, event.received_ms, || event.labels.sender(event.prefix), fields)
+            }
+            (Kind::Logfmt, _) => logfmt::read(line, fields)?,
+            (Kind::AccessLog, _) => access_log::read(line, fields)?,
+            (Kind::Csv(layout), _) => csv::read(layout, line, fields)?,
+            (Kind::Pattern(pattern), Some(groups)) => {
+                pattern.read(line, groups, self.parser.keeps_bytes, fields)?
+            }
+            _ => fields.text("message", Some(line)),
+        }
+        Ok(())
+    }
+}
+
+/// Whether an input that starts like this is in a format.
+pub fn fits(format: &Format, head: &[u8]) -> bool {
+    if matches!(format, Format::Json | Format::Text | Format::Syslog) {
+        return lancer_formats::detect(head) == *format;
+    }
+    let lines = lancer_formats::sample(head);
+    let failures = |parser: Parser| {
+        lines.iter().filter(|line| parser.fields_of(line, now_ms(), Labels::NONE).is_err()).count()
+    };
+    Parser::new(format, false).is_ok_and(|parser| 2 * failures(parser) <= lines.len())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,137 @@
+//! A stream's `transform`: rename, set, mask and drop, in that order.
+//!
+//! This file says what each step does to a whole event. [`routes`] works out the same for each key, once, and that is
+//! how nearly all events go. Either way it comes before the writer, so a hidden field cannot reach a column, `_extra` or
+//! the schema.
+
+mod routes;
+mod set;
+mod tree;
+
+use std::sync::Arc;
+
+use lancer_expr::Expression;
+use lancer_formats::{Decimals, Members, Value};
+use lancer_model::{META_COLUMNS, StreamSpec, TimeSpec, TransformSpec, Type, resolve};
+use ring::hmac;
+pub(crate) use routes::{ROOT, Route, Routes, Step};
+pub(crate) use set::Setter;
+use tree::exactly;
+
+/// Of the HMAC: enough that no two values share a mask.
+const MASK_BYTES: usize = 16;
+
+/// A transform that is ready to be applied.
+#[derive(Debug)]
+pub struct Transform {
+    spec: TransformSpec,
+    time: TimeSpec,
+    key: Option<hmac::Key>,
+    /// Each field that is set, with its expression.
+    targets: Vec<(String, Expression)>,
+    /// The event's fields that those read, each with its declared type.
+    taps: Vec<(String, Option<Type>)>,
+    reads_time: bool,
+}
+
+impl Transform {
+    /// `None` if the stream has no transform. `look_up` resolves the reference in a mask's key.
+    pub fn new<F: Default>(
+        stream: &StreamSpec<F>,
+        look_up: fn(&str) -> Result<String, String>,
+    ) -> Result<Option<Arc<Self>>, String> {
+        let spec = stream.transform.clone();
+        let key = match spec.mask.as_ref().map(|mask| resolve(&mask.key, look_up)).transpose() {
+            Ok(Some(key)) if key.is_empty() => return Err("the mask has no key".into()),
+            key => key.map_err(|problem| format!("the mask has no key: {problem}"))?,
+        };
+        let key = key.map(|key| hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()));
+        let parse = |(field, sql): (&String, &String)| {
+            Ok((field.clone(), Expression::parse(sql).map_err(|problem| problem.to_string())?))
+        };
+        let targets: Vec<_> = spec.set.iter().map(parse).collect::<Result<_, String>>()?;
+        let read = std::collections::BTreeSet::from_iter(
+            targets.iter().flat_map(|(_, expression)| expression.fields()),
+        );
+        // A declared type is that of what comes out, which says nothing of a field that is replaced.
+        let declared = |name: &String| {
+            stream
+                .schema
+                .get(name)
+                .copied()
+                .filter(|kind| !kind.is_container() && !spec.set.contains_key(name) && !spec.hides(name))
+        };
+        let own = read.iter().filter(|name| META_COLUMNS.iter().all(|(lancers, _)| lancers != name));
+        let (taps, reads_time) =
+            (own.map(|name| (name.clone(), declared(name))).collect(), read.contains("_time"));
+        Ok((!spec.is_empty())
+            .then(|| Arc::new(Self { spec, time: stream.time.clone(), key, targets, taps, reads_time })))
+    }
+
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &String> {
+        self.targets.iter().map(|(field, _)| field)
+    }
+
+    /// How a rename's old name is compared with keys. What is then hidden is found in any letter case.
+    fn likeness(&self, to: &str) -> fn(&str, &str) -> bool {
+        if self.spec.hides(to) { str::eq_ignore_ascii_case } else { exactly }
+    }
+
+    /// All at once, so that two fields can trade names.
+    pub(crate) fn rename(&self, event: &mut Members<'_>) {
+        let take =
+            |(from, to): (&String, _)| (to, tree::take(event, from, self.likeness(String::as_str(to))));
+        for (to, values) in Vec::from_iter(self.spec.rename.iter().map(take)) {
+            values.into_iter().for_each(|value| tree::put(event, to, value));
+        }
+    }
+
+    /// Replaces each field that is set with its value, or removes it if that is null.
+    pub(crate) fn set(&self, event: &mut Members<'_>, values: impl Iterator<Item = Value<'static>>) {
+        for (field, value) in self.targets().zip(values) {
+            tree::take(event, field, exactly);
+            if !value.is_null() {
+                tree::put(event, field, value);
+            }
+        }
+    }
+
+    pub(crate) fn hide(&self, event: &mut Members<'_>) {
+        let mask_one = |value: &mut Value<'_>| {
+            if let Some(mask) = self.mask_of(value) {
+                *value = Value::Text(String::from_utf8_lossy(&mask).into_owned().into());
+            }
+        };
+        for field in self.spec.masked() {
+            tree::retain_all(event, field, &|value| {
+                match tree::open_array(value) {
+                    Some(items) => items.iter_mut().for_each(mask_one),
+                    None => mask_one(value),
+                }
+                true
+            });
+        }
+        self.spec.drop.iter().for_each(|field| tree::retain_all(event, field, &|_| false));
+    }
+
+    /// A string is hashed by its contents and anything else by its JSON, so `42` and `"42"` agree. `None` for a
+    /// null and an empty string, which stay missing.
+    pub(crate) fn mask_of(&self, value: &Value<'_>) -> Option<[u8; 2 * MASK_BYTES]> {
+        let (mut room, mut json) = (String::new(), Vec::new());
+        let bytes = match value {
+            Value::Json(text) if value.is_container() => text.as_bytes(),
+            _ if value.is_container() => {
+                value.write_json(Decimals::Text, &mut json);
+                &json
+            }
+            _ => value.spell(&mut room)?.0.as_bytes(),
+        };
+        let hash = hmac::sign(self.key.as_ref().filter(|_| !bytes.is_empty())?, bytes);
+        Some(std::array::from_fn(|at| {
+            b"0123456789abcdef"[usize::from(hash.as_ref()[at / 2] >> (4 - at % 2 * 4) & 15)]
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,137 @@
+//! One top-level column of a row group, with each of its leaves in the encoding that suits its values.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type, Schema};
+use bytes::Bytes;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::Result;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type, TypePtr};
+
+use super::repeated::Repeated;
+
+/// How many numbers are looked at to tell whether a column repeats itself.
+const SAMPLE: usize = 1024;
+
+/// One leaf's values in one row group.
+pub(super) enum Chunk {
+    Own(Bytes, ColumnCloseResult),
+    General(ArrowColumnChunk),
+}
+
+impl Chunk {
+    pub(super) fn append_to(self, group: &mut SerializedRowGroupWriter<'_, File>) -> Result<()> {
+        match self {
+            Self::Own(bytes, closed) => group.append_column(&bytes, closed),
+            Self::General(chunk) => chunk.append_to_row_group(group),
+        }
+    }
+}
+
+pub(super) fn properties() -> WriterPropertiesBuilder {
+    WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+}
+
+/// A chunk for each leaf of a column, whose type in the file is `stored`.
+pub(super) fn encode(field: &FieldRef, stored: &TypePtr, pieces: &[ArrayRef]) -> Result<Vec<Chunk>> {
+    let alone =
+        SchemaDescriptor::new(Type::group_type_builder("").with_fields(vec![stored.clone()]).build()?.into());
+    let own = alone
+        .columns()
+        .iter()
+        .map(|leaf| Repeated::of(leaf, field, pieces).map(|values| values.encode(leaf.clone())).transpose());
+    let own = own.collect::<Result<Vec<_>>>()?;
+    if own.iter().all(Option::is_some) {
+        return Ok(own.into_iter().flatten().map(|(bytes, closed)| Chunk::Own(bytes, closed)).collect());
+    }
+    // The `parquet` crate makes writers only for all of a file's columns, so they come from a file of this one alone.
+    let sample = pieces.iter().max_by_key(|piece| piece.len() - piece.null_count());
+    let properties = sample
+        .into_iter()
+        .fold(properties(), |builder, values| tune(builder, vec![field.name().clone()], values));
+    let file =
+        SerializedFileWriter::new(std::io::sink(), alone.root_schema_ptr(), properties.build().into())?;
+    let mut writers = ArrowRowGroupWriterFactory::try_new(&file, Arc::new(Schema::new([field.clone()])))?
+        .create_column_writers(0)?;
+    for piece in pieces {
+        for ((writer, own), values) in writers.iter_mut().zip(&own).zip(compute_leaves(field, piece)?) {
+            if own.is_none() {
+                writer.write(&values)?;
+            }
+        }
+    }
+    let chunks = writers.into_iter().zip(own);
+    chunks
+        .map(|(writer, own)| {
+            own.map_or_else(
+                || writer.close().map(Chunk::General),
+                |(bytes, closed)| Ok(Chunk::Own(bytes, closed)),
+            )
+        })
+        .collect()
+}
+
+/// Chooses the encoding of a leaf that is not [`Repeated`]. Differences leave zstd less to work on than plain values.
+fn tune(
+    mut builder: WriterPropertiesBuilder,
+    path: Vec<String>,
+    values: &ArrayRef,
+) -> WriterPropertiesBuilder {
+    let below = |names: &[&str]| {
+        path.iter().map(String::as_str).chain(names.iter().copied()).map(str::to_owned).collect()
+    };
+    let encoding = match values.data_type() {
+        DataType::Struct(fields) => {
+            let members = fields.iter().zip(values.as_struct().columns());
+            return members
+                .fold(builder, |builder, (field, values)| tune(builder, below(&[field.name()]), values));
+        }
+        DataType::List(item) => {
+            return tune(builder, below(&["list", item.name()]), values.as_list::<i32>().values());
+        }
+        DataType::Map(entry, _) => {
+            return tune(
+                builder,
+                below(&[entry.name()]),
+                &(Arc::new(values.as_map().entries().clone()) as _),
+            );
+        }
+        // Outside lists and maps, text that repeats never comes here.
+        DataType::Utf8 if path.len() > 2 && repeats(values.as_string::<i32>().iter().flatten()) => {
+            return builder;
+        }
+        kind if path == ["_seq"] || kind.is_temporal() => Encoding::DELTA_BINARY_PACKED,
+        DataType::Utf8 => {
+            // The least and greatest of ids or free text cost two comparisons a row, and rule nothing out.
+            builder = builder.set_column_statistics_enabled(path.clone().into(), EnabledStatistics::None);
+            Encoding::DELTA_BYTE_ARRAY
+        }
+        DataType::Int64 if !repeats(values.as_primitive::<Int64Type>().iter().flatten()) => {
+            Encoding::DELTA_BINARY_PACKED
+        }
+        DataType::Float64
+            if !repeats(values.as_primitive::<Float64Type>().iter().flatten().map(f64::to_bits)) =>
+        {
+            Encoding::PLAIN
+        }
+        _ => return builder,
+    };
+    let path = ColumnPath::new(path);
+    builder.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, encoding)
+}
+
+/// Whether a dictionary is likely to pay. With too few values to tell, it is tried.
+fn repeats<T: std::hash::Hash + Eq>(values: impl Iterator<Item = T>) -> bool {
+    let mut count = 0;
+    let distinct: foldhash::HashSet<T> = values.take(SAMPLE).inspect(|_| count += 1).collect();
+    count < SAMPLE / 4 || distinct.len() < count / 2
+}

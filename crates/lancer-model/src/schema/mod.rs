@@ -1,0 +1,234 @@
+//! A stream's columns. Events only add or widen them; any other change is asked for by a person.
+
+mod declare;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Type;
+
+/// The most columns that a stream has, containers included. Further keys go to `_extra`.
+pub const MAX_COLUMNS: usize = 1000;
+
+/// The columns that every stream has beside its events' own. Their ids count from 1.
+pub const META_COLUMNS: [(&str, Type); 5] = [
+    ("_time", Type::Timestamp),
+    ("_received", Type::Timestamp),
+    ("_producer", Type::String),
+    ("_seq", Type::Int),
+    ("_extra", Type::Json),
+];
+
+/// What tells one sink's events from another's in a table, an index or a topic that they share.
+pub const CHANNEL_COLUMN: &str = "_channel";
+
+/// The key of a list's items and of a map's values, as in the path `items[].price`.
+pub const ITEM: &str = "[]";
+
+/// What readers of the warehouse make of its directory names.
+const PARTITION_COLUMNS: [&str; 2] = ["dt", "hour"];
+
+/// The ids below this are kept for Lancer's own columns.
+const FIRST_ID: u32 = 101;
+
+/// One key of a stream's events.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    /// It never changes, and is never used again. A map's keys have the id after that of its values.
+    #[serde(default)]
+    pub id: u32,
+    /// The position of the container that it is in, which comes earlier in the schema.
+    pub parent: Option<usize>,
+    /// The key in the event.
+    pub key: String,
+    /// What files, rules and queries call it. It differs from the key only after a collision.
+    pub name: String,
+    /// What it holds.
+    #[serde(rename = "type")]
+    pub kind: Type,
+    /// Whether its type is settled, so that no event changes it: it was given, or is an `int` that a float would round.
+    pub pinned: bool,
+    /// Whether the spec names it, or a column inside it.
+    pub declared: bool,
+}
+
+/// A stream's columns, in the order that they were registered.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(from = "Stored")]
+pub struct Schema {
+    columns: Vec<Column>,
+    /// How many ids have been given out.
+    ids: u32,
+    /// Events that arrived up to this time add no column, or they would bring back those that were removed then.
+    removed_ms: Option<i64>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    V1(Vec<Column>),
+    V2 { columns: Vec<Column>, ids: u32, removed_ms: Option<i64> },
+}
+
+impl From<Stored> for Schema {
+    fn from(stored: Stored) -> Self {
+        match stored {
+            Stored::V1(mut columns) => {
+                for (column, id) in columns.iter_mut().zip(FIRST_ID..) {
+                    column.id = id;
+                    column.pinned |= column.declared || matches!(column.kind, Type::Struct | Type::Timestamp);
+                }
+                Self { ids: columns.len() as u32, columns, removed_ms: None }
+            }
+            Stored::V2 { columns, ids, removed_ms } => Self { columns, ids, removed_ms },
+        }
+    }
+}
+
+impl Schema {
+    /// Every column, containers included.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// The positions of the columns directly inside `parent`, or at the top.
+    pub fn children(&self, parent: Option<usize>) -> impl Iterator<Item = usize> {
+        (parent.map_or(0, |at| at + 1)..self.columns.len())
+            .filter(move |at| self.columns[*at].parent == parent)
+    }
+
+    /// The column for `key` inside `parent`.
+    pub fn child(&self, parent: Option<usize>, key: &str) -> Option<usize> {
+        self.children(parent).find(|at| self.columns[*at].key == key)
+    }
+
+    /// A column and the containers around it, from the inside out.
+    pub fn lineage(&self, at: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(at), |at| self.columns[*at].parent)
+    }
+
+    /// Whether a column has any number of values in a row, because it is inside a list or a map.
+    pub fn is_repeated(&self, at: usize) -> bool {
+        self.lineage(at).skip(1).any(|outer| self.columns[outer].kind != Type::Struct)
+    }
+
+    /// A column's dotted name, such as `device.os` or `items[].price`.
+    pub fn path(&self, at: usize) -> String {
+        self.join(self.columns[at].parent, &self.columns[at].name, |column| &column.name)
+    }
+
+    /// The dotted keys that lead to a column.
+    pub fn key_path(&self, at: usize) -> String {
+        self.join(self.columns[at].parent, &self.columns[at].key, |column| &column.key)
+    }
+
+    fn join(&self, parent: Option<usize>, last: &str, part: fn(&Column) -> &String) -> String {
+        let Some(parent) = parent.map(|at| &self.columns[at]) else { return last.to_owned() };
+        let dot = if parent.kind == Type::Struct { "." } else { "" };
+        format!("{}{dot}{last}", self.join(parent.parent, part(parent), part))
+    }
+
+    /// The column that these dotted keys lead to. A key may itself contain dots.
+    pub fn find(&self, key_path: &str) -> Option<usize> {
+        (0..self.columns.len())
+            .find(|at| key_path.ends_with(&self.columns[*at].key) && self.key_path(*at) == key_path)
+    }
+
+    /// Whether an event that arrived at this time may add columns.
+    pub fn may_grow_at(&self, received_ms: i64) -> bool {
+        self.removed_ms
+            .is_none_or(|removed_ms| received_ms > removed_ms || crate::clock::is_future(removed_ms))
+    }
+
+    /// Adds a column, and returns its position. If its key would collide with another name in a reader
+    /// that ignores letter case or joins names with dots, it gets a numbered second name.
+    pub fn add(&mut self, parent: Option<usize>, key: &str, kind: Type) -> usize {
+        let base = if key.is_empty() { "_empty" } else { key };
+        let mut name = base.to_owned();
+        for number in 2.. {
+            if !self.is_taken(parent, &name) {
+                break;
+            }
+            name = format!("{base}_{number}");
+        }
+        let id = self.take_id();
+        if parent.is_some_and(|at| self.columns[at].kind == Type::Map) {
+            self.take_id();
+        }
+        self.columns.push(Column {
+            id,
+            parent,
+            key: key.to_owned(),
+            name,
+            kind,
+            pinned: false,
+            declared: false,
+        });
+        self.columns.len() - 1
+    }
+
+    fn is_taken(&self, parent: Option<usize>, name: &str) -> bool {
+        if parent.is_some_and(|at| self.columns[at].kind != Type::Struct) {
+            return false;
+        }
+        let path = self.join(parent, name, |column| &column.name).to_lowercase();
+        let mut reserved =
+            META_COLUMNS.map(|(name, _)| name).into_iter().chain(PARTITION_COLUMNS).chain([CHANNEL_COLUMN]);
+        // Most names differ in their last letters, which is told without making their paths.
+        let ends_alike = |own: &str| {
+            let mut pairs =
+                own.bytes().rev().zip(path.bytes().rev()).take_while(|(a, b)| a.is_ascii() && b.is_ascii());
+            pairs.all(|(own, last)| own.to_ascii_lowercase() == last)
+        };
+        reserved.any(|reserved| reserved == path)
+            || (0..self.columns.len())
+                .any(|at| ends_alike(&self.columns[at].name) && self.path(at).to_lowercase() == path)
+    }
+
+    fn take_id(&mut self) -> u32 {
+        self.ids += 1;
+        FIRST_ID + self.ids - 1
+    }
+
+    /// Makes a column of numbers hold those of another type too, unless it is pinned.
+    pub fn widen(&mut self, at: usize, other: Type) {
+        let column = &mut self.columns[at];
+        column.kind = column.kind.widened(other).filter(|_| !column.pinned).unwrap_or(column.kind);
+    }
+
+    /// Settles a column's type.
+    pub fn pin(&mut self, at: usize) {
+        self.columns[at].pinned = true;
+    }
+
+    /// Changes a column's type. The columns inside it go, which moves only columns that come after it.
+    pub fn retype(&mut self, at: usize, kind: Type) {
+        let inside = Vec::from_iter(self.children(Some(at)));
+        (self.columns[at].kind, self.columns[at].pinned) = (kind, false);
+        self.take_out(&inside);
+    }
+
+    /// Removes columns at this time, with all that is inside them, and any container that this leaves empty.
+    pub fn remove(&mut self, columns: &[usize], now_ms: i64) {
+        self.take_out(columns);
+        while let Some(empty) = (0..self.columns.len()).find(|at| {
+            self.columns[*at].kind.is_container()
+                && !self.columns[*at].declared
+                && self.children(Some(*at)).next().is_none()
+        }) {
+            self.take_out(&[empty]);
+        }
+        self.removed_ms = Some(now_ms);
+    }
+
+    fn take_out(&mut self, columns: &[usize]) {
+        let mut moved_to: Vec<Option<usize>> = Vec::new();
+        for (at, column) in std::mem::take(&mut self.columns).into_iter().enumerate() {
+            let parent = column.parent.map(|parent| moved_to[parent]);
+            let stays = parent != Some(None) && !columns.contains(&at);
+            moved_to.push(stays.then_some(self.columns.len()));
+            self.columns.extend(stays.then(|| Column { parent: parent.flatten(), ..column }));
+        }
+    }
+}
