@@ -186,6 +186,7 @@ impl Field {
             _ => {}
         }
         let is_listed = self.kind == Type::String
+            && self.wrong_type == 0
             && !self.values.is_empty()
             && self
                 .values
@@ -198,7 +199,7 @@ impl Field {
         }
         checks.extend(
             self.shape
-                .filter(|_| !is_listed && self.missing < rows)
+                .filter(|_| !is_listed && self.missing < rows && self.wrong_type == 0)
                 .map(|shape| format!("invalid_count({shape}({sql})) = 0")),
         );
         checks.extend(self.is_unique.then(|| format!("duplicate_count({sql}) = 0")));

@@ -72,15 +72,30 @@ pub(crate) fn leaves(columns: Vec<Column<'_>>) -> Vec<Column<'_>> {
         .collect()
 }
 
-/// The column with a dotted name, unless no event has had that field yet.
-pub(crate) fn find<'a, 'b>(columns: &'b [Column<'a>], path: &str) -> Option<&'b Column<'a>> {
-    columns.iter().find_map(|column| {
-        if column.kind == Type::Struct {
-            find(&column.members, path)
-        } else {
-            (column.path == path).then_some(column)
-        }
+/// A field of some rows: a column, or one key of a map.
+#[derive(Clone, Copy)]
+pub(crate) struct Field<'a, 'b>(&'b Column<'a>, Option<&'b str>);
+
+/// The field with a dotted name, unless no event has had it yet.
+pub(crate) fn find<'a, 'b>(columns: &'b [Column<'a>], path: &'b str) -> Option<Field<'a, 'b>> {
+    columns.iter().find_map(|column| match (column.kind, path.strip_prefix(&column.path)?) {
+        (Type::Struct, _) => find(&column.members, path),
+        (_, "") => Some(Field(column, None)),
+        (Type::Map, rest) => Some(Field(column, Some(rest.strip_prefix('.')?))),
+        _ => None,
     })
+}
+
+impl<'a> Field<'a, '_> {
+    /// See [`Column::text`].
+    pub(crate) fn text(self, row: usize) -> Option<Cow<'a, str>> {
+        let (Self(column, Some(key)), Some(map)) = (self, self.0.values.as_map_opt()) else {
+            return self.0.text(row);
+        };
+        let (keys, ends) = (map.keys().as_string::<i32>(), map.value_offsets());
+        column.members[0]
+            .text((ends[row] as usize..ends[row + 1] as usize).find(|at| keys.value(*at) == key)?)
+    }
 }
 
 impl<'a> Column<'a> {

@@ -32,6 +32,7 @@ pub(crate) fn append_start(text: &mut Vec<u8>, source: &[u8], len: usize) {
 /// Appends some bytes. Up to 32 are copied as two pieces that overlap, which is faster than a call to copy any number.
 #[inline(always)]
 fn append(text: &mut Vec<u8>, bytes: &[u8]) {
+    #[inline(always)]
     fn by_ends<const N: usize>(text: &mut Vec<u8>, bytes: &[u8]) -> Option<()> {
         let (first, last, end) =
             (bytes.first_chunk::<N>()?, bytes.last_chunk::<N>()?, text.len() + bytes.len());

@@ -126,6 +126,12 @@ fn is_same(literal: &str, value: f64) -> bool {
         || (digits.len() <= 17 && significant(&format!("{value:.0$e}", digits.len() - 1)) == digits)
 }
 
+/// How many digits a plain number has after its point, if it has one.
+pub(crate) fn places(text: &str) -> Option<u8> {
+    let (_, fraction) = text.split_once('.').filter(|_| lancer_formats::is_plain_number(text))?;
+    Some(fraction.len() as u8)
+}
+
 /// An exact number: its digits, and how many of them are after the point.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Decimal(i128, u8);

@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type};
 use datafusion_common::tree_node::{Transformed, TreeNode};
-use datafusion_common::{DFSchema, Result, ScalarValue};
+use datafusion_common::{DFSchema, Result};
 use datafusion_expr::{
     BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TryCast, Volatility, lit, try_cast,
@@ -22,37 +22,6 @@ pub(super) fn true_division(expr: Expr) -> Result<Expr> {
             Ok(Transformed::yes(Checked::call(op, DataType::Float64, *left, *right)))
         }
         other => Ok(Transformed::no(other)),
-    });
-    Ok(rewritten?.data)
-}
-
-/// Makes text that is compared with a whole number a float, so that `'19.99' >= 0` is not null.
-pub(super) fn text_as_float(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let is = |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|kind| test(&kind));
-    // A float would round a long id, which the usual cast reads exactly.
-    let is_whole = |expr: &Expr| {
-        is(expr, DataType::is_integer)
-            && !matches!(expr, Expr::Literal(ScalarValue::Int64(Some(value)), _) if value.unsigned_abs() > 1 << 53)
-    };
-    let convert = |text: &mut Box<Expr>, against: bool| {
-        if against && text.any_column_refs() && is(text, DataType::is_string) {
-            **text = try_cast(std::mem::take(text), DataType::Float64);
-        }
-    };
-    let rewritten = expr.transform_up(|mut expr| {
-        match &mut expr {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
-                let is_exact = matches!(op, Operator::Eq | Operator::NotEq)
-                    && left.any_column_refs()
-                    && right.any_column_refs();
-                convert(left, !is_exact && is_whole(right));
-                convert(right, !is_exact && is_whole(left));
-            }
-            Expr::Between(range) => convert(&mut range.expr, is_whole(&range.low) && is_whole(&range.high)),
-            Expr::InList(among) => convert(&mut among.expr, among.list.iter().all(is_whole)),
-            _ => {}
-        }
-        Ok(Transformed::yes(expr))
     });
     Ok(rewritten?.data)
 }

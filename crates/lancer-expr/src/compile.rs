@@ -20,7 +20,7 @@ use lancer_model::suggest;
 
 use super::functions::FUNCTIONS;
 use super::sql::{field_name, key_step};
-use super::{Sql, checked, plain_message};
+use super::{Sql, checked, comparisons, plain_message};
 use crate::Problem;
 
 /// Every column of a schema by its dotted name, with its positions from the top down and its type.
@@ -131,7 +131,9 @@ fn plan(ast: ast::Expr, inputs: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
         return plan_err!("it would not give the same answer twice; for the time, use `_received`");
     }
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-    let expr = simplifier.coerce(checked::text_as_float(checked::true_division(expr)?, &schema)?, &schema)?;
+    let expr =
+        checked::true_division(expr)?.transform_up(|expr| Ok(comparisons::rewrite(expr, &schema)))?.data;
+    let expr = simplifier.coerce(expr, &schema)?;
     let expr = simplifier.simplify(checked::null_on_failure(expr, &schema)?)?;
     create_physical_expr(&expr, &schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())
 }

@@ -4,6 +4,7 @@
 
 mod bounded;
 mod checked;
+mod comparisons;
 mod compile;
 mod expression;
 mod functions;
@@ -11,10 +12,11 @@ mod predicate;
 mod predicates;
 mod sql;
 
+pub use comparisons::comparisons;
 pub use compile::{Compiled, column_at};
 pub use expression::{Expression, TypedExpression};
 pub use predicate::{Predicate, is_present, is_true};
-pub use sql::{Sql, plain_message};
+pub use sql::{Sql, members_as_keys, plain_message};
 
 /// DataFusion's functions that make a list of any length that they are asked for. Their memory is in no budget.
 const UNBOUNDED: [&str; 4] = ["array_repeat", "array_resize", "range", "generate_series"];

@@ -117,6 +117,17 @@ fn only_subscripts(expr: &mut Expr) {
     }
 }
 
+/// Makes `a[1].b` into `a[1]['b']`, which is the spelling that DataFusion plans.
+pub fn members_as_keys(expr: &mut Expr) {
+    let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
+    let is_name = field_name(root).is_some();
+    for step in access_chain.iter_mut().skip_while(|step| is_name && matches!(step, AccessExpr::Dot(_))) {
+        if let AccessExpr::Dot(Expr::Identifier(name)) = step {
+            *step = key_step(&name.value);
+        }
+    }
+}
+
 /// `['key']`.
 pub(crate) fn key_step(key: &str) -> AccessExpr {
     AccessExpr::Subscript(ast::Subscript::Index {

@@ -8,7 +8,7 @@ use lancer_model::Format;
 use crate::header_time::{self as time, Time};
 use crate::logfmt::{Pair, next_pair};
 use crate::scan::{around, until};
-use crate::{Members, Value};
+use crate::{Members, Value, is_plain_number};
 
 /// Adds a line's fields, or says why it has none.
 pub fn read<'a>(line: &'a str, fields: &mut Members<'a>) -> Result<(), String> {
@@ -75,8 +75,16 @@ fn read_fields<'a>(line: &'a str, fields: &mut Members<'a>) -> Option<()> {
         };
         // Once a field of the site's own has come, no later one is the referer or the agent.
         usual += if usual > 2 { 2 } else { 0 };
-        if let Some(value) = known(value) {
-            fields.untyped(key, value);
+        match (key, known(value)) {
+            // Servers write their timings with a fixed number of places.
+            (Cow::Borrowed(key), Some(Cow::Borrowed(number))) if is_plain_number(number) => {
+                fields.push_with(key, || Value::Json(number))
+            }
+            (key, Some(Cow::Borrowed(number))) if is_plain_number(number) => {
+                fields.push(key, Value::Json(number))
+            }
+            (key, Some(value)) => fields.untyped(key, value),
+            (_, None) => {}
         }
     }
     (usual >= 2).then_some(())

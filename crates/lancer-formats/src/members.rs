@@ -47,12 +47,7 @@ impl<'a> Members<'a> {
     /// Makes a member in its place. To copy one that has just been made stalls the processor.
     #[inline(always)]
     pub(crate) fn push_with(&mut self, key: &'a str, value: impl FnOnce() -> Value<'a>) {
-        if self.0.len() == self.0.capacity() {
-            self.0.reserve(16);
-        }
-        if self.0.len() != self.0.capacity() {
-            self.0.push((key.into(), value()));
-        }
+        self.0.extend(std::iter::once_with(|| (key.into(), value())));
     }
 
     /// Removes them all. Most own nothing, which is told here without a call for each.
@@ -63,7 +58,10 @@ impl<'a> Members<'a> {
                 (key, value),
                 (
                     Cow::Borrowed(_),
-                    Value::Text(Cow::Borrowed(_)) | Value::Untyped(Cow::Borrowed(_)) | Value::Time(_)
+                    Value::Text(Cow::Borrowed(_))
+                        | Value::Untyped(Cow::Borrowed(_))
+                        | Value::Time(_)
+                        | Value::Json(_)
                 )
             )
         };

@@ -25,7 +25,7 @@ pub struct TransformSpec {
     #[serde(deserialize_with = "mask", skip_serializing_if = "Option::is_none")]
     pub mask: Option<Mask>,
     /// Fields that are removed.
-    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "hidden_fields", skip_serializing_if = "is_default")]
     #[schema(value_type = crate::Names)]
     pub drop: Vec<String>,
 }
@@ -35,7 +35,7 @@ pub struct TransformSpec {
 #[serde(deny_unknown_fields)]
 pub struct Mask {
     /// Which.
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(deserialize_with = "hidden_fields")]
     #[schema(value_type = crate::Names)]
     pub fields: Vec<String>,
     /// The hash's key, or a reference to it.
@@ -56,6 +56,16 @@ impl Shorthand for Mask {
 
 fn mask<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Mask>, D::Error> {
     deserializer.deserialize_any(TextOrMap(std::marker::PhantomData)).map(Some)
+}
+
+/// Fields to hide. `items[].card` and `headers['token']`, as schemas and rules spell them, get their dotted paths beside them.
+fn hidden_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let mut fields: Vec<String> = one_or_many(deserializer)?;
+    for field in fields.clone() {
+        let dotted = field.replace(crate::ITEM, "").replace("['", ".").replace("']", "");
+        fields.extend((!fields.contains(&dotted)).then_some(dotted));
+    }
+    Ok(fields)
 }
 
 /// Whether a dotted path is a field, or lies inside it, in any letter case.
@@ -121,6 +131,12 @@ impl TransformSpec {
             fields().find(|field| field.is_empty() || field.matches('.').count() >= 16)
         {
             return refuse(field, "a field has a name, and is at most 16 levels deep".into());
+        } else if let Some(field) = self.hidden().find(|field| field.contains('*')) {
+            return refuse(
+                field,
+                "a `*` would match only a key with a `*` in it; name the whole object, or each of its keys"
+                    .into(),
+            );
         } else if let Some(field) = self
             .rename
             .values()

@@ -7,7 +7,9 @@ use datafusion::common::TableReference;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, SessionStateDefaults};
+use datafusion::execution::{
+    FunctionRegistry, SendableRecordBatchStream, SessionStateBuilder, SessionStateDefaults,
+};
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::ast;
@@ -38,15 +40,17 @@ pub(crate) fn parse(
     sql: &str,
 ) -> Result<(SessionContext, Statement, Vec<TableReference>)> {
     let mut statements = DFParser::parse_sql(sql)?;
-    let Some(statement) =
+    let Some(mut statement) =
         statements.pop_front().filter(|statement| statements.is_empty() && only_reads(statement))
     else {
         return Err(Error::Refused("queries are read-only: give one SELECT".into()));
     };
 
+    spell_members(&mut statement);
+
     let mut config = SessionConfig::new();
     config.options_mut().sql_parser.enable_ident_normalization = false;
-    let state = SessionStateBuilder::new()
+    let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(environment)
         .with_expr_planners(SessionStateDefaults::default_expr_planners())
@@ -54,6 +58,7 @@ pub(crate) fn parse(
         .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
         .with_window_functions(SessionStateDefaults::default_window_functions())
         .build();
+    state.register_function_rewrite(lancer_expr::comparisons())?;
     let tables = state.resolve_table_references(&statement)?;
     Ok((SessionContext::new_with_state(state), statement, tables))
 }
@@ -104,6 +109,19 @@ pub(crate) async fn execute(
         .with_allow_statements(false)
         .verify_plan(&plan)?;
     Ok(context.execute_logical_plan(plan).await?.execute_stream().await?)
+}
+
+fn spell_members(statement: &mut Statement) {
+    match statement {
+        Statement::Statement(query) => {
+            _ = ast::visit_expressions_mut(query, |expr| {
+                lancer_expr::members_as_keys(expr);
+                std::ops::ControlFlow::<()>::Continue(())
+            })
+        }
+        Statement::Explain(explain) => spell_members(&mut explain.statement),
+        _ => {}
+    }
 }
 
 fn only_reads(statement: &Statement) -> bool {

@@ -119,7 +119,7 @@ impl Sender {
         options.codec = Codec::None;
         super::block_on(async {
             let producer = Producer::start(super::server::ADDRESS, STREAM, options)?;
-            producer.send(format!(r#"{{"id":{id}{}}}"#, " ".repeat(bytes)).as_bytes()).await?;
+            producer.send(format!(r#"{{"id":{id},"padding":""{}}}"#, " ".repeat(bytes)).as_bytes()).await?;
             producer.flush().await
         })?;
         self.diary().promised.insert(id);

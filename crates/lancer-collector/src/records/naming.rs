@@ -82,9 +82,10 @@ impl Naming {
         rows: &'a Rows,
         columns: &'a [Column<'a>],
     ) -> impl FnMut(usize) -> Result<String, String> {
+        let Self { rules, template, variety, zone, .. } = self;
+        let template = &*template;
         let (times, arrivals) = (rows.micros("_time"), rows.micros("_received"));
-        let fields = self
-            .template
+        let fields = template
             .0
             .iter()
             .map(|piece| if let Piece::Field(path) = piece { cells::find(columns, path) } else { None });
@@ -92,10 +93,10 @@ impl Naming {
         move |row| {
             let (mut name, time_ms, received_ms) =
                 (String::new(), times[row].div_euclid(1000), arrivals[row] / 1000);
-            for (piece, column) in self.template.0.iter().zip(&fields) {
+            for (piece, column) in template.0.iter().zip(&fields) {
                 match piece {
                     Piece::Text(text) => name.push_str(text),
-                    Piece::Field(_) => self.rules.push(
+                    Piece::Field(_) => rules.push(
                         column.and_then(|column| column.text(row)).as_deref().unwrap_or("none"),
                         &mut name,
                     ),
@@ -105,20 +106,17 @@ impl Naming {
                         } else {
                             received_ms
                         });
-                        self.rules.push(
-                            &time.to_zoned_datetime(self.zone.clone()).strftime(pattern).to_string(),
+                        rules.push(
+                            &time.to_zoned_datetime(zone.clone()).strftime(pattern).to_string(),
                             &mut name,
                         );
                     }
                 }
             }
-            if name.len() > self.rules.max_bytes {
-                return Err(format!(
-                    "the name of {} is at most {} bytes",
-                    self.rules.what, self.rules.max_bytes
-                ));
+            if name.len() > rules.max_bytes {
+                return Err(format!("the name of {} is at most {} bytes", rules.what, rules.max_bytes));
             }
-            self.variety.admit(&name, received_ms).map(|()| name)
+            variety.admit(&name, received_ms).map(|()| name)
         }
     }
 }

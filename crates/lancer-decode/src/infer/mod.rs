@@ -16,6 +16,8 @@ const MAX_DEPTH: usize = 8;
 const MAX_MEMBERS: usize = MAX_COLUMNS / 2;
 /// How many keys it tells apart in one run.
 const MAX_KEYS: usize = 20_000;
+/// New keys in fewer events than this may be one program's mistake, and do not make a struct a map.
+const MANY_EVENTS: usize = 16;
 
 pub(crate) struct Growth {
     known: Schema,
@@ -24,6 +26,8 @@ pub(crate) struct Growth {
     draft: Option<Schema>,
     /// By the container that they were in, the values that have no column.
     unplaced: BTreeMap<Option<usize>, Seen>,
+    /// By struct, the last row that had a new key there, and how many rows have.
+    rows_with_new_keys: BTreeMap<Option<usize>, (usize, usize)>,
     /// The rows before this arrived before columns were last removed, and add none.
     pub(crate) first_row: usize,
     keys_left: usize,
@@ -36,6 +40,7 @@ impl Growth {
             time: time.clone(),
             draft: None,
             unplaced: BTreeMap::new(),
+            rows_with_new_keys: BTreeMap::new(),
             first_row: 0,
             keys_left: MAX_KEYS,
         }
@@ -46,6 +51,7 @@ impl Growth {
     }
 
     pub(crate) fn clear(&mut self) {
+        self.rows_with_new_keys.clear();
         (self.draft, self.unplaced, self.keys_left) = (None, BTreeMap::new(), MAX_KEYS);
     }
 
@@ -56,6 +62,8 @@ impl Growth {
     /// Takes note of a member with no column, if it could be given one.
     pub(crate) fn see_member(&mut self, object: Option<usize>, key: &str, value: &Value<'_>, row: usize) {
         if row >= self.first_row && self.has_room(&self.known, object, key) {
+            let (last, rows) = self.rows_with_new_keys.entry(object).or_insert((row, 1));
+            *rows += usize::from(std::mem::replace(last, row) != row);
             let depth = depth_of(&self.known, object);
             self.unplaced.entry(object).or_default().see_member(key, value, depth, &mut self.keys_left);
         }
@@ -89,7 +97,7 @@ impl Growth {
             .find_map(|(object, new)| object.filter(|at| self.has_turned_out_a_map(*at, new, is_filled)))
         {
             // Positions have moved, so the rest is found when the events are read again.
-            schema.retype(object, Type::Map);
+            schema.turn_into_map(object);
             return Some(schema);
         }
         for (parent, seen) in unplaced {
@@ -106,12 +114,24 @@ impl Growth {
         let (columns, members) = (self.known.columns(), Vec::from_iter(self.known.children(Some(object))));
         let kinds = members.iter().map(|at| columns[*at].kind).chain(new.member_kinds());
         let is_sparse = 2 * members.iter().filter(|at| is_filled(**at)).count() < members.len()
-            || new.keys() > members.len();
+            || (new.keys() > members.len() && self.rows_with_new_keys[&Some(object)].1 >= MANY_EVENTS);
         columns[object].kind == Type::Struct
             && !columns[object].pinned
+            && members.len()
+                > MANY_KEYS / 2 * usize::from(self.rows_with_new_keys[&Some(object)].1 < MANY_EVENTS)
+            && !self.holds_time(&self.known.key_path(object))
             && members.len() + new.keys() > MANY_KEYS
             && is_sparse
             && seen::are_alike(kinds)
+    }
+
+    /// Whether the time field is inside the object at a path. It needs a column of its own, which a map would not give it.
+    fn holds_time(&self, path: &str) -> bool {
+        self.time
+            .field
+            .as_ref()
+            .and_then(|field| field.strip_prefix(path))
+            .is_some_and(|rest| rest.starts_with('.'))
     }
 
     /// Where there is not room for all, the keys that most events have go first.
@@ -125,9 +145,10 @@ impl Growth {
         }
         let is_in_list = object.is_some_and(|at| schema.is_repeated(at));
         for (key, member) in members.into_iter().filter(|(_, member)| member.has_values()) {
-            if left > 0 {
+            let is_time = |at| time::rank(&self.time, &format!("{}.{key}", schema.key_path(at))).is_some();
+            if left > 0 || object.is_some_and(is_time) {
                 self.add(schema, object, &key, member, is_in_list);
-                left -= 1;
+                left = left.saturating_sub(1);
             }
         }
     }
@@ -141,6 +162,8 @@ impl Growth {
         let is_last = schema.columns().len() + 1 >= MAX_COLUMNS;
         let kind =
             Some(seen.kind(is_strict)).filter(|kind| !(kind.is_container() && is_last)).unwrap_or(Type::Json);
+        let path = || parent.map_or(String::new(), |at| schema.key_path(at) + ".") + key;
+        let kind = if kind == Type::Map && self.holds_time(&path()) { Type::Struct } else { kind };
         let at = schema.add(parent, key, kind);
         match kind {
             Type::Struct => {

@@ -41,6 +41,8 @@ pub(super) struct Seen {
     counts: [usize; Class::Deep as usize + 1],
     typed: Option<Type>,
     is_untyped: bool,
+    /// The places of the first untyped fraction, and how many values have had just as many.
+    fixed: Option<(u8, usize)>,
     /// Whether its format says that it is a map, or it has more keys than can be told apart.
     is_map: bool,
     members: Vec<(String, Seen)>,
@@ -72,7 +74,13 @@ impl Seen {
             Value::Date(_) => self.see_typed(Type::Date),
             Value::Timestamp(_) => self.see_typed(Type::Timestamp),
             scalar => {
-                self.is_untyped |= matches!(scalar, Value::Untyped(_));
+                if let Value::Untyped(text) = scalar {
+                    self.is_untyped = true;
+                    if let Some(places) = number::places(text) {
+                        let (first, count) = self.fixed.get_or_insert((places, 0));
+                        *count += usize::from(places == *first);
+                    }
+                }
                 scalar.spell(&mut String::new()).map_or(Class::Text, |(text, source)| class_of(text, source))
             }
         };
@@ -136,10 +144,12 @@ impl Seen {
         self.of(&[Class::Large]) > 0
     }
 
-    /// Whether it has had more than nulls, and arrays and objects with nothing in them.
+    /// Whether it has had more than nulls, JSON's `NaN`, and arrays and objects with nothing in them.
     pub(super) fn has_values(&self) -> bool {
         let is_map = self.is_map();
-        self.count() > self.of(&[Class::List, Class::Object])
+        self.count()
+            > self.of(&[Class::List, Class::Object])
+                + if self.is_untyped { 0 } else { self.of(&[Class::NotFinite]) }
             || self.items.iter().chain(&self.further).any(|inner| inner.has_values())
             || self.members.iter().any(|(key, member)| member.has_values() && (is_map || is_column_key(key)))
     }
@@ -185,6 +195,7 @@ impl Seen {
         };
         let is_number = is_most(numerals)
             && self.of(&[Code]) == 0
+            && self.of(&[Int, Large, Float]) > 0
             && self.of(&[Int, Large, Float, NotFinite]) >= self.of(&[Numeral]);
         match self.typed {
             _ if is_most(&[Object]) => {
@@ -202,6 +213,14 @@ impl Seen {
             Some(kind) if is_most(&[Typed]) => kind,
             Some(kind @ Type::Decimal(..)) if is_most(&[Typed, Int, Large]) => common(kind, Type::Int),
             _ if is_most(&[Bool]) => Type::Bool,
+            // Such as `0.120` and `11.985`, which a decimal writes back the same.
+            _ if let Some((places, count)) = self.fixed
+                && self.of(&[Code]) > 0
+                && count == self.of(&[Code, Float, Int, Large])
+                && is_most(&[Code, Float]) =>
+            {
+                Type::Decimal(18.max(places + 1), places)
+            }
             _ if is_number && self.of(&[Large]) == 0 => {
                 if self.of(&[Float, NotFinite]) > 0 {
                     Type::Float
@@ -275,6 +294,6 @@ fn is_id(key: &str) -> bool {
     has_run(key.len().max(1), |byte| byte.is_ascii_digit() || b".:-".contains(byte))
         || has_run(4, u8::is_ascii_digit)
         || has_run(8, u8::is_ascii_hexdigit)
-        || key.starts_with('/')
+        || key.trim_start_matches('.').starts_with('/')
         || key.find('@').is_some_and(|at| at > 0)
 }

@@ -8,8 +8,8 @@ use super::*;
 use crate::transform::Setter;
 
 const PATHS: [&str; 10] = ["a", "b", "ts", "o", "o.a", "o.b", "o.o.a", "list.a", "new", "new.a"];
-const EXPRESSIONS: [&str; 6] =
-    ["a + 1", "concat(b, 'x')", "o.a", "length(card)", "_time", "a > 3 and o.b is null"];
+const EXPRESSIONS: [&str; 7] =
+    ["a + 1", "concat(b, 'x')", "o.a", "list[1].a", "length(card)", "_time", "a > 3 and o.b is null"];
 /// Under a hidden key, every value has this in it.
 const SECRET: &str = "4111";
 
@@ -69,6 +69,7 @@ fn event(random: &mut Rng, format: u64) -> (Value, String) {
             ),
         ),
         4 => (json!("syslog"), format!(r#"<34>1 2026-12-01T07:00:00Z h app - - [x a="{a}"] {b}"#)),
+        5 => (json!("text"), format!("{a} {b}")),
         _ => (json!("json"), object(random, 0)),
     }
 }

@@ -48,6 +48,36 @@ fn an_object_whose_keys_are_ids_is_a_map_however_slowly_they_come() {
 }
 
 #[test]
+fn one_event_makes_no_struct_a_map_and_a_map_holds_what_its_struct_did() {
+    let keys = |from: u8| Value::from_iter((from..from + 70).map(|n| (format!("k{n}"), json!({"x": n}))));
+    let mut fixture = Fixture::new();
+    fixture.decode(&[r#"{"m":{"a":{"x":1.5,"y":2}}}"#]);
+    fixture.decode(&[json!({"m": keys(0)}).to_string()]);
+    assert!(fixture.types().starts_with("m struct, m.a struct"));
+    fixture.decode(&[r#"{"m":{"again":{"x":1}}}"#]);
+    assert_eq!(fixture.types(), "m map, m[] struct, m[].x float, m[].y int");
+}
+
+#[test]
+fn the_time_field_keeps_its_column_among_ids() {
+    let mut fixture = Fixture::of(json!({"time": {"field": "meta.ts"}}));
+    let rows = fixture.decode(&[r#"{"meta":{"ts":1,"1001":1,"1002":1,"1003":1,"1004":1,"1005":1}}"#]);
+    assert_eq!(rows.micros("_time"), [1_000_000]);
+}
+
+#[test]
+fn numbers_with_fixed_places_stay_numbers_and_words_stay_words() {
+    check("logfmt", &["rt=0.120 level=inf", "rt=11.985 level=inf"], "rt decimal(18,3), level string");
+    check("json", &[r#"{"loss":NaN}"#], "");
+    let mut fixture = Fixture::of(json!({"format": "logfmt"}));
+    assert_eq!(fixture.own_columns(&["v=1.10"]), json!([{"v": 1.1}]));
+    assert_eq!(fixture.own_columns(&["v=1.9"]), json!([{"v": 1.9, "_extra": r#"{"v":1.9}"#}]));
+    let line = r#"::1 - - [10/Oct/2019:13:55:36 -0700] "GET / HTTP/1.1" 200 5 "-" "-" rt=0.120"#;
+    let row = &Fixture::of(json!({"format": "access_log"})).own_columns(&[line])[0];
+    assert_eq!((&row["rt"], &row["_extra"]), (&json!(0.12), &Value::Null));
+}
+
+#[test]
 fn text_is_a_time_only_if_just_its_spelling_is_lost() {
     let times = r#"{"a":"2026-12-01T08:00:00.5+08:00","b":"2026-12-01T08:00:00.123456789Z","c":"2026-12-01 08:00:00","d":"2026-12-01"}"#;
     check("json", &[times], "a timestamp, b string, c string, d string");

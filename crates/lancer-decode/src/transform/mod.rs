@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use lancer_expr::Expression;
 use lancer_formats::{Decimals, Members, Value};
-use lancer_model::{META_COLUMNS, StreamSpec, TimeSpec, TransformSpec, Type, resolve};
+use lancer_model::{META_COLUMNS, StreamSpec, TimeSpec, TransformSpec, Type, is_within, resolve};
 use ring::hmac;
 pub(crate) use routes::{ROOT, Route, Routes, Step};
 pub(crate) use set::Setter;
@@ -81,7 +81,15 @@ impl Transform {
     pub(crate) fn rename(&self, event: &mut Members<'_>) {
         let take =
             |(from, to): (&String, _)| (to, tree::take(event, from, self.likeness(String::as_str(to))));
-        for (to, values) in Vec::from_iter(self.spec.rename.iter().map(take)) {
+        let taken = Vec::from_iter(self.spec.rename.iter().map(take));
+        // A value inside an array cannot move, so it is hidden where it is.
+        for (from, to) in self.spec.rename.iter().filter(|(_, to)| self.spec.hides(to)) {
+            match self.spec.drop.iter().any(|field| is_within(to, field)) {
+                true => tree::retain_all(event, from, &|_| false),
+                false => self.mask(event, from),
+            }
+        }
+        for (to, values) in taken {
             values.into_iter().for_each(|value| tree::put(event, to, value));
         }
     }
@@ -97,21 +105,23 @@ impl Transform {
     }
 
     pub(crate) fn hide(&self, event: &mut Members<'_>) {
+        self.spec.masked().iter().for_each(|field| self.mask(event, field));
+        self.spec.drop.iter().for_each(|field| tree::retain_all(event, field, &|_| false));
+    }
+
+    fn mask(&self, event: &mut Members<'_>, field: &str) {
         let mask_one = |value: &mut Value<'_>| {
             if let Some(mask) = self.mask_of(value) {
                 *value = Value::Text(String::from_utf8_lossy(&mask).into_owned().into());
             }
         };
-        for field in self.spec.masked() {
-            tree::retain_all(event, field, &|value| {
-                match tree::open_array(value) {
-                    Some(items) => items.iter_mut().for_each(mask_one),
-                    None => mask_one(value),
-                }
-                true
-            });
-        }
-        self.spec.drop.iter().for_each(|field| tree::retain_all(event, field, &|_| false));
+        tree::retain_all(event, field, &|value| {
+            match tree::open_array(value) {
+                Some(items) => items.iter_mut().for_each(mask_one),
+                None => mask_one(value),
+            }
+            true
+        });
     }
 
     /// A string is hashed by its contents and anything else by its JSON, so `42` and `"42"` agree. `None` for a

@@ -138,8 +138,20 @@ impl Routes {
     #[inline]
     pub(crate) fn item(&mut self, outer: usize, node: usize) -> usize {
         self.all[outer].item.unwrap_or_else(|| {
-            let Route { step, to, depth, .. } = &self.all[outer];
-            let step = if let Step::Open(_) = step { Step::Open(Some(node)) } else { Step::Store(node) };
+            let Route { step, from, to, depth, .. } = &self.all[outer];
+            let has_hidden_rename =
+                self.transform.as_ref().zip(from.as_ref()).is_some_and(|(transform, from)| {
+                    transform
+                        .spec
+                        .rename
+                        .iter()
+                        .any(|(old, to)| is_below(old, from) && transform.spec.hides(to))
+                });
+            let step = match step {
+                _ if has_hidden_rename => Step::Whole,
+                Step::Open(_) => Step::Open(Some(node)),
+                _ => Step::Store(node),
+            };
             self.all.push(Route {
                 to: to.clone(),
                 is_in_array: true,
@@ -200,6 +212,9 @@ impl Transform {
             .any(moves_into)
             || spec.rename.values().any(moves_into)
             || (renamed.is_some() && (is_rename_inside || (is_dropped && to.contains('.'))))
+            || from.as_ref().is_some_and(|from| {
+                key.contains('.') && spec.rename.iter().any(|(old, to)| is_below(from, old) && spec.hides(to))
+            })
             || (tap.is_some() && (is_read_inside || is_changed_inside));
         let node = if renamed.is_some() { node_at(&to, nodes) } else { node };
         let step = match (spec.masked().iter().filter(|field| is_within(&to, field)).count(), node) {

@@ -17,6 +17,7 @@ use lancer_model::{MAX_DIGITS, META_COLUMNS, TimeSpec, Type};
 
 use super::{Transform, tree};
 use crate::column::Builder;
+use crate::number::{self, Number};
 use crate::writer::{Fit, NO_TIME, Times, fit};
 use crate::{Decoder, Outgrown, Projection, Provenance, rows, values_of};
 
@@ -44,6 +45,8 @@ struct Cell {
     is_taken: bool,
     /// `None` for a null.
     kind: Option<Type>,
+    /// For an array or an object, the [`shape_of`] its text.
+    shape: u64,
     start: u32,
     end: u32,
 }
@@ -146,7 +149,13 @@ impl Setter {
                 Some(Type::Json)
             }
         };
-        let cell = Cell { is_taken: true, kind, start, end: text.len() as u32 };
+        let cell = Cell {
+            is_taken: true,
+            kind,
+            shape: if kind == Some(Type::Json) { shape_of(&text[start as usize..]) } else { 0 },
+            start,
+            end: text.len() as u32,
+        };
         (!std::mem::replace(&mut cells[row], cell).is_taken).then_some(())
     }
 
@@ -191,8 +200,9 @@ impl Setter {
         let split = |groups: Vec<Vec<u32>>, tap: &usize| {
             let mut finer = Vec::new();
             for mut rest in groups {
-                while let Some(kind) = rest.first().map(|first| self.kind_at(*tap, *first)) {
-                    let others = rest.extract_if(.., |row| self.kind_at(*tap, *row) != kind).collect();
+                let sort = |row: &u32| (self.kind_at(*tap, *row), self.taps[*tap].cells[*row as usize].shape);
+                while let Some(first) = rest.first().map(sort) {
+                    let others = rest.extract_if(.., |row| sort(row) != first).collect();
                     finer.push(std::mem::replace(&mut rest, others));
                 }
             }
@@ -294,12 +304,46 @@ impl Builder {
     }
 }
 
+/// A bit for each kind of value at each depth of some JSON. Values with the same bits can share a column.
+fn shape_of(json: &str) -> u64 {
+    let (mut shape, mut depth, mut bytes) = (0, 0_u32, json.bytes().peekable());
+    while let Some(byte) = bytes.next() {
+        let kind = match byte {
+            b'"' => {
+                while bytes
+                    .next()
+                    .is_some_and(|byte| byte != b'"' && (byte != b'\\' || bytes.next().is_some()))
+                {
+                }
+                if bytes.peek() == Some(&b':') { 6 } else { 0 }
+            }
+            b'0'..=b'9' => 1,
+            b'.' => 2,
+            b't' | b'f' => 3,
+            b'[' => 4,
+            b'{' => 5,
+            _ => 6,
+        };
+        shape |= u64::from(kind < 6) << (6 * depth.min(9) + kind % 6);
+        depth = (depth + u32::from(matches!(byte, b'[' | b'{')))
+            .saturating_sub(matches!(byte, b']' | b'}').into());
+    }
+    shape
+}
+
 /// The type that a scalar has by itself.
 fn type_of(text: &str, source: Source) -> Type {
     match source {
         Source::Text => Type::String,
         _ if matches!(text, "true" | "false") => Type::Bool,
         Source::Untyped if !is_plain_number(text) => Type::String,
+        // More digits than any float has, as in an amount from a Parquet file.
+        _ if text.len() > 17
+            && let Some(Number::Rounded(_)) = number::whole(text)
+            && let Some(kind @ Type::Decimal(_, ..=9)) = number::decimal(text).map(number::Decimal::kind) =>
+        {
+            kind
+        }
         _ if text.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => Type::Float,
         _ if text.len() < 19 || text.parse::<i64>().is_ok() => Type::Int,
         _ => Type::String,

@@ -79,6 +79,25 @@ fn set_sees_renamed_and_hidden_fields_each_with_its_own_type() {
 }
 
 #[test]
+fn a_field_is_hidden_under_the_name_that_its_column_has_and_after_a_rename_inside_an_array() {
+    let drop = json!(["items[].card", "hdr['tok']", "gone"]);
+    let mut fixture = Fixture::of(json!({"transform": {"rename": {"items.cc": "gone"}, "drop": drop}}));
+    for _ in 0..2 {
+        let rows = fixture.own_columns(&[r#"{"items":[{"card":1,"cc":2,"n":3}],"hdr":{"tok":4,"n":5}}"#]);
+        assert_eq!(rows, json!([{"items": [{"n": 3}], "hdr": {"n": 5}}]));
+    }
+}
+
+#[test]
+fn what_set_makes_of_an_event_depends_on_no_other() {
+    let stream = json!({"transform": {"set": {"n": "cardinality(items)", "copy": "amount"}, "drop": ["items", "amount"]}});
+    let rows = Fixture::of(stream)
+        .decode(&[r#"{"items":[1,2],"amount":123456789012345678.91}"#, r#"{"items":[1,"x"]}"#]);
+    let shown = |name: &str| arrow::util::display::array_value_to_string(&rows.batch[name], 0).unwrap();
+    assert_eq!([shown("n"), shown("copy")], ["2", "123456789012345678.91"]);
+}
+
+#[test]
 fn set_looks_inside_lists_and_maps() {
     let set = json!({"first": "items[1].sku", "n": "cardinality(items)", "on": "flags['exp_1000']", "text": "length(items)"});
     let stream = json!({"transform": {"set": set, "drop": ["items", "flags"]}});

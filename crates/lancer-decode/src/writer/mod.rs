@@ -14,6 +14,7 @@ use lancer_model::{Schema, TimeSpec, Type};
 use crate::column::{Bits, Builder};
 use crate::infer::Growth;
 use crate::layout::Layout;
+use crate::number::places;
 
 /// The rank of a column that holds no event's time.
 pub(crate) const NO_TIME: u8 = u8::MAX;
@@ -252,7 +253,9 @@ impl Writer {
             Fit::Word(micros) | Fit::Near(micros) if kind == Type::Timestamp => Some(micros as i64),
             _ => clock.parse(value.spell(room)?.0.as_bytes()),
         });
-        if kind != Type::Json && matches!(fit, Fit::Near(_) | Fit::WrongType) {
+        // `1.9` may be a version, which `1.90` is not.
+        let is_respelled = matches!((kind, value), (Type::Decimal(_, scale), Value::Untyped(text)) if !column.is_pinned && places(text) != Some(scale));
+        if kind != Type::Json && (is_respelled || matches!(fit, Fit::Near(_) | Fit::WrongType)) {
             self.keep(node, value, matches!(fit, Fit::WrongType));
         }
     }

@@ -109,7 +109,7 @@ impl Schema {
                 continue;
             };
             let fits = match parent.map_or(Type::Struct, |at| self.columns[at].kind) {
-                Type::Struct => crate::is_column_key(key),
+                Type::Struct => crate::is_column_key(key) && *key != ITEM,
                 outer => outer.is_container() && *key == ITEM,
             };
             match self.child(parent, key) {

@@ -209,6 +209,25 @@ impl Schema {
         self.take_out(&inside);
     }
 
+    /// Makes a struct a map, whose values have room for all that its members have held.
+    pub fn turn_into_map(&mut self, at: usize) {
+        let old = self.clone();
+        self.retype(at, Type::Map);
+        old.children(Some(at)).for_each(|member| self.merge(at, ITEM, &old, member));
+    }
+
+    /// Makes the column for a key hold what a column of another schema does.
+    fn merge(&mut self, parent: usize, key: &str, other: &Self, theirs: usize) {
+        let kind = other.columns[theirs].kind;
+        let own = self.child(Some(parent), key).unwrap_or_else(|| self.add(Some(parent), key, kind));
+        self.widen(own, kind);
+        if self.columns[own].kind == kind {
+            other
+                .children(Some(theirs))
+                .for_each(|inner| self.merge(own, &other.columns[inner].key, other, inner));
+        }
+    }
+
     /// Removes columns at this time, with all that is inside them, and any container that this leaves empty.
     pub fn remove(&mut self, columns: &[usize], now_ms: i64) {
         self.take_out(columns);

@@ -81,7 +81,7 @@ fn awkward_values_survive_and_older_files_read_with_newer() {
     );
     assert_eq!(server.json(&["audit", "s"])["sinks"]["warehouse"]["wrong_type"], 1);
     let renamed =
-        json!({"id": 103, "name": "userid_2", "type": "int", "field": "userid", "source": "inferred"});
+        json!({"id": 106, "name": "userid_2", "type": "int", "field": "userid", "source": "inferred"});
     assert!(server.json(&["schema", "s"]).as_array().unwrap().contains(&renamed));
 }
 

@@ -122,6 +122,29 @@ fn a_time_as_spark_writes_it_may_be_in_the_year_9999() {
 }
 
 #[test]
+fn a_comparison_takes_its_columns_type_and_quoted_numbers_are_numbers() {
+    let server = Server::new();
+    server.apply("stream: s\nschema: {d: 'decimal(38,2)'}").ok();
+    server.send(
+        "s",
+        "{\"d\":1e30,\"at\":\"9000-01-01T00:00:00Z\",\"took\":\"10.500\"}\n{\"d\":0.12,\"took\":\"-\"}",
+    );
+    let counts = ["d > 0.123", "at between '2026-01-01' and '9999-01-01'", "took > 2"]
+        .map(|test| server.query(&format!("select 1 from s where {test}")));
+    assert_eq!(counts.map(|rows| rows.as_array().unwrap().len()), [1; 3]);
+}
+
+#[test]
+fn a_directory_is_named_from_a_key_of_a_map() {
+    let server = Server::with(
+        "stream: s\nschema: {device: map<string>}\nsinks: {warehouse: {type: files, partition_by: [device.os]}}",
+    );
+    server.send("s", r#"{"device":{"model":"x","os":"ios"}}"#);
+    server.flush();
+    assert!(files_under(&server.path("warehouse/s")).iter().any(|path| path.contains("/device_os=ios/")));
+}
+
+#[test]
 fn money_in_a_csv_file_adds_up() {
     let folder = Folder::with(&[(
         "a.csv",
@@ -176,7 +199,7 @@ fn sinks_and_rules_that_share_a_decode_each_get_every_event_and_every_dead_lette
     server
         .apply(&format!("stream: s\nwindow: 1s\nrules: [{{name: all, check: count() >= 0}}]\nsinks: {sinks}"))
         .ok();
-    server.run(&["pause", "s", "--sink", "late"]).ok();
+    server.run(&["pause", "s", "late"]).ok();
     server
         .send("s", (0..30).map(|at| numbered(at * 1000..(at + 1) * 1000) + "\nbroken\n").collect::<String>());
     server.run(&["resume", "s"]).ok();
@@ -188,5 +211,8 @@ fn sinks_and_rules_that_share_a_decode_each_get_every_event_and_every_dead_lette
     assert_eq!(numbers(&server.warehouse("s"), "n"), Vec::from_iter(0..30_000));
     assert_eq!(numbers(&parquet_rows(server.path("even")), "n"), Vec::from_iter((0..30_000).step_by(2)));
     assert_eq!(server.json(&["audit", "s"])["sinks"]["even"]["dead_lettered"], 30);
-    assert!(server.metric("lancer_shared_decodes_total") > 0);
+    eventually("a shared decode", || {
+        server.send("s", numbered(0..1));
+        (server.metric("lancer_shared_decodes_total") > 0).then_some(())
+    });
 }

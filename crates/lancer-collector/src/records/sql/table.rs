@@ -136,7 +136,9 @@ impl Table {
         let digits = have.digits.filter(|_| have.is_plain).or(have.is_integer.then_some((19, 0)));
         match (kind, digits) {
             _ if self.narrow.contains(&have.name) => None,
-            (Type::Float, _) => have.is_integer.then(|| definition.to_owned()),
+            (Type::Float, _) if have.is_integer => Some(definition.to_owned()),
+            // A `DOUBLE` would round the decimals that are there, and the column as it is would round the floats.
+            (Type::Float, Some((..=35, ..MYSQL_MAX_SCALE))) => Some("DECIMAL(65,30)".into()),
             (Type::Decimal(precision, scale), Some((whole, places)))
                 if scale > places || precision - scale > whole =>
             {
