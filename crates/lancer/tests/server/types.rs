@@ -213,6 +213,6 @@ fn sinks_and_rules_that_share_a_decode_each_get_every_event_and_every_dead_lette
     assert_eq!(server.json(&["audit", "s"])["sinks"]["even"]["dead_lettered"], 30);
     eventually("a shared decode", || {
         server.send("s", numbered(0..1));
-        (server.metric("lancer_shared_decodes_total") > 0).then_some(())
+        (server.metric("shared_decodes_total") > 0).then_some(())
     });
 }
