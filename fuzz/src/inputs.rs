@@ -24,11 +24,13 @@ pub fn syslog(input: &[u8]) {
 /// A file of any format of text. Cutting it drops nothing but punctuation, and its events become objects or are refused.
 pub fn lines(input: &[u8]) {
     let layout = lancer_framing::layout_of(input).map(Format::Csv);
-    let formats = [Format::Json, Format::Logfmt, Format::AccessLog, lancer_formats::detect(input)];
+    let formats =
+        [Format::Json, Format::Log, Format::Logfmt, Format::AccessLog, lancer_formats::detect(input)];
     let content = |bytes: &[u8]| Vec::from_iter(bytes.iter().copied().filter(u8::is_ascii_alphanumeric));
     for format in formats.into_iter().chain(layout) {
         let cut = |piece_len| {
             let mut events = Events::binary(Box::new(Trickle(input, piece_len)), 1 << 20);
+            events.cut_as(&format, lancer_framing::Wrapper::None, None, false);
             Vec::from_iter(std::iter::from_fn(|| {
                 events.next(Framing::from(&format)).unwrap().map(<[u8]>::to_vec)
             }))

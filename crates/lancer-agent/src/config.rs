@@ -12,6 +12,9 @@ use lancer_model::{RateLimit, Size, one_or_many, yaml};
 use reqwest::Url;
 use serde::Deserialize;
 
+use crate::journal::Journal;
+use crate::kubernetes::{Kubernetes, MAX_POD_LABELS};
+use crate::routing::{self, Route};
 use crate::tail::{Files, Layout};
 
 const MAX_LABELS: usize = 10;
@@ -32,7 +35,7 @@ pub struct Flags {
     /// Where the spools are kept [default: ./lancer-agent-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// The stream for --file, --syslog and --lines
+    /// The stream for --file, --syslog, --lines and --journal; it may have fields, as in logs-{namespace}
     #[arg(long, requires = "input")]
     stream: Option<String>,
     /// Files to follow, as globs in quotes
@@ -44,10 +47,13 @@ pub struct Flags {
     /// Take lines at such an address
     #[arg(long, value_name = "ADDR", group = "input", requires = "stream")]
     lines: Option<String>,
-    /// The format of a new stream: json, text, syslog, logfmt, access_log or csv [default: told from the input]
+    /// Read systemd's journal
+    #[arg(long, group = "input", requires = "stream")]
+    journal: bool,
+    /// The format of a new stream: log, json, text, syslog, logfmt, access_log or csv [default: told from the input]
     #[arg(long, requires = "stream")]
     format: Option<Layout>,
-    /// A pattern that the first line of each event matches; other lines belong to the event before
+    /// A pattern that the first line of each event matches; other lines belong to the event before [default: stack traces are told by their looks]
     #[arg(long, value_name = "REGEX", requires = "files")]
     multiline: Option<String>,
     /// What this machine is called [default: its host name]
@@ -106,17 +112,20 @@ pub struct Config {
     /// Its key, unless that is in the same file.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     client_key: Option<PathBuf>,
+    /// What is asked of Kubernetes about containers' logs.
+    #[cfg_attr(test, schema(default = json!({})))]
+    pub kubernetes: Kubernetes,
     /// What to read.
     #[cfg_attr(test, schema(default = json!([])))]
     pub inputs: Vec<Input>,
 }
 
-/// One thing to read. It has one of `files`, `syslog` and `lines`.
+/// One thing to read. It has one of `files`, `syslog`, `lines` and `journal`.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Input {
-    /// Where its events go.
+    /// Where its events go. It may have fields, as in `logs-{namespace}`.
     pub stream: String,
     /// Globs of the files to follow.
     #[serde(default, alias = "file", deserialize_with = "one_or_many")]
@@ -130,7 +139,9 @@ pub struct Input {
     syslog: Option<String>,
     /// Where to take lines.
     lines: Option<String>,
-    /// That of a new stream: `json`, `text`, `syslog`, `logfmt`, `access_log` or `csv`. By default it is told from the input.
+    /// Which entries of systemd's journal to read; `{}` for all.
+    journal: Option<Journal>,
+    /// That of a new stream: `log`, `json`, `text`, `syslog`, `logfmt`, `access_log` or `csv`. By default it is told from the input.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     pub format: Option<Layout>,
     /// A pattern that an event's first line matches.
@@ -138,7 +149,8 @@ pub struct Input {
 }
 
 pub enum Source<'a> {
-    Files(Files),
+    Files(Box<Files>),
+    Journal(Journal),
     Socket(Protocol, &'a str),
 }
 
@@ -156,6 +168,7 @@ impl Default for Config {
             ca_cert: None,
             client_cert: None,
             client_key: None,
+            kubernetes: Kubernetes::default(),
             inputs: Vec::new(),
         }
     }
@@ -186,10 +199,11 @@ impl Config {
             exclude: Vec::new(),
             syslog: syslog.clone(),
             lines: lines.clone(),
+            journal: flags.journal.then(Journal::default),
             format: format.clone(),
             multiline: multiline.clone(),
         });
-        let config = Self {
+        let mut config = Self {
             servers: if flags.server.is_empty() { &file.servers } else { &flags.server }
                 .iter()
                 .map(resolve)
@@ -209,6 +223,11 @@ impl Config {
             inputs: file.inputs.into_iter().chain(input).collect(),
             ..file
         };
+        let labels = config.labels();
+        config
+            .inputs
+            .iter_mut()
+            .for_each(|input| input.stream = routing::with_labels(&input.stream, &labels));
         config.check().map(|()| config)
     }
 
@@ -236,6 +255,18 @@ impl Config {
             self.labels.keys().all(|name| !taken.contains(&name.as_str())),
             "the labels {} are the agent's own",
             taken.join(", ")
+        );
+        ensure!(
+            self.kubernetes.labels.len() <= MAX_POD_LABELS,
+            "`kubernetes` takes at most {MAX_POD_LABELS} labels"
+        );
+        let mut journals = std::collections::HashSet::new();
+        ensure!(
+            self.inputs.iter().all(|input| input
+                .journal
+                .as_ref()
+                .is_none_or(|journal| journals.insert((&input.stream, journal.key())))),
+            "a stream reads a journal once; list all its `units` in one input"
         );
         self.inputs.iter().try_for_each(|input| {
             input.source().map(drop).with_context(|| format!("in an input of stream {}", input.stream))
@@ -289,17 +320,6 @@ impl Config {
             .transpose()?)
     }
 
-    pub fn http_client(&self) -> Result<reqwest::Client> {
-        _ = lancer_tls::cryptography().install_default();
-        let builder =
-            reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(5)).pool_max_idle_per_host(0);
-        Ok(match self.tls()? {
-            Some(Tls(config)) => builder.tls_backend_preconfigured(std::sync::Arc::unwrap_or_clone(config)),
-            None => builder.tls_certs_only([]),
-        }
-        .build()?)
-    }
-
     /// Those of every event.
     pub fn labels(&self) -> Vec<(String, String)> {
         [("host".to_owned(), self.host.clone())].into_iter().chain(self.labels.clone()).collect()
@@ -318,25 +338,44 @@ impl Config {
     }
 }
 
+pub fn http_client(tls: Option<Tls>) -> Result<reqwest::Client> {
+    _ = lancer_tls::cryptography().install_default();
+    let builder =
+        reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(5)).pool_max_idle_per_host(0);
+    Ok(match tls {
+        Some(Tls(config)) => builder.tls_backend_preconfigured(std::sync::Arc::unwrap_or_clone(config)),
+        None => builder.tls_certs_only([]),
+    }
+    .build()?)
+}
+
 impl Input {
+    /// Whether any of its events could go to a stream.
+    pub fn may_feed(&self, stream: &str) -> bool {
+        self.stream == stream
+            || Route::of(&self.stream).ok().flatten().is_some_and(|route| route.may_lead_to(stream))
+    }
+
     pub fn source(&self) -> Result<Source<'_>> {
-        lancer_wire::check_name(&self.stream)?;
-        Ok(match (self.files.is_empty(), &self.syslog, &self.lines) {
-            (false, None, None) => {
+        let is_routed = Route::of(&self.stream)?.is_some();
+        Ok(match (self.files.is_empty(), &self.syslog, &self.lines, &self.journal) {
+            (false, None, None, None) => {
                 let first_line = self
                     .multiline
                     .as_deref()
-                    .map(regex::bytes::Regex::new)
+                    .map(str::parse)
                     .transpose()
                     .map_err(|error| anyhow!("`multiline`: {error}"))?;
-                Source::Files(Files::new(&self.files, &self.exclude, self.format.clone(), first_line)?)
+                Source::Files(Files::new(&self.files, &self.exclude, self.format.clone(), first_line)?.into())
             }
+            _ if is_routed => bail!("{{namespace}}, {{pod}} and {{container}} are for `files` alone"),
             _ if self.multiline.is_some() || !self.exclude.is_empty() || self.format == Some(Layout::Csv) => {
                 bail!("`multiline`, `exclude` and csv are for `files` alone")
             }
-            (true, Some(address), None) => Source::Socket(Protocol::Syslog, address),
-            (true, None, Some(address)) => Source::Socket(Protocol::Lines, address),
-            _ => bail!("an input has one of `files`, `syslog` and `lines`"),
+            (true, Some(address), None, None) => Source::Socket(Protocol::Syslog, address),
+            (true, None, Some(address), None) => Source::Socket(Protocol::Lines, address),
+            (true, None, None, Some(journal)) => Source::Journal(journal.clone()),
+            _ => bail!("an input has one of `files`, `syslog`, `lines` and `journal`"),
         })
     }
 }

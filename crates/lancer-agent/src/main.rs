@@ -1,11 +1,15 @@
 //! The agent: tails files and takes local sockets, and sends what they bring to Lancer through a spool.
 //!
 //! Each stream has an [`Outlet`](outlet::Outlet), which lasts as long as the process. The
-//! [`tail`]s and [`sockets`] that feed them are started again whenever the configuration changes.
+//! [`inputs`] that feed them are started again whenever the configuration changes.
 
 mod config;
+mod inputs;
+mod journal;
+mod kubernetes;
 mod metrics;
 mod outlet;
+mod routing;
 mod servers;
 mod sockets;
 mod tail;
@@ -16,11 +20,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use config::{Config, Flags, Source};
-use lancer_tasks::{Stop, lock};
-use outlet::{Limiter, Outlet};
+use config::{Config, Flags, http_client};
+use inputs::Inputs;
+use lancer_tasks::lock;
+use outlet::Outlet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -69,7 +74,11 @@ async fn follow(flags: Flags) -> Result<()> {
         open(&outlets, &config, &stream)?;
     }
     let mut inputs = Inputs::start(&config, &outlets).await?;
-    tokio::spawn(servers::keep_in_touch(config.http_client()?, settings.subscribe(), outlets.subscribe()));
+    tokio::spawn(servers::keep_in_touch(
+        http_client(config.tls()?)?,
+        settings.subscribe(),
+        outlets.subscribe(),
+    ));
     metrics::serve(&config, outlets.subscribe()).await?;
     println!("lancer-agent is ready.");
 
@@ -82,6 +91,7 @@ async fn follow(flags: Flags) -> Result<()> {
             _ = hangup.recv() => last_problem = None,
             () = sleep(RELOAD_INTERVAL) => {}
         }
+        inputs.follow_routes(&config, &outlets);
         let reloaded = match Config::read(&flags).and_then(|new| new.check_follows(&config).map(|()| new)) {
             Ok(new) if new == config => Ok(()),
             Ok(new) if last_problem.as_ref().is_some_and(|(tried, _)| *tried == Some(new.clone())) => {
@@ -125,68 +135,6 @@ fn open(outlets: &watch::Sender<Outlets>, config: &Config, stream: &str) -> Resu
     let outlet = Arc::new(Outlet::open(config, stream)?);
     outlets.send_modify(|all| _ = all.insert(stream.to_owned(), outlet.clone()));
     Ok(outlet)
-}
-
-/// The tails and listeners of one configuration.
-struct Inputs {
-    stop: Stop,
-    tasks: JoinSet<()>,
-}
-
-impl Inputs {
-    async fn start(config: &Config, outlets: &watch::Sender<Outlets>) -> Result<Self> {
-        let (mut listeners, mut files, limiter) =
-            (Vec::new(), BTreeMap::<_, Vec<_>>::new(), Arc::new(Limiter::new(config.rate_limit)));
-        for input in &config.inputs {
-            let outlet = open(outlets, config, &input.stream)?;
-            match input.source()? {
-                Source::Files(source) => files.entry(&input.stream).or_default().push(source),
-                Source::Socket(protocol, address) => {
-                    let listener = sockets::Listener::bind(address)
-                        .await
-                        .with_context(|| format!("cannot listen on {address}"))?;
-                    listeners.push((listener, protocol, input.clone(), outlet));
-                }
-            }
-        }
-        let mut inputs = Self { stop: Stop::new(), tasks: JoinSet::new() };
-        let feed = |outlet| outlet::Feed {
-            outlet,
-            limiter: limiter.clone(),
-            labels: config.labels(),
-            stop: inputs.stop.clone(),
-        };
-        for (listener, protocol, input, outlet) in listeners {
-            inputs.tasks.spawn(listener.serve(protocol, input, feed(outlet)));
-        }
-        for (stream, sources) in files {
-            let (feed, scratch_dir) = (feed(open(outlets, config, stream)?), config.data_dir.clone());
-            inputs.tasks.spawn_blocking(move || tail::run(sources, &feed, scratch_dir));
-        }
-        Ok(inputs)
-    }
-
-    /// Starts those of a new configuration. If they cannot start, the old ones go on, and this says why.
-    async fn replace(
-        &mut self,
-        old: &Config,
-        new: &Config,
-        outlets: &watch::Sender<Outlets>,
-    ) -> Result<Result<()>> {
-        if (&old.inputs, old.rate_limit, old.labels()) == (&new.inputs, new.rate_limit, new.labels()) {
-            return Ok(Ok(()));
-        }
-        // Two tails of one stream would send its lines twice, so this waits however long it takes.
-        self.stop.cancel();
-        std::mem::take(&mut self.tasks).join_all().await;
-        match Self::start(new, outlets).await {
-            Ok(inputs) => *self = inputs,
-            Err(error) => {
-                return Self::start(old, outlets).await.map(|inputs| *self = inputs).map(|()| Err(error));
-            }
-        }
-        Ok(Ok(()))
-    }
 }
 
 /// Tells the operator. A file's name can hold anything.

@@ -15,6 +15,7 @@ use lancer_tasks::Stop;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::config::Config;
+use crate::kubernetes::Pods;
 use crate::{lock, say};
 
 /// The spool is the backlog, so little needs to be in memory.
@@ -41,6 +42,8 @@ pub struct Outlet {
     stream: String,
     /// By what they are about.
     problems: Mutex<BTreeMap<String, String>>,
+    /// The same for inputs that are not files.
+    other_problems: Mutex<BTreeMap<String, String>>,
     /// Since when its producer has been waiting for a server, and why once that has been told.
     waiting: Mutex<Option<(Instant, Option<String>)>>,
     /// When it was last seen to have no backlog, and how much it had read when it was last looked at.
@@ -75,6 +78,7 @@ impl Outlet {
             cut,
             stream: stream.to_owned(),
             problems,
+            other_problems: Mutex::default(),
             waiting: Mutex::default(),
             clear_at: (Instant::now(), 0).into(),
         })
@@ -103,6 +107,13 @@ impl Outlet {
             .iter()
             .filter(|(about, problem)| old.get(*about) != Some(problem))
             .for_each(|(_, problem)| self.say(problem));
+    }
+
+    /// Sets or clears the problem of an input that is not files, and tells of a new one.
+    pub fn set_problem(&self, about: &str, problem: Option<String>) {
+        let old = lock(&self.other_problems).remove(about);
+        problem.iter().filter(|_| old != problem).for_each(|problem| self.say(problem));
+        lock(&self.other_problems).extend(problem.map(|problem| (about.to_owned(), problem)));
     }
 
     /// Tells once of a server that has taken nothing for a while.
@@ -134,6 +145,7 @@ impl Outlet {
             .into_iter()
             .chain(progress.spool_trouble)
             .chain(lock(&self.waiting).clone().and_then(|(_, told)| told))
+            .chain(lock(&self.other_problems).values().cloned())
             .chain(lock(&self.problems).values().cloned())
             .collect();
         let [spool, events] = *lock(&self.lost);
@@ -195,7 +207,9 @@ impl Limiter {
 }
 
 /// How an input of one configuration hands over its events.
+#[derive(Clone)]
 pub struct Feed {
+    pub pods: Arc<Pods>,
     pub outlet: Arc<Outlet>,
     pub limiter: Arc<Limiter>,
     pub labels: Vec<(String, String)>,

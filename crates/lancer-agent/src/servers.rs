@@ -63,7 +63,7 @@ pub async fn keep_in_touch(
         outlets.values().for_each(|outlet| outlet.producer.redirect(&all, config.token.clone()));
 
         if let Some(url) = urls.iter().find(|url| is_due && !troubles.contains_key(*url)) {
-            let is_current = |stream: &str| config.inputs.iter().any(|input| input.stream == stream);
+            let is_current = |stream: &str| config.inputs.iter().any(|input| input.may_feed(stream));
             for (stream, report) in
                 reports.iter().filter(|(stream, report)| is_current(stream) || report.spooled > 0)
             {

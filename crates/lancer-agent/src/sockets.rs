@@ -4,8 +4,8 @@ use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -38,7 +38,8 @@ pub enum Listener {
 /// What one listener's readers share.
 struct Intake {
     protocol: Protocol,
-    format: Option<Format>,
+    /// That of a new stream: the input's, or else that of the first events.
+    format: OnceLock<Format>,
     feed: Feed,
 }
 
@@ -67,7 +68,11 @@ impl Listener {
 
     /// Takes events until its feed is asked to stop.
     pub async fn serve(self, protocol: Protocol, input: Input, feed: Feed) {
-        let intake = Arc::new(Intake { protocol, format: input.format.and_then(Layout::plain), feed });
+        let intake = Arc::new(Intake {
+            protocol,
+            format: input.format.and_then(Layout::plain).map(OnceLock::from).unwrap_or_default(),
+            feed,
+        });
         match self {
             Self::Tcp(socket) => {
                 intake.accept(|cx| socket.poll_accept(cx).map_ok(|(socket, peer)| (socket, Some(peer)))).await
@@ -202,21 +207,14 @@ impl Intake {
     }
 
     async fn send(&self, mut events: BatchBuilder) {
-        let first = events.contents()[0].splitn(2, |byte| *byte == b' ').nth(1).unwrap_or_default();
-        let found = match self.protocol {
-            Protocol::Syslog => "syslog",
-            Protocol::Lines if first.starts_with(b"{\"") || first.starts_with(b"{ ") => "json",
-            Protocol::Lines => "text",
-        };
-        let labels = [
-            (PREFIX_LABEL, "peer"),
-            (FORMAT_LABEL, self.format.as_ref().map_or(found, Format::name)),
-            (WRITTEN_LABEL, "syslog"),
-        ];
+        if events.events() == 0 {
+            return;
+        }
+        let format = self.format.get_or_init(|| self.protocol.format_of(events.contents()));
+        let labels = [(PREFIX_LABEL, "peer"), (FORMAT_LABEL, format.name()), (WRITTEN_LABEL, "syslog")];
         let labels = &labels[..if self.protocol == Protocol::Syslog { 3 } else { 2 }];
         // With a full spool this would wait for ever, and so would a reload.
-        if events.events() > 0
-            && self.wait(&mut None, self.feed.send(&mut events, labels, None)).await.is_none()
+        if self.wait(&mut None, self.feed.send(&mut events, labels, None)).await.is_none()
             && events.events() > 0
         {
             self.feed.outlet.producer.count_dropped(events.events() as u64);

@@ -174,10 +174,19 @@ async fn add_stream(
         for (name, help, count) in [
             ("sink_delivered_total", "Events delivered.", Count::Delivered),
             ("sink_replayed_total", "Dead letters that a replay has dealt with.", Count::Replayed),
-            ("sink_filtered_total", "Events that the sink's `where` left out.", Count::Filtered),
+            (
+                "sink_filtered_total",
+                "Events that the stream's `filter` or the sink's `where` left out.",
+                Count::Filtered,
+            ),
             ("sink_lost_total", "Events skipped at the quota, or damaged on disk.", Count::Lost),
             ("sink_late_total", "Delivered events that arrived after their hour's grace.", Count::Late),
             ("sink_untimed_total", "Delivered events with no believable time.", Count::Untimed),
+            (
+                "sink_unparsed_total",
+                "Delivered events with text that a `parse` could not read.",
+                Count::Unparsed,
+            ),
             ("sink_wrong_type_total", "Delivered values that did not fit their column.", Count::WrongType),
         ] {
             page.add(name, help, &labels, counts.get(count));

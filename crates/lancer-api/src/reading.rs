@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use lancer_decode::{Parser, Projection, Transform, arrow_schema};
-use lancer_expr::Expression;
+use lancer_expr::{Expression, Predicate};
 use lancer_model::api::SourceFile;
 use lancer_model::yaml::{Document, Part};
 use lancer_model::{Avro, Format, Schema, Stream, StreamDefaults, StreamSpec};
@@ -48,10 +48,11 @@ pub(crate) fn complete(
 
 /// Returns the warnings.
 pub(crate) fn check(document: &Document<'_>, old: Option<&Stream>, stream: &Stream) -> Result<Vec<String>> {
-    let (spec, blame) = (&stream.spec, |key, problem: &str| document.blame(Part::Stream, key, 0, problem));
+    let (spec, blame) =
+        (&stream.spec, |key: &str, problem: &str| document.blame(Part::Stream, key, 0, problem));
     Parser::new(&spec.format, false).map_err(|problem| blame("format:", &problem))?;
     let mut warnings = Vec::new();
-    for sql in spec.transform.set.values() {
+    for sql in spec.transform.set.values().chain(&spec.transform.filter) {
         let typed = Expression::parse(sql).and_then(|expression| {
             // What the schema says of a field that is hidden or replaced is not true of its first value.
             let is_changed = expression
@@ -62,10 +63,15 @@ pub(crate) fn check(document: &Document<'_>, old: Option<&Stream>, stream: &Stre
                 &if is_changed { Schema::default() } else { stream.schema.clone() },
                 &Projection::All,
             );
-            expression.compile(&schema).map(|typed| if is_changed { Vec::new() } else { typed.warnings() })
+            let warnings = match spec.transform.filter.as_ref() == Some(sql) {
+                true => Predicate::parse(sql)?.check(&schema)?,
+                false => expression.compile(&schema)?.warnings(),
+            };
+            Ok(if is_changed { Vec::new() } else { warnings })
         });
         warnings.extend(place(document, stream, Part::Transform, typed)?);
     }
+    Transform::check(&spec.transform).map_err(|(key, problem)| blame(&format!("{key}:"), &problem))?;
 
     // A reference may come to be resolved, so that is only a warning.
     let mut lacking = Vec::from_iter(
@@ -104,5 +110,13 @@ fn changes(old: &Stream, new: &Stream) -> Vec<String> {
         let kind = new.schema.columns()[new.schema.find(&path)?].kind;
         (kind != column.kind).then(|| format!("stream {name}: `{path}` changes from {} to {kind}; in queries, an older value that does not fit is null", column.kind))
     };
-    old.schema.columns().iter().enumerate().filter_map(change).collect()
+    let is_redacted_anew =
+        new.spec.transform.redact.iter().any(|kind| !old.spec.transform.redact.contains(kind));
+    let redacted = is_redacted_anew.then(|| {
+        format!(
+            "stream {}: files that are already written are not redacted, and queries show what they hold",
+            new.name()
+        )
+    });
+    old.schema.columns().iter().enumerate().filter_map(change).chain(redacted).collect()
 }

@@ -58,7 +58,7 @@ pub(crate) fn check(
             return Err(document.blame(part, "type:", 0, message).into());
         }
         let has_events = stream.schema.columns().iter().any(|column| !column.declared);
-        for field in sink.fields().filter(|field| has_events && !fields.iter().any(|known| known == field)) {
+        for field in sink.fields().iter().filter(|field| has_events && !fields.contains(field)) {
             let message = format!(
                 "no event has had the field `{field}`{}",
                 suggest(field, fields.iter().map(String::as_str))

@@ -5,8 +5,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use lancer_decode::Parser;
-use lancer_decode::{Projection, Rows, arrow_schema};
+use lancer_decode::{Parser, Projection, Rows, Transform, arrow_schema};
 use lancer_expr::Problem;
 use lancer_model::api::{RuleResult, SourceFile};
 use lancer_model::yaml::{self, Part};
@@ -58,6 +57,24 @@ impl Report {
     }
 }
 
+/// The stream of a file, or one of its streams, with the files that its format names.
+pub fn read_spec(file: &SourceFile, stream: Option<&str>) -> Result<StreamSpec<FileFormat>> {
+    let document = yaml::read::<FileFormat>(file)?
+        .choose(stream)
+        .map_err(|problem| Error(format!("{}: {problem}", file.name)))?;
+    let mut spec = document.spec.clone();
+    if let FileFormat::Events(format) = &mut spec.format {
+        let read = |path: &Path| lancer_framing::read_text(&document.beside(path));
+        format
+            .inline(read)
+            .and_then(|()| Parser::new(format, false))
+            .map_err(|problem| document.blame(Part::Stream, "format:", 0, problem))?;
+    }
+    Transform::check(&spec.transform)
+        .map_err(|(key, problem)| document.blame(Part::Stream, &format!("{key}:"), 0, problem))?;
+    Ok(spec)
+}
+
 impl Check {
     /// The rules of a file, or of one of its streams, and some more. With a `window`, rows are cut by their time.
     pub fn new(
@@ -67,21 +84,9 @@ impl Check {
         window: Option<Period>,
     ) -> Result<Self> {
         window.map_or(Ok(()), yaml::check_window).map_err(|problem| Error(problem.into()))?;
-        let read = |file: &SourceFile| {
-            let document = yaml::read::<FileFormat>(file)?
-                .choose(stream)
-                .map_err(|problem| Error(format!("{}: {problem}", file.name)))?;
-            let mut spec = document.spec.clone();
-            if let FileFormat::Events(format) = &mut spec.format {
-                let read = |path: &Path| lancer_framing::read_text(&document.beside(path));
-                format
-                    .inline(read)
-                    .and_then(|()| Parser::new(format, false))
-                    .map_err(|problem| document.blame(Part::Stream, "format:", 0, problem))?;
-            }
-            Result::Ok(spec)
-        };
-        let mut spec = file.as_ref().map_or(Ok(StreamSpec::new("", FileFormat::Auto)), read)?;
+        let mut spec = file
+            .as_ref()
+            .map_or(Ok(StreamSpec::new("", FileFormat::Auto)), |file| read_spec(file, stream))?;
         let file = file.map(|file| (file, spec.rules.len()));
         spec.rules.extend(more);
         let mut check = Self { spec, rules: Vec::new(), file, window };
@@ -143,6 +148,7 @@ impl Check {
             .collect();
         Options {
             as_written,
+            multiline: None,
             format: format.unwrap_or_else(|| self.spec.format.clone()),
             transform: self.spec.transform.clone(),
             csv,
@@ -292,6 +298,9 @@ impl Check {
 
 impl Scanned {
     pub(crate) fn warn(&self, inputs: &Inputs) {
+        if self.unparsed > 0 {
+            inputs.warn(format!("`parse` could not read the text of {}", counted(self.unparsed, "row")));
+        }
         if let Some((_, first)) = &self.first_malformed {
             inputs.warn(format!(
                 "leaving out {}; the first is in {first}",

@@ -78,7 +78,11 @@ impl Reader {
             Kind::Events(format) if format.is_binary() => {
                 Self::Events(Events::binary(lancer_framing::unpacked(file)?, MAX_BATCH_BYTES), format.into())
             }
-            Kind::Events(format) => Self::Events(Events::open(file, MAX_BATCH_BYTES)?, format.into()),
+            Kind::Events(format) => {
+                let mut events = Events::open(file, MAX_BATCH_BYTES)?;
+                events.cut_as(format, source.wrapper, inputs.options.multiline.as_ref(), false);
+                Self::Events(events, format.into())
+            }
             Kind::Avro => Self::Avro(Box::new(
                 AvroFile::open(Box::new(std::io::BufReader::new(file))).map_err(std::io::Error::other)?,
             )),

@@ -5,7 +5,7 @@ use std::io::Cursor;
 use std::path::Path;
 use std::sync::Arc;
 
-use lancer_framing::{Events, InputError};
+use lancer_framing::{Events, InputError, Wrapper};
 use lancer_model::{Csv, Format};
 use lancer_wire::MAX_BATCH_BYTES;
 use serde::{Deserialize, Deserializer};
@@ -95,8 +95,9 @@ pub fn is_container(magic: &[u8]) -> bool {
 /// Whether lines that are in no other format look like CSV with a header.
 pub fn looks_like_csv(head: &[u8]) -> bool {
     let whole = head.iter().rposition(|byte| *byte == b'\n').map_or(head, |end| &head[..end]);
-    Dialect::sniff(Cursor::new(whole.to_vec()), &Options::default(), false, &|_| {})
-        .is_ok_and(|dialect| dialect.is_some())
+    !lancer_formats::is_plainly_log(head)
+        && Dialect::sniff(Cursor::new(whole.to_vec()), &Options::default(), false, &|_| {})
+            .is_ok_and(|dialect| dialect.is_some())
 }
 
 /// Whether one of the first lines names all of these columns, or the first that is no title names most.
@@ -116,8 +117,26 @@ pub fn has_header(head: &[u8], layout: &Csv) -> bool {
 }
 
 impl Kind {
-    /// `None` if the file is blank.
+    /// What a file holds, and what is around its lines. `None` if it is blank.
     pub(crate) fn of(
+        path: &Path,
+        format: FileFormat,
+        options: &Options,
+        warn: &dyn Fn(String),
+    ) -> Result<Option<(Self, Wrapper)>, InputError> {
+        let kind = match Self::of_bare(path, format, options, warn)? {
+            Some(Self::Events(found)) if !found.is_binary() => {
+                let wrapper = Events::open(File::open(path)?, MAX_BATCH_BYTES)?.wrapper()?;
+                let is_log = options.format == FileFormat::Auto
+                    && (wrapper != Wrapper::None || options.multiline.is_some());
+                return Ok(Some((Self::Events(if is_log { Format::Log } else { found }), wrapper)));
+            }
+            kind => kind,
+        };
+        Ok(kind.map(|kind| (kind, Wrapper::None)))
+    }
+
+    fn of_bare(
         path: &Path,
         format: FileFormat,
         options: &Options,
@@ -143,7 +162,9 @@ impl Kind {
             (FileFormat::Events(format), _) => Some(Self::Events(format)),
             (FileFormat::Auto, head) if options.csv.delimiter.is_none() => match lancer_formats::detect(head)
             {
-                Format::Text => Some(sniff(false)?.map_or(Self::Events(Format::Text), Self::Csv)),
+                Format::Log if options.multiline.is_none() && !lancer_formats::is_plainly_log(head) => {
+                    Some(sniff(false)?.map_or(Self::Events(Format::Log), Self::Csv))
+                }
                 format => Some(Self::Events(format)),
             },
             _ => sniff(true)?.map(Self::Csv),

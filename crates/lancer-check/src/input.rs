@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use lancer_decode::{AvroFile, Transform};
-use lancer_framing::InputError;
+use lancer_framing::{FirstLine, InputError, Wrapper};
 use lancer_model::{Format, KnownType, StreamSpec, TimeSpec, TransformSpec, Type};
 use tempfile::NamedTempFile;
 
@@ -27,6 +27,8 @@ pub struct Options {
     pub format: FileFormat,
     /// What cannot be told from a CSV file itself.
     pub csv: CsvOptions,
+    /// What the first line of each event matches, in place of telling stack traces by their looks.
+    pub multiline: Option<FirstLine>,
     /// Where a row's time is.
     pub time: TimeSpec,
     /// Declared types, by dotted path.
@@ -71,6 +73,7 @@ pub(crate) struct Source {
     pub(crate) path: PathBuf,
     pub(crate) bytes: u64,
     pub(crate) kind: Kind,
+    pub(crate) wrapper: Wrapper,
     /// The types that it is known to have, by their keys from the top down.
     pub(crate) types: Vec<KnownType>,
     /// A pipe can be read only once, so it is copied here.
@@ -200,7 +203,7 @@ impl Inputs {
             io::copy(&mut pipe, file)?;
             path = file.path().to_owned();
         }
-        let Some(kind) =
+        let Some((kind, wrapper)) =
             Kind::of(&path, format, &self.options, &|warning| self.warn(format!("{name}: {warning}")))?
         else {
             return Ok(None);
@@ -223,6 +226,7 @@ impl Inputs {
             bytes: path.metadata()?.len(),
             path,
             kind,
+            wrapper,
             types,
             _copy: copy,
         }))

@@ -84,7 +84,8 @@ impl Reader {
         let is_wanted = |field: &FieldRef| {
             let name = field.name();
             let holds_time = time_rank(time, name).is_some()
-                || time.field.iter().any(|path| path.starts_with(&format!("{name}.")));
+                || lancer_formats::time::nested_fields(time)
+                    .any(|path| path.starts_with(&format!("{name}.")));
             // A column may have been given a numbered second name.
             let is_named = |wanted: &String| {
                 wanted

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use lancer_decode::{Decoder, Input, Outgrown, Parser, Projection, Provenance, Rows, Transform};
-use lancer_formats::Texts;
+use lancer_formats::{Labels, Texts};
 use lancer_model::{Format, Schema, now_ms};
 
 use crate::chunks::{Chunk, Reader, Records};
@@ -38,6 +38,8 @@ pub(crate) struct Scanned {
     pub(crate) rows: u64,
     pub(crate) untimed: u64,
     pub(crate) malformed: u64,
+    pub(crate) filtered: u64,
+    pub(crate) unparsed: u64,
     /// The first of those, with its chunk's number.
     pub(crate) first_malformed: Option<(u64, String)>,
     /// By column, how many values did not fit.
@@ -144,7 +146,8 @@ impl<'a> Scan<'a> {
         let run_of = |events| Provenance { events, received_ms, producer: 0, first_seq: 0 };
         while let Some((number, source, chunk)) = self.next_chunk(&mut text)? {
             let mut give = |rows: &Rows, event: Option<&[u8]>, is_last| {
-                lock(&self.state).scanned.add(number, source, event, rows);
+                let (filtered, rows) = (rows.filtered(), &rows.clone().kept());
+                lock(&self.state).scanned.add(number, source, event, rows, filtered);
                 if is_last {
                     self.note_decoded(number);
                 }
@@ -162,15 +165,16 @@ impl<'a> Scan<'a> {
                         )),
                     };
                     text = events;
-                    let mut spans = &text.spans[..];
+                    let (mut spans, labels) =
+                        (&text.spans[..], Labels::new(std::iter::empty(), source.wrapper.prefix()));
                     while !spans.is_empty() {
                         let input = Input { text: &text.bytes, spans, provenance: &[run_of(spans.len())] };
                         parser
                             .prepare(input, &[], &lancer_decode::no_registry)
                             .map_err(unreadable(source))?;
-                        let Some(rows) = self
-                            .decode(number, &mut decoder, |decoder| decoder.decode_as(parser, input, &[]))
-                        else {
+                        let Some(rows) = self.decode(number, &mut decoder, |decoder| {
+                            decoder.decode_as(parser, input, &[&labels])
+                        }) else {
                             return Ok(ControlFlow::Continue(()));
                         };
                         let bad = rows.malformed.first().map(|bad| {
@@ -274,7 +278,9 @@ fn unreadable<E: Display>(source: &Source) -> impl Fn(E) -> Error {
 
 impl Scanned {
     /// `event` is the first malformed one, if it was text.
-    fn add(&mut self, number: u64, source: &Source, event: Option<&[u8]>, rows: &Rows) {
+    fn add(&mut self, number: u64, source: &Source, event: Option<&[u8]>, rows: &Rows, filtered: usize) {
+        self.filtered += filtered as u64;
+        self.unparsed += rows.unparsed.count_set_bits() as u64;
         self.rows += rows.batch.num_rows() as u64;
         self.untimed += rows.untimed.count_set_bits() as u64;
         self.malformed += rows.malformed.len() as u64;

@@ -219,6 +219,7 @@ fn sink_audit(counts: Counts, pending: u64, error: Option<String>) -> SinkAudit 
         late: counts.get(Count::Late),
         untimed: counts.get(Count::Untimed),
         wrong_type: counts.get(Count::WrongType),
+        unparsed: counts.get(Count::Unparsed),
         expired: counts.get(Count::Expired),
         discarded: counts.get(Count::Discarded),
         inherited: counts.get(Count::Inherited),

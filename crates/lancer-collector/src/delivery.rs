@@ -88,6 +88,7 @@ impl Delivery {
                 counts[Count::DeadLettered] += rejected.event.map_or(rejected.entry.accepted() as i64, |_| 1);
                 malformed.add_malformed(rejected)?;
             }
+            counts[Count::Filtered] += run.filtered as i64;
             let Some(mut rows) = run.rows else { return Ok(()) };
 
             if let Some(lacks) = inherited.as_ref().map(|inherited| inherited.lacks(&rows.batch)) {
@@ -104,6 +105,7 @@ impl Delivery {
             }
             add_times(&mut commit.timing, &rows);
             counts[Count::Delivered] += rows.batch.num_rows() as i64;
+            counts[Count::Unparsed] += rows.unparsed.count_set_bits() as i64;
             counts[Count::WrongType] +=
                 rows.wrong_type.iter().map(|(_, rows)| rows.count_set_bits() as i64).sum::<i64>();
             *counts += sink.write(rows, &run.stream.schema, refusals)?;

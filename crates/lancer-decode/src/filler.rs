@@ -6,9 +6,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use lancer_formats::time::HEADER_RANK;
 use lancer_formats::{Members, Value};
 use lancer_model::{TimeSpec, Type};
 
+use crate::column::Bits;
 use crate::layout::Layout;
 use crate::transform::{ROOT, Routes, Setter, Step, Transform};
 use crate::writer::{NO_TIME, Writer};
@@ -24,6 +26,9 @@ pub(crate) struct Filler {
     pub(crate) writer: Writer,
     pub(crate) routes: Routes,
     pub(crate) malformed: Vec<Malformed>,
+    /// The rows with text that `parse` could not read, and those that `filter` drops.
+    pub(crate) unparsed: Bits,
+    pub(crate) unwanted: Bits,
     transform: Option<Arc<Transform>>,
     setter: Option<Setter>,
     /// While events are read a second time, to be given the values that `set` has made of them.
@@ -43,6 +48,8 @@ impl Filler {
             setter: transform.clone().and_then(Setter::new),
             writer,
             malformed: Vec::new(),
+            unparsed: Bits::default(),
+            unwanted: Bits::default(),
             transform,
             staged: None,
             recent: Vec::new(),
@@ -60,13 +67,14 @@ impl Filler {
         self.writer.begin(events_in(provenance), text_bytes);
         self.writer.growth.first_row = self.frozen_events;
         self.setter.iter_mut().for_each(|setter| setter.begin(events_in(provenance)));
-        (self.malformed, self.staged) = (Vec::new(), None);
+        (self.malformed, self.staged, self.unparsed) = (Vec::new(), None, Bits::default());
         self.recent.iter_mut().for_each(|(_, place)| *place = NOWHERE);
     }
 
     /// Whether every event must be transformed whole.
-    pub(crate) fn is_staged(&self) -> bool {
-        self.staged.is_some()
+    #[inline]
+    pub(crate) fn takes_whole(&self) -> bool {
+        self.staged.is_some() || self.transform.as_ref().is_some_and(|transform| transform.reads_all_text())
     }
 
     pub(crate) fn stage(&mut self, values: SetValues) {
@@ -76,13 +84,21 @@ impl Filler {
     /// Adds an event's row, and empties its fields.
     #[inline]
     pub(crate) fn add(&mut self, fields: &mut Members<'_>) {
-        if self.is_staged() || self.put_fields(fields).is_none() {
+        if self.takes_whole() || self.put_fields(fields).is_none() {
             self.abort_row();
             self.add_whole(std::mem::take(fields));
         } else {
             self.writer.row += 1;
             fields.clear();
         }
+    }
+
+    /// Gives the row that has just been added the time that its text starts with, unless a field has a better one.
+    #[inline]
+    pub(crate) fn time_last_row(&mut self, micros: i64) {
+        let row = self.writer.row - 1;
+        self.writer.times.note(row, HEADER_RANK, micros);
+        self.setter.iter_mut().for_each(|setter| setter.times.note(row, HEADER_RANK, micros));
     }
 
     /// Adds an event that has no row.
@@ -98,7 +114,17 @@ impl Filler {
     }
 
     /// Adds an event's row without its routes.
-    pub(crate) fn add_whole(&mut self, mut event: Members<'_>) {
+    pub(crate) fn add_whole(&mut self, event: Members<'_>) {
+        let Some(transform) = self.transform.clone().filter(|transform| transform.reads_all_text()) else {
+            return self.add_parsed(event);
+        };
+        let row = self.writer.row;
+        if !transform.parse(event, &mut |event| self.add_parsed(event)) {
+            self.unparsed.set(row);
+        }
+    }
+
+    fn add_parsed(&mut self, mut event: Members<'_>) {
         let (row, root) = (self.writer.row, self.writer.root());
         if let Some(transform) = &self.transform {
             transform.rename(&mut event);
@@ -208,7 +234,14 @@ impl Filler {
     pub(crate) fn set_fields(&mut self, provenance: &[Provenance]) -> Option<SetValues> {
         let (rows, transform) = (self.writer.row, self.transform.clone()?);
         let runs = crate::rows::without(provenance, &mut self.malformed, rows);
-        let outputs = self.setter.as_mut()?.evaluate(&runs, rows, &mut self.writer.clock);
+        let mut outputs = self.setter.as_mut()?.evaluate(&runs, rows, &mut self.writer.clock);
+        self.unwanted = Bits::default();
+        if let Some(verdicts) = outputs.pop_if(|_| transform.has_filter()) {
+            let verdict = verdicts.values();
+            (0..rows)
+                .filter(|row| verdict(*row) == Value::Bool(false))
+                .for_each(|row| self.unwanted.set(row));
+        }
         let steps =
             Vec::from_iter(transform.targets().map(|field| transform.step_to(field, &self.writer.nodes)));
         if steps.iter().zip(&outputs).any(|(step, output)| *step == Step::Whole && !output.is_all_null()) {
@@ -218,8 +251,11 @@ impl Filler {
             let (Step::Store(node) | Step::Mask(node)) = step else { continue };
             let value_of = output.values();
             for row in 0..rows {
-                let value = value_of(row);
+                let mut value = value_of(row);
                 if !value.is_null() {
+                    if step == Step::Store(node) {
+                        transform.redact(&mut value);
+                    }
                     self.writer.row = row;
                     self.writer.put_ancestors(node);
                     self.store(node, row, &value, step == Step::Mask(node));

@@ -18,7 +18,7 @@ use lancer_model::{META_COLUMNS, Type};
 use crate::Projection;
 use crate::filler::Filler;
 use crate::layout::Layout;
-use crate::writer::{NO_TIME, Times, Writer};
+use crate::writer::{Times, Writer};
 
 /// Where a run of events with consecutive sequences came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,6 +60,10 @@ pub struct Rows {
     pub any_wrong_type: BooleanBuffer,
     /// The rows with a value under a key that the spec does not declare.
     pub undeclared: BooleanBuffer,
+    /// The rows with text that a `parse` could not read.
+    pub unparsed: BooleanBuffer,
+    /// The rows that the stream's `filter` drops. They are here until [`Self::kept`], so that each event has its position.
+    unwanted: BooleanBuffer,
     /// The events that have no row.
     pub malformed: Vec<Malformed>,
     /// The rows that had each column's key, wanted or not.
@@ -76,6 +80,8 @@ impl Rows {
             wrong_type,
             untimed: none.clone(),
             any_wrong_type: none.clone(),
+            unparsed: none.clone(),
+            unwanted: none.clone(),
             undeclared: none,
             keys,
             malformed,
@@ -122,9 +128,25 @@ impl Rows {
             untimed: narrow(&self.untimed),
             any_wrong_type: narrow(&self.any_wrong_type),
             undeclared: narrow(&self.undeclared),
+            unparsed: narrow(&self.unparsed),
+            unwanted: narrow(&self.unwanted),
             keys: each(&self.keys),
             malformed,
         }
+    }
+
+    /// How many rows the stream's `filter` drops.
+    pub fn filtered(&self) -> usize {
+        self.unwanted.count_set_bits()
+    }
+
+    /// Without those.
+    pub fn kept(self) -> Self {
+        if !self.unwanted.has_true() {
+            return self;
+        }
+        let keep = !&self.unwanted;
+        self.filter(keep).expect("there is a bit for every row")
     }
 
     /// Only the rows that are set in `keep`.
@@ -164,6 +186,7 @@ impl Rows {
 
 pub(crate) fn assemble(layout: &Layout, filler: &mut Filler, provenance: &[Provenance]) -> Rows {
     let (writer, mut malformed) = (&mut filler.writer, std::mem::take(&mut filler.malformed));
+    writer.times.join(&writer.clock);
     let (rows, mut wrong_type, mut keys) = (writer.row, Marked::new(), Marked::new());
     for (node, path) in writer.nodes.iter_mut().zip(&layout.paths).filter(|(node, _)| !node.is_repeated) {
         let [null, wrong] = [&mut node.builder.null, &mut node.builder.wrong_type].map(std::mem::take);
@@ -190,7 +213,9 @@ pub(crate) fn assemble(layout: &Layout, filler: &mut Filler, provenance: &[Prove
     Rows {
         batch: batch.expect("the arrays follow the layout, and provenance covers every event"),
         wrong_type,
-        untimed: BooleanBuffer::collect_bool(rows, |row| writer.times.ranks[row] == NO_TIME),
+        untimed: BooleanBuffer::collect_bool(rows, |row| writer.times.get(row).is_none()),
+        unparsed: std::mem::take(&mut filler.unparsed).finish(rows),
+        unwanted: std::mem::take(&mut filler.unwanted).finish(rows),
         any_wrong_type: std::mem::take(&mut writer.any_wrong_type).finish(rows),
         undeclared: std::mem::take(&mut writer.undeclared).finish(rows),
         keys,
@@ -205,8 +230,8 @@ pub(crate) fn own_column(name: &str, runs: &[Provenance], times: &Times, rows: u
         "_time" | "_received" => {
             runs.iter().for_each(|run| values.extend(repeat_n(run.received_ms * 1000, run.events)));
             if name == "_time" {
-                for ((value, own), rank) in values.iter_mut().zip(&times.micros).zip(&times.ranks) {
-                    *value = if *rank == NO_TIME { *value } else { *own };
+                for (row, value) in values.iter_mut().enumerate() {
+                    *value = times.get(row).unwrap_or(*value);
                 }
             }
             Some(Arc::new(TimestampMicrosecondArray::from(values).with_timezone("UTC")))

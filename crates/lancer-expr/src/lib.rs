@@ -7,6 +7,7 @@ mod checked;
 mod comparisons;
 mod compile;
 mod expression;
+mod extract;
 mod functions;
 mod predicate;
 mod predicates;
@@ -29,6 +30,7 @@ pub fn scalar_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr
         .into_iter()
         .chain(nested)
         .chain(predicates::all())
+        .chain(extract::all())
         .chain(bounded::all())
 }
 

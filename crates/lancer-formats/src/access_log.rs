@@ -151,7 +151,14 @@ fn read_request<'a, 'b>(request: &'b str, keep: impl Fn(&'b str) -> Cow<'a, str>
         !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_uppercase() || b"-_".contains(&byte))
     };
     let Some((method, rest)) = around(request, b' ').filter(|(method, _)| is_method(method)) else {
-        return fields.text("request", known(request).map(keep));
+        // Some sites log the host in quotes of its own, just before the request.
+        return match request.split_once("\" \"").filter(|(host, _)| !host.contains([' ', '"'])) {
+            Some((host, rest)) if !rest.contains("\" \"") => {
+                fields.text("host", known(host).map(&keep));
+                read_request(rest, keep, fields)
+            }
+            _ => fields.text("request", known(request).map(keep)),
+        };
     };
     let last = rest.bytes().rposition(|byte| byte == b' ').filter(|at| rest[at + 1..].starts_with("HTTP/"));
     let (path, protocol) = last.map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]));

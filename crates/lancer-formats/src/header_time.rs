@@ -8,7 +8,7 @@ const MONTHS: [&str; 12] =
 /// A time with no year may be this far ahead of its arrival, for zones and wrong clocks.
 const AHEAD_MS: i64 = 7 * 86_400_000;
 
-/// A date and a time of day. One with no offset is in its stream's zone.
+/// A date and a time of day. One with no offset and no zone's name is in its stream's zone.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Time<'a> {
     pub(crate) date: Date,
@@ -24,6 +24,7 @@ impl Time<'_> {
             [date.year() / 100, date.year() % 100, date.month().into(), date.day().into()].map(pair);
         out.extend([a, b, c, d, '-', e, f, '-', g, h, 'T']);
         out.push_str(clock);
+        out.extend(crate::zones::is_name(offset.as_bytes()).then_some(' '));
         out.push_str(offset);
     }
 }

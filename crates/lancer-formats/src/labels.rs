@@ -3,7 +3,7 @@
 use crate::Members;
 
 /// Further labels of a batch, and further words of a prefix, are not kept.
-const MAX_FIELDS: usize = 16;
+const MAX_FIELDS: usize = 32;
 
 /// The fields that a batch adds to each of its events. Their names start with `_`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -54,6 +54,11 @@ impl Labels {
         words.filter_map(|(name, word)| {
             Some((name, str::from_utf8(word).ok().filter(|word| !["", "-"].contains(word))?))
         })
+    }
+
+    /// When a container's runtime took an event, as it was written.
+    pub fn logged<'a>(&self, prefix: &'a [u8]) -> Option<&'a [u8]> {
+        prefix.split(|byte| *byte == b' ').nth(self.prefix.iter().position(|name| name == "_logged")?)
     }
 
     /// Where an event came from, as far as is known.

@@ -92,7 +92,15 @@ pub fn read<'a>(line: &'a str, fields: &mut Members<'a>) -> Result<(), String> {
             && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
     };
     let (mut has_pairs, mut loose) = (false, Vec::new());
-    for Pair { key, value, is_quoted } in pairs(line, unescape) {
+    // What follows the first bare value follows all of them: nothing, a comma or a semicolon.
+    let mut separator = None;
+    for Pair { key, mut value, is_quoted } in pairs(line, unescape) {
+        if let (Some(_), false, Cow::Borrowed(bare)) = (key, is_quoted, &mut value)
+            && let Some(mark) = *separator
+                .get_or_insert_with(|| bare.chars().next_back().filter(|last| [',', ';'].contains(last)))
+        {
+            *bare = bare.strip_suffix(mark).unwrap_or(bare);
+        }
         match key {
             Some(key) if is_quoted => fields.push(key, Value::Quoted(value)),
             Some(key) => fields.untyped(key, value),

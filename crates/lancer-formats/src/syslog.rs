@@ -16,11 +16,6 @@ const FACILITIES: [&str; 24] = [
     "local7",
 ];
 const SEVERITIES: [&str; 8] = ["emerg", "alert", "crit", "err", "warning", "notice", "info", "debug"];
-/// Zones that devices name after a time. Only the first two say for certain what the offset is.
-const ZONES: [&str; 20] = [
-    "UTC", "GMT", "BST", "CET", "CEST", "EET", "EEST", "MSK", "IST", "JST", "KST", "SGT", "EST", "EDT",
-    "CST", "CDT", "MST", "MDT", "PST", "PDT",
-];
 const MAX_TAG_BYTES: usize = 128;
 
 /// A parameter of structured data: its element's id, and its name and value unless the element has none.
@@ -181,7 +176,7 @@ fn tagged(text: &str) -> Message<'_> {
     if name.is_empty()
         || tag.len() > MAX_TAG_BYTES
         || name.len() == tag.len()
-        || name.contains(['"', '=', '{', '\n'])
+        || name.contains(['"', '=', '{', '|', '\n'])
     {
         return Message { message: text, ..Message::default() };
     }
@@ -223,12 +218,17 @@ fn iso_time(text: &str) -> Option<(Time<'_>, &str)> {
         .then_some((Time { date, clock, offset }, rest))
 }
 
-/// The offset that a zone after a time stands for, if it is there and can be known.
+/// The offset or the zone's name after a time, if it has one. Some names are words too, which a host may be called.
 fn zone(text: &str) -> (&str, &str) {
     let (next, rest) = word(text);
     match next.trim_end_matches(':') {
-        name if ZONES[..2].contains(&name) => ("Z", rest),
-        name if ZONES.contains(&name) => ("", rest),
+        "UTC" | "GMT" => ("Z", rest),
+        "WEST" | "WET" | "CAT" | "EAT" | "ART" | "PET" | "WIT" | "MET" | "COT" | "VET"
+            if !next.ends_with(':') =>
+        {
+            ("", text)
+        }
+        name if crate::zones::is_name(name.as_bytes()) => (name, rest),
         offset if time::is_offset(offset) => (offset, rest),
         _ => ("", text),
     }

@@ -2,53 +2,31 @@
 
 use std::fmt::Write;
 
+use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, date};
-use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
-use jiff::{SignedDuration, Timestamp};
-use lancer_model::{Schema, TimeSpec};
+use jiff::tz::TimeZone;
 
-/// Tried in this order, in any letter case, when a stream names no time field.
-const USUAL_FIELDS: [&str; 10] = [
-    "ts",
-    "timestamp",
-    "@timestamp",
-    "event_time",
-    "eventtime",
-    "time",
-    "_time",
-    "datetime",
-    "date",
-    "_logged",
-];
+use crate::digits::{Digits, POWERS};
+pub use crate::own_time::{HEADER_RANK, NO_TIME, Times, columns, nested_fields, rank};
+use crate::stamp::Stamp;
+use crate::zones;
 
 /// Instants are counted from here by hand, because `Timestamp` ends a day before 9999-12-31, which tables use for "never".
 const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 const DAY_US: i64 = 86_400_000_000;
 
-const POWERS: [i64; 7] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000];
-
-/// Whether an event's time may be under this dotted key, and how early it is tried.
-pub fn rank(time: &TimeSpec, key_path: &str) -> Option<usize> {
-    match &time.field {
-        Some(field) => (field == key_path).then_some(0),
-        None => USUAL_FIELDS.iter().position(|usual| usual.eq_ignore_ascii_case(key_path)),
-    }
-}
-
-/// The columns that may hold an event's time, best first.
-pub fn columns(time: &TimeSpec, schema: &Schema) -> Vec<usize> {
-    let single = (0..schema.columns().len()).filter(|at| !schema.is_repeated(*at));
-    let ranked = single.filter_map(|at| Some((rank(time, &schema.key_path(at))?, at)));
-    let mut ranked: Vec<_> = ranked.collect();
-    ranked.sort_unstable();
-    ranked.into_iter().map(|(_, at)| at).collect()
-}
-
 /// Microseconds since the epoch. A time with no offset is in `zone`: one that the clocks skipped is
 /// read by the offset before the change, and one that they repeated is the earlier.
 pub fn parse(text: &[u8], zone: &TimeZone) -> Option<i64> {
     let text = text.trim_ascii();
-    year_first(text, zone).or_else(|| epoch(text)).or_else(|| with_month_name(text))
+    year_first(text, zone).or_else(|| epoch(text)).or_else(|| Stamp::with_month_name(text)?.as_written(zone))
+}
+
+/// The instant of a clock, by the offset or the zone's name that was written after it, or else by `zone`.
+#[inline]
+pub(crate) fn instant(clock: DateTime, written: &[u8], zone: &TimeZone) -> Option<i64> {
+    let offset = zones::offset(written, clock, zone)?;
+    Some(clock.duration_since(EPOCH).as_micros() as i64 - i64::from(offset.seconds()) * 1_000_000)
 }
 
 /// Days since the epoch, of a date with its year first and no time of day.
@@ -114,7 +92,7 @@ pub fn write_date(days: i32, out: &mut String) {
 
 /// Reads times as [`parse`] does. Of one in a minute that it has lately met, it works out only the seconds.
 pub struct Reader {
-    zone: TimeZone,
+    pub(crate) zone: TimeZone,
     /// The latest first. There are two, for events that straddle a minute's end or are spelled in two ways.
     minutes: [Minute; 2],
     /// The same for the times of lines' headers, with the date apart.
@@ -215,33 +193,7 @@ fn year_first(text: &[u8], zone: &TimeZone) -> Option<i64> {
     let [hour, minute, second] =
         [clock[0], clock[1], clock[2] - i64::from(clock[2] == 60)].map(|part| part as i8);
     let civil = DateTime::new(year as i16, month as i8, day as i8, hour, minute, second, 0).ok()?;
-    let offset = match rest.0 {
-        [] => match zone.to_ambiguous_timestamp(civil).offset() {
-            AmbiguousOffset::Unambiguous { offset: first }
-            | AmbiguousOffset::Gap { before: first, .. }
-            | AmbiguousOffset::Fold { before: first, .. } => first,
-        },
-        b"Z" => Offset::UTC,
-        other => offset(other)?,
-    };
-    Some((civil.duration_since(EPOCH).as_secs() - i64::from(offset.seconds())) * 1_000_000 + micros)
-}
-
-/// `+08:00`, `-0500`, `+08` or `UTC`, with or without a zone's name after it.
-fn offset(text: &[u8]) -> Option<Offset> {
-    let text = text.trim_ascii_start();
-    let named = [&b"UTC"[..], b"GMT", b"Z", b"z"].iter().find_map(|name| text.strip_prefix(*name));
-    let (sign, mut rest) = match named.unwrap_or(text) {
-        [] | [b'[', ..] if named.is_some() => return Some(Offset::UTC),
-        [b'+', rest @ ..] => (1, Digits(rest)),
-        [b'-', rest @ ..] => (-1, Digits(rest)),
-        _ => return None,
-    };
-    let hours = rest.number(1, 2)?;
-    rest.skip(b":");
-    let seconds = hours * 3600 + rest.number(2, 2).unwrap_or(0) * 60;
-    matches!(rest.0, [] | [b' ' | b'[', ..]).then_some(())?;
-    Offset::from_seconds(sign * seconds as i32).ok()
+    Some(instant(civil, rest.0, zone)? + micros)
 }
 
 /// Seconds, milliseconds, microseconds or nanoseconds, told apart by their size, with any fraction.
@@ -260,44 +212,4 @@ fn epoch(text: &[u8]) -> Option<i64> {
     };
     let fraction = if rest.skip(b".") { rest.fraction(places) } else { 0 };
     rest.0.is_empty().then_some(whole * POWERS[places as usize] + fraction)
-}
-
-/// Mail's `Tue, 01 Dec 2026 08:00:00 GMT` and web servers' `01/Dec/2026:08:00:00 +0000`.
-fn with_month_name(text: &[u8]) -> Option<i64> {
-    let text = str::from_utf8(text).ok().filter(|text| (16..48).contains(&text.len()))?;
-    let mail = || jiff::fmt::rfc2822::parse(text).map(|zoned| zoned.timestamp());
-    Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text).or_else(|_| mail()).ok().map(Timestamp::as_microsecond)
-}
-
-struct Digits<'a>(&'a [u8]);
-
-impl Digits<'_> {
-    #[inline(always)]
-    fn number(&mut self, least: usize, most: usize) -> Option<i64> {
-        let (mut value, mut len) = (0_u64, 0);
-        while len < most
-            && let Some(digit @ b'0'..=b'9') = self.0.get(len)
-        {
-            (value, len) = (value * 10 + u64::from(digit - b'0'), len + 1);
-        }
-        self.0 = &self.0[len..];
-        i64::try_from(value).ok().filter(|_| len >= least)
-    }
-
-    /// A fraction's first `places` digits. The rest are passed over.
-    #[inline(always)]
-    fn fraction(&mut self, places: u32) -> i64 {
-        let before = self.0.len();
-        let value = self.number(0, places as usize).unwrap_or(0);
-        let scaled = value * POWERS[places as usize - (before - self.0.len())];
-        self.0 = &self.0[self.0.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
-        scaled
-    }
-
-    #[inline(always)]
-    fn skip(&mut self, one_of: &[u8]) -> bool {
-        let found = self.0.first().is_some_and(|byte| one_of.iter().any(|wanted| wanted == byte));
-        self.0 = &self.0[usize::from(found)..];
-        found
-    }
 }

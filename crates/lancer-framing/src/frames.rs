@@ -1,5 +1,7 @@
 //! Where one message ends and the next begins, in what a bare socket is sent.
 
+use lancer_model::Format;
+
 /// What a bare socket is sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -16,6 +18,26 @@ impl std::fmt::Display for Protocol {
 }
 
 impl Protocol {
+    /// The format of a stream that a batch creates. It is given as its events, each after its sender's word, and their lengths.
+    pub fn format_of(self, [mut text, lengths]: [&[u8]; 2]) -> Format {
+        let events = lengths
+            .as_chunks()
+            .0
+            .iter()
+            .filter_map(|len| text.split_off(..u32::from_le_bytes(*len) as usize));
+        let lines = Vec::from_iter(
+            events
+                .take(100)
+                .filter_map(|event| event.splitn(2, |byte| *byte == b' ').nth(1))
+                .chain([&b""[..]]),
+        );
+        match (self, lancer_formats::detect(&lines.join(&b'\n'))) {
+            (Self::Syslog, _) => Format::Syslog,
+            (_, Format::Json) => Format::Log,
+            (_, found) => found,
+        }
+    }
+
     /// The messages in a datagram.
     pub fn messages(self, datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
         datagram.split(move |byte| self == Self::Lines && matches!(byte, b'\n' | 0)).filter_map(trimmed)

@@ -147,19 +147,3 @@ fn pretty_len(text: &[u8]) -> Option<usize> {
         _ => Some(start),
     })
 }
-
-/// Whether text that starts like this is more likely JSON events than plain lines.
-pub fn is_likely(head: &[u8]) -> bool {
-    let opens_object = |text: &[u8]| {
-        let inside = text.trim_ascii_start().strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
-        matches!(inside, Some([] | [b'"' | b'}', ..]))
-    };
-    let in_array = |rest: &[u8]| opens_object(rest) || rest.trim_ascii() == b"]";
-    if opens_object(head) || head.strip_prefix(b"[").is_some_and(in_array) {
-        return true;
-    }
-    // A title, or the cut-off line that `tail -c` leaves, does not make the rest plain text.
-    let lines = head.split(|b| *b == b'\n').filter(|line| !line.trim_ascii().is_empty()).take(100);
-    let (objects, all) = lines.fold((0, 0), |(n, all), line| (n + usize::from(opens_object(line)), all + 1));
-    objects * 2 >= all
-}

@@ -5,21 +5,27 @@
 //! that is not valid JSON comes out as an event too, to become a dead letter downstream.
 
 pub mod bulk;
+mod containers;
 mod csv;
+mod cut;
 mod datagrams;
 mod frames;
 pub mod globs;
 mod json;
+mod logs;
+mod trace;
 mod unwrap;
 
 use std::io::{self, Read};
 
+pub use containers::Wrapper;
 pub use csv::{FirstRow, cells, layout_of};
+pub use cut::{Cutter, GivenUp, Joining, Sink};
 pub use datagrams::dropped_datagrams;
 pub use frames::{Frames, Protocol, foreign};
 use json::JsonSplitter;
-pub use json::is_likely as is_likely_json;
 use lancer_model::Format;
+pub use regex::bytes::Regex as FirstLine;
 pub use unwrap::{PARQUET_START, peek, read_all, read_text, text_of, unpacked};
 
 /// Where one event ends and the next begins.
@@ -94,6 +100,8 @@ pub struct Events<'a> {
     /// The rest of the input is in `buffer` already, after `end`.
     is_whole: bool,
     json: JsonSplitter,
+    /// If it is cut as a log, whatever framing is asked for.
+    log: Option<logs::Log>,
 }
 
 impl<'a> Events<'a> {
@@ -124,6 +132,7 @@ impl<'a> Events<'a> {
             at_eof: false,
             is_whole: false,
             json,
+            log: None,
         }
     }
 
@@ -161,6 +170,9 @@ impl<'a> Events<'a> {
 
     /// The next event, or `None` at the end. It returns as soon as it can tell that an event has ended.
     pub fn next(&mut self, framing: Framing) -> Result<Option<&[u8]>, InputError> {
+        if self.log.is_some() {
+            return self.next_of_log();
+        }
         loop {
             let text = &self.buffer[self.start..self.end];
             let cut = match framing {

@@ -149,7 +149,7 @@ fn framing_is_detected() {
     let detect = |text: &str| {
         Some(Events::open(text.as_bytes(), 1 << 20).unwrap().head().unwrap())
             .filter(|head| !head.is_empty())
-            .map(|head| if is_likely_json(head) { Framing::Json } else { Framing::Lines })
+            .map(|head| if lancer_formats::is_likely_json(head) { Framing::Json } else { Framing::Lines })
     };
     for json in ["{}", "\n{\"a\":1}\n", "[\n  {\n \"a\":1}]", "[]", "Export\n{\"a\":1}\n{\"a\":2}\n"] {
         assert_eq!(detect(json), Some(Framing::Json), "{json}");

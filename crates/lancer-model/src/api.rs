@@ -251,6 +251,9 @@ pub struct SinkAudit {
     /// Delivered values that did not fit their column, and are in `_extra`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub wrong_type: u64,
+    /// Delivered events with text that a `parse` could not read.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unparsed: u64,
     /// Of `delivered`: deleted since by the sink's `retention`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub expired: u64,

@@ -23,7 +23,7 @@ pub enum Count {
     Delivered,
     /// Events that a sink set aside, with their bytes and a reason.
     DeadLettered,
-    /// Events that a sink's `where` left out.
+    /// Events that the stream's `filter` or a sink's `where` left out.
     Filtered,
     /// Events that left the buffer before the sink existed.
     BeforeStart,
@@ -51,11 +51,13 @@ pub enum Count {
     Digested,
     /// The sum of the hashes of the identities that a sink of records was given.
     Digest,
+    /// Delivered events with text that a `parse` could not read.
+    Unparsed,
 }
 
 impl Count {
     /// Every count, with the name that it is stored under.
-    pub const ALL: [(Self, &str); 21] = [
+    pub const ALL: [(Self, &str); 22] = [
         (Self::Accepted, "accepted"),
         (Self::Bytes, "bytes"),
         (Self::Duplicates, "duplicates"),
@@ -77,6 +79,7 @@ impl Count {
         (Self::Inherited, "inherited"),
         (Self::Digested, "digested"),
         (Self::Digest, "digest"),
+        (Self::Unparsed, "unparsed"),
     ];
 }
 

@@ -24,6 +24,8 @@ pub enum Format {
     /// Each event is a JSON object.
     #[default]
     Json,
+    /// An application's log. A JSON object gives its fields, and other text a `message` with its time and level.
+    Log,
     /// Each event is a line, kept as the column `message`.
     Text,
     /// RFC 5424, or any dialect of RFC 3164.
@@ -91,12 +93,13 @@ pub struct Protobuf {
 }
 
 impl Format {
-    const PLAIN: [Self; 5] = [Self::Json, Self::Text, Self::Syslog, Self::Logfmt, Self::AccessLog];
+    const PLAIN: [Self; 6] = [Self::Json, Self::Log, Self::Text, Self::Syslog, Self::Logfmt, Self::AccessLog];
 
     /// Its name, without its settings.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Json => "json",
+            Self::Log => "log",
             Self::Text => "text",
             Self::Syslog => "syslog",
             Self::Logfmt => "logfmt",
@@ -117,6 +120,7 @@ impl Format {
     pub fn columns(&self) -> &'static [(&'static str, Type)] {
         use Type::{Int, Json, String, Timestamp};
         match self {
+            Self::Log => &[("level", String), ("message", String), ("logger", String), ("thread", String)],
             Self::Syslog => &[
                 ("timestamp", Timestamp),
                 ("hostname", String),
@@ -217,7 +221,8 @@ impl FromStr for Format {
                 let hint =
                     Some(suggest(text, Self::PLAIN.iter().map(Self::name))).filter(|hint| !hint.is_empty());
                 let all = || {
-                    "; use json, text, syslog, logfmt, access_log, csv, regex, avro or protobuf".to_owned()
+                    "; use json, log, text, syslog, logfmt, access_log, csv, regex, avro or protobuf"
+                        .to_owned()
                 };
                 format!("`{text}` is not a format{}", hint.unwrap_or_else(all))
             }),

@@ -44,7 +44,7 @@ pub use source::{KafkaSource, SourceSpec, SourceStart};
 pub use spec::{BufferSpec, Priority, RateLimit, StreamDefaults, StreamSpec, TimeSpec, WAREHOUSE, Zone};
 pub use stream::{MAX_HANDOVER_MS, RuleVersion, Steering, Stream, StreamId};
 pub use template::{Piece, Template};
-pub use transform::{Mask, TransformSpec, is_within};
+pub use transform::{Mask, ParseStep, Redaction, Syntax, TransformSpec, is_within};
 pub use types::{MAX_DIGITS, Type};
 pub use units::{Period, Size};
 pub use windows::{Windows, is_believable};

@@ -44,7 +44,7 @@ pub struct SinkSpec {
     /// The field whose value is a Kafka record's key, or starts an HBase row's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// The table of a database or of HBase. The stream's name by default.
+    /// The table of a database or of HBase. The stream's name by default. A database's may have fields, as `index` may.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
     /// HBase's column family.
@@ -92,9 +92,18 @@ impl SinkSpec {
     }
 
     /// The fields that it names, other than in its `where`.
-    pub fn fields(&self) -> impl Iterator<Item = &str> {
-        let of_names = self.index.iter().chain(&self.topic).flat_map(Template::fields);
-        self.partition_by.iter().chain(&self.key).map(String::as_str).chain(of_names)
+    pub fn fields(&self) -> Vec<String> {
+        let tables = self.tables().and_then(Result::ok);
+        let of_names = self.index.iter().chain(&self.topic).chain(&tables).flat_map(Template::fields);
+        self.partition_by.iter().chain(&self.key).cloned().chain(of_names.map(str::to_owned)).collect()
+    }
+
+    /// The names of a database's tables, without their schema, if they take a part from each event.
+    pub fn tables(&self) -> Option<Result<Template, String>> {
+        let table =
+            self.table.as_ref().filter(|_| matches!(self.kind, SinkType::Mysql | SinkType::Postgres))?;
+        let start = table[..table.find('{')?].find('.').map_or(0, |dot| dot + 1);
+        Some(table[start..].parse())
     }
 
     /// An error has the key that is at fault.
@@ -122,9 +131,14 @@ impl SinkSpec {
         )?;
         let has_braces = |name: &str| name.replace("${", "").contains('{');
         require(
-            !self.table.iter().chain(self.hive.iter().map(|hive| &hive.table)).any(|table| has_braces(table)),
+            !self
+                .table
+                .iter()
+                .filter(|_| self.tables().is_none())
+                .chain(self.hive.iter().map(|hive| &hive.table))
+                .any(|table| has_braces(table)),
             "table",
-            "a table's name takes no `{field}`; for a table for each value, give each a sink with a `where`",
+            "the name of a table of Hive or HBase takes no `{field}`; for a table for each value, give each a sink with a `where`",
         )?;
         require(
             self.kind != SinkType::Files || !self.url.as_deref().is_some_and(has_braces),

@@ -5,22 +5,31 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::shorthand::{Shorthand, TextOrMap, one_or_many};
+use crate::shorthand::{Shorthand, TextOrMap, one_or_list, one_or_many};
 use crate::spec::is_default;
 use crate::{META_COLUMNS, Type};
 
 const MAX_FIELDS: usize = 1000;
+/// Of the ways to parse, and of the things to redact. Each may be tried on every event.
+const MAX_PATTERNS: usize = 64;
 
 /// Changes to an event, made in the order of these keys. Fields are dotted paths.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct TransformSpec {
+    /// Text that is read into fields, step by step.
+    #[serde(deserialize_with = "one_or_list", skip_serializing_if = "is_default")]
+    #[schema(value_type = ParseSteps)]
+    pub parse: Vec<ParseStep>,
     /// New names, by the old.
     #[serde(skip_serializing_if = "is_default")]
     pub rename: BTreeMap<String, String>,
     /// SQL expressions, by the field that they fill.
     #[serde(skip_serializing_if = "is_default")]
     pub set: BTreeMap<String, String>,
+    /// A SQL predicate. Events for which it is false are dropped, and counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
     /// Fields that are replaced by a keyed hash.
     #[serde(deserialize_with = "mask", skip_serializing_if = "Option::is_none")]
     pub mask: Option<Mask>,
@@ -28,7 +37,81 @@ pub struct TransformSpec {
     #[serde(deserialize_with = "hidden_fields", skip_serializing_if = "is_default")]
     #[schema(value_type = crate::Names)]
     pub drop: Vec<String>,
+    /// What is taken out of all the text of an event.
+    #[serde(deserialize_with = "one_or_list", skip_serializing_if = "is_default")]
+    #[schema(value_type = Redactions)]
+    pub redact: Vec<Redaction>,
 }
+
+/// Reads one field's text into more fields.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ParseStep {
+    /// Which. By default `message`.
+    #[serde(default = "message")]
+    pub field: String,
+    /// How. The first that matches is used.
+    #[serde(rename = "as", deserialize_with = "one_or_list")]
+    #[schema(value_type = Syntaxes)]
+    pub syntaxes: Vec<Syntax>,
+    /// The object that gets the fields. By default the event does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub into: Option<String>,
+}
+
+fn message() -> String {
+    "message".into()
+}
+
+/// A way to read text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Syntax {
+    /// A JSON object.
+    Json,
+    /// `key=value` pairs.
+    Logfmt,
+    /// A line of Apache's or nginx's log.
+    AccessLog,
+    /// A regular expression, whose named groups are the fields.
+    Regex(String),
+    /// A grok pattern, such as `%{IP:client} %{WORD:method}`.
+    Grok(String),
+}
+
+/// A kind of text that must not be stored.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Redaction {
+    /// Email addresses.
+    Email,
+    /// Payment cards' numbers.
+    Card,
+    /// IPv4 and IPv6 addresses.
+    Ip,
+    /// United States Social Security numbers.
+    Ssn,
+    /// Bearer tokens, JSON Web Tokens, and the keys of AWS, GitHub, Slack and Stripe.
+    Token,
+    /// Whatever matches a regular expression.
+    Pattern(String),
+}
+
+macro_rules! one_or_list_schema {
+    ($name:ident, $item:ty) => {
+        /// One, or a list.
+        #[derive(Deserialize, ToSchema)]
+        #[serde(untagged)]
+        #[expect(dead_code, reason = "it is only for schemas")]
+        enum $name {
+            One($item),
+            Many(Vec<$item>),
+        }
+    };
+}
+one_or_list_schema!(ParseSteps, ParseStep);
+one_or_list_schema!(Syntaxes, Syntax);
+one_or_list_schema!(Redactions, Redaction);
 
 /// Fields that can still be counted and joined, but not read.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -79,13 +162,15 @@ impl TransformSpec {
     /// Whether a row may have a copy of its event's bytes, which would show whatever is hidden or replaced.
     pub fn allows_copies(&self, format: &crate::Format) -> bool {
         let may_have = |field: &String| match format {
+            _ if !self.parse.is_empty() => true,
             crate::Format::Text => field.eq_ignore_ascii_case("message"),
             crate::Format::Regex(pattern) => pattern.contains(&format!("<{field}>")),
             _ => true,
         };
         let may_replace = |field: &String| may_have(field) || self.rename.values().any(|to| to == field);
-        self.hidden().next().is_none() && !self.set.keys().any(may_replace)
+        self.hidden().next().is_none() && self.redact.is_empty() && !self.set.keys().any(may_replace)
     }
+
     /// Whether it does nothing.
     pub fn is_empty(&self) -> bool {
         is_default(self)
@@ -122,10 +207,24 @@ impl TransformSpec {
     /// Checks what needs no SQL. An error names the field that it is about.
     pub fn check(&self, declared: &BTreeMap<String, Type>) -> Result<(), (String, String)> {
         let fields = || {
-            self.rename.iter().flat_map(|(from, to)| [from, to]).chain(self.set.keys()).chain(self.hidden())
+            self.rename
+                .iter()
+                .flat_map(|(from, to)| [from, to])
+                .chain(self.set.keys())
+                .chain(self.hidden())
+                .chain(self.parse.iter().flat_map(|step| step.into.iter().chain([&step.field])))
         };
         let refuse = |field: &str, problem: String| Err((field.to_owned(), problem));
-        if fields().count() > MAX_FIELDS {
+        if self.parse.iter().any(|step| step.syntaxes.is_empty()) {
+            return refuse("parse:", "`as` takes json, logfmt, access_log, {regex: …} or {grok: …}".into());
+        } else if self.redact.len().max(self.parse.iter().map(|step| step.syntaxes.len()).sum())
+            > MAX_PATTERNS
+        {
+            return refuse(
+                "transform:",
+                format!("`parse` and `redact` each have at most {MAX_PATTERNS} patterns"),
+            );
+        } else if fields().count() > MAX_FIELDS {
             return refuse("transform:", format!("a transform names at most {MAX_FIELDS} fields"));
         } else if let Some(field) =
             fields().find(|field| field.is_empty() || field.matches('.').count() >= 16)

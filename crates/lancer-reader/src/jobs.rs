@@ -132,7 +132,8 @@ impl Decoders {
         let Stream { schema, spec, .. } = &*self.stream;
         let decoder = Decoder::transforming(schema, &spec.time, &self.projection, self.transform.clone()?);
         let pace = match spec.format {
-            _ if !spec.transform.set.is_empty() => Pace::SHORT,
+            _ if !spec.transform.parse.is_empty() || !spec.transform.redact.is_empty() => Pace::CAREFUL,
+            _ if !spec.transform.set.is_empty() || spec.transform.filter.is_some() => Pace::SHORT,
             Format::Regex(_) => Pace::CAREFUL,
             _ => Pace::FULL,
         };

@@ -55,6 +55,8 @@ pub struct Run<'a> {
     pub received_ms: i64,
     /// Those that could be decoded. `None` for a batch that could not even be unpacked.
     pub rows: Option<Rows>,
+    /// How many more the stream's `filter` has dropped.
+    pub filtered: usize,
     /// The stream, with the schema that those rows have.
     pub stream: &'a Stream,
     /// Those that could not.
@@ -300,7 +302,14 @@ impl RowDecoder {
         let rows =
             piece.rows.as_ref().ok().map(|rows| rows.slice(from..from + events).project(&self.projection));
         let rejected = rejected(&piece, from, rows.as_ref(), &parts, turn.entries);
-        (turn.each)(Run { received_ms: first.time_ms, rows, stream, rejected })?;
+        let filtered = rows.as_ref().map_or(0, Rows::filtered);
+        (turn.each)(Run {
+            received_ms: first.time_ms,
+            rows: rows.map(Rows::kept),
+            filtered,
+            stream,
+            rejected,
+        })?;
         self.pace.note(&spans[..events.min(spans.len())], started.elapsed());
 
         let (last, part) = &parts[parts.len() - 1];

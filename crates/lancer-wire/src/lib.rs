@@ -15,7 +15,7 @@ pub use batch::{Batch, BatchError, Header, Origin, ProducerId};
 pub use builder::{BatchBuilder, Envelope, TooLarge};
 pub use codec::Codec;
 pub use frame::{Frame, FrameError, PROTOCOL_VERSION, Refusal};
-pub use name::{BadName, check_name};
+pub use name::{BadName, MAX_NAME_BYTES, check_name};
 
 /// The most that one batch holds before compression. It bounds an event and an HTTP request too.
 pub const MAX_BATCH_BYTES: usize = 32 << 20;

@@ -1,6 +1,7 @@
 //! The one rule for names that appear in paths, URLs and SQL.
 
-const MAX_NAME_BYTES: usize = 128;
+/// The longest name of a stream.
+pub const MAX_NAME_BYTES: usize = 128;
 
 /// A name that Lancer cannot use for a stream or a sink.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -255,6 +255,7 @@ pub async fn audit(
             "late",
             "untimed",
             "wrong_type",
+            "unparsed",
         ]
         .into_iter()
         .filter(|name| rows.iter().any(|row| !row[name].is_null())),

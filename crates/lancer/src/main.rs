@@ -153,6 +153,8 @@ enum ClientCommand {
     Check(Box<offline::check::Flags>),
     /// Describe the fields of files or of a stream, and suggest rules
     Profile(Box<offline::profile::Flags>),
+    /// Print what a stream's format and transform make of files
+    Transform(Box<offline::transform::Flags>),
     /// Run unit tests of rules; exits 1 if one fails
     Test {
         #[arg(required = true, value_name = "TESTS.yaml")]
@@ -277,6 +279,7 @@ async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> an
         Receivers { command } => alerts::receivers(client, output, command).await?,
         Backtest(flags) => return results::backtest(client, output, flags).await,
         Check(flags) => return offline::check::run(client, output, *flags).await,
+        Transform(flags) => offline::transform::run(output, *flags).await?,
         Profile(flags) => offline::profile::run(client, output, *flags).await?,
         // A query rule runs on a runtime of its own, which cannot be started from within this one.
         Test { paths, junit } => {

@@ -62,6 +62,12 @@ pub(super) fn shares(bench: &Bench<'_>) -> Result<bool> {
     let [access, orders] =
         [Kind::Access, Kind::Orders].map(|kind| bench.with_events(kind, bench.flags.events));
     let (access, orders, masked) = (access?, orders?, [TRANSFORM, MASK].concat());
+    let [app, pods] = [Kind::App, Kind::Pods].map(|kind| bench.with_events(kind, bench.flags.events));
+    let (app, pods) = (app?, pods?);
+    let levels = [
+        "count(level), count_if(level = 'error'), count_if(_time <> _received)",
+        r#"select count(*), count_if(regexp_matches(line, ' ERROR |"error"')), count(*) from read_csv(FILE, columns = {line: 'text'}, delim = '§', quote = '', header = false, auto_detect = false) where regexp_matches(line, ' shop\.\S+ - |"logger"')"#,
+    ];
     let plain = ["sum(bytes)", "select sum(bytes) from FILE"];
     let slow = [
         "count_if(slow), count(distinct user_id)",
@@ -90,6 +96,8 @@ pub(super) fn shares(bench: &Bench<'_>) -> Result<bool> {
         ),
         (Work { name: "an access log", events: &access, spec: "format: access_log", check: sizes }, 60),
         (Work { name: "orders", events: &orders, spec: "", check: items }, 50),
+        (Work { name: "an application's log", events: &app, spec: "format: log", check: levels }, 50),
+        (Work { name: "pods' logs", events: &pods, spec: "format: log", check: levels }, 50),
     ];
     let expected = works.iter().map(|(work, _)| work.expected()).collect::<Result<Vec<_>>>()?;
     let in_turn =

@@ -17,8 +17,10 @@ use rustix::process::{Resource, getrlimit};
 use super::Tail;
 use super::file::{Followed, Open};
 use super::names::UNREAD_ENDINGS;
-use super::position::{FileId, Head, Position, modified_ns, read_at};
+use super::position::{FileId, Head, Position, modified_ns, nanos, read_at};
 
+/// More than any banner that each of a program's logs starts with.
+const LONG_LIKENESS_BYTES: u64 = 16 << 10;
 const MAX_FILES: usize = 20_000;
 /// A quarter of the open files that it may have, up to this many, are kept for its spools and connections.
 const MAX_RESERVED: u64 = 1024;
@@ -72,6 +74,9 @@ impl Tail<'_> {
             return Ok(Adopted::NotYet);
         }
         let head = head?;
+        if own.is_none() && !is_rotated && !is_packed {
+            own = self.replaced_by(&file, &metadata, &candidate.family)?;
+        }
         let is_old = candidate.is_excluded || (!candidate.is_named && modified_ns(&metadata) < self.since_ns);
         let mut homeless = Vec::new();
         if own.is_none() && is_rotated {
@@ -155,6 +160,32 @@ impl Tail<'_> {
                 Adopted::Yes
             }
         })
+    }
+
+    /// The position of the file that a live one has replaced as its copy, as `sed -i`, editors and `rsync` do.
+    ///
+    /// A copy is made before its original goes, and holds all that the original did. A log that is deleted and begun again
+    /// with the same lines is made after. If the original went unseen, only a long likeness tells.
+    fn replaced_by(&self, file: &File, metadata: &Metadata, family: &Path) -> io::Result<Option<usize>> {
+        for (at, Followed { open, position, .. }) in self.files.iter().enumerate() {
+            if position.family != family || position.is_done || position.head.bytes.is_empty() {
+                continue;
+            }
+            let is_copy = match open.as_ref().filter(|open| open.is_deleted()) {
+                Some(open) => {
+                    let old = open.file.metadata()?;
+                    let deleted_ns = old.ctime() as u64 * 1_000_000_000 + old.ctime_nsec() as u64;
+                    let (end_at, end_len) = (old.len().saturating_sub(1024), old.len().min(1024) as usize);
+                    metadata.created().map_or(modified_ns(metadata), nanos) <= deleted_ns
+                        && read_at(&open.file, end_at, end_len)? == read_at(file, end_at, end_len)?
+                }
+                None => open.is_none() && position.offset - position.head.at >= LONG_LIKENESS_BYTES,
+            };
+            if is_copy && position.holds_in(file)? {
+                return Ok(Some(at));
+            }
+        }
+        Ok(None)
     }
 
     /// `Some` if a file's name alone shows that it cannot be read.

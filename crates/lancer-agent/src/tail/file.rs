@@ -6,28 +6,24 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
 use lancer_client::BatchBuilder;
-use lancer_model::Format;
+use lancer_framing::{Cutter, GivenUp, Joining, Sink};
 
-use super::cut::{Cutter, GivenUp, Wrapper};
-use super::names::{Files, Layout};
-use super::position::{HEAD_BYTES, Head, Position, TAIL_BYTES, modified_ns, read_at};
+use super::kind::{Encoding, Kind};
+use super::names::Files;
+use super::position::{HEAD_BYTES, Head, Position, TAIL_BYTES, modified_ns, read_at, unpadded};
 
 /// The most that is read at once. A longer event is cut.
 pub(super) const READ_BYTES: usize = 1 << 20;
+/// The most of a file's end that is kept in memory while it is not yet an event.
+const MAX_PENDING_BYTES: usize = 128 << 10;
 /// An event of several lines is taken to be whole after this much silence.
 const LINES_PATIENCE: Duration = Duration::from_secs(1);
 /// The same for a container's line that has no last piece, and for the last line of a rotated file.
 const END_PATIENCE: Duration = Duration::from_secs(5);
-
-const NOT_LINES: [(&[u8], &str); 7] = [
-    (lancer_framing::PARQUET_START, "a Parquet file"),
-    (b"Obj\x01", "an Avro file"),
-    (b"\xff\xfe", "UTF-16"),
-    (b"\xfe\xff", "UTF-16"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
-    (b"\xfd7zX", "compressed with xz"),
-    (b"BZh9", "compressed with bzip2"),
-];
+/// And for the last line of a live file.
+const LINE_END_PATIENCE: Duration = Duration::from_secs(10);
+/// A file whose size is a multiple of this has most likely been given a full buffer, which ends anywhere.
+const BLOCK_BYTES: u64 = 4096;
 
 pub(super) struct Followed {
     /// What its position is stored under.
@@ -47,15 +43,16 @@ pub(super) struct Open {
     pub(super) is_rotated: bool,
     /// `file` is what a compressed one holds.
     pub(super) is_unpacked: bool,
-    /// Its size and time of change when it was last read to its end, unless it has not been.
-    read_as: Option<(u64, u64)>,
+    /// Its size, its time of change and whether it was deleted, when it was last read.
+    read_as: Option<(u64, u64, bool)>,
     pub(super) changed_at: Instant,
     /// Whether its last look moved it.
     pub(super) has_more: bool,
     /// Since when the bytes at its offset have been waiting for more.
     held_since: Option<Instant>,
-    /// The label of a stream that it creates.
-    pub(super) format: Option<String>,
+    /// Those bytes, after the tail before them, if they were its last. They outlast a truncation.
+    pub(super) pending: Vec<u8>,
+    pub(super) kind: Option<Kind>,
 }
 
 /// What came of looking at a file.
@@ -69,18 +66,42 @@ pub(super) enum Look {
     Gone,
 }
 
+/// The last lines of a container's rotated file, which may go on in the next.
+pub(super) struct Rest {
+    pub(super) text: Vec<u8>,
+    /// Counted from the start of the text.
+    pub(super) sent: [u64; 2],
+}
+
+/// The events that are being gathered, and the number and the bytes at which they are enough.
+pub(super) struct Gathered<'a>(pub(super) &'a mut BatchBuilder, pub(super) [usize; 2]);
+
+impl Sink for Gathered<'_> {
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.0.events() >= self.1[0] || self.0.bytes() >= self.1[1]
+    }
+
+    #[inline]
+    fn take(&mut self, prefix: &[u8], event: &[u8]) {
+        self.0.push_after(prefix, event).expect("a read is far smaller than a batch may be");
+    }
+}
+
 impl Open {
     pub(super) fn new(file: File, input: usize, is_rotated: bool, is_unpacked: bool) -> Self {
+        let (read_as, has_more, held_since, pending, kind) = Default::default();
         Self {
             file,
             input,
             is_rotated,
             is_unpacked,
-            read_as: None,
+            read_as,
             changed_at: Instant::now(),
-            has_more: false,
-            held_since: None,
-            format: None,
+            has_more,
+            held_since,
+            pending,
+            kind,
         }
     }
 
@@ -88,62 +109,130 @@ impl Open {
         !self.is_unpacked && self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }
 
-    /// Adds the next events to `events`, and moves `position` past them.
+    fn given_up(&self, size: u64, is_deleted: bool) -> GivenUp {
+        match self.changed_at.elapsed() {
+            quiet if self.is_unpacked || ((self.is_rotated || is_deleted) && quiet >= END_PATIENCE) => {
+                GivenUp::All
+            }
+            quiet if quiet >= LINE_END_PATIENCE && !size.is_multiple_of(BLOCK_BYTES) => GivenUp::LineEnd,
+            _ if self.held_since.is_some_and(|since| since.elapsed() >= END_PATIENCE) => GivenUp::Pieces,
+            quiet if quiet >= LINES_PATIENCE => GivenUp::Lines,
+            _ => GivenUp::Nothing,
+        }
+    }
+
+    /// Adds the next events to `events`, and moves `position` past them. With a `rest`, it moves only past all of that too.
     pub(super) fn look(
         &mut self,
         position: &mut Position,
         files: &Files,
-        limits: [usize; 2],
+        rest: Option<&Rest>,
         buffer: &mut [u8],
-        events: &mut BatchBuilder,
+        events: &mut Gathered<'_>,
     ) -> io::Result<Look> {
         let metadata = self.file.metadata()?;
-        let (state, is_deleted) = ((metadata.len(), modified_ns(&metadata)), metadata.nlink() == 0);
+        let state @ (size, modified_ns, is_deleted) =
+            (metadata.len(), modified_ns(&metadata), metadata.nlink() == 0);
         if self.read_as.is_some_and(|known| known != state) {
             self.changed_at = Instant::now();
         }
-        let given_up = match self.changed_at.elapsed() {
-            quiet if self.is_unpacked || ((self.is_rotated || is_deleted) && quiet >= END_PATIENCE) => {
-                GivenUp::All
-            }
-            _ if self.held_since.is_some_and(|since| since.elapsed() >= END_PATIENCE) => GivenUp::Pieces,
-            quiet if quiet >= LINES_PATIENCE => GivenUp::Lines,
-            _ => GivenUp::Nothing,
+        let at_end = |open: &Self| {
+            if is_deleted && open.given_up(size, true) == GivenUp::All { Look::Gone } else { Look::Quiet }
         };
-        if self.read_as == Some(state) && position.offset >= state.0 {
-            return Ok(if is_deleted && given_up == GivenUp::All { Look::Gone } else { Look::Quiet });
+        if self.read_as == Some(state) && position.offset >= size {
+            return Ok(at_end(self));
         }
-        let Some((tail_len, len)) = self.read(position, buffer)? else { return Ok(Look::Gone) };
-        let (is_full, is_start) = (len - tail_len == READ_BYTES, position.offset == position.head.at);
-        let mut text = &buffer[tail_len..len];
-        (position.size, position.modified_ns, self.read_as) = (state.0, state.1, Some(state));
-        text = if is_start { body_of(text, is_csv(position, files))? } else { text };
-        position.wrapper = position.wrapper.or_else(|| Wrapper::of(text));
+        let (read, pending) = (self.read(position, size, buffer)?, std::mem::take(&mut self.pending));
+        let (bytes, given_up) = match read {
+            Some((len, size)) => {
+                if self.read_as.is_some() && size != position.size {
+                    self.changed_at = Instant::now();
+                }
+                (position.size, position.modified_ns, self.read_as) = (size, modified_ns, Some(state));
+                if self.kind.as_ref().is_none_or(|kind| !kind.is_settled) {
+                    self.kind = Some(Kind::of(&self.file, position, files)?);
+                }
+                (&buffer[..len], self.given_up(size, is_deleted))
+            }
+            None if pending.is_empty() => return Ok(Look::Gone),
+            None => (&pending[..], GivenUp::Lines),
+        };
+        let tail_len = position.tail_len();
+        let (used, look) = self.cut(position, &bytes[tail_len..], rest, given_up, events);
+        let end = tail_len + used;
+        self.held_since =
+            if used > 0 { None } else { self.held_since }.or((end < bytes.len()).then(Instant::now));
+        position.offset += used as u64;
+        let kept = &bytes[end - position.tail_len()..];
+        position.tail_crc = crc32fast::hash(&kept[..position.tail_len()]);
+        if read.is_some()
+            && end < bytes.len()
+            && kept.len() <= MAX_PENDING_BYTES
+            && position.offset + (bytes.len() - end) as u64 >= position.size
+        {
+            self.pending = kept.to_vec();
+        }
+        Ok(match look {
+            Look::Quiet if read.is_none() => Look::Gone,
+            Look::Quiet if position.offset >= position.size => at_end(self),
+            look => look,
+        })
+    }
 
-        let start = len - text.len();
+    /// Cuts the bytes at its offset, and returns how many of them need not be read again.
+    fn cut(
+        &self,
+        position: &mut Position,
+        bytes: &[u8],
+        rest: Option<&Rest>,
+        given_up: GivenUp,
+        events: &mut Gathered<'_>,
+    ) -> (usize, Look) {
+        let (encoding, is_full) = (Encoding::of(position), bytes.len() == READ_BYTES);
+        let Some(kind) = self.kind.as_ref().filter(|kind| {
+            kind.is_settled
+                || given_up == GivenUp::All
+                || (given_up == GivenUp::LineEnd && !matches!(kind.joining, Joining::Rows(_)))
+        }) else {
+            return (0, Look::Quiet);
+        };
+        let mut text = encoding.decode(bytes);
+        let (before, mut sent) = rest.map_or((0, position.sent), |rest| {
+            (rest.text.len(), rest.sent.map(|sent| sent + position.offset))
+        });
+        rest.into_iter().for_each(|rest| text = [&rest.text[..], &text].concat().into());
+        let start = if position.offset == position.head.at && rest.is_none() {
+            kind.preamble.min(text.len())
+        } else {
+            0
+        };
         let mut cutter = Cutter {
-            wrapper: position.wrapper.unwrap_or(Wrapper::None),
-            first_line: files.first_line.as_ref(),
-            limits,
-            offset: position.offset + (start - tail_len) as u64,
-            sent: position.sent,
+            wrapper: position.wrapper.unwrap_or_default(),
+            joining: &kind.joining,
+            offset: position.offset + start as u64,
+            sent,
             events,
         };
-        let mut used = cutter.cut(text, if is_full { GivenUp::Nothing } else { given_up });
+        let mut used = cutter.cut(&text[start..], if is_full { GivenUp::Nothing } else { given_up });
         // What fills a whole read can wait for nothing more.
-        let was_cut = is_full && used == 0 && cutter.events.events() == 0;
+        let was_cut = is_full && used == 0 && cutter.events.0.events() == 0;
         for given_up in [GivenUp::Pieces, GivenUp::All].into_iter().filter(|_| was_cut) {
-            used = if used == 0 && cutter.events.events() == 0 { cutter.cut(text, given_up) } else { used };
+            used = if used == 0 && cutter.events.0.events() == 0 {
+                cutter.cut(&text[start..], given_up)
+            } else {
+                used
+            };
         }
-        let (end, sent) = (start + used, cutter.sent);
-        self.held_since =
-            if end > tail_len { None } else { self.held_since }.or((end < len).then(Instant::now));
-        if end == tail_len && sent == position.sent {
-            return Ok(Look::Quiet);
-        }
-        (position.offset, position.sent) = (position.offset + (end - tail_len) as u64, sent);
-        position.tail_crc = crc32fast::hash(&buffer[end - position.tail_len()..end]);
-        Ok(Look::Moved { was_cut })
+        let Some(end) = (start + used).checked_sub(before) else {
+            *cutter.events.0 = BatchBuilder::default();
+            return (0, Look::Quiet);
+        };
+        sent = cutter.sent.map(|sent| sent.saturating_sub(before as u64));
+        let has_moved = std::mem::replace(&mut position.sent, sent) != sent || start + used > 0;
+        (
+            encoding.len_of(&text[before..][..end]),
+            if has_moved { Look::Moved { was_cut } } else { Look::Quiet },
+        )
     }
 
     /// Takes in more of the file's start, if it was short when it was last read.
@@ -162,72 +251,36 @@ impl Open {
         Ok(())
     }
 
-    /// Reads from just before the offset, and returns where that is and where the bytes end. `None` if the
+    /// Reads from just before the offset, and returns how many bytes that is and where the file's text ends. `None` if the
     /// file has been truncated: what was read last is no longer there.
-    fn read(&mut self, position: &mut Position, buffer: &mut [u8]) -> io::Result<Option<(usize, usize)>> {
+    fn read(
+        &mut self,
+        position: &mut Position,
+        mut size: u64,
+        buffer: &mut [u8],
+    ) -> io::Result<Option<(usize, u64)>> {
         self.extend_head(position)?;
-        let tail_len = position.tail_len();
-        let len =
-            self.file.read_at(&mut buffer[..tail_len + READ_BYTES], position.offset - tail_len as u64)?;
-        // With no head yet, these bytes may be of the file before it is truncated, and the head of it after.
-        let len = if position.head.bytes.is_empty() { 0 } else { len };
+        // With no head yet, any bytes may be of the file before it is truncated, and the head of it after.
+        if position.head.bytes.is_empty() {
+            return Ok(Some((0, position.offset)));
+        }
+        let (tail_len, from) = (position.tail_len(), position.offset - position.tail_len() as u64);
+        let mut len = self.file.read_at(&mut buffer[..tail_len + READ_BYTES], from)?;
+        // A file that was sized first ends in NULs until its writer gets there. Bytes before the last that was seen are in
+        // place by now, though the first read may have passed them too early.
+        if buffer[..len].ends_with(&[0])
+            && Encoding::of(position) == Encoding::Utf8
+            && read_at(&self.file, size.saturating_sub(1), 1)? == [0]
+        {
+            let written = unpadded(&buffer[..len]).len().max(tail_len);
+            len = self.file.read_at(&mut buffer[..written], from)?;
+            size = from + len as u64;
+        }
         let holds = len >= tail_len
             && crc32fast::hash(&buffer[..tail_len]) == position.tail_crc
             && position.has_head_in(&self.file)?;
-        Ok(holds.then_some((tail_len, len)))
+        Ok(holds.then_some((len, size)))
     }
-
-    /// Tells the format from the file's start, or from the first events if a container has wrapped them.
-    pub(super) fn format(&mut self, position: &Position, files: &Files, events: &BatchBuilder) -> &str {
-        self.format.get_or_insert_with(|| {
-            let start = read_at(&self.file, position.head.at, 16 << 10).unwrap_or_default();
-            let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
-            let csv = lancer_framing::layout_of(start)
-                .filter(|_| is_csv(position, files))
-                .and_then(|layout| serde_json::to_string(&Format::Csv(layout)).ok());
-            match (files.layout.clone().and_then(Layout::plain), position.wrapper) {
-                (Some(format), _) => format.to_string(),
-                _ if is_csv(position, files) => {
-                    csv.filter(|label| label.len() < 48 << 10).unwrap_or_else(|| Format::Text.to_string())
-                }
-                _ if files.first_line.is_some() => Format::Text.to_string(),
-                (_, Some(Wrapper::Cri | Wrapper::Docker)) => {
-                    let [text, lengths] = events.contents();
-                    let first =
-                        &text[..lengths.first_chunk().map_or(0, |len| u32::from_le_bytes(*len) as usize)];
-                    lancer_formats::detect(first.splitn(3, |byte| *byte == b' ').last().unwrap_or_default())
-                        .to_string()
-                }
-                _ => lancer_formats::detect(start).to_string(),
-            }
-        })
-    }
-}
-
-/// The text at the start of a file, without what is no event: a byte-order mark, and CSV's header.
-fn body_of(text: &[u8], is_csv: bool) -> io::Result<&[u8]> {
-    if let Some((_, kind)) = NOT_LINES.iter().find(|(magic, _)| text.starts_with(magic)) {
-        return Err(io::Error::other(format!(
-            "it is {kind}, not lines of UTF-8; `lancer send` reads more kinds of file"
-        )));
-    }
-    let body = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    Ok(match memchr::memchr(b'\n', body) {
-        Some(end) if is_csv && lancer_framing::layout_of(body).is_some() => &body[end + 1..],
-        // Until the first line is whole, the position stays at the start.
-        None => text,
-        Some(_) => body,
-    })
-}
-
-fn is_csv(position: &Position, files: &Files) -> bool {
-    let is_named_so = || {
-        position
-            .family
-            .extension()
-            .is_some_and(|extension| ["csv", "tsv"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
-    };
-    files.layout.as_ref().map_or_else(is_named_so, |layout| *layout == Layout::Csv)
 }
 
 /// Room for one read.

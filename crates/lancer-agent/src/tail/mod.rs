@@ -4,9 +4,10 @@
 //! on every file system, and no notification can be missed.
 
 mod adopt;
-mod cut;
 mod file;
+mod handover;
 mod held;
+mod kind;
 mod loss;
 mod names;
 mod position;
@@ -17,16 +18,15 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use cut::{CONTAINER_PREFIX, Wrapper};
-use file::{Followed, Look};
+use file::{Followed, Gathered, Look};
 use lancer_client::{BatchBuilder, Note};
-use lancer_model::stored;
 use lancer_tasks::pause;
 use lancer_wire::{FORMAT_LABEL, PREFIX_LABEL};
 pub use names::{Files, Layout};
 use position::FileId;
 use tokio::runtime::Handle;
 
+use crate::kubernetes::Container;
 use crate::lock;
 use crate::outlet::Feed;
 
@@ -72,14 +72,14 @@ struct Tail<'a> {
 
 /// Why a spool's notes cannot be used, if they are in a later format. Without them, every file would be sent again.
 pub fn newer_format(notes: &BTreeMap<Vec<u8>, Vec<u8>>) -> Option<String> {
-    notes.values().find_map(|value| Some(stored::FIRST.refuse_newer(value).err()?.to_string()))
+    notes.values().find_map(|value| Some(position::FORMAT.refuse_newer(value).err()?.to_string()))
 }
 
 /// Blocks until its feed is asked to stop.
 pub fn run(inputs: Vec<Files>, feed: &Feed, scratch_dir: PathBuf) {
     let notes = lock(&feed.outlet.notes).clone();
     let followed = |(key, value): (&Vec<u8>, &Vec<u8>)| {
-        let position = stored::FIRST.decode(value).ok()?;
+        let position = position::FORMAT.decode(value).ok()?;
         Some(Followed {
             key: u64::from_le_bytes(key[..].try_into().ok()?),
             position,
@@ -111,6 +111,7 @@ pub fn run(inputs: Vec<Files>, feed: &Feed, scratch_dir: PathBuf) {
         events,
     };
     drop(notes);
+    tail.recall_handovers();
     tail.recall_held();
     tail.follow(since_ns.is_none());
     feed.outlet.set_problems(BTreeMap::new());
@@ -227,15 +228,16 @@ impl Tail<'_> {
 
     /// Returns whether it has moved.
     fn read_file(&mut self, at: usize) -> Option<bool> {
+        let (older, rest) = self.rest_before(at).unzip();
         let (Followed { key, open, position, seen_at }, outlet) = (&mut self.files[at], &self.feed.outlet);
         let Some(file) = open else { return Some(false) };
         let offset = position.offset;
         let look = file.look(
             position,
             &self.inputs[file.input],
-            self.feed.limiter.batch_limits(),
+            rest.as_ref(),
             &mut self.buffer,
-            &mut self.events,
+            &mut Gathered(&mut self.events, self.feed.limiter.batch_limits()),
         );
         let look = look.or_else(|error| if file.is_deleted() { Ok(Look::Gone) } else { Err(error) });
         file.has_more = matches!(look, Ok(Look::Moved { .. }));
@@ -265,18 +267,32 @@ impl Tail<'_> {
                         position.family.display()
                     ));
                 }
-                let (format, path) = (
-                    file.format(position, &self.inputs[file.input], &self.events).to_owned(),
+                let format = file.kind.as_ref().map(|kind| kind.format.clone()).unwrap_or_default();
+                let (path, prefix) = (
                     position.family.to_string_lossy().into_owned(),
+                    position.wrapper.unwrap_or_default().prefix(),
                 );
+                let container = position
+                    .found_as
+                    .iter()
+                    .chain([&position.family])
+                    .find_map(|path| Container::of(path))
+                    .filter(|_| prefix.is_some());
+                let of_pod = container.map(|container| self.feed.pods.labels(&container)).unwrap_or_default();
                 let mut labels = vec![(
                     "file",
                     &path[path.ceil_char_boundary(path.len().saturating_sub(MAX_LABEL_BYTES))..],
                 )];
                 labels.extend(lancer_wire::label_pieces(&format).map(|piece| (FORMAT_LABEL, piece)));
-                if matches!(position.wrapper, Some(Wrapper::Cri | Wrapper::Docker)) {
-                    labels.push((PREFIX_LABEL, CONTAINER_PREFIX));
-                }
+                labels.extend(prefix.map(|names| (PREFIX_LABEL, names)));
+                let is_free = |name: &String| self.feed.labels.iter().all(|(own, _)| own != name);
+                labels.extend(
+                    of_pod
+                        .iter()
+                        .filter(|(name, _)| is_free(name))
+                        .map(|(name, value)| (name.as_str(), value.as_str())),
+                );
+                older.into_iter().for_each(|older| self.hand_over(older, at));
                 let note = self.files[at].note();
                 self.send(&labels, note).map(|()| true)
             }
@@ -308,7 +324,7 @@ impl Tail<'_> {
 impl Followed {
     fn note(&self) -> Note {
         let value =
-            stored::FIRST.encode(&self.position).expect("only files whose paths are text are followed");
+            position::FORMAT.encode(&self.position).expect("only files whose paths are text are followed");
         Note { key: self.key.to_le_bytes().into(), value: value.into() }
     }
 }

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use glob::Pattern;
+use lancer_framing::FirstLine;
 use lancer_framing::globs::{self, Found, MATCHING};
 use lancer_model::Format;
-use regex::bytes::Regex;
+
+use crate::routing::Route;
 
 /// Of the compressed files that it cannot unpack.
 pub(super) const UNREAD_ENDINGS: [&str; 4] = ["zst", "xz", "bz2", "lz4"];
@@ -48,7 +50,9 @@ pub struct Files {
     excluded: Vec<Pattern>,
     pub(super) layout: Option<Layout>,
     /// What the first line of an event matches, if events have several.
-    pub(super) first_line: Option<Regex>,
+    pub(super) first_line: Option<FirstLine>,
+    /// If its files go to several streams: how, and the one whose files these are.
+    share: Option<(Route, String)>,
 }
 
 impl Files {
@@ -56,7 +60,7 @@ impl Files {
         globs: &[String],
         excluded: &[String],
         layout: Option<Layout>,
-        first_line: Option<Regex>,
+        first_line: Option<FirstLine>,
     ) -> Result<Self> {
         let here = Pattern::escape(&std::env::current_dir()?.to_string_lossy());
         let pattern = |text: &String| Pattern::new(text).with_context(|| format!("`{text}` is not a glob"));
@@ -71,7 +75,18 @@ impl Files {
             excluded: excluded.iter().map(pattern).collect::<Result<_>>()?,
             layout,
             first_line,
+            share: None,
         })
+    }
+
+    /// Only those that a route sends to one stream.
+    pub fn routed_to(self, route: Route, stream: &str) -> Self {
+        Self { share: Some((route, stream.to_owned())), ..self }
+    }
+
+    fn is_own(&self, path: &Path) -> bool {
+        !self.excludes(path)
+            && self.share.as_ref().is_none_or(|(route, stream)| route.stream_of(path) == *stream)
     }
 
     /// By its whole path, or by its name.
@@ -83,13 +98,13 @@ impl Files {
     }
 
     pub(super) fn matches(&self, path: &Path) -> bool {
-        self.globs.iter().any(|glob| glob.matches_path_with(path, MATCHING)) && !self.excludes(path)
+        self.globs.iter().any(|glob| glob.matches_path_with(path, MATCHING)) && self.is_own(path)
     }
 
     /// The paths that it finds now.
-    pub(super) fn find(&self) -> impl Iterator<Item = Found> {
+    pub fn find(&self) -> impl Iterator<Item = Found> {
         let found = self.globs.iter().flat_map(globs::find);
-        found.filter(|found| !found.as_ref().is_ok_and(|path| self.excludes(path)))
+        found.filter(|found| !found.as_ref().is_ok_and(|path| !self.is_own(path)))
     }
 }
 

@@ -6,11 +6,14 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use lancer_framing::Wrapper;
+use lancer_model::stored;
 use serde::{Deserialize, Serialize};
 
-use super::cut::Wrapper;
 use super::names::Files;
 
+/// Version 2 has `taken`.
+pub(super) const FORMAT: stored::Version = stored::Version(2);
 pub(super) const HEAD_BYTES: usize = 256;
 /// How much before the offset is checked with each read.
 pub(super) const TAIL_BYTES: usize = 256;
@@ -36,7 +39,12 @@ pub(super) fn modified_ns(metadata: &Metadata) -> u64 {
     metadata.modified().map_or(0, nanos)
 }
 
-/// A file's first bytes, after any hole of NULs.
+/// Bytes without the NULs that they end in.
+pub(super) fn unpadded(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)]
+}
+
+/// A file's first bytes, after any hole of NULs, and without those that are yet to be written over.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub(super) struct Head {
     pub(super) at: u64,
@@ -45,14 +53,15 @@ pub(super) struct Head {
 
 impl Head {
     /// Of a source that is known to hold only NULs before `at`, where it stands.
-    pub(super) fn read(source: impl Read, mut at: u64) -> io::Result<Self> {
-        let (mut source, mut bytes) = (BufReader::new(source), Vec::new());
+    pub(super) fn read(source: impl Read, from: u64) -> io::Result<Self> {
+        let (mut source, mut bytes, mut at) = (BufReader::new(source), Vec::new(), from);
         while let zeros @ 1.. = source.fill_buf()?.iter().take_while(|byte| **byte == 0).count() {
             source.consume(zeros);
             at += zeros as u64;
         }
         source.take(HEAD_BYTES as u64).read_to_end(&mut bytes)?;
-        Ok(Self { at, bytes })
+        bytes.truncate(unpadded(&bytes).len());
+        Ok(Self { at: if bytes.is_empty() { from } else { at }, bytes })
     }
 
     /// Whether both could be of one file, at different lengths.
@@ -87,6 +96,16 @@ pub(super) struct Position {
     pub(super) is_done: bool,
     /// The size of such a copy.
     pub(super) copy_size: Option<u64>,
+    /// The older file whose last lines were sent with this one's first.
+    pub(super) taken: Option<Taken>,
+}
+
+/// Another file's key, and the position that it has been taken to.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Taken {
+    pub(super) key: u64,
+    pub(super) offset: u64,
+    pub(super) tail_crc: u32,
 }
 
 /// Up to `len` bytes.
@@ -100,6 +119,11 @@ pub(super) fn read_at(file: &File, at: u64, len: usize) -> io::Result<Vec<u8>> {
 impl Position {
     pub(super) fn is_named_by(&self, files: &Files) -> bool {
         files.matches(&self.family) || self.found_as.as_ref().is_some_and(|path| files.matches(path))
+    }
+
+    /// Whether it is a container's log.
+    pub(super) fn is_wrapped(&self) -> bool {
+        self.wrapper.is_some_and(|wrapper| wrapper != Wrapper::None)
     }
 
     pub(super) fn tail_len(&self) -> usize {
@@ -118,4 +142,11 @@ impl Position {
             && crc32fast::hash(&tail) == self.tail_crc
             && self.has_head_in(file)?)
     }
+}
+
+#[test]
+fn the_stored_form_is_read() {
+    let position: Position =
+        FORMAT.decode(include_str!("../../../lancer/tests/stored/2/position.json")).unwrap();
+    assert_eq!((position.offset, position.taken), (16, Some(Taken { key: 9, offset: 120, tail_crc: 7 })));
 }

@@ -165,7 +165,7 @@ fn cells_keep_their_meaning_and_odd_rows_are_told_of() {
     let log = "2026-12-01 08:00:00,123 INFO started\n2026-12-01 08:00:01,456 INFO ready\n";
     assert_eq!(
         read_with(CsvOptions::default(), "app.log", log).unwrap().0[1],
-        json!({"message": log.lines().nth(1)})
+        json!({"level": "info", "message": log.lines().nth(1)})
     );
 }
 
@@ -197,7 +197,7 @@ fn logs_with_commas_or_bars_are_not_csv() {
     for line in ["[2026-12-01 08:00:00,314] ERROR started", "ERROR | main | slow query"] {
         assert_eq!(
             read_with(CsvOptions::default(), "app.log-20261201", format!("{line}\n").repeat(5)).unwrap().0,
-            Value::from(vec![json!({"message": line}); 5])
+            Value::from(vec![json!({"level": "error", "message": line}); 5])
         );
     }
     assert_eq!(read("name,phone\na,+4930123456\n").unwrap().0[0]["phone"], "+4930123456");

@@ -1,4 +1,4 @@
-//! The names of indexes and topics. Whatever an event holds, its part of a name is only a part of that name.
+//! The names of indexes, topics and tables. Whatever an event holds, its part of a name is only a part of that name.
 
 use std::fmt::Write;
 
@@ -14,18 +14,27 @@ pub(super) struct Rules {
     what: &'static str,
     allowed: &'static str,
     is_lower_case: bool,
+    marks: &'static str,
     max_bytes: usize,
 }
 
-pub(super) const INDEX: Rules =
-    Rules { what: "an index", allowed: "lower-case letters", is_lower_case: true, max_bytes: 255 };
+pub(super) const INDEX: Rules = Rules {
+    what: "an index",
+    allowed: "lower-case letters",
+    is_lower_case: true,
+    marks: "-_.",
+    max_bytes: 255,
+};
+/// A dot would name a schema.
+pub(super) const TABLE: Rules =
+    Rules { what: "a table", allowed: "lower-case letters", is_lower_case: true, marks: "-_", max_bytes: 63 };
 pub(super) const TOPIC: Rules =
-    Rules { what: "a topic", allowed: "letters", is_lower_case: false, max_bytes: 249 };
+    Rules { what: "a topic", allowed: "letters", is_lower_case: false, marks: "-_.", max_bytes: 249 };
 
 impl Rules {
     pub(super) fn check(&self, template: &Template) -> Result<(), String> {
         let is_allowed = |c: char| {
-            "-_.".contains(c) || (c.is_ascii_alphanumeric() && !(self.is_lower_case && c.is_uppercase()))
+            self.marks.contains(c) || (c.is_ascii_alphanumeric() && !(self.is_lower_case && c.is_uppercase()))
         };
         let is_plain = |piece: &Piece| !matches!(piece, Piece::Text(text) if !text.chars().all(is_allowed));
         match template.0.iter().all(is_plain)
@@ -33,8 +42,8 @@ impl Rules {
         {
             true => Ok(()),
             false => Err(format!(
-                "the name of {} has {}, digits, `-`, `_` and `.`, and starts with none of those three",
-                self.what, self.allowed
+                "the name of {} has {}, digits and any of `{}`, and starts with a letter or a digit",
+                self.what, self.allowed, self.marks
             )),
         }
     }
@@ -42,7 +51,7 @@ impl Rules {
     /// Any other byte becomes `_` and two hexadecimal digits.
     fn push(&self, text: &str, name: &mut String) {
         for byte in text.bytes().take(self.max_bytes + 1) {
-            match byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
+            match byte.is_ascii_alphanumeric() || self.marks.as_bytes().contains(&byte) {
                 true => {
                     name.push(char::from(if self.is_lower_case { byte.to_ascii_lowercase() } else { byte }))
                 }

@@ -2,13 +2,13 @@
 
 mod avro;
 mod csv;
-mod pattern;
+pub(crate) mod pattern;
 mod protobuf;
 mod registry;
 
 pub use avro::AvroFile;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lancer_formats::{Labels, Members, access_log, logfmt, syslog};
+use lancer_formats::{Labels, Members, Stamp, access_log, log, logfmt, syslog};
 use lancer_model::{Csv, Format, now_ms};
 pub use registry::{LookUp, SchemaId, no_registry};
 
@@ -40,6 +40,7 @@ pub struct Parser {
 
 enum Kind {
     Json,
+    Log,
     Text,
     Syslog,
     Logfmt,
@@ -52,12 +53,12 @@ enum Kind {
 
 /// One event, as it came.
 #[derive(Clone, Copy)]
-struct Event<'a> {
-    bytes: &'a [u8],
+pub(crate) struct Event<'a> {
+    pub(crate) bytes: &'a [u8],
     /// When it arrived, which tells the year of a time that has none.
-    received_ms: i64,
-    labels: &'a Labels,
-    prefix: &'a [u8],
+    pub(crate) received_ms: i64,
+    pub(crate) labels: &'a Labels,
+    pub(crate) prefix: &'a [u8],
 }
 
 /// What a parser needs for one run of events.
@@ -78,6 +79,7 @@ impl Parser {
     pub fn new(format: &Format, keeps_bytes: bool) -> Result<Self, String> {
         let kind = match format {
             Format::Json => Kind::Json,
+            Format::Log => Kind::Log,
             Format::Text => Kind::Text,
             Format::Syslog => Kind::Syslog,
             Format::Logfmt => Kind::Logfmt,
@@ -135,8 +137,10 @@ impl Parser {
         filler: &mut Filler,
         memory: &mut json::Memory,
     ) {
-        if let Kind::Json = self.kind {
-            return json::fill(input, labels, filler, memory);
+        match self.kind {
+            Kind::Json => return json::fill(input, labels, filler, memory, None),
+            Kind::Log => return self.fill_log(input, labels, filler, memory),
+            _ => {}
         }
         // The fields of the other formats are pieces of their line.
         let can_grow =
@@ -164,6 +168,60 @@ impl Parser {
                 break;
             }
         }
+    }
+
+    /// A JSON object gives its fields, and anything else is text.
+    fn fill_log<'a>(
+        &self,
+        input: Input<'a>,
+        labels: &'a [&'a Labels],
+        filler: &mut Filler,
+        memory: &mut json::Memory,
+    ) {
+        let mut fields = Members::default();
+        let mut add_text =
+            |event: Event<'a>, filler: &mut Filler| match simdutf8::basic::from_utf8(event.bytes) {
+                Ok(text) => {
+                    let time = log::read(text, &mut fields);
+                    event.labels.add_to(event.prefix, &mut fields);
+                    event.add(&mut fields, time, filler);
+                }
+                Err(_) => self.add_damaged(event, filler),
+            };
+        if events(input, labels).any(|event| event.bytes.trim_ascii_start().starts_with(b"{")) {
+            json::fill(input, labels, filler, memory, Some(&mut add_text));
+        } else {
+            events(input, labels).for_each(|event| add_text(event, filler));
+        }
+    }
+
+    /// Adds an event of a log that is not UTF-8.
+    fn add_damaged(&self, event: Event<'_>, filler: &mut Filler) {
+        let text = String::from_utf8_lossy(event.bytes);
+        let (object, mut fields) = (json::repair(&text), Members::default());
+        let time = match object.as_deref().and_then(Members::parse) {
+            Some(members) => {
+                fields = members;
+                None
+            }
+            None => log::read(&text, &mut fields),
+        };
+        let mut fields = fields.into_owned();
+        fields.text(COPY_KEY, self.keeps_bytes.then(|| BASE64_STANDARD.encode(event.bytes)));
+        event.labels.add_to(event.prefix, &mut fields);
+        event.add(&mut fields, time, filler);
+    }
+}
+
+impl Event<'_> {
+    /// Adds its row, with the time that its text starts with.
+    #[inline]
+    fn add(self, fields: &mut Members<'_>, time: Option<Stamp<'_>>, filler: &mut Filler) {
+        let clock = &mut filler.writer.clock;
+        let logged = time.and_then(|_| clock.parse(self.labels.logged(self.prefix)?));
+        let time = time.and_then(|time| time.instant(clock, self.received_ms, logged));
+        filler.add(fields);
+        time.into_iter().for_each(|micros| filler.time_last_row(micros));
     }
 }
 
@@ -224,8 +282,11 @@ impl<'a> Session<'a> {
 
 /// Whether an input that starts like this is in a format.
 pub fn fits(format: &Format, head: &[u8]) -> bool {
-    if matches!(format, Format::Json | Format::Text | Format::Syslog) {
-        return lancer_formats::detect(head) == *format;
+    match (format, lancer_formats::detect(head)) {
+        (Format::Log, found) => return matches!(found, Format::Log | Format::Json),
+        (Format::Text, found) => return found == Format::Log,
+        (Format::Json | Format::Syslog, found) => return found == *format,
+        _ => {}
     }
     let lines = lancer_formats::sample(head);
     let failures = |parser: Parser| {

@@ -6,6 +6,7 @@
 use lancer_formats::Members;
 use regex::{CaptureLocations, Regex};
 
+#[derive(Debug)]
 pub(crate) struct Pattern {
     regex: Regex,
 }

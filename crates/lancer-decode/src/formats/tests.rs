@@ -64,7 +64,7 @@ fn each_dialect_of_syslog_gives_its_time_host_tag_and_message() {
             "<189>45: sw-1: *Mar  3 09:15:02.1 UTC: %SYS-5-CONFIG_I: ok",
             "2026-03-03T09:15:02.1Z|sw-1|%SYS-5-CONFIG_I||ok",
         ),
-        ("<189>: 2025 Mar  3 09:15:02 CET: %ETH-5-UP: up", "2025-03-03T09:15:02||%ETH-5-UP||up"),
+        ("<189>: 2025 Mar  3 09:15:02 CET: %ETH-5-UP: up", "2025-03-03T09:15:02 CET||%ETH-5-UP||up"),
         ("<13>Mar  3 09:15:02 2025 sw-2 lldp: up", "2025-03-03T09:15:02|sw-2|lldp||up"),
         (
             "2026-12-01T08:00:00.5+01:00 web-1 kernel:  two spaces",
@@ -371,9 +371,9 @@ fn formats_are_told_apart() {
             Format::AccessLog,
         ),
         ("ts=1 level=info msg=\"a b c d\"\n", Format::Logfmt),
-        ("2026-12-01T08:00:00Z INFO main: started a=1\n", Format::Text),
-        ("2026-12-01 08:00:00 worker main: started\n", Format::Text),
-        ("x=1 is what we found there\n", Format::Text),
+        ("2026-12-01T08:00:00Z INFO main: started a=1\n", Format::Log),
+        ("2026-12-01 08:00:00 worker main: started\n", Format::Log),
+        ("x=1 is what we found there\n", Format::Log),
     ] {
         assert_eq!(lancer_formats::detect(head.as_bytes()), expected, "{head}");
     }

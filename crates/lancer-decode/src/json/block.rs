@@ -244,7 +244,7 @@ impl Block {
                     filler.writer.undeclared.set_from(row, if column.is_declared { 0 } else { filled });
                     has_time = column.time_rank != NO_TIME && column.kind != Type::Timestamp;
                     for at in each(if column.time_rank != NO_TIME && !has_time { filled } else { 0 }) {
-                        filler.writer.times.note(row + at, column.time_rank, || Some(words[at] as i64));
+                        filler.writer.times.note(row + at, column.time_rank, words[at] as i64);
                     }
                 }
             }
@@ -254,8 +254,7 @@ impl Block {
                 match step {
                     Step::Mask(node) => filler.store(node, row + at, &value, true),
                     Step::Store(node) if has_time => {
-                        let read = || writer.clock.parse(value.spell(&mut String::new())?.0.as_bytes());
-                        writer.times.note(row + at, writer.nodes[node].time_rank, read);
+                        writer.times.read(row + at, writer.nodes[node].time_rank, &value, &mut writer.clock)
                     }
                     _ => {}
                 }

@@ -17,14 +17,15 @@ use block::{Block, EVENTS};
 use lancer_formats::{Labels, Members, Value};
 use lancer_model::Type;
 use marks::Marks;
+pub(crate) use repair::repair;
 use shapes::Shapes;
 use syntax::Source;
 use walk::Walker;
 
-use crate::Input;
 use crate::filler::Filler;
 use crate::number::{self, MAX_EXACT, Number};
 use crate::transform::{ROOT, Step};
+use crate::{Input, formats};
 
 /// In place of a route: the object ends.
 const CLOSE: usize = usize::MAX;
@@ -42,8 +43,12 @@ pub(crate) struct Memory {
     resting: u32,
 }
 
+/// Adds the row of an event that is no JSON object.
+pub(crate) type Otherwise<'f, 'a> = &'f mut dyn FnMut(formats::Event<'a>, &mut Filler);
+
 /// One event: where its JSON lies, where its prefix starts, and its batch's labels.
 struct Event<'a> {
+    received_ms: i64,
     json: Range<usize>,
     start: usize,
     labels: &'a Labels,
@@ -55,8 +60,14 @@ impl<'a> Event<'a> {
     }
 }
 
-/// Gives a filler each event.
-pub(crate) fn fill(input: Input<'_>, labels: &[&Labels], filler: &mut Filler, memory: &mut Memory) {
+/// Gives a filler each event. One that is no object is malformed, unless it has somewhere else to go.
+pub(crate) fn fill<'a>(
+    input: Input<'a>,
+    labels: &'a [&'a Labels],
+    filler: &mut Filler,
+    memory: &mut Memory,
+    mut otherwise: Option<Otherwise<'_, 'a>>,
+) {
     let Memory { shapes, marks, block, resting } = memory;
     let first = input.spans.first().map_or(0, |span| span.start as usize);
     let text = &input.text[first..first + input.text_bytes()];
@@ -64,13 +75,18 @@ pub(crate) fn fill(input: Input<'_>, labels: &[&Labels], filler: &mut Filler, me
     shapes.reorder();
     // An object starts and ends with ASCII, so one within valid text is valid by itself.
     let (source, valid) = (Source { text, marks }, simdutf8::basic::from_utf8(text).ok());
-    let in_blocks = valid.filter(|_| input.spans.len() >= MIN_BLOCK && !filler.is_staged());
+    let in_blocks = valid.filter(|_| input.spans.len() >= MIN_BLOCK && !filler.takes_whole());
     let label_nodes = in_blocks.and_then(|_| label_nodes(labels, filler));
 
-    let mut events = input.runs(labels).flat_map(|(spans, _, labels)| {
+    let mut events = input.runs(labels).flat_map(|(spans, run, labels)| {
         spans.iter().map(move |span| {
             let (start, end) = (span.start as usize - first, span.end as usize - first);
-            Event { json: end - labels.split(&text[start..end]).1.len()..end, start, labels }
+            Event {
+                json: end - labels.split(&text[start..end]).1.len()..end,
+                start,
+                labels,
+                received_ms: run.received_ms,
+            }
         })
     });
     let mut some = Vec::with_capacity(EVENTS);
@@ -93,7 +109,24 @@ pub(crate) fn fill(input: Input<'_>, labels: &[&Labels], filler: &mut Filler, me
                     block.store(source, valid, run.clone(), filler);
                     add_labels(&some[run.clone()], text, filler);
                 }
-                _ => add_event(source, valid, &some[at], filler, shapes),
+                _ => {
+                    let (event, bytes) = (&some[at], &text[some[at].json.clone()]);
+                    let is_added = bytes.trim_ascii_start().starts_with(b"{")
+                        && add_event(source, valid, event, filler, shapes).is_some();
+                    match &mut otherwise {
+                        _ if is_added => {}
+                        Some(add) => add(
+                            formats::Event {
+                                bytes,
+                                received_ms: event.received_ms,
+                                labels: event.labels,
+                                prefix: event.prefix(text),
+                            },
+                            filler,
+                        ),
+                        None => filler.reject(syntax::explain(bytes)),
+                    }
+                }
             }
             at = run.end.max(at + 1);
         }
@@ -147,36 +180,30 @@ fn add_event(
     event: &Event<'_>,
     filler: &mut Filler,
     shapes: &mut Shapes,
-) {
-    let bytes = &source.text[event.json.clone()];
-    let Some(json) = valid
+) -> Option<()> {
+    let json = valid
         .and_then(|valid| valid.get(event.json.clone()))
-        .or_else(|| simdutf8::basic::from_utf8(bytes).ok())
-    else {
-        return filler.reject(syntax::explain(bytes));
-    };
+        .or_else(|| simdutf8::basic::from_utf8(&source.text[event.json.clone()]).ok())?;
     let mut labels = Members::default();
     if !event.labels.is_empty() {
         event.labels.add_to(event.prefix(source.text), &mut labels);
     }
-    if !filler.is_staged() {
+    if !filler.takes_whole() {
         if Walker::new(source, json, event.json.start, filler, shapes)
             .event()
             .and_then(|()| filler.put_fields(&labels))
             .is_some()
         {
-            return filler.writer.row += 1;
+            filler.writer.row += 1;
+            return Some(());
         }
         filler.abort_row();
     }
     let mended = (!source.is_object(event.json.clone())).then(|| repair::repair(json));
-    match mended.as_ref().map_or(Some(json), Option::as_deref).and_then(Members::parse) {
-        Some(mut fields) => {
-            fields.0.append(&mut labels.0);
-            filler.add_whole(fields);
-        }
-        None => filler.reject(syntax::explain(bytes)),
-    }
+    let mut fields = mended.as_ref().map_or(Some(json), Option::as_deref).and_then(Members::parse)?;
+    fields.0.append(&mut labels.0);
+    filler.add_whole(fields);
+    Some(())
 }
 
 /// The bits of a number or a boolean that is just what a column expects, and where it ends.

@@ -144,7 +144,7 @@ impl<'a> Walker<'a> {
             Type::Timestamp => {
                 plain_time(source, at, column.is_pinned, &mut writer.clock).map(|(micros, end)| {
                     column.put_word(place, micros);
-                    writer.times.note(writer.row, column.time_rank, || Some(micros as i64));
+                    writer.times.note(writer.row, column.time_rank, micros as i64);
                     end
                 })
             }

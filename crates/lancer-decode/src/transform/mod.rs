@@ -1,9 +1,11 @@
-//! A stream's `transform`: rename, set, mask and drop, in that order.
+//! A stream's `transform`: parse, rename, set and filter, mask, drop and redact, in that order.
 //!
 //! This file says what each step does to a whole event. [`routes`] works out the same for each key, once, and that is
-//! how nearly all events go. Either way it comes before the writer, so a hidden field cannot reach a column, `_extra` or
+//! how nearly all events go, unless the transform parses or redacts. Either way it comes before the writer, so a hidden field cannot reach a column, `_extra` or
 //! the schema.
 
+mod parse;
+mod redact;
 mod routes;
 mod set;
 mod tree;
@@ -27,12 +29,17 @@ pub struct Transform {
     spec: TransformSpec,
     time: TimeSpec,
     key: Option<hmac::Key>,
-    /// Each field that is set, with its expression.
-    targets: Vec<(String, Expression)>,
+    steps: Vec<parse::Step>,
+    redactor: redact::Redactor,
+    /// That of each field that is set, and then the filter.
+    expressions: Vec<Expression>,
     /// The event's fields that those read, each with its declared type.
     taps: Vec<(String, Option<Type>)>,
     reads_time: bool,
 }
+
+/// A step's key, and what is wrong with it.
+type Fault = (&'static str, String);
 
 impl Transform {
     /// `None` if the stream has no transform. `look_up` resolves the reference in a mask's key.
@@ -46,13 +53,9 @@ impl Transform {
             key => key.map_err(|problem| format!("the mask has no key: {problem}"))?,
         };
         let key = key.map(|key| hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()));
-        let parse = |(field, sql): (&String, &String)| {
-            Ok((field.clone(), Expression::parse(sql).map_err(|problem| problem.to_string())?))
-        };
-        let targets: Vec<_> = spec.set.iter().map(parse).collect::<Result<_, String>>()?;
-        let read = std::collections::BTreeSet::from_iter(
-            targets.iter().flat_map(|(_, expression)| expression.fields()),
-        );
+        let (steps, redactor, expressions) =
+            Self::compile(&spec).map_err(|(key, problem)| format!("in `{key}`, {problem}"))?;
+        let read = std::collections::BTreeSet::from_iter(expressions.iter().flat_map(Expression::fields));
         // A declared type is that of what comes out, which says nothing of a field that is replaced.
         let declared = |name: &String| {
             stream
@@ -64,12 +67,62 @@ impl Transform {
         let own = read.iter().filter(|name| META_COLUMNS.iter().all(|(lancers, _)| lancers != name));
         let (taps, reads_time) =
             (own.map(|name| (name.clone(), declared(name))).collect(), read.contains("_time"));
-        Ok((!spec.is_empty())
-            .then(|| Arc::new(Self { spec, time: stream.time.clone(), key, targets, taps, reads_time })))
+        Ok((!spec.is_empty()).then(|| {
+            Arc::new(Self {
+                spec,
+                time: stream.time.clone(),
+                key,
+                steps,
+                redactor,
+                expressions,
+                taps,
+                reads_time,
+            })
+        }))
+    }
+
+    /// Checks what needs no key. An error has the step that is at fault.
+    pub fn check(spec: &TransformSpec) -> Result<(), Fault> {
+        Self::compile(spec).map(drop)
+    }
+
+    fn compile(spec: &TransformSpec) -> Result<(Vec<parse::Step>, redact::Redactor, Vec<Expression>), Fault> {
+        let sql =
+            spec.set.values().map(|sql| ("set", sql)).chain(spec.filter.iter().map(|sql| ("filter", sql)));
+        let expressions: Vec<_> = sql
+            .map(|(key, sql)| Expression::parse(sql).map_err(|problem| (key, problem.to_string())))
+            .collect::<Result<_, _>>()?;
+        let mut filtered = expressions[spec.set.len()..].iter().flat_map(Expression::fields);
+        if let Some(field) = filtered.find(|field| spec.set.contains_key(field)) {
+            return Err(("filter", format!("`{field}` has not been set yet; use its expression here too")));
+        }
+        let steps = spec
+            .parse
+            .iter()
+            .map(parse::Step::new)
+            .collect::<Result<_, _>>()
+            .map_err(|problem| ("parse", problem))?;
+        Ok((steps, redact::Redactor::new(&spec.redact).map_err(|problem| ("redact", problem))?, expressions))
+    }
+
+    /// Whether any text of an event may matter, so that no key can be dealt with by itself.
+    #[inline]
+    pub(crate) fn reads_all_text(&self) -> bool {
+        !self.steps.is_empty() || !self.spec.redact.is_empty()
+    }
+
+    pub(crate) fn has_filter(&self) -> bool {
+        self.spec.filter.is_some()
+    }
+
+    pub(crate) fn redact(&self, value: &mut Value<'_>) {
+        if !self.spec.redact.is_empty() {
+            self.redactor.value(value);
+        }
     }
 
     pub(crate) fn targets(&self) -> impl Iterator<Item = &String> {
-        self.targets.iter().map(|(field, _)| field)
+        self.spec.set.keys()
     }
 
     /// How a rename's old name is compared with keys. What is then hidden is found in any letter case.
@@ -107,6 +160,9 @@ impl Transform {
     pub(crate) fn hide(&self, event: &mut Members<'_>) {
         self.spec.masked().iter().for_each(|field| self.mask(event, field));
         self.spec.drop.iter().for_each(|field| tree::retain_all(event, field, &|_| false));
+        if !self.spec.redact.is_empty() {
+            self.redactor.members(event);
+        }
     }
 
     fn mask(&self, event: &mut Members<'_>, field: &str) {

@@ -186,9 +186,8 @@ impl Transform {
             .find(|(old, to)| from.as_ref().is_some_and(|from| self.likeness(to)(old, from)));
         let to = renamed.map_or_else(|| join(&outer.to), |(_, to)| to.clone());
         let tap = self.taps.iter().position(|(field, _)| is_reached && *field == to);
-        let time_rank = time::rank(&self.time, &to)
-            .filter(|_| self.reads_time && is_reached)
-            .map_or(NO_TIME, |rank| rank as u8);
+        let time_rank =
+            time::rank(&self.time, &to).filter(|_| self.reads_time && is_reached).unwrap_or(NO_TIME);
         let is_replaced = is_reached && spec.set.contains_key(&to);
         let is_dropped = spec.drop.iter().any(|field| is_within(&to, field));
 
@@ -197,8 +196,8 @@ impl Transform {
         let read = self
             .taps
             .iter()
-            .map(|(field, _)| field)
-            .chain(self.time.field.iter().filter(|_| self.reads_time));
+            .map(|(field, _)| field.as_str())
+            .chain(time::nested_fields(&self.time).filter(|_| self.reads_time));
         let is_read_inside = is_rename_inside || read.into_iter().any(|field| is_below(field, &to));
         let is_changed_inside =
             spec.rename.values().chain(self.targets()).chain(spec.hidden()).any(|field| is_below(field, &to));

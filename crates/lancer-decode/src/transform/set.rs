@@ -1,4 +1,4 @@
-//! `set`: SQL on columns of an event's own fields, those that are about to be hidden included.
+//! `set` and `filter`: SQL on columns of an event's own fields, those that are about to be hidden included.
 //!
 //! The fields that it reads are tapped into scratch columns, which are never stored. Hidden fields have no column
 //! to take a type from, so each value has its declared type, or else its own. Rows whose values have the same types
@@ -18,7 +18,7 @@ use lancer_model::{MAX_DIGITS, META_COLUMNS, TimeSpec, Type};
 use super::{Transform, tree};
 use crate::column::Builder;
 use crate::number::{self, Number};
-use crate::writer::{Fit, NO_TIME, Times, fit};
+use crate::writer::{Fit, Times, fit};
 use crate::{Decoder, Outgrown, Projection, Provenance, rows, values_of};
 
 /// The most mixes of types whose plans are kept.
@@ -27,7 +27,7 @@ const MAX_PLANS: usize = 1024;
 pub(crate) struct Setter {
     transform: Arc<Transform>,
     taps: Vec<Tap>,
-    times: Times,
+    pub(crate) times: Times,
     /// By a target's position, and the type of each field that it reads. `None` where the types make no sense.
     plans: HashMap<(usize, SchemaRef), Option<TypedExpression>>,
     room: String,
@@ -83,10 +83,10 @@ impl Output {
 }
 
 impl Setter {
-    /// `None` if nothing is set.
+    /// `None` if nothing is set or filtered.
     pub(crate) fn new(transform: Arc<Transform>) -> Option<Self> {
         let (taps, times, plans, room) = Default::default();
-        (!transform.targets.is_empty()).then_some(Self { transform, taps, times, plans, room })
+        (!transform.expressions.is_empty()).then_some(Self { transform, taps, times, plans, room })
     }
 
     pub(crate) fn begin(&mut self, rows: usize) {
@@ -99,7 +99,7 @@ impl Setter {
 
     pub(crate) fn abort(&mut self, row: usize) {
         self.taps.iter_mut().for_each(|tap| tap.cells[row] = Cell::default());
-        self.times.ranks[row] = NO_TIME;
+        self.times.clear(row);
     }
 
     /// Taps all that it reads of a renamed event.
@@ -108,24 +108,22 @@ impl Setter {
         for (tap, (field, _)) in transform.taps.iter().enumerate() {
             tree::get(event, field).and_then(|value| self.tap(tap, row, &value));
         }
-        match &transform.time.field {
-            _ if !transform.reads_time => {}
-            Some(field) => {
-                tree::get(event, field).into_iter().for_each(|value| self.tap_time(0, row, &value, clock))
-            }
-            None => {
-                for (key, value) in event.0.iter().rev() {
-                    time::rank(&transform.time, key)
-                        .into_iter()
-                        .for_each(|rank| self.tap_time(rank as u8, row, value, clock));
-                }
+        if transform.reads_time {
+            let nested =
+                time::nested_fields(&transform.time).filter_map(|path| Some((path, tree::get(event, path)?)));
+            for (path, value) in
+                nested.chain(event.0.iter().rev().map(|(key, value)| (&**key, value.clone())))
+            {
+                time::rank(&transform.time, path)
+                    .into_iter()
+                    .for_each(|rank| self.tap_time(rank, row, &value, clock));
             }
         }
     }
 
     #[inline]
     pub(crate) fn tap_time(&mut self, rank: u8, row: usize, value: &Value<'_>, clock: &mut time::Reader) {
-        self.times.note(row, rank, || clock.parse(value.spell(&mut self.room)?.0.as_bytes()));
+        self.times.read(row, rank, value, clock);
     }
 
     /// Keeps a value. `None` if the row has one already.
@@ -167,7 +165,8 @@ impl Setter {
         clock: &mut time::Reader,
     ) -> Vec<Output> {
         let transform = self.transform.clone();
-        let output = |(target, (_, expression)): (usize, &(String, lancer_expr::Expression))| {
+        self.times.join(clock);
+        let output = |(target, expression): (usize, &lancer_expr::Expression)| {
             let fields = expression.fields();
             let taps =
                 Vec::from_iter((0..self.taps.len()).filter(|tap| fields.contains(&transform.taps[*tap].0)));
@@ -188,7 +187,7 @@ impl Setter {
                 .collect();
             Output { groups, places }
         };
-        transform.targets.iter().enumerate().map(output).collect()
+        transform.expressions.iter().enumerate().map(output).collect()
     }
 
     fn kind_at(&self, tap: usize, row: u32) -> Option<Type> {
@@ -241,7 +240,7 @@ impl Setter {
             if self.plans.len() >= MAX_PLANS {
                 self.plans.clear();
             }
-            let plan = || self.transform.targets[target].1.compile(batch.schema_ref()).ok();
+            let plan = || self.transform.expressions[target].compile(batch.schema_ref()).ok();
             if let Some(plan) = self.plans.entry((target, batch.schema())).or_insert_with(plan) {
                 return plan.evaluate(&batch).ok();
             }

@@ -8,6 +8,7 @@ mod extra;
 pub(crate) use convert::{Fit, fit};
 pub(crate) use extra::Extras;
 use foldhash::{HashMap, HashSet};
+pub(crate) use lancer_formats::time::{NO_TIME, Times};
 use lancer_formats::{Decimals, Members, Value, time};
 use lancer_model::{Schema, TimeSpec, Type};
 
@@ -15,9 +16,6 @@ use crate::column::{Bits, Builder};
 use crate::infer::Growth;
 use crate::layout::Layout;
 use crate::number::places;
-
-/// The rank of a column that holds no event's time.
-pub(crate) const NO_TIME: u8 = u8::MAX;
 
 pub(crate) struct Node {
     pub(crate) kind: Type,
@@ -43,28 +41,6 @@ pub(crate) struct Node {
     last_member: usize,
     /// How much text each row held last time.
     text_per_row: f64,
-}
-
-/// Each row's own time, from the best field that has a readable one.
-#[derive(Default)]
-pub(crate) struct Times {
-    pub(crate) micros: Vec<i64>,
-    pub(crate) ranks: Vec<u8>,
-}
-
-impl Times {
-    pub(crate) fn new(rows: usize) -> Self {
-        Self { micros: vec![0; rows], ranks: vec![NO_TIME; rows] }
-    }
-
-    #[inline(always)]
-    pub(crate) fn note(&mut self, row: usize, rank: u8, read: impl FnOnce() -> Option<i64>) {
-        if rank < self.ranks[row]
-            && let Some(micros) = read()
-        {
-            (self.micros[row], self.ranks[row]) = (micros, rank);
-        }
-    }
 }
 
 pub(crate) struct Writer {
@@ -125,7 +101,7 @@ impl Writer {
             }
         }
         let times = if layout.has("_time") { time::columns(time, schema) } else { Vec::new() };
-        times.into_iter().zip(0..NO_TIME).for_each(|(at, rank)| nodes[at].time_rank = rank);
+        times.into_iter().for_each(|(rank, at)| nodes[at].time_rank = rank);
         let (times, undeclared, any_wrong_type, spoiled, room) = Default::default();
         Self {
             nodes,
@@ -188,7 +164,8 @@ impl Writer {
         self.extras.iter_mut().for_each(|extras| extras.abort(row));
         self.undeclared.truncate(row);
         self.any_wrong_type.truncate(row);
-        (self.times.ranks[row], self.spoiled) = (NO_TIME, None);
+        self.times.clear(row);
+        self.spoiled = None;
     }
 
     /// Takes a node's place for a value. `None` if that has one already.
@@ -249,10 +226,12 @@ impl Writer {
             Fit::WrongType => {}
         }
         let (kind, rank) = (column.kind, column.time_rank);
-        self.times.note(self.row, rank, || match fit {
-            Fit::Word(micros) | Fit::Near(micros) if kind == Type::Timestamp => Some(micros as i64),
-            _ => clock.parse(value.spell(room)?.0.as_bytes()),
-        });
+        match fit {
+            Fit::Word(micros) | Fit::Near(micros) if kind == Type::Timestamp => {
+                self.times.note(self.row, rank, micros as i64)
+            }
+            _ => self.times.read(self.row, rank, value, clock),
+        }
         // `1.9` may be a version, which `1.90` is not.
         let is_respelled = matches!((kind, value), (Type::Decimal(_, scale), Value::Untyped(text)) if !column.is_pinned && places(text) != Some(scale));
         if kind != Type::Json && (is_respelled || matches!(fit, Fit::Near(_) | Fit::WrongType)) {
@@ -281,7 +260,10 @@ impl Writer {
                 self.spoiled = self.spoiled.or((last.len() < entries.len()).then_some(false));
                 self.put_items(node, place, last.iter().rev().map(|(_, value)| value));
             }
-            _ => return self.keep(node, value, true),
+            _ => {
+                self.times.read(self.row, self.nodes[node].time_rank, value, &mut self.clock);
+                return self.keep(node, value, true);
+            }
         }
         let column = &self.nodes[node];
         let spoiled = self.spoiled.take_if(|_| !column.is_repeated);

@@ -4,7 +4,8 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::request::Parts;
-use lancer_framing::{Events, FirstRow, Framing, is_likely_json, layout_of};
+use lancer_formats::is_likely_json;
+use lancer_framing::{Events, FirstRow, Framing, Wrapper, layout_of};
 use lancer_model::access::Scope;
 use lancer_model::api::Accepted;
 use lancer_model::{Csv, Format};
@@ -82,6 +83,9 @@ fn split_text(upload: Upload, known: Option<Format>) -> Result<(BatchBuilder, Fo
         (None, "text/csv", head) if !is_likely_json(head) => Format::Csv(layout_of(head).ok_or_else(|| Refusal::invalid("CSV for a new stream starts with a line of its columns' names; `lancer send` reads other layouts"))?),
         _ => Format::Json,
     };
+    if format == Format::Log {
+        input.cut_as(&format, Wrapper::None, None, false);
+    }
     let mut layout = if let Format::Csv(layout) = &format { Some(layout) } else { None };
     while let Some(event) = input.next((&format).into()).map_err(unreadable)? {
         match layout.take().map(|layout| (FirstRow::of(event, layout), layout)) {

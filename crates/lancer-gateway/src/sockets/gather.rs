@@ -95,7 +95,7 @@ impl Gatherer {
         events: &mut BatchBuilder,
         producer: &mut Option<Producer>,
     ) {
-        let (format, mut batch, mut is_told) = (format_of(protocol, events), None, false);
+        let (format, mut batch, mut is_told) = (protocol.format_of(events.contents()), None, false);
         loop {
             let attempt = async {
                 let stream = stream_of(gateway, name, &format).await?;
@@ -158,14 +158,5 @@ async fn stream_of(gateway: &Gateway, name: &str, format: &Format) -> Result<Arc
     match gateway.0.buffer.catalog().stream(name) {
         Some(stream) => Ok(stream),
         None => gateway.create(name, format).await,
-    }
-}
-
-/// The format of a stream that these events create.
-fn format_of(protocol: Protocol, events: &BatchBuilder) -> Format {
-    match (protocol, events.contents()[0].splitn(2, |byte| *byte == b' ').nth(1)) {
-        (Protocol::Syslog, _) => Format::Syslog,
-        (Protocol::Lines, Some([b'{', b'"' | b' ', ..])) => Format::Json,
-        (Protocol::Lines, _) => Format::Text,
     }
 }

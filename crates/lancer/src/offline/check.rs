@@ -96,7 +96,10 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<Exit> 
     let local = Local::of(paths, &flags.input.tables).await?;
     let report = with_inputs(
         &local.paths,
-        check.options(flags.input.format.clone(), flags.input.csv.options()),
+        lancer_check::Options {
+            multiline: flags.input.multiline.clone(),
+            ..check.options(flags.input.format.clone(), flags.input.csv.options())
+        },
         |inputs| check.run(inputs, &past),
     )?;
     let all: Vec<_> = report.results().cloned().collect();

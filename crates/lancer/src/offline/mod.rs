@@ -1,8 +1,9 @@
-//! The commands that read files and need no server: `check`, `profile`, `test` and `import`.
+//! The commands that read files and need no server: `check`, `profile`, `transform`, `test` and `import`.
 
 pub mod check;
 pub mod profile;
 mod remote;
+pub mod transform;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -24,9 +25,12 @@ use crate::yaml_files::read_source;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the input")]
 pub struct InputFlags {
-    /// json, text, syslog, logfmt, access_log, csv, parquet or avro [default: told from each file]
+    /// json, log, text, syslog, logfmt, access_log, csv, parquet or avro [default: told from each file]
     #[arg(long)]
     format: Option<FileFormat>,
+    /// A pattern that the first line of each event matches [default: stack traces are told by their looks]
+    #[arg(long, value_name = "REGEX")]
+    multiline: Option<lancer_framing::FirstLine>,
     /// The field that holds each row's time [default: a usual name, such as ts]
     #[arg(long, value_name = "FIELD")]
     time: Option<String>,

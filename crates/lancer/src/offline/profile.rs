@@ -33,6 +33,7 @@ pub async fn run(client: &Client, output: Output, mut flags: Flags) -> Result<()
     let mut options = Options {
         format: flags.input.format.clone().unwrap_or_default(),
         csv: flags.input.csv.options(),
+        multiline: flags.input.multiline.clone(),
         ..Options::default()
     };
     flags.input.overrule(&mut options.time);

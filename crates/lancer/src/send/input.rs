@@ -14,10 +14,10 @@ use indicatif::ProgressBar;
 use lancer_check::{FileFormat, Options, Progress, Table};
 use lancer_client::Producer;
 use lancer_formats::Texts;
-use lancer_framing::Events;
+use lancer_framing::{Events, Wrapper};
 use lancer_model::api::Intake;
 use lancer_model::{Format, TransformSpec};
-use lancer_wire::{MAX_BATCH_BYTES, TYPES_LABEL, WRITTEN_LABEL};
+use lancer_wire::{MAX_BATCH_BYTES, PREFIX_LABEL, TYPES_LABEL, WRITTEN_LABEL};
 
 use super::Flags;
 
@@ -25,11 +25,12 @@ pub(super) struct Input {
     /// What it is found or said to be.
     pub(super) format: Format,
     rows: Rows,
+    wrapper: Wrapper,
 }
 
 enum Rows {
     /// With the start of their text, unless their format was given.
-    Events(Events<'static>, Option<Vec<u8>>),
+    Events(Box<Events<'static>>, Option<Vec<u8>>),
     Table(Box<Table>, Arc<Progress>),
 }
 
@@ -78,6 +79,7 @@ impl Input {
             Ok(table.map(|table| Self {
                 format: table.format.clone(),
                 rows: Rows::Table(Box::new(table), progress),
+                wrapper: Wrapper::None,
             }))
         };
         if lancer_check::is_container(&magic) {
@@ -85,16 +87,22 @@ impl Input {
         } else if let Some(format) = known.filter(|format| format.is_binary()) {
             return Ok(Some(Self {
                 format: format.clone(),
-                rows: Rows::Events(Events::binary(lancer_framing::unpacked(source)?, MAX_BATCH_BYTES), None),
+                rows: Rows::Events(
+                    Events::binary(lancer_framing::unpacked(source)?, MAX_BATCH_BYTES).into(),
+                    None,
+                ),
+                wrapper: Wrapper::None,
             }));
         }
 
         let mut events = Events::open(source, MAX_BATCH_BYTES)?;
         let (head, given) = (events.head()?.to_vec(), flags.format.clone().unwrap_or_default());
-        let found = if let FileFormat::Events(format) = &given {
-            format.clone()
-        } else {
-            lancer_formats::detect(&head)
+        let wrapper = events.wrapper()?;
+        let is_log = wrapper != Wrapper::None || flags.multiline.is_some();
+        let found = match &given {
+            FileFormat::Events(format) => format.clone(),
+            _ if is_log => Format::Log,
+            _ => lancer_formats::detect(&head),
         };
         let is_table = match (known, given.or_by_name(path)) {
             _ if head.is_empty() => return Ok(None),
@@ -104,7 +112,8 @@ impl Input {
             }
             (None | Some(Format::Json), FileFormat::Csv) => true,
             (None | Some(Format::Json), FileFormat::Auto) => {
-                found == Format::Text
+                found == Format::Log
+                    && !is_log
                     && (flags.csv.options().delimiter.is_some() || lancer_check::looks_like_csv(&head))
             }
             _ => false,
@@ -114,8 +123,24 @@ impl Input {
         }
         Ok(Some(Self {
             format: found,
-            rows: Rows::Events(events, (given == FileFormat::Auto).then_some(head)),
+            rows: Rows::Events(events.into(), (given == FileFormat::Auto).then_some(head)),
+            wrapper,
         }))
+    }
+
+    /// Has its lines cut as the agent would for a stream of this format.
+    pub(super) fn cut_for(&mut self, format: &Format, flags: &Flags, is_stdin: bool) {
+        if let (Rows::Events(events, _), false) = (&mut self.rows, format.is_binary()) {
+            // An array of objects has no lines to speak of.
+            let format = if (&self.format, format) == (&Format::Json, &Format::Log)
+                && events.head().is_ok_and(|head| head.starts_with(b"["))
+            {
+                &Format::Json
+            } else {
+                format
+            };
+            events.cut_as(format, self.wrapper, flags.multiline.as_ref(), is_stdin);
+        }
     }
 
     fn is_converted(&self) -> bool {
@@ -124,7 +149,9 @@ impl Input {
 
     /// The labels that say how its events are written, if that is not in their stream's format.
     pub(super) fn labels(&self) -> Vec<(String, String)> {
-        let Rows::Table(table, _) = &self.rows else { return Vec::new() };
+        let Rows::Table(table, _) = &self.rows else {
+            return Vec::from_iter(self.wrapper.prefix().map(|names| (PREFIX_LABEL.into(), names.into())));
+        };
         // Columns that a batch's labels have no room for get their types from their values.
         let size = |count| {
             serde_json::to_string(&table.types[..count])
@@ -146,7 +173,8 @@ impl Input {
             (Rows::Table(..), _) => Some("its rows are sent as JSON, which any stream takes"),
             (Rows::Events(_, Some(head)), _) if lancer_decode::fits(format, head) => None,
             (_, Format::Json) => Some("lines that are not JSON become dead letters"),
-            (_, Format::Text | Format::Syslog) => Some("each line is kept as a message"),
+            (_, Format::Log) if self.format == Format::Json => None,
+            (_, Format::Log | Format::Text | Format::Syslog) => Some("each line is kept as a message"),
             _ => Some("lines that do not fit become dead letters"),
         }
     }
@@ -159,7 +187,8 @@ impl Input {
     ) -> Result<()> {
         match &mut self.rows {
             Rows::Events(events, _) => {
-                while let Some(event) = events.next(format.into())? {
+                let framing = if *format == Format::Log { &Format::Json } else { format }.into();
+                while let Some(event) = events.next(framing)? {
                     producer.send(event).await?;
                 }
             }

@@ -33,9 +33,12 @@ pub struct Flags {
     stream: String,
     /// Plain, gzip or zstd; without any, or with -, standard input
     files: Vec<PathBuf>,
-    /// json, text, syslog, logfmt, access_log, csv, parquet or avro; a new stream gets it [default: told from the input]
+    /// json, log, text, syslog, logfmt, access_log, csv, parquet or avro; a new stream gets it [default: told from the input]
     #[arg(long)]
     format: Option<FileFormat>,
+    /// A pattern that the first line of each event matches [default: stack traces are told by their looks]
+    #[arg(long, value_name = "REGEX")]
+    multiline: Option<lancer_framing::FirstLine>,
     /// How long to keep trying when the server goes away
     #[arg(long, default_value = "5m", value_name = "TIME")]
     retry_for: Period,
@@ -171,6 +174,7 @@ impl Sender<'_> {
             None => (self.start_producer(&format, &labels)?, labels),
         };
         let (producer, _) = self.producer.insert(producer);
+        input.cut_for(&format, self.flags, path == "-");
         let outcome = input.send(&format, producer, &self.bar).await;
         self.bar.suspend(|| input.warnings().iter().for_each(|warning| output::warn(warning)));
         outcome

@@ -7,6 +7,8 @@ mod clock;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod influx;
+mod kubernetes;
+mod logs;
 mod metrics;
 mod prometheus;
 mod receivers;

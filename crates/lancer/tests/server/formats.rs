@@ -42,7 +42,7 @@ fn send_gives_a_new_stream_the_format_of_its_input_and_warns_of_another() {
         ("syslog", "Dec 25 08:00:00 web-1 sshd[42]: hi\n", "proc_id"),
         ("logfmt", "level=info n=42\n", "n"),
         ("csv", "id;n\n1;42\n2;42\n", "n"),
-        ("text", "42\n", "message"),
+        ("log", "42\n", "message"),
     ] {
         assert_eq!(server.send(format, input).stderr, "");
         assert_eq!(

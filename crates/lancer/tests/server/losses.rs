@@ -149,10 +149,9 @@ fn a_query_of_a_filtered_sink_gives_its_rows_before_and_after_the_buffer_is_free
 #[test]
 fn a_table_or_a_directory_with_a_field_in_its_name_is_refused() {
     let server = Server::new();
-    for sink in [
-        "type: postgres, url: 'postgres://db/d', table: 'logs_{namespace}'",
-        "type: files, url: 'logs/{namespace}'",
-    ] {
+    for sink in
+        ["type: hbase, url: 'http://db', table: 'logs_{namespace}'", "type: files, url: 'logs/{namespace}'"]
+    {
         server.apply(&format!("stream: s\nsinks: {{out: {{{sink}}}}}")).fails_with("takes no `{field}`");
     }
 }

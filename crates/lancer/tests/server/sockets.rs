@@ -61,6 +61,7 @@ fn syslog_is_read_as_syslog_in_a_stream_that_names_no_format_and_in_its_zone() {
 #[test]
 fn lines_are_read_by_their_streams_format_and_dead_letters_keep_their_bytes() {
     let (server, address) = listening("lines: ADDRESS, stream: app");
+    server.apply("stream: app\nformat: json").ok();
     send_udp(&address, "{\"n\":1,\"_peer\":\"forged\"}\n{}\r\nbroken");
     server.wait_for("app", 3);
     server.apply("stream: app\nformat: logfmt").ok();

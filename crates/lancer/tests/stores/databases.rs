@@ -43,6 +43,30 @@ fn a_row_that_is_replaced_by_a_copy_of_another_is_found_by_its_hour() {
 }
 
 #[test]
+fn each_event_goes_to_the_table_that_it_names_and_all_are_verified() {
+    for database in Database::each() {
+        let server = server_with(&database.sink("t_{app.name}"));
+        let names = [json!("Shop"), json!("shop"), json!("a.b'; --"), Value::Null, json!("x".repeat(70))];
+        server.send(
+            "s",
+            String::from_iter(
+                names
+                    .iter()
+                    .zip(0..)
+                    .map(|(name, n)| format!("{}\n", json!({"n": n, "app": {"name": name}}))),
+            ),
+        );
+        server.run(&["flush"]);
+        assert_eq!(database.run("select n from t_shop order by n"), ["0", "1"]);
+        assert_eq!(database.run("select n from t_none"), ["3"]);
+        let sink = &server.json(&["audit", "s", "--verify"])["sinks"][0];
+        assert_eq!([&sink["delivered"], &sink["verified"], &sink["dead_lettered"]], [4, 4, 1]);
+        database.run("delete from t_none");
+        assert_eq!(server.run(&["audit", "s", "--verify"]).code, 1);
+    }
+}
+
+#[test]
 fn a_recovered_stream_repeats_no_row() {
     let database = Database::on(Service::Postgres);
     let mut server = server_with(&database.sink("t"));

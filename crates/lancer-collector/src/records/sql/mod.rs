@@ -2,6 +2,8 @@
 
 mod table;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use lancer_decode::Rows;
 use lancer_model::{CHANNEL_COLUMN, SinkSpec, Type, timestamp};
@@ -9,6 +11,7 @@ use lancer_sql_client::{Connection, Dialect, Error::BadRow, split_table};
 use table::Table;
 
 use super::halving::Halving;
+use super::naming::{Naming, TABLE};
 use super::{Encoded, Parcel, Record, Sender, Target};
 use crate::cells::{self, Column};
 use crate::identity::{self, Visitor};
@@ -16,12 +19,19 @@ use crate::sink::Refusal;
 use crate::{Error, Result, resolved_url};
 
 const COMMITS: &str = "_lancer_commits";
+/// Past this, it forgets its tables' columns and looks them up again.
+const MAX_KNOWN_TABLES: usize = 2048;
 const STATEMENT_BYTES: usize = 1 << 20;
 
 pub(super) struct Sql {
     sender: Sender,
     dialect: Dialect,
-    table: Table,
+    /// `SCHEMA.`, if its tables are in one.
+    schema: String,
+    /// If each event names its table.
+    naming: Option<Naming>,
+    /// By their records' place, which is empty if there is only one.
+    tables: BTreeMap<String, Table>,
     connection: Option<Connection>,
     epoch: i64,
     /// MySQL closes the connection on a longer statement.
@@ -29,7 +39,9 @@ pub(super) struct Sql {
 }
 
 pub(super) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
-    let (schema, name) = split_table(spec.table.as_deref().unwrap_or("default"));
+    let table = spec.table.as_deref().unwrap_or("default");
+    spec.tables().map_or(Ok(()), |template| TABLE.check(&template?))?;
+    let (schema, name) = split_table(table.split('{').next().unwrap_or(table));
     match schema.into_iter().chain([name]).all(|name| (1..64).contains(&name.len()) && !name.contains('\0')) {
         true => Ok(()),
         false => Err("a `table` is NAME or SCHEMA.NAME, each of 1 to 63 bytes".into()),
@@ -60,8 +72,16 @@ fn has_fraction(record: &Record, position: usize) -> bool {
 
 impl Sql {
     pub(super) fn new(sender: Sender, dialect: Dialect) -> Self {
+        let template = sender
+            .spec
+            .tables()
+            .and_then(|template| template.ok())
+            .filter(|template| TABLE.check(template).is_ok());
+        let fixed = sender.table().split(|c| c == '{' && template.is_some()).next().unwrap_or_default();
         Self {
-            table: Table::new(dialect, sender.table()),
+            schema: split_table(fixed).0.map(|schema| format!("{schema}.")).unwrap_or_default(),
+            naming: template.map(|template| Naming::new(&sender, Some(&template), &TABLE)),
+            tables: BTreeMap::new(),
             dialect,
             sender,
             connection: None,
@@ -99,9 +119,41 @@ impl Sql {
         Ok(connection)
     }
 
+    /// The table of the records with a place.
+    fn table(&mut self, place: &str) -> &mut Table {
+        let name = || {
+            if place.is_empty() { self.sender.table().to_owned() } else { format!("{}{place}", self.schema) }
+        };
+        self.tables.entry(place.to_owned()).or_insert_with(|| Table::new(self.dialect, &name()))
+    }
+
+    /// The places whose tables exist, of those that its events could name.
+    async fn places(&mut self, connection: &mut Connection) -> lancer_sql_client::Result<Vec<String>> {
+        let Some(naming) = &self.naming else {
+            return Ok(Vec::from_iter(
+                (!self.table("").look_up(connection).await?.is_empty()).then(String::new),
+            ));
+        };
+        let current = if self.dialect == Dialect::Mysql { "DATABASE()" } else { "current_schema()" };
+        let schema =
+            self.schema.strip_suffix('.').map_or(current.to_owned(), |schema| self.dialect.literal(schema));
+        let query = format!(
+            "SELECT CONCAT(table_name, '') FROM information_schema.columns JOIN information_schema.tables USING (table_schema, table_name) \
+             WHERE table_schema = {schema} AND table_type = 'BASE TABLE' AND column_name = '{CHANNEL_COLUMN}'"
+        );
+        Ok(connection
+            .rows(query)
+            .await?
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|name| name.starts_with(naming.prefix().0))
+            .collect())
+    }
+
     /// The table of commits, beside the sink's own, and the condition for this channel's row of it.
     fn own_row(&self) -> (String, String) {
-        let schema = split_table(self.sender.table()).0.map(|schema| self.dialect.name(schema) + ".");
+        let schema = self.schema.strip_suffix('.').map(|schema| self.dialect.name(schema) + ".");
         let condition = format!(
             "channel = {} AND part = {}",
             self.dialect.literal(&self.sender.channel),
@@ -122,7 +174,7 @@ impl Sql {
         // An account may be allowed to write to the table, and not to create it.
         if connection.execute(format!("SELECT 1 FROM {commits} LIMIT 0")).await.is_err() {
             let columns = "channel VARCHAR(300), part INTEGER, epoch BIGINT NOT NULL, mark BIGINT, next_offset BIGINT, PRIMARY KEY (channel, part)";
-            self.table
+            self.table("")
                 .change(
                     &mut connection,
                     COMMITS,
@@ -143,19 +195,28 @@ impl Sql {
     }
 
     async fn try_send(&mut self, parcels: &[Parcel]) -> lancer_sql_client::Result<Vec<Refusal>> {
-        let (mut connection, mut starts, mut refusals) = (self.connect().await?, Vec::new(), Vec::new());
+        let (mut connection, mut groups, mut refusals) = (self.connect().await?, Vec::new(), Vec::new());
         // In MySQL, changing a table ends the transaction.
         for parcel in parcels {
-            starts.push(self.table.make_room(&mut connection, &parcel.columns).await?);
+            let mut by_place = BTreeMap::<_, Vec<_>>::new();
+            parcel.records.iter().for_each(|record| by_place.entry(&record.place).or_default().push(record));
+            for (place, records) in by_place {
+                groups.push((
+                    self.table(place).make_room(&mut connection, &parcel.columns).await?,
+                    place,
+                    parcel,
+                    records,
+                ));
+            }
         }
         connection.execute("BEGIN").await?;
         if self.dialect == Dialect::Postgres {
             connection.execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
         }
-        for (parcel, start) in parcels.iter().zip(starts) {
+        for (start, place, parcel, all) in groups {
             // MySQL would round a fraction without a word.
-            let (narrow, mut records) = (self.table.narrow_among(&parcel.columns), Vec::new());
-            for record in &parcel.records {
+            let (narrow, mut records) = (self.tables[place].narrow_among(&parcel.columns), Vec::new());
+            for record in all {
                 match narrow.iter().find(|(at, _)| has_fraction(record, *at)) {
                     Some((_, name)) => refusals
                         .push((record.identity, format!("the column {name} holds only whole numbers"))),
@@ -172,6 +233,9 @@ impl Sql {
             refusals.extend(parts.refusals);
         }
         self.connection = Some(connection);
+        if self.tables.len() > MAX_KNOWN_TABLES {
+            self.tables.clear();
+        }
         Ok(refusals)
     }
 
@@ -202,8 +266,12 @@ impl Sql {
 #[async_trait]
 impl Target for Sql {
     fn encode(&mut self, rows: &Rows, columns: Vec<Column<'_>>, each: &mut dyn FnMut(usize, Encoded)) {
+        let places: Vec<_> = match &mut self.naming {
+            Some(naming) => (0..rows.batch.num_rows()).map(naming.of(rows, &columns)).collect(),
+            None => vec![Ok(String::new()); rows.batch.num_rows()],
+        };
         let (columns, channel) = (cells::leaves(columns), self.dialect.literal(&self.sender.channel));
-        for row in 0..rows.batch.num_rows() {
+        for (row, place) in places.into_iter().enumerate() {
             let mut values = "(".to_owned();
             for column in &columns {
                 match (column.kind, column.text(row).as_deref()) {
@@ -230,7 +298,7 @@ impl Target for Sql {
                 values.push(',');
             }
             values.extend([&channel, ")"]);
-            each(row, Ok((String::new(), None, values.into())));
+            each(row, place.map(|place| (place, None, values.into())));
         }
     }
 
@@ -265,24 +333,32 @@ impl Target for Sql {
     }
 
     async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {
-        let (dialect, table) = (self.dialect, self.dialect.table(self.sender.table()));
+        let dialect = self.dialect;
         let received_ms = match dialect {
             Dialect::Mysql => "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', _received) DIV 1000",
             _ => "CAST(EXTRACT(EPOCH FROM _received) * 1000 AS BIGINT)",
         };
-        let query = format!(
-            "SELECT {received_ms}, _producer, _seq FROM {table} WHERE {CHANNEL_COLUMN} = {} AND _received >= '{}'",
+        let condition = format!(
+            "{CHANNEL_COLUMN} = {} AND _received >= '{}'",
             dialect.literal(&self.sender.channel),
             datetime(&timestamp(since_ms).to_string())
         );
-        let visit = |row: Vec<Option<String>>| {
+        let mut visit = |row: Vec<Option<String>>| {
             let received_ms = row[0].as_deref().and_then(|ms| ms.parse().ok());
             each((received_ms.unwrap_or(since_ms), identity::parse(row[1].as_deref(), row[2].as_deref())));
         };
         let scan = async {
             let mut connection = self.connect().await?;
-            let exists = !self.table.look_up(&mut connection).await?.is_empty();
-            if exists { connection.each_row(query, visit).await } else { Ok(()) }
+            for place in self.places(&mut connection).await? {
+                let table = dialect.table(&self.table(&place).name);
+                connection
+                    .each_row(
+                        format!("SELECT {received_ms}, _producer, _seq FROM {table} WHERE {condition}"),
+                        &mut visit,
+                    )
+                    .await?;
+            }
+            Ok(())
         };
         scan.await.map_err(|error| failed(dialect, error))
     }

@@ -38,7 +38,7 @@ pub(super) struct Column {
 
 pub(super) struct Table {
     dialect: Dialect,
-    name: String,
+    pub(super) name: String,
     /// As they were last seen.
     columns: Columns,
     /// Integer columns that have been given floats, and would lose something if they were widened.
