@@ -138,7 +138,7 @@ impl View {
 
     /// The files that a sink has committed.
     pub async fn files(&mut self, stream: StreamId, sink: &str) -> Result<Vec<DataFile>> {
-        self.files_between(stream, sink, "", "~").await
+        self.files_between(stream, sink, "", "\u{10FFFF}").await
     }
 
     /// Those whose paths sort from `first` up to `end`.

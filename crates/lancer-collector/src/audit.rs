@@ -43,7 +43,7 @@ impl Collector {
             stream.spec.sinks.iter().filter(|(_, spec)| verify && spec.kind == SinkType::Files)
         {
             let location = self.locations.of(stream, sink, spec);
-            listed.insert(sink, (files::list(&location).await, location));
+            listed.insert(sink, (files::list(&location, spec).await, location));
         }
 
         let mut view = self.catalog().view().await?;

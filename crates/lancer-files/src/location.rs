@@ -64,7 +64,7 @@ impl Locations {
         Location {
             server: self.clone(),
             default,
-            url: spec.url.clone(),
+            url: spec.root().map(str::to_owned),
             properties: Arc::new(spec.properties.clone()),
             store: Arc::default(),
         }
@@ -117,7 +117,7 @@ impl Location {
         Ok(kept)
     }
 
-    /// Its sink's `url`, unresolved.
+    /// Its sink's `url`, unresolved, and without any directories that events name.
     pub fn url(&self) -> Option<&str> {
         self.url.as_deref()
     }

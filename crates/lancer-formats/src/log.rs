@@ -6,7 +6,8 @@
 use crate::Members;
 use crate::stamp::Stamp;
 
-/// The most words of a header, and the most bytes in one pair of its brackets.
+/// The most bytes and words of a header, and the most bytes in one pair of its brackets.
+const MAX_BYTES: usize = 512;
 const MAX_WORDS: usize = 12;
 const MAX_GROUP_BYTES: usize = 160;
 /// How runtimes begin the report of a crash, which has no other level.
@@ -45,9 +46,13 @@ pub fn read<'a>(event: &'a str, fields: &mut Members<'a>) -> Option<Stamp<'a>> {
 /// The level of an event whose first line has none: that of a crash, or the one on java.util.logging's second line.
 fn level_below(event: &str, header: &Header<'_>) -> Option<&'static str> {
     let (first, rest) = event.split_once('\n').unwrap_or((event, ""));
-    let has_frames = || rest.lines().take(8).any(|line| is_frame(line.as_bytes()));
+    let has_frames = || {
+        rest.lines().take(8).any(|line| {
+            is_frame(line.as_bytes()) || line.starts_with("goroutine ") || is_crash(line.as_bytes())
+        })
+    };
     match header.time {
-        Some(_) => java_level(rest.as_bytes()),
+        Some(_) => java_level(rest.as_bytes()).or_else(|| has_frames().then_some("error")),
         None if first.starts_with("fatal error: ") => Some("fatal"),
         None => (is_crash(first.as_bytes()) || has_frames()).then_some("error"),
     }
@@ -84,7 +89,7 @@ fn level_of(word: &[u8]) -> Option<&'static str> {
         b"debug" | b"dbg" | b"dbug" => "debug",
         b"warn" | b"wrn" => "warn",
         b"warning" => "warning",
-        b"error" | b"err" | b"erro" | b"eror" => "error",
+        b"error" | b"err" | b"erro" | b"eror" | b"dpanic" => "error",
         b"trace" | b"trc" | b"trce" => "trace",
         b"fatal" | b"ftl" | b"fata" | b"panic" => "fatal",
         b"critical" | b"crit" => "critical",
@@ -109,6 +114,8 @@ fn level_of_letter(letter: u8) -> Option<&'static str> {
 struct Reader<'a> {
     header: Header<'a>,
     rest: &'a [u8],
+    /// Whether its time is written as by Go's `log`, which has no levels.
+    is_go_time: bool,
     /// How many words could be the start of the message, and how many were numbers.
     prose: usize,
     numbers: usize,
@@ -139,7 +146,8 @@ impl<'a> Header<'a> {
         }
         let mut reader = Reader {
             header: Self::default(),
-            rest: text,
+            rest: &text[..text.len().min(MAX_BYTES)],
+            is_go_time: false,
             prose: 0,
             numbers: 0,
             last: Last::Nothing,
@@ -222,6 +230,7 @@ impl<'a> Reader<'a> {
         let (time, rest) = Stamp::scan(text, self.last == Last::Nothing)?;
         // A bare clock further on may follow a date that could not be read.
         (time.has_day() || matches!(self.last, Last::Nothing | Last::Level)).then_some(())?;
+        self.is_go_time = text.get(4) == Some(&b'/');
         (self.header.time, self.rest, self.last, self.prose, self.numbers) =
             (Some(time), rest, Last::Time, 0, 0);
         Some(())
@@ -243,7 +252,13 @@ impl<'a> Reader<'a> {
         if self.header.level.is_none() {
             // Apache writes `[core:error]`, and MySQL `[Note]`.
             let last = inside.rsplit(|byte| *byte == b':').next()?;
-            if let Some(level) =
+            let is_followed_by_level = || {
+                let next = self.rest[len + 1..].trim_ascii_start().split(|byte| *byte == b' ').next();
+                next.is_some_and(|word| word.iter().all(u8::is_ascii_uppercase) && level_of(word).is_some())
+            };
+            if level_of(inside).is_some() && inside[0].is_ascii_lowercase() && is_followed_by_level() {
+                // It is a thread's name.
+            } else if let Some(level) =
                 level_of(last).or((inside == b"Note" || inside == b"System").then_some("info"))
             {
                 self.rest = &self.rest[len + 1..];
@@ -280,7 +295,9 @@ impl<'a> Reader<'a> {
         }
         let word;
         (word, self.rest) = text.split_at(len);
-        if !has_level && let Some(level) = self.level(word) {
+        if word == b"PHP" {
+            return Some(());
+        } else if !has_level && let Some(level) = self.level(word) {
             self.found_level(level);
             return Some(());
         }
@@ -325,7 +342,9 @@ impl<'a> Reader<'a> {
                 false if self.prose > 0 => false,
                 false => {
                     b":,|]\t\x1b".contains(&next)
-                        || (self.last == Last::Time && !["fine", "alert", "notice"].contains(&level))
+                        || (self.last == Last::Time
+                            && !self.is_go_time
+                            && !["fine", "alert", "notice"].contains(&level))
                 }
             };
             return is_plain.then_some(level);
@@ -336,8 +355,13 @@ impl<'a> Reader<'a> {
             // Android's come after a process and a thread.
             [letter] if is_timed && self.numbers == 2 && self.prose == 0 => level_of_letter(*letter),
             _ => {
-                let at = word.iter().position(|byte| b"=.".contains(byte))?;
+                let at = word.iter().position(|byte| b"=./".contains(byte))?;
                 let (before, last) = (&word[..at], &word[at + 1..]);
+                // Celery writes `ERROR/MainProcess`.
+                if word[at] == b'/' {
+                    return level_of(before)
+                        .filter(|_| self.last == Last::Time && before.iter().all(u8::is_ascii_uppercase));
+                }
                 let is_key = word[at] == b'=' && [&b"level"[..], b"lvl", b"severity"].contains(&before);
                 let is_laravel = word[at] == b'.' && next == b':' && last.iter().all(u8::is_ascii_uppercase);
                 level_of(last.strip_prefix(b"\"").and_then(|last| last.strip_suffix(b"\"")).unwrap_or(last))

@@ -85,6 +85,8 @@ enum Rest {
     None,
     /// The time of day of a `date`, and what was written of its zone.
     Clock(Time, Box<[u8]>),
+    /// A time of day that cannot be read.
+    BadClock,
     /// The fraction of log4j2's seconds.
     Micros(i64),
 }
@@ -159,7 +161,9 @@ impl Times {
                 .filter(|nanos| (0.0..1e9).contains(nanos))
                 .map(|nanos| Rest::Micros(nanos as i64 / 1000)),
             "time" if text.get(..3).is_some_and(|start| start.contains(&b':')) => {
-                Stamp::time_of_day(text.trim_ascii()).map(|stamp| Rest::Clock(stamp.clock, stamp.zone.into()))
+                Stamp::time_of_day(text.trim_ascii())
+                    .map(|stamp| Rest::Clock(stamp.clock, stamp.zone.into()))
+                    .or(Some(Rest::BadClock))
             }
             _ => {
                 // Eight digits are a date, except under the names that durations have.
@@ -188,11 +192,16 @@ impl Times {
         for (row, rest) in std::mem::take(&mut self.rests).into_iter().enumerate() {
             match (rest, field_of(self.ranks[row])) {
                 (Rest::Micros(micros), "instant.epochSecond") => self.micros[row] += micros,
-                (Rest::Clock(clock, zone), "date") => {
+                (rest @ (Rest::Clock(..) | Rest::BadClock), "date") => {
                     let day =
                         Timestamp::from_microsecond(self.micros[row]).map(|at| reader.zone.to_datetime(at));
                     let Some(day) = day.ok().filter(|day| day.time() == Time::midnight()) else { continue };
-                    match instant(day.date().to_datetime(clock), &zone, &reader.zone) {
+                    let joined = if let Rest::Clock(clock, zone) = rest {
+                        instant(day.date().to_datetime(clock), &zone, &reader.zone)
+                    } else {
+                        None
+                    };
+                    match joined {
                         Some(micros) => self.micros[row] = micros,
                         None => self.ranks[row] = NO_TIME,
                     }

@@ -296,16 +296,32 @@ fn zone<'a>(rest: &mut Digits<'a>) -> &'a [u8] {
     let mut after = *rest;
     let is_apart = after.skip(b" ");
     let (start, name) = (after.0, letters(&mut after));
-    let mut signed = after;
+    if zones::is_area(name) && after.skip(b"/") {
+        let len =
+            start.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"/_-+".contains(byte)).count();
+        rest.0 = &start[len..];
+        return &start[..len];
+    }
+    let (mut signed, mut is_doubtful) = (after, zones::is_word(name));
     let has_offset = matches!(name, b"" | b"UTC" | b"GMT")
         && signed.skip(b"+-")
         && signed.number(if name.is_empty() { 2 } else { 1 }, 2).is_some_and(|hours| hours <= 14);
     if has_offset {
-        if let [b':', b'0'..=b'9', b'0'..=b'9', more @ ..] | [b'0'..=b'9', b'0'..=b'9', more @ ..] = signed.0
-        {
-            signed.0 = more;
+        match signed.0.strip_prefix(b":").unwrap_or(signed.0) {
+            [b'0' | b'3', b'0', more @ ..] | [b'4', b'5', more @ ..] => signed.0 = more,
+            _ => is_doubtful = name.is_empty(),
         }
         after = signed;
+    }
+    // So starts a message such as `-12 degrees` or `CAT scan`.
+    if is_apart
+        && is_doubtful
+        && matches!(
+            after.0,
+            [b' ', b'a'..=b'z', ..] | [b' ', b'A'..=b'Z', b'a'..=b'z', ..] | [b'.' | b'%', ..]
+        )
+    {
+        return &[];
     }
     // Capitals that touch the clock are a zone's name, even if it is not a known one.
     let is_named =

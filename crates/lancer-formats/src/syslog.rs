@@ -218,16 +218,12 @@ fn iso_time(text: &str) -> Option<(Time<'_>, &str)> {
         .then_some((Time { date, clock, offset }, rest))
 }
 
-/// The offset or the zone's name after a time, if it has one. Some names are words too, which a host may be called.
+/// The offset or the zone's name after a time, if it has one.
 fn zone(text: &str) -> (&str, &str) {
     let (next, rest) = word(text);
     match next.trim_end_matches(':') {
         "UTC" | "GMT" => ("Z", rest),
-        "WEST" | "WET" | "CAT" | "EAT" | "ART" | "PET" | "WIT" | "MET" | "COT" | "VET"
-            if !next.ends_with(':') =>
-        {
-            ("", text)
-        }
+        name if crate::zones::is_word(name.as_bytes()) && !next.ends_with(':') => ("", text),
         name if crate::zones::is_name(name.as_bytes()) => (name, rest),
         offset if time::is_offset(offset) => (offset, rest),
         _ => ("", text),

@@ -13,13 +13,17 @@ fn minutes_of(name: &[u8]) -> Option<Option<i32>> {
         b"CEST" | b"MEST" | b"MESZ" | b"EET" | b"SAST" | b"CAT" => 120,
         b"EEST" | b"MSK" | b"EAT" | b"IDT" | b"TRT" => 180,
         b"IRST" => 210,
-        b"PKT" => 300,
+        b"MSD" | b"SAMT" | b"AZT" => 240,
+        b"AFT" | b"IRDT" => 270,
+        b"PKT" | b"UZT" | b"YEKT" => 300,
+        b"OMST" | b"BDT" => 360,
+        b"MMT" => 390,
         b"NPT" => 345,
-        b"ICT" | b"WIB" => 420,
+        b"ICT" | b"WIB" | b"NOVT" | b"KRAT" => 420,
         b"HKT" | b"SGT" | b"MYT" | b"PHT" | b"AWST" | b"WITA" => 480,
-        b"JST" | b"KST" | b"WIT" => 540,
+        b"JST" | b"KST" | b"WIT" | b"AWDT" => 540,
         b"ACST" => 570,
-        b"AEST" => 600,
+        b"AEST" | b"ChST" | b"VLAT" => 600,
         b"ACDT" => 630,
         b"AEDT" => 660,
         b"NZST" => 720,
@@ -45,7 +49,32 @@ pub(crate) fn is_name(word: &[u8]) -> bool {
     word.len() > 1 && minutes_of(word).is_some()
 }
 
-/// The offset of a clock that has this written after it: nothing, `+08:00`, `-0500`, `+08`, `GMT+8` or `JST`.
+/// Whether a zone's name is also a word, which a message may start with and a host may be called.
+pub(crate) fn is_word(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"WEST" | b"WET" | b"CAT" | b"EAT" | b"ART" | b"PET" | b"WIT" | b"MET" | b"COT" | b"VET" | b"AFT"
+    )
+}
+
+/// Whether a word is one of the areas that the time zone database's names start with.
+pub(crate) fn is_area(word: &[u8]) -> bool {
+    matches!(
+        word,
+        b"Africa"
+            | b"America"
+            | b"Antarctica"
+            | b"Asia"
+            | b"Atlantic"
+            | b"Australia"
+            | b"Europe"
+            | b"Indian"
+            | b"Pacific"
+            | b"Etc"
+    )
+}
+
+/// The offset of a clock that has this written after it: nothing, `+08:00`, `-0500`, `+08`, `GMT+8`, `JST` or `Asia/Tokyo`.
 ///
 /// A name means what it does in the stream's `zone`, if that uses it. Otherwise an ambiguous or unknown one is `None`.
 #[inline]
@@ -59,6 +88,9 @@ pub(crate) fn offset(written: &[u8], clock: DateTime, zone: &TimeZone) -> Option
         ([], []) => Some(own()[0]),
         (b"Z" | b"z" | b"UTC" | b"GMT", [] | [b'[', ..]) => Some(Offset::UTC),
         ([] | b"UTC" | b"GMT", signed) => numeric(signed),
+        (area, [b'/', ..]) if is_area(area) => {
+            offset(b"", clock, &TimeZone::get(str::from_utf8(written).ok()?).ok()?)
+        }
         (name, []) => {
             let is_called_so = |offset: &Offset| {
                 offset

@@ -1,10 +1,11 @@
 //! An input's events as the [`Cutter`] finds them.
 
-use std::os::fd::AsFd;
+use std::io::{BufRead, stdin};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
 use lancer_formats::Texts;
 use lancer_model::Format;
-use nix::poll::{PollFd, PollFlags, poll};
 use regex::bytes::Regex;
 
 use crate::{Cutter, Events, GivenUp, InputError, Joining, Wrapper};
@@ -12,7 +13,7 @@ use crate::{Cutter, Events, GivenUp, InputError, Joining, Wrapper};
 /// A container's first line ends within this much.
 const FIRST_LINE_BYTES: usize = 128 << 10;
 /// An event from a pipe is taken to be whole after this much silence, as the agent takes one from a file.
-const PATIENCE_MS: u16 = 1000;
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Log {
     wrapper: Wrapper,
@@ -91,6 +92,12 @@ impl Events<'_> {
     }
 }
 
+/// `poll` would not see what the standard library has buffered. The thread ends with the next byte, and takes none.
 fn is_stdin_silent() -> bool {
-    poll(&mut [PollFd::new(std::io::stdin().as_fd(), PollFlags::POLLIN)], PATIENCE_MS) == Ok(0)
+    if rustix::io::ioctl_fionread(stdin()).is_ok_and(|bytes| bytes > 0) {
+        return false;
+    }
+    let (waiting, done) = channel::<()>();
+    _ = std::thread::Builder::new().spawn(move || (stdin().lock().fill_buf().is_ok(), drop(waiting)).0);
+    done.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout)
 }

@@ -107,9 +107,9 @@ impl Trace {
             b'{' => State::Json,
             _ if first.starts_with(PYTHON_START) => State::Python,
             _ if starts_with_any(first, &["panic: ", "fatal error: ", "goroutine "]) => State::Go,
-            // Rust puts its message on the next line, and Node the line of code and then the error.
+            // Rust puts its message on the next line, and Node the line of code, a caret and then the error.
             b't' if is_crash(first) => State::Trace(first.ends_with(b":").into()),
-            _ if is_place(first) => State::Trace(2),
+            _ if is_place(first) => State::Trace(3),
             _ if is_crash(first) || exception(first).is_some_and(|name| name.contains(&b'.')) => {
                 State::Trace(MESSAGE_LINES)
             }

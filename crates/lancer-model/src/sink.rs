@@ -19,7 +19,7 @@ pub struct SinkSpec {
     /// What kind of store it is.
     #[serde(rename = "type")]
     pub kind: SinkType,
-    /// Where it is. Without it, files go under the data directory.
+    /// Where it is. Without it, files go under the data directory. A directory's may have fields, as `index` may.
     #[serde(default, alias = "path", skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// Kafka's brokers, in place of a `url`.
@@ -44,7 +44,7 @@ pub struct SinkSpec {
     /// The field whose value is a Kafka record's key, or starts an HBase row's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// The table of a database or of HBase. The stream's name by default. A database's may have fields, as `index` may.
+    /// The table of a database or of HBase. The stream's name by default. It may have fields, as `index` may.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
     /// HBase's column family.
@@ -93,17 +93,34 @@ impl SinkSpec {
 
     /// The fields that it names, other than in its `where`.
     pub fn fields(&self) -> Vec<String> {
-        let tables = self.tables().and_then(Result::ok);
-        let of_names = self.index.iter().chain(&self.topic).chain(&tables).flat_map(Template::fields);
+        let others = Vec::from_iter(self.tables().into_iter().chain(self.routes()).flatten());
+        let of_names = self.index.iter().chain(&self.topic).chain(&others).flat_map(Template::fields);
         self.partition_by.iter().chain(&self.key).cloned().chain(of_names.map(str::to_owned)).collect()
     }
 
-    /// The names of a database's tables, without their schema, if they take a part from each event.
+    /// The names of its tables, without their schema or namespace, if they take a part from each event.
     pub fn tables(&self) -> Option<Result<Template, String>> {
-        let table =
-            self.table.as_ref().filter(|_| matches!(self.kind, SinkType::Mysql | SinkType::Postgres))?;
-        let start = table[..table.find('{')?].find('.').map_or(0, |dot| dot + 1);
+        let (table, mark) = (self.table.as_ref()?, if self.kind == SinkType::Hbase { ':' } else { '.' });
+        let start = table[..table.find('{')?].find(mark).map_or(0, |at| at + 1);
         Some(table[start..].parse())
+    }
+
+    /// The `url` of the directory that has all its files. That is the part before any directory with a `{field}`.
+    pub fn root(&self) -> Option<&str> {
+        let url = self.url.as_deref()?;
+        let is_own = |root: &&str| !root.ends_with(":/") && !root.trim_matches(['.', '/']).is_empty();
+        Some(self.routes_start().map(|at| &url[..at]).filter(is_own).unwrap_or(url))
+    }
+
+    /// The rest of a directory's `url`, from its `/` on, if it takes a part from each event.
+    pub fn routes(&self) -> Option<Result<Template, String>> {
+        Some(self.url.as_ref()?[self.routes_start()?..].trim_end_matches('/').parse())
+    }
+
+    fn routes_start(&self) -> Option<usize> {
+        let url = self.url.as_ref().filter(|_| self.kind == SinkType::Files)?;
+        let (brace, _) = url.match_indices('{').find(|(at, _)| !url[..*at].ends_with('$'))?;
+        Some(url[..brace].rfind('/').unwrap_or(0))
     }
 
     /// An error has the key that is at fault.
@@ -129,21 +146,10 @@ impl SinkSpec {
             "brokers",
             "each is HOST:PORT; give credentials in `properties`, or in a `url`",
         )?;
-        let has_braces = |name: &str| name.replace("${", "").contains('{');
         require(
-            !self
-                .table
-                .iter()
-                .filter(|_| self.tables().is_none())
-                .chain(self.hive.iter().map(|hive| &hive.table))
-                .any(|table| has_braces(table)),
-            "table",
-            "the name of a table of Hive or HBase takes no `{field}`; for a table for each value, give each a sink with a `where`",
-        )?;
-        require(
-            self.kind != SinkType::Files || !self.url.as_deref().is_some_and(has_braces),
-            "url",
-            "a directory's name takes no `{field}`; `partition_by` gives each value a directory",
+            self.hive.as_ref().is_none_or(|hive| !hive.table.contains('{') && self.routes().is_none()),
+            "hive",
+            "a Hive table has one name and one directory, so it takes no `{field}`; `partition_by` gives each value a partition",
         )?;
         require(
             self.commit_interval().ms() >= 100,

@@ -21,8 +21,11 @@ const FILES_AT_ONCE: usize = 100;
 impl FilesSink {
     pub(super) async fn adopt_files(&mut self, journal: &mut Journal) -> Result<()> {
         let (is_recovered, is_first) = (!self.stream.recovered_to.is_empty(), journal.claim.partition == 0);
-        let mut paths =
-            if is_recovered || is_first { verify::list(&self.location).await? } else { BTreeSet::new() };
+        let mut paths = if is_recovered || is_first {
+            verify::list(&self.location, &self.spec).await?
+        } else {
+            BTreeSet::new()
+        };
         // After the listing, so that a stream which another node has just made is not taken for a deleted one.
         journal.catalog.sync().await?;
         let streams = journal.catalog.streams();
@@ -38,7 +41,7 @@ impl FilesSink {
         }
         let mut commit = journal.unmoved();
         for path in paths {
-            let named = DataFile { url: self.spec.url.clone(), path, ..DataFile::default() };
+            let named = DataFile { url: self.url(), path, ..DataFile::default() };
             let (opened, is_own) = (self.location.open(&named).await?, self.writer.namer.is_own(&named.path));
             let (found, counts) = blocking(move || {
                 let mut counts = Minutes::default();
@@ -65,7 +68,7 @@ impl FilesSink {
     }
 
     pub(super) async fn visit_files(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()> {
-        for file in self.own_files(journal, "", "~").await? {
+        for file in self.all_own_files(journal).await? {
             let (opened, mut events) = (self.location.open(&file).await?, Vec::new());
             let read = blocking(move || inspect(opened, &file, |event| events.push(event)).map(|_| events));
             read.await

@@ -7,8 +7,8 @@ use lancer_files::{SUCCESS, Store, file_name, is_data};
 use lancer_model::Count;
 use lancer_model::clock::proved_ms;
 
-use super::FilesSink;
 use super::names::directory_of;
+use super::{FilesSink, routes};
 use crate::Result;
 use crate::journal::Journal;
 
@@ -21,7 +21,11 @@ impl FilesSink {
         let Some(first) = first.filter(|first| self.kept_from != Some(*first)) else { return Ok(()) };
         let (location, end) = (self.location.clone(), self.calendar.directory(first));
         let (store, failed) = (location.store()?, location.failing("delete old files in"));
-        let old = self.own_files(journal, "", &end).await?;
+        let mut old = match self.writer.routes {
+            Some(_) => self.all_own_files(journal).await?,
+            None => self.own_files(journal, "", &end).await?,
+        };
+        old.retain(|file| routes::split(&file.path).1 < end.as_str());
         for files in old.chunks(FILES_AT_ONCE) {
             let directories: BTreeSet<_> =
                 files.iter().map(|file| directory_of(&file.path).to_owned()).collect();
@@ -34,6 +38,10 @@ impl FilesSink {
                 commit.counts.at(file.received_ms)[Count::Expired] += file.events as i64;
                 commit.removed_files.push(file.path.clone());
             }
+            let hours = files.iter().map(|file| routes::hour_directory(&file.path));
+            for hour in BTreeSet::from_iter(hours.filter(|hour| !routes::split(hour).0.is_empty())) {
+                delete_markers_in(store, hour, &end).await.map_err(&failed)?;
+            }
             journal.record(commit).await?;
             for directory in &directories {
                 prune(store, directory).await;
@@ -45,22 +53,24 @@ impl FilesSink {
     }
 }
 
-/// A marker stays for as long as its hour has data, which may be somebody else's.
+/// Hours with no events have markers too, unless they are in a route.
 async fn delete_markers(store: &Store, end: &str) -> io::Result<()> {
     for day in store.directories().await? {
         if day.starts_with("dt=") && day.as_str() < end {
-            let files = store.list(&day).await?;
-            let has_data =
-                |hour: &str| files.iter().any(|file| file.path.starts_with(hour) && is_data(&file.path));
-            for file in &files {
-                if file_name(&file.path) == SUCCESS
-                    && file.path.as_str() < end
-                    && !has_data(directory_of(&file.path))
-                {
-                    store.delete(&file.path).await?;
-                    prune(store, directory_of(&file.path)).await;
-                }
-            }
+            delete_markers_in(store, &day, end).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A marker stays for as long as its hour has data, which may be somebody else's.
+async fn delete_markers_in(store: &Store, directory: &str, end: &str) -> io::Result<()> {
+    let files = store.list(directory).await?;
+    let has_data = |hour: &str| files.iter().any(|file| file.path.starts_with(hour) && is_data(&file.path));
+    for marker in files.iter().map(|file| file.path.as_str()).filter(|path| file_name(path) == SUCCESS) {
+        if routes::split(marker).1 < end && !has_data(directory_of(marker)) {
+            store.delete(marker).await?;
+            prune(store, directory_of(marker)).await;
         }
     }
     Ok(())

@@ -48,6 +48,13 @@ impl Calendar {
         self.hour_of(ms - self.grace_ms)
     }
 
+    /// The hours that fall due after one time, and by another.
+    pub(super) fn due_between(&self, after_ms: i64, by_ms: i64) -> impl Iterator<Item = Hour> {
+        let next = |hour: &Hour| Some(self.first_due_after(self.due_ms(*hour)));
+        std::iter::successors(Some(self.first_due_after(after_ms)), next)
+            .take_while(move |hour| self.due_ms(*hour) <= by_ms)
+    }
+
     /// The hour that each row goes to, and the counts of late and untimed rows. It depends on no clock, so after
     /// a crash every row is filed the same. A replayed dead letter counts as having arrived at `floor_ms`.
     pub(super) fn file(&self, rows: &Rows, floor_ms: i64) -> (Vec<Hour>, Counts) {

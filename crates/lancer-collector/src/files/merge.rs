@@ -102,9 +102,7 @@ impl FilesSink {
         let (output, clock_ms) = (&journal.state.output, journal.position.clock_ms);
         let has_fallen_due =
             |hour: &_| (output.merged_ms + 1..=clock_ms).contains(&self.calendar.due_ms(*hour));
-        let hours: Vec<_> = output.unmarked.iter().copied().filter(has_fallen_due).collect();
-        for hour in hours {
-            let directory = self.calendar.directory(hour);
+        for directory in self.directories(output, output.unmarked.iter().copied().filter(has_fallen_due)) {
             let listed = self
                 .location
                 .store()?
@@ -176,7 +174,7 @@ impl FilesSink {
         self.collector.failpoints.reach("merge.prepared");
 
         let empty = DataFile {
-            url: self.spec.url.clone(),
+            url: self.url(),
             path: path.clone(),
             events: 0,
             time_us: (i64::MAX, i64::MIN),

@@ -12,6 +12,7 @@ mod hours;
 mod inspect;
 mod merge;
 mod names;
+mod routes;
 mod verify;
 mod waiting;
 mod writer;
@@ -32,6 +33,7 @@ use lancer_files::{STAGING, SUCCESS, Store};
 use lancer_model::clock::{SLACK_MS, is_future, unsettled_until_ms};
 use lancer_model::{Counts, HiveSpec, Schema, SinkSpec, Stream};
 use names::Namer;
+pub(crate) use routes::Routes;
 use serde::{Deserialize, Serialize};
 pub(crate) use verify::{list, verify};
 use writer::Writer;
@@ -62,6 +64,9 @@ pub(crate) struct Output {
     replaced_ms: Option<i64>,
     /// Hours that have files of this channel's, and may not be marked.
     unmarked: BTreeSet<Hour>,
+    /// Those hours again, each with its routes, if the `url` has a `{field}`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    routed: BTreeSet<(Hour, String)>,
     /// Every hour that was due by this time has been merged.
     merged_ms: i64,
     /// Every hour that was due by this time is marked, whether it has files or not.
@@ -92,11 +97,8 @@ pub(crate) struct FilesSink {
 }
 
 pub(crate) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
-    let is_known = |text: &&String| !text.starts_with("${");
-    spec.url
-        .iter()
-        .filter(is_known)
-        .try_for_each(|url| Store::check_url(url))
+    Routes::of(spec)
+        .and_then(|_| spec.root().filter(|url| !url.starts_with("${")).map_or(Ok(()), Store::check_url))
         .map_err(|problem| format!("`url`: {problem}"))?;
     spec.hive.iter().try_for_each(|HiveSpec { metastore, table }| {
         lancer_hive::Address::new(if metastore.contains("${") { "thrift://host" } else { metastore }, table)
@@ -121,7 +123,8 @@ impl FilesSink {
         let (calendar, output) = (Calendar::new(&stream.spec.time.zone, spec), &mut journal.state.output);
         (output.marked_ms, output.merged_ms) =
             (output.marked_ms.max(begins_ms), output.merged_ms.max(begins_ms));
-        if output.url != spec.url {
+        if output.url.as_deref() != spec.root() {
+            output.routed.clear();
             output.unmarked.retain(|hour| calendar.due_ms(*hour) > journal.position.clock_ms);
         }
         Self {
@@ -172,6 +175,27 @@ impl FilesSink {
         Ok(clean.await.map_err(location.failing("write to"))?)
     }
 
+    /// The `url` that its files are recorded under.
+    fn url(&self) -> Option<String> {
+        self.location.url().map(str::to_owned)
+    }
+
+    /// The directories of some hours that are not yet marked. With routes, those are the ones that have files.
+    fn directories(&self, output: &Output, hours: impl IntoIterator<Item = Hour>) -> Vec<String> {
+        let mut directories = Vec::new();
+        for hour in hours {
+            let routed = output.routed.range((hour, String::new())..).take_while(|(other, _)| *other == hour);
+            let routes =
+                routed.map(|(_, route)| route.as_str()).chain(self.writer.routes.is_none().then_some(""));
+            directories.extend(routes.map(|route| route.to_owned() + &self.calendar.directory(hour)));
+        }
+        directories
+    }
+
+    async fn all_own_files(&mut self, journal: &Journal) -> Result<Vec<DataFile>> {
+        self.own_files(journal, "", "\u{10FFFF}").await
+    }
+
     /// This channel's committed files in the place where it writes now, whose paths sort from `first` up to `end`.
     async fn own_files(&mut self, journal: &Journal, first: &str, end: &str) -> Result<Vec<DataFile>> {
         let mut files = journal
@@ -180,28 +204,31 @@ impl FilesSink {
             .await?
             .files_between(self.stream.id, &journal.claim.reader, first, end)
             .await?;
-        files.retain(|file| file.url == self.spec.url && self.writer.namer.is_own(&file.path));
+        files.retain(|file| {
+            file.url.as_deref() == self.location.url() && self.writer.namer.is_own(&file.path)
+        });
         Ok(files)
     }
 
     /// Takes back the markers that a wrong clock has given to hours that are not over, once arrival time has gone back.
     async fn unmark_hours(&mut self, journal: &mut Journal) -> Result<()> {
-        let (clock_ms, output) = (journal.position.clock_ms, &mut journal.state.output);
-        if journal.position.offset == 0
-            || output.marked_ms <= clock_ms + SLACK_MS
-            || !is_future(output.marked_ms)
-        {
+        let (clock_ms, marked_ms) = (journal.position.clock_ms, journal.state.output.marked_ms);
+        if journal.position.offset == 0 || marked_ms <= clock_ms + SLACK_MS || !is_future(marked_ms) {
             return Ok(());
         }
-        let (store, mut hour) = (self.location.store()?, self.calendar.first_due_after(clock_ms));
-        while self.calendar.due_ms(hour) <= output.marked_ms {
-            let directory = self.calendar.directory(hour);
-            store
-                .delete(&format!("{directory}/{SUCCESS}"))
-                .await
-                .map_err(self.location.failing("unmark an hour in"))?;
+        let hours = self.calendar.due_between(clock_ms, marked_ms).map(|hour| self.calendar.directory(hour));
+        let mut directories = BTreeSet::from_iter(hours);
+        if self.writer.routes.is_some() {
+            let files = self.all_own_files(journal).await?;
+            let marked = files.iter().map(|file| routes::hour_directory(&file.path));
+            directories =
+                marked.filter(|hour| directories.contains(routes::split(hour).1)).map(String::from).collect();
+        }
+        let (store, output) = (self.location.store()?, &mut journal.state.output);
+        for directory in directories {
+            let marker = format!("{directory}/{SUCCESS}");
+            store.delete(&marker).await.map_err(self.location.failing("unmark an hour in"))?;
             expire::prune(store, &directory).await;
-            hour = self.calendar.first_due_after(self.calendar.due_ms(hour));
         }
         (output.marked_ms, output.merged_ms) = (clock_ms, output.merged_ms.min(clock_ms));
         Ok(())
@@ -219,23 +246,18 @@ impl FilesSink {
             clock_ms = passed.map(|ms| if is_future(ms) { 0 } else { ms }).fold(clock_ms, i64::min);
         }
         let output = &mut journal.state.output;
-        let next = |hour: &Hour| Some(calendar.first_due_after(calendar.due_ms(*hour)));
         let is_due = |hour: &Hour| calendar.due_ms(*hour) <= clock_ms;
-        let passed =
-            std::iter::successors(Some(calendar.first_due_after(output.marked_ms)), next).take_while(is_due);
-        let due: BTreeSet<_> = output.unmarked.iter().copied().take_while(is_due).chain(passed).collect();
+        let passed = calendar.due_between(output.marked_ms, clock_ms);
+        let mut due: BTreeSet<_> = output.unmarked.iter().copied().take_while(is_due).chain(passed).collect();
+        due.retain(|hour| self.kept_from.is_none_or(|first| first <= *hour));
         let location = &self.location;
-        let mark = |hour| async move {
-            let marker = format!("{}/{SUCCESS}", calendar.directory(hour));
+        let mark = |directory| async move {
+            let marker = format!("{directory}/{SUCCESS}");
             location.store()?.mark(&marker).await.map_err(location.failing("mark an hour in"))
         };
-        all(due
-            .into_iter()
-            .filter(|hour| self.kept_from.is_none_or(|first| first <= *hour))
-            .map(mark)
-            .collect())
-        .await?;
+        all(self.directories(output, due).into_iter().map(mark).collect()).await?;
         output.unmarked.retain(|hour| !is_due(hour));
+        output.routed.retain(|(hour, _)| !is_due(hour));
         output.marked_ms = output.marked_ms.max(clock_ms);
         Ok(())
     }
@@ -270,6 +292,9 @@ impl Sink for FilesSink {
         let (hours, files): (Vec<_>, Vec<_>) = self.prepared.drain(..).unzip();
         // An hour that is long over may have been given files again.
         self.kept_from.take_if(|first| hours.iter().any(|hour| hour < first));
+        let routes =
+            hours.iter().zip(&files).map(|(hour, file)| (*hour, routes::split(&file.path).0.to_owned()));
+        journal.state.output.routed.extend(routes.filter(|(_, route)| !route.is_empty()));
         journal.state.output.unmarked.extend(hours);
         journal.state.output.unpublished = files.iter().map(|file| file.path.clone()).collect();
         journal.record(Commit { files, ..commit }).await?;
@@ -286,12 +311,12 @@ impl Sink for FilesSink {
             self.publish(journal).await.map_err(|error| Error::Sink(format!("{error}; {hint}")))?;
             // The old place may well have been given up because it is out of reach.
             _ = tokio::time::timeout(std::time::Duration::from_secs(3), self.clean_staging(&old)).await;
-            (journal.state.output.url, journal.state.output.hive) = (self.spec.url.clone(), None);
+            (journal.state.output.url, journal.state.output.hive) = (self.url(), None);
         }
         self.clean_staging(&new).await?;
         if journal.state.output.hive != self.spec.hive {
             let paths: Vec<_> =
-                self.own_files(journal, "", "~").await?.into_iter().map(|file| file.path).collect();
+                self.all_own_files(journal).await?.into_iter().map(|file| file.path).collect();
             if let Some(registrar) = &mut self.registrar {
                 registrar.register(&new, &*journal.catalog.refresh(&self.stream)?, &paths).await?;
             }

@@ -4,19 +4,25 @@ use std::collections::BTreeSet;
 
 use lancer_catalog::DataFile;
 use lancer_files::is_data;
-use lancer_model::StreamId;
+use lancer_model::{SinkSpec, StreamId};
 use lancer_tasks::blocking;
 
 use super::Location;
 use super::inspect::inspect;
 use super::names::Namer;
+use super::routes::{self, Routes};
 use crate::Result;
 use crate::audit::Verified;
 
 /// The paths of the data files that a reader of the sink's directory would find.
-pub(crate) async fn list(location: &Location) -> Result<BTreeSet<String>> {
+pub(crate) async fn list(location: &Location, spec: &SinkSpec) -> Result<BTreeSet<String>> {
+    let routes = Routes::of(spec).ok().flatten();
     let is_counted = |path: &String| {
-        (path.ends_with(".parquet") || path.ends_with(".ndjson")) && path.starts_with("dt=") && is_data(path)
+        let (route, rest) = routes::split(path);
+        (path.ends_with(".parquet") || path.ends_with(".ndjson"))
+            && rest.starts_with("dt=")
+            && routes.as_ref().map_or(route.is_empty(), |routes| routes.has(route))
+            && is_data(path)
     };
     let files = location.store()?.list("").await.map_err(location.failing("list"))?;
     Ok(files.into_iter().map(|file| file.path).filter(is_counted).collect())

@@ -16,6 +16,7 @@ use lancer_tasks::Failpoints;
 use super::encode::{Group, OpenFile, sync_together};
 use super::hours::{Calendar, Hour};
 use super::names::{Namer, check_for_hive, push_partition};
+use super::routes::Routes;
 use super::waiting::Waiting;
 use super::{AT_ONCE, Location};
 use crate::budget::Share;
@@ -23,7 +24,7 @@ use crate::identity::Identity;
 use crate::sink::{Refusal, Variety};
 use crate::{Collector, Result, cells};
 
-/// A backfill may touch thousands of hours, and each open file takes a descriptor. The second is with `partition_by`.
+/// A backfill may touch thousands of hours, and each open file takes a descriptor. The second is for when events name directories.
 const MAX_OPEN_FILES: [usize; 2] = [8, 256];
 /// The footers of open files have at most so many entries, of about 500 bytes each.
 const MAX_OPEN_CHUNKS: usize = 50_000;
@@ -32,8 +33,8 @@ const ROW_GROUP_BYTES: usize = 32 << 20;
 const COMMIT_BYTES: u64 = 256 << 20;
 const COMMIT_FILES: usize = 1000;
 
-/// An hour, and the path below its directory.
-type Directory = (Hour, String);
+/// An hour, its route, and the path below its directory.
+type Directory = (Hour, String, String);
 
 pub(super) struct Writer {
     pub(super) namer: Namer,
@@ -42,6 +43,7 @@ pub(super) struct Writer {
     location: Location,
     calendar: Calendar,
     format: FileFormat,
+    pub(super) routes: Option<Routes>,
     partition_by: Vec<String>,
     has_hive: bool,
     variety: Variety,
@@ -72,6 +74,7 @@ impl Writer {
             location,
             calendar,
             format: spec.format,
+            routes: Routes::of(spec).ok().flatten(),
             partition_by: spec.partition_by.clone(),
             has_hive: spec.hive.is_some(),
             variety: Variety::default(),
@@ -115,17 +118,21 @@ impl Writer {
             || self.groups.len() >= COMMIT_FILES
             || self.memory.bytes() >= ROW_GROUP_BYTES
         {
-            self.write_waiting(MAX_OPEN_FILES[usize::from(!self.partition_by.is_empty())])?;
+            self.write_waiting(MAX_OPEN_FILES[usize::from(self.is_divided())])?;
         }
         Ok(counts)
     }
 
+    fn is_divided(&self) -> bool {
+        self.routes.is_some() || !self.partition_by.is_empty()
+    }
+
     /// Adds the rows that are about to wait to the groups of their directories.
     fn sort(&mut self, batch: &RecordBatch, schema: &Schema, hours: &[Hour], refusals: &mut Vec<Refusal>) {
-        if self.partition_by.is_empty() {
+        if !self.is_divided() {
             let mut row = 0;
             for same in hours.chunk_by(Hour::eq) {
-                self.groups.entry((same[0], String::new())).or_default().add(
+                self.groups.entry((same[0], String::new(), String::new())).or_default().add(
                     batch,
                     self.waiting.rows,
                     row..row + same.len(),
@@ -142,14 +149,22 @@ impl Writer {
             .collect();
         let (mut sorted, arrivals) =
             (BTreeMap::<Directory, Vec<usize>>::new(), cells::micros(batch, "_received"));
+        let route_of = self.routes.as_ref().map(|routes| routes.of_rows(&columns));
         for (row, hour) in hours.iter().enumerate() {
-            let mut below = String::new();
-            let named = levels.iter().try_for_each(|(key, column)| {
-                push_partition(&mut below, key, column.and_then(|column| column.text(row)).as_deref())
-            });
-            let named = named.and_then(|()| if self.has_hive { check_for_hive(&below) } else { Ok(()) });
-            match named.and_then(|()| self.variety.admit(&below, arrivals[row] / 1000)) {
-                Ok(()) => sorted.entry((*hour, below)).or_default().push(row),
+            let mut directory = || {
+                let (route, mut below) =
+                    (route_of.as_ref().map_or(Ok(String::new()), |of| of(row))?, String::new());
+                for (key, column) in &levels {
+                    push_partition(&mut below, key, column.and_then(|column| column.text(row)).as_deref())?;
+                }
+                if self.has_hive {
+                    check_for_hive(&below)?;
+                }
+                self.variety.admit(&[route.as_str(), &below].concat(), arrivals[row] / 1000)?;
+                Ok((*hour, route, below))
+            };
+            match directory() {
+                Ok(directory) => sorted.entry(directory).or_default().push(row),
                 Err(reason) => refusals.push((identity(row), reason)),
             }
         }
@@ -166,12 +181,9 @@ impl Writer {
             let mut file = match self.open.remove(&directory) {
                 Some(file) => file,
                 None => {
-                    let path = format!(
-                        "{}{}/{}",
-                        self.calendar.directory(directory.0),
-                        directory.1,
-                        self.namer.next(self.format)
-                    );
+                    let (hour, route, below) = &directory;
+                    let (hour, name) = (self.calendar.directory(*hour), self.namer.next(self.format));
+                    let path = format!("{route}{hour}{below}/{name}");
                     OpenFile::create(&self.location, path, self.format, self.schema.1.clone())?
                 }
             };

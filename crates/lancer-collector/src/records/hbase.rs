@@ -1,7 +1,7 @@
 //! HBase, through its REST gateway. A row's key holds its event's identity, and its cells' time is its arrival,
 //! so a repeat writes the same cells.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::halving::Halving;
 use super::http::Http;
-use super::{Encoded, Parcel, Sender, Target};
+use super::naming::{Naming, TABLE};
+use super::{Encoded, Parcel, Record, Sender, Target};
 use crate::cells::{self, Column};
 use crate::identity::{self, Identity, Visitor};
 use crate::sink::Refusal;
@@ -29,7 +30,10 @@ const SCANNED: [&str; 3] = [CHANNEL_COLUMN, "_producer", "_seq"];
 pub(super) struct Hbase {
     sender: Sender,
     http: Http,
-    has_table: bool,
+    /// If events name their tables.
+    naming: Option<Naming>,
+    /// Those that are known to exist.
+    tables: BTreeSet<String>,
 }
 
 pub(super) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
@@ -37,7 +41,9 @@ pub(super) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
         name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    match spec.table.iter().flat_map(|table| table.splitn(2, ':')).chain(spec.family.as_deref()).all(is_name) {
+    spec.tables().map_or(Ok(()), |template| TABLE.check(&template?))?;
+    let fixed = spec.table.iter().filter_map(|table| table.split('{').next());
+    match fixed.flat_map(|table| table.splitn(2, ':')).chain(spec.family.as_deref()).all(is_name) {
         true => Ok(()),
         false => Err("in HBase a `table` is NAME or NAMESPACE:NAME, and those and a `family` have letters, digits, `-`, `_` and `.`".into()),
     }
@@ -56,7 +62,45 @@ fn last_key(page: &Value) -> Option<Vec<u8>> {
 
 impl Hbase {
     pub(super) fn new(sender: Sender) -> Self {
-        Self { http: Http::new("HBase", &sender.spec), sender, has_table: false }
+        let naming = sender
+            .spec
+            .tables()
+            .and_then(|template| Some(Naming::new(&sender, Some(&template.ok()?), &TABLE)));
+        Self { http: Http::new("HBase", &sender.spec), sender, naming, tables: BTreeSet::new() }
+    }
+
+    /// The table of the records with a place.
+    fn table(&self, place: &str) -> String {
+        let whole = self.sender.table();
+        match place {
+            "" => whole.to_owned(),
+            _ => {
+                whole[..whole.split('{').next().and_then(|fixed| fixed.find(':')).map_or(0, |at| at + 1)]
+                    .to_owned()
+                    + place
+            }
+        }
+    }
+
+    /// The tables that exist, of those that its events could name.
+    async fn existing_tables(&mut self) -> Result<Vec<String>> {
+        let Some(naming) = &self.naming else {
+            let table = self.table("");
+            return Ok(Vec::from_iter(self.look_up(&table).await?.then_some(table)));
+        };
+        let start = self.table(naming.prefix().0);
+        let answer = self.http.ask(Method::GET, &[], &[], Vec::new()).await?;
+        let (listing, mut tables) = (self.http.json::<Value>(answer)?, Vec::new());
+        for table in
+            listing["table"].as_array().into_iter().flatten().filter_map(|table| table["name"].as_str())
+        {
+            if table.starts_with(start.trim_start_matches("default:"))
+                && self.has_family(table).await? == Some(true)
+            {
+                tables.push(table.to_owned());
+            }
+        }
+        Ok(tables)
     }
 
     fn family(&self) -> &str {
@@ -67,41 +111,63 @@ impl Hbase {
         BASE64_STANDARD.encode(format!("{}:{name}", self.family()))
     }
 
-    /// Whether the table exists. It fails if that is without the family.
-    async fn look_up(&mut self) -> Result<bool> {
-        let answer = self.http.ask(Method::GET, &[self.sender.table(), "schema"], &[], Vec::new()).await?;
+    /// `None` if there is no such table.
+    async fn has_family(&mut self, table: &str) -> Result<Option<bool>> {
+        let answer = self.http.ask(Method::GET, &[table, "schema"], &[], Vec::new()).await?;
         if answer.status == StatusCode::NOT_FOUND {
-            return Ok(false);
+            return Ok(None);
         }
         let (schema, family) = (self.http.json::<Value>(answer)?, self.family());
-        match schema["ColumnSchema"].as_array().into_iter().flatten().any(|known| known["name"] == family) {
-            true => Ok(true),
-            false => Err(Error::Stopped(format!(
-                "table {} has no family `{family}`; add it, or name another with `family`",
-                self.sender.table()
+        Ok(Some(schema["ColumnSchema"].as_array().into_iter().flatten().any(|known| known["name"] == family)))
+    }
+
+    /// Whether a table exists. It fails if the table lacks the family.
+    async fn look_up(&mut self, table: &str) -> Result<bool> {
+        match self.has_family(table).await? {
+            Some(false) => Err(Error::Stopped(format!(
+                "table {table} has no family `{}`; add it, or name another with `family`",
+                self.family()
             ))),
+            found => Ok(found.is_some()),
         }
     }
 
-    async fn create_table(&mut self) -> Result<()> {
-        if !self.look_up().await? {
+    async fn create_table(&mut self, table: &str) -> Result<()> {
+        if !self.look_up(table).await? {
             // A PUT would replace a table that another partition has just made.
-            let schema = json!({"name": self.sender.table(), "ColumnSchema": [{"name": self.family()}]});
-            let answer = self
-                .http
-                .ask(Method::POST, &[self.sender.table(), "schema"], &[], schema.to_string().into())
-                .await?;
+            let schema = json!({"name": table, "ColumnSchema": [{"name": self.family()}]});
+            let answer =
+                self.http.ask(Method::POST, &[table, "schema"], &[], schema.to_string().into()).await?;
             // The gateway's word for having lost the race to make it.
             if answer.status != StatusCode::NOT_MODIFIED {
                 self.http.require(answer)?;
             }
         }
-        self.has_table = true;
+        self.tables.insert(table.to_owned());
         Ok(())
     }
 
+    async fn put(&mut self, table: &str, records: &[&Record]) -> Result<Vec<Refusal>> {
+        if !self.tables.contains(table) {
+            self.create_table(table).await?;
+        }
+        let mut parts = Halving::new(records, REQUEST_BYTES);
+        while let Some(part) = parts.next_part() {
+            let rows = part.iter().map(|record| &record.body[..]).collect::<Vec<_>>().join(&b',');
+            // The row in the path is ignored when the body has its own.
+            let body = [b"{\"Row\":[", &rows[..], b"]}"].concat();
+            let answer = self.http.ask(Method::PUT, &[table, "rows"], &[], body).await?;
+            let is_too_large = is_about_a_large_cell(&String::from_utf8_lossy(&answer.body));
+            match answer.status == StatusCode::PAYLOAD_TOO_LARGE || is_too_large {
+                true => parts.refuse(part, "the event is larger than HBase takes".into()),
+                false => _ = self.http.require(answer)?,
+            }
+        }
+        Ok(parts.refusals)
+    }
+
     /// The key that a scan from this time on must come to. Unlike a scanner, this call says so when HBase fails.
-    async fn final_key(&mut self, since_ms: i64) -> Result<Option<Vec<u8>>> {
+    async fn final_key(&mut self, table: &str, since_ms: i64) -> Result<Option<Vec<u8>>> {
         let column = format!("{}:{CHANNEL_COLUMN}", self.family());
         let (start, end) = (since_ms.to_string(), i64::MAX.to_string());
         let query = [
@@ -112,13 +178,14 @@ impl Hbase {
             ("limit", "1"),
             ("cacheblocks", "false"),
         ];
-        let answer = self.http.ask(Method::GET, &[self.sender.table(), "*"], &query, Vec::new()).await?;
+        let answer = self.http.ask(Method::GET, &[table, "*"], &query, Vec::new()).await?;
         Ok(last_key(&self.http.json::<Value>(answer)?))
     }
 
     /// A scanner that meets a failure answers as one that has ended, so it is believed only from `final_key` on.
     async fn read_scanner(
         &mut self,
+        table: &str,
         scanner: &str,
         final_key: Option<Vec<u8>>,
         each: Visitor<'_>,
@@ -128,14 +195,10 @@ impl Hbase {
             (SCANNED.map(|name| self.column(name)), Value::Null, HashMap::new());
         let mut reached: Option<Vec<u8>> = None;
         loop {
-            let answer = self
-                .http
-                .ask(Method::GET, &[self.sender.table(), "scanner", scanner], &[], Vec::new())
-                .await?;
+            let answer = self.http.ask(Method::GET, &[table, "scanner", scanner], &[], Vec::new()).await?;
             if answer.status == StatusCode::NO_CONTENT && reached < final_key {
                 return Err(Error::Sink(format!(
-                    "HBase's scan of table {} ended before its last row; see its gateway's log, and try again",
-                    self.sender.table()
+                    "HBase's scan of table {table} ended before its last row; see its gateway's log, and try again"
                 )));
             } else if answer.status == StatusCode::NO_CONTENT {
                 return Ok(());
@@ -168,6 +231,7 @@ impl Hbase {
 #[async_trait]
 impl Target for Hbase {
     fn encode(&mut self, rows: &Rows, columns: Vec<Column<'_>>, each: &mut dyn FnMut(usize, Encoded)) {
+        let places = Naming::places(self.naming.as_mut(), rows, &columns);
         let (columns, identity) = (cells::leaves(columns), Identity::of(&rows.batch));
         let names: Vec<_> = columns
             .iter()
@@ -176,7 +240,7 @@ impl Target for Hbase {
             .map(|name| self.column(name))
             .collect();
         let start = self.sender.spec.key.as_ref().map(|path| cells::find(&columns, path));
-        let encode = |row| {
+        let encode = |row, place| {
             let start = start
                 .map(|column| format!("{}#", column.and_then(|column| column.text(row)).unwrap_or_default()));
             let (key, time) =
@@ -206,61 +270,45 @@ impl Target for Hbase {
                 }
             }
             let body = format!(r#"{{"key":"{}","Cell":[{}]}}"#, BASE64_STANDARD.encode(key), cells.join(","));
-            Ok((String::new(), None, body.into()))
+            Ok((place, None, body.into()))
         };
-        (0..rows.batch.num_rows()).for_each(|row| each(row, encode(row)));
+        for (row, place) in places.into_iter().enumerate() {
+            each(row, place.and_then(|place| encode(row, place)));
+        }
     }
 
     async fn probe(&mut self) -> Result<()> {
         let answer = self.http.ask(Method::GET, &["version", "rest"], &[], Vec::new()).await?;
         self.http.require(answer)?;
-        self.look_up().await.map(drop)
+        self.existing_tables().await.map(drop)
     }
 
     async fn send(&mut self, parcels: &[Parcel]) -> Result<Vec<Refusal>> {
-        if !self.has_table {
-            self.create_table().await?;
+        let (mut by_place, mut refusals) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for record in parcels.iter().flat_map(|parcel| &parcel.records) {
+            by_place.entry(&record.place).or_default().push(record);
         }
-        let records: Vec<_> = parcels.iter().flat_map(|parcel| &parcel.records).collect();
-        let mut parts = Halving::new(&records, REQUEST_BYTES);
-        while let Some(part) = parts.next_part() {
-            let rows = part.iter().map(|record| &record.body[..]).collect::<Vec<_>>().join(&b',');
-            // The row in the path is ignored when the body has its own.
-            let answer = self
-                .http
-                .ask(
-                    Method::PUT,
-                    &[self.sender.table(), "rows"],
-                    &[],
-                    [b"{\"Row\":[", &rows[..], b"]}"].concat(),
-                )
-                .await?;
-            let is_too_large = is_about_a_large_cell(&String::from_utf8_lossy(&answer.body));
-            match answer.status == StatusCode::PAYLOAD_TOO_LARGE || is_too_large {
-                true => parts.refuse(part, "the event is larger than HBase takes".into()),
-                false => _ = self.http.require(answer)?,
-            }
+        for (place, records) in by_place {
+            refusals.extend(self.put(&self.table(place), &records).await?);
         }
-        Ok(parts.refusals)
+        Ok(refusals)
     }
 
     async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {
-        if !self.look_up().await? {
-            return Ok(());
-        }
-        let final_key = self.final_key(since_ms).await?;
         let scan = json!({
             "column": SCANNED.map(|name| self.column(name)), "startTime": since_ms, "endTime": i64::MAX,
             "batch": 10_000, "caching": 10_000, "cacheBlocks": false,
         });
-        let answer = self
-            .http
-            .ask(Method::PUT, &[self.sender.table(), "scanner"], &[], scan.to_string().into())
-            .await?;
-        let location = self.http.require(answer)?.location.unwrap_or_default();
-        let scanner = location.rsplit('/').next().unwrap_or_default();
-        let outcome = self.read_scanner(scanner, final_key, each).await;
-        _ = self.http.ask(Method::DELETE, &[self.sender.table(), "scanner", scanner], &[], Vec::new()).await;
-        outcome
+        for table in &self.existing_tables().await? {
+            let final_key = self.final_key(table, since_ms).await?;
+            let answer =
+                self.http.ask(Method::PUT, &[table, "scanner"], &[], scan.to_string().into()).await?;
+            let location = self.http.require(answer)?.location.unwrap_or_default();
+            let scanner = location.rsplit('/').next().unwrap_or_default();
+            let outcome = self.read_scanner(table, scanner, final_key, each).await;
+            _ = self.http.ask(Method::DELETE, &[table, "scanner", scanner], &[], Vec::new()).await;
+            outcome?;
+        }
+        Ok(())
     }
 }

@@ -85,6 +85,18 @@ impl Naming {
         (start, self.template.0.len() == 1)
     }
 
+    /// The name for each row, which is empty where there is no naming.
+    pub(super) fn places(
+        naming: Option<&mut Self>,
+        rows: &Rows,
+        columns: &[Column<'_>],
+    ) -> Vec<Result<String, String>> {
+        match naming {
+            Some(naming) => (0..rows.batch.num_rows()).map(naming.of(rows, columns)).collect(),
+            None => vec![Ok(String::new()); rows.batch.num_rows()],
+        }
+    }
+
     /// The name for each row. It comes from the event alone, so a retry after midnight goes where the first try went.
     pub(super) fn of<'a>(
         &'a mut self,

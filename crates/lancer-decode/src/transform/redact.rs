@@ -8,7 +8,11 @@ use lancer_formats::{Members, Value};
 use lancer_model::Redaction;
 use regex::Regex;
 
-const EMAIL: &str = r"[\p{Latin}\p{Cyrillic}\p{Greek}0-9._%+'-]+(?:@|%40)(?:[\p{Latin}\p{Cyrillic}\p{Greek}0-9-]+\.)+[\p{Latin}\p{Cyrillic}]{2,}";
+/// Its letters and its `@` may be escaped, as they are in JSON and URLs inside a message.
+const EMAIL: &str = concat!(
+    r"(?:[\p{Latin}\p{Cyrillic}\p{Greek}0-9._%+'-]|\\u0[0-4][4-9a-fA-F][0-9a-fA-F])+(?:@|%40|\\u0040)",
+    r"(?:(?:[\p{Latin}\p{Cyrillic}\p{Greek}0-9-]|\\u0[0-4][4-9a-fA-F][0-9a-fA-F])+\.)+[\p{Latin}\p{Cyrillic}]{2,}"
+);
 const CARD: &str = "[2-6][0-9]{12,18}|[2-6][0-9]{3}(?:[ .-][0-9]{4}){3}|3[0-9]{3}[ -][0-9]{6}[ -][0-9]{4,5}";
 const IPV4: &str = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}";
 const IPV6: &str = "(?:[0-9a-fA-F]{1,4}:){7}[0-9a-fA-F]{1,4}|(?:[0-9a-fA-F]{1,4}(?::[0-9a-fA-F]{1,4}){0,6})?::(?:[0-9a-fA-F]{1,4}(?::[0-9a-fA-F]{1,4}){0,6})?";
@@ -23,6 +27,9 @@ type Test = fn(&str, Range<usize>) -> bool;
 
 #[derive(Debug)]
 pub(super) struct Redactor(Vec<(Regex, Test, &'static str)>);
+
+/// What a match of a user's own pattern becomes.
+const REDACTED: &str = "[redacted]";
 
 /// The bytes on either side of a place.
 fn neighbours(text: &str, at: &Range<usize>) -> impl Iterator<Item = u8> {
@@ -56,10 +63,11 @@ fn is_ipv4(text: &str, at: Range<usize>) -> bool {
 
 /// `std::env` and `a::b` are not addresses.
 fn is_ipv6(text: &str, at: Range<usize>) -> bool {
-    let found = &text[at.clone()];
+    let (found, is_after_escape) =
+        (&text[at.clone()], matches!(text.as_bytes()[..at.start], [.., b'\\', b'n' | b'r' | b't']));
     found.contains(|c: char| c.is_ascii_digit())
         && found.parse::<Ipv6Addr>().is_ok()
-        && !neighbours(text, &at).any(|byte| byte.is_ascii_alphanumeric())
+        && !neighbours(text, &at).skip(is_after_escape.into()).any(|byte| byte.is_ascii_alphanumeric())
 }
 
 impl Redactor {
@@ -72,7 +80,7 @@ impl Redactor {
                 Redaction::Ip => &[(IPV4, is_ipv4, "[ip]"), (IPV6, is_ipv6, "[ip]")],
                 Redaction::Ssn => &[(SSN, is_whole_number, "[ssn]")],
                 Redaction::Token => &[(TOKEN, any, "[token]")],
-                Redaction::Pattern(pattern) => &[(pattern, any, "[redacted]")],
+                Redaction::Pattern(pattern) => &[(pattern, any, REDACTED)],
             };
             for (pattern, test, instead) in patterns {
                 all.push((Regex::new(pattern).map_err(|error| error.to_string())?, *test, *instead));
@@ -105,8 +113,24 @@ impl Redactor {
         (!found.is_empty()).then(|| clean + &text[end..])
     }
 
+    /// Whether a user's pattern, such as `pin=\d+`, matches across a key and its value, which a parser has taken apart.
+    fn spans(&self, key: &str, value: &Value<'_>) -> bool {
+        let mut patterns = self.0.iter().filter(|(.., instead)| *instead == REDACTED).peekable();
+        let Some(pair) =
+            patterns.peek().and_then(|_| Some(format!("{key}={}", value.spell(&mut String::new())?.0)))
+        else {
+            return false;
+        };
+        patterns
+            .filter_map(|(pattern, ..)| pattern.find(&pair))
+            .any(|found| found.start() < key.len() && found.end() > key.len() + 1)
+    }
+
     pub(super) fn members(&self, members: &mut Members<'_>) {
         for (key, value) in &mut members.0 {
+            if self.spans(key, value) {
+                *value = Value::Text(REDACTED.into());
+            }
             self.text(key).into_iter().for_each(|clean| *key = clean.into());
             self.value(value);
         }
@@ -145,6 +169,7 @@ fn each_kind_is_found_and_what_is_like_it_stays() {
             "[card] 2024 [card] 12/27 [card]",
         ),
         ("192.0.2.1:443 [2001:db8::1]:80 from:fe80::1: no ::1", "[ip]:443 [[ip]]:80 from:[ip]: no [ip]"),
+        (r#""zo\u00eb@b\u00fccher.de" "a\u0040b.example"\n2001:db8::1"#, r#""[email]" "[email]"\n[ip]"#),
         ("078-05-1120 Bearer abcdefghijklmnop0123 pin=12", "[ssn] [token] [redacted]"),
     ] {
         assert_eq!(redactor.text(text).as_deref(), Some(expected));

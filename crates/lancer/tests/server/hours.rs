@@ -114,3 +114,39 @@ fn retention_deletes_its_own_old_hours_and_the_ledger_still_adds_up() {
     let sink = &server.run(&["audit", "s", "--verify", "--output", "json"]).ok().json()["sinks"]["warehouse"];
     assert_eq!([&sink["delivered"], &sink["expired"], &sink["verified"]], [3, 2, 1]);
 }
+
+#[test]
+fn a_field_in_the_url_gives_each_value_a_directory_whose_hours_are_merged_marked_and_deleted() {
+    let routed = |settings: &str| spec(&format!("url: 'warehouse/s/{{team}}/logs', {settings}"));
+    let (server, time) =
+        (Server::with(&routed("grace: 5h")), Timestamp::now() - SignedDuration::from_hours(2));
+    let teams = [json!("ads"), json!("ads"), json!("../x"), json!("_staging"), json!(null), json!("视频")];
+    for (n, team) in teams.iter().enumerate() {
+        server.send("s", json!({"n": n, "ts": time, "team": team}).to_string());
+        server.flush();
+    }
+    server.send("s", r#"{"n": 6, "ts": "2024-01-01T00:00:00Z", "team": "web"}"#);
+    server.flush();
+    server.has_numbers_below(7);
+    let old = server.path("warehouse/s/web");
+    eventually("the old hour's mark", || {
+        old.join("logs/dt=2024-01-01/hour=00/_SUCCESS").exists().then_some(())
+    });
+
+    let end_ms = time.as_millisecond() / 3_600_000 * 3_600_000 + 3_600_000;
+    let grace_ms = Timestamp::now().as_millisecond() + 1000 - end_ms;
+    server.apply(&routed(&format!("retention: 7d, grace: {grace_ms}ms"))).ok();
+    server.run(&["wait", "s", "--hour", &time.strftime("%FT%H").to_string(), "--timeout", "2m"]).ok();
+    let hours = ["%2E.%2Fx", "%5Fstaging", "ads", "none", "视频"]
+        .map(|team| format!("{team}/logs/{}", time.strftime("dt=%F/hour=%H")));
+    let found =
+        Vec::from_iter(data_files(&server).iter().map(|file| file.rsplit_once('/').unwrap().0.to_owned()));
+    assert_eq!((found, old.exists()), (hours.to_vec(), false));
+    assert!(hours.iter().all(|hour| server.path(&format!("warehouse/s/{hour}/_SUCCESS")).exists()));
+    server.has_numbers_below(6);
+    server.run(&["audit", "s", "--verify"]).ok();
+
+    let first = server.path(&format!("warehouse/s/{}", data_files(&server)[0]));
+    std::fs::copy(&first, first.with_file_name("stray.parquet")).unwrap();
+    assert_eq!(server.run(&["audit", "s", "--verify"]).code, 1);
+}

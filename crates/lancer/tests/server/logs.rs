@@ -241,8 +241,7 @@ fn parse_filter_and_redact_give_the_same_live_and_in_files_and_are_counted() {
         rows[0],
         json!({"level": "info", "message": "INFO paid 12.5 from [ip] by [email]", "amount": 12.5, "client": "[ip]", "domain": "mail.example"})
     );
-    // The text that a dropped field was read from goes too.
-    assert_eq!(rows[1], json!({"level": "warn", "user": "ann"}));
+    assert_eq!(rows[1], json!({"level": "warn", "message": "WARN login ann [hidden]", "user": "ann"}));
     assert_eq!(
         (&rows[2]["q"], &rows[2]["note"]),
         (&json!({"page": 2, "card": "[card]"}), &json!("for [email]"))
@@ -277,6 +276,49 @@ fn parse_filter_and_redact_give_the_same_live_and_in_files_and_are_counted() {
                 && !["secret", "192.0.2.1", "41111111"].iter().any(|hidden| text.contains(hidden)),
             "{text}"
         );
+    }
+}
+
+#[test]
+fn no_text_shows_what_was_parsed_out_of_it_and_hidden() {
+    for (transform, event, expected) in [
+        (
+            "parse: [{as: logfmt}, {field: b, as: json}], drop: pw",
+            r#"a=1 b={"pw":"hunter2"}"#,
+            json!({"message": r#"a=1 b={"pw":"[hidden]"}"#, "a": 1, "b": r#"{"pw":"[hidden]"}"#}),
+        ),
+        ("parse: {as: logfmt}, drop: pw", r#"a=1 pw="hun\"ter" pw=x"#, json!({"a": 1})),
+        (
+            "parse: {as: json, into: j}, drop: j.u.pw",
+            r#"{"message": "{\"u\": {\"pw\": 1, \"id\": 2}}"}"#,
+            json!({"j": {"u": {"id": 2}}}),
+        ),
+        (
+            r"parse: {as: {regex: '(?<all>pw=(?<pw>\w+))'}}, drop: pw",
+            "x pw=hunter2",
+            json!({"message": "x pw=[hidden]", "all": "pw=[hidden]"}),
+        ),
+        (
+            "parse: {as: {grok: 'took %{INT:s}'}}, set: {s: s * 2}",
+            "14 took 4",
+            json!({"message": "14 took [hidden]", "s": 8}),
+        ),
+        (
+            r"parse: {as: logfmt}, redact: {pattern: 'pin=\d+'}",
+            "a=1 pin=123",
+            json!({"message": "a=1 [redacted]", "a": 1, "pin": "[redacted]"}),
+        ),
+        (
+            "parse: {as: {grok: '%{WORD:app} %{GREEDYDATA:message}'}}",
+            "shop no\n  more",
+            json!({"message": "no\n  more", "app": "shop"}),
+        ),
+    ] {
+        let files = Folder::with(&[
+            ("s.yaml", &format!("stream: s\nformat: log\ntransform: {{{transform}}}")),
+            ("a.log", event),
+        ]);
+        assert_eq!(files.run(&["transform", "s.yaml", "a.log"]).ok().json(), expected, "{transform}");
     }
 }
 
@@ -316,5 +358,51 @@ fn dialects_of_logfmt_access_logs_and_syslog_keep_their_fields() {
     assert_eq!(
         server.query("select timestamp, app_name, message from c order by _seq"),
         json!([{"timestamp": "2026-12-30T08:00:00Z", "app_name": "%LINK-3-UPDOWN", "message": "down"}, {"timestamp": null, "app_name": null, "message": "CEF:0|Acme|Blocked: scan|5"}])
+    );
+}
+
+/// Captured from Logback 1.5 and Spring Boot 3.3 with no settings, nginx 1.22 and PostgreSQL 15.
+#[test]
+fn what_real_servers_print_gives_a_row_for_each_event() {
+    let logback = "18:10:53.529 [main] INFO shop.Pay -- started\n18:10:53.537 [main] ERROR shop.Pay -- charge failed\n\
+        java.lang.IllegalStateException: no funds\n\tat L.main(L.java:2)\nCaused by: java.io.IOException: closed\n\
+        \t... 1 common frames omitted\n18:10:53.539 [main] DEBUG shop.Pay -- going on\n";
+    let spring = "2026-12-31T18:10:56.565Z ERROR 14140 --- [shop] [           main] shop.S                                   : charge failed\n\n\
+        java.lang.IllegalStateException: no funds\n\tat shop.S.main(S.java:4) ~[progs/:na]\n\n\
+        2026-12-31T18:10:56.581Z  WARN 14140 --- [shop] [           main] shop.S                                   : going on\n";
+    let nginx = "2026/12/31 18:10:56 [notice] 14399#14399: nginx/1.22.1\n\
+        2026/12/31 18:10:57 [error] 14399#14399: *1 open() \"/srv/shop/a,b\" failed (2: No such file or directory), client: 127.0.0.1, server: , request: \"GET /a,b?x=1 HTTP/1.1\", host: \"127.0.0.1:18471\"\n";
+    let postgres = "2026-12-31 18:10:59.419 UTC [14884] LOG:  database system is ready to accept connections\n\
+        2026-12-31 18:10:59.519 UTC [14942] ERROR:  duplicate key value violates unique constraint \"t_pkey\"\n\
+        2026-12-31 18:10:59.519 UTC [14942] STATEMENT:  create table t(a int primary key); insert into t\n\t\tvalues (1),\n\t(1)\n";
+    let read = |log: &str, names: &[&str]| {
+        let files = Folder::with(&[("s.yaml", "stream: s"), ("a.log", log)]);
+        let summary = |line: &str| {
+            let row: Value = serde_json::from_str(line).unwrap();
+            let lines = row["message"].as_str().unwrap().trim_end().lines().count();
+            names.iter().map(|name| row[name].as_str().unwrap_or("-").to_owned() + " ").collect::<String>()
+                + &lines.to_string()
+        };
+        Vec::from_iter(files.run(&["transform", "s.yaml", "a.log"]).ok().stdout.lines().map(summary))
+    };
+    assert_eq!(
+        read(logback, &["level", "logger", "thread"]),
+        ["info shop.Pay main 1", "error shop.Pay main 5", "debug shop.Pay main 1"]
+    );
+    assert_eq!(
+        read(spring, &["_time", "level", "logger", "thread"]),
+        ["2026-12-31T18:10:56.565Z error shop.S main 4", "2026-12-31T18:10:56.581Z warn shop.S main 1"]
+    );
+    assert_eq!(
+        read(nginx, &["_time", "level"]),
+        ["2026-12-31T18:10:56Z notice 1", "2026-12-31T18:10:57Z error 1"]
+    );
+    assert_eq!(
+        read(postgres, &["_time", "level"]),
+        [
+            "2026-12-31T18:10:59.419Z info 1",
+            "2026-12-31T18:10:59.519Z error 1",
+            "2026-12-31T18:10:59.519Z - 3"
+        ]
     );
 }

@@ -147,12 +147,20 @@ fn a_query_of_a_filtered_sink_gives_its_rows_before_and_after_the_buffer_is_free
 }
 
 #[test]
-fn a_table_or_a_directory_with_a_field_in_its_name_is_refused() {
+fn a_field_that_could_name_any_place_is_refused() {
     let server = Server::new();
-    for sink in
-        ["type: hbase, url: 'http://db', table: 'logs_{namespace}'", "type: files, url: 'logs/{namespace}'"]
-    {
-        server.apply(&format!("stream: s\nsinks: {{out: {{{sink}}}}}")).fails_with("takes no `{field}`");
+    for (sink, problem) in [
+        ("type: hbase, url: 'http://db', table: 'logs:{namespace}'", "starts with text of its own"),
+        ("type: files, url: '{namespace}'", "below a directory of its own"),
+        ("type: files, url: '/{namespace}'", "below a directory of its own"),
+        ("type: files, url: 's3://logs-{namespace}/x'", "below a directory of its own"),
+        ("type: files, url: 'logs/{namespace}/../..'", "does not start with `.`"),
+        (
+            "type: files, url: 'logs/{namespace}', hive: {metastore: 'thrift://m', table: a.b}",
+            "takes no `{field}`",
+        ),
+    ] {
+        server.apply(&format!("stream: s\nsinks: {{out: {{{sink}}}}}")).fails_with(problem);
     }
 }
 

@@ -54,10 +54,9 @@ fn the_usual_keys_are_known_and_a_duration_is_passed_over() {
 
 #[test]
 fn a_date_and_a_time_of_day_are_joined_in_the_streams_zone() {
-    let sheet =
-        "Date,Time,Door\n2026-03-29,08:15:00,north\n2026-12-30,1:40 PM,south\n2026-12-30,08:00:00 CST,west\n";
+    let sheet = "Date,Time,Door\n2026-03-29,08:15:00,north\n2026-12-30,1:40 PM,south\n2026-12-30,08:00:00 CST,west\n2026-12-30,25:00,east\n";
     assert_eq!(
         times("a.csv", sheet, "time: {zone: Europe/Paris}"),
-        [json!("2026-03-29T06:15:00Z"), json!("2026-12-30T12:40:00Z"), Value::Null]
+        [json!("2026-03-29T06:15:00Z"), json!("2026-12-30T12:40:00Z"), Value::Null, Value::Null]
     );
 }

@@ -86,3 +86,24 @@ fn every_type_is_a_cell() {
         ["12345678901234567.89", "2026-12-01", "hi", r#"[{"sku":"a"}]"#, r#"{"exp_1000":1}"#]
     );
 }
+
+#[test]
+fn each_event_goes_to_the_table_that_it_names_and_all_are_verified() {
+    let (_turn, start) = (reserve(Service::Hbase), fresh());
+    let table = format!("{start}_{{app}}");
+    let server = server_with(&json!({"type": "hbase", "url": variable("HBASE_URL"), "table": table}));
+    server.send(
+        "s",
+        lines(&[
+            json!({"n": 0, "app": "Shop"}),
+            json!({"n": 1, "app": "a/b"}),
+            json!({"n": 2, "app": "shop"}),
+        ]),
+    );
+    server.flush();
+    assert_eq!(
+        ["shop", "a_2fb"].map(|app| numbers(&scan(&format!("{start}_{app}")), "n")),
+        [vec![0, 2], vec![1]]
+    );
+    server.run(&["audit", "s", "--verify"]).ok();
+}

@@ -91,6 +91,37 @@ pub(in crate::bench) fn fluent_bit(bench: &Bench<'_>, send: Send<'_>) -> Result<
     })
 }
 
+/// Tails an application's log or a pod's, joins its traces, parses each event, and writes it as JSON.
+pub(in crate::bench) fn fluent_bit_tailing(bench: &Bench<'_>, is_pod: bool) -> Result<Cost> {
+    let parsers = bench.dir.join("parsers.conf");
+    let text = [
+        r#"[MULTILINE_PARSER]|name trace|type regex|flush_timeout 1000|rule "start_state" "/^(\d{4}-.*)/" "more"|rule "more" "/^[^\d{]/" "more""#,
+        r"[PARSER]|name line|format regex|time_key time|time_format %Y-%m-%d %H:%M:%S,%L|regex /^(?<time>\S+ \S+) (?<level>\S+) +\[(?<thread>[^\]]+)\] (?<logger>\S+) - (?<message>.*)/m",
+        "[PARSER]|name object|format json|time_key time|time_format %Y-%m-%dT%H:%M:%S.%LZ\n",
+    ];
+    fs::write(&parsers, text.join("\n").replace('|', "\n  "))?;
+    let (joining, choices) = match is_pod {
+        true => (
+            "cri\n[FILTER]|name multiline|match s|multiline.key_content log|multiline.parser trace|buffer off",
+            "object|parser line",
+        ),
+        false => ("trace", "line"),
+    };
+    let settings = |dir: &str| {
+        let sections = [
+            format!("[SERVICE]|flush 1|log_level error|parsers_file {}", parsers.display()),
+            format!("[INPUT]|name tail|tag s|path {}|read_from_head on", bench.events.display())
+                + &format!(
+                    "|buffer_chunk_size 1M|buffer_max_size 1M|mem_buf_limit 256M|multiline.parser {joining}"
+                ),
+            format!("[FILTER]|name parser|match s|key_name log|parser {choices}"),
+            format!("[OUTPUT]|name file|match s|format plain|path {dir}|file out.log\n"),
+        ];
+        sections.join("\n").replace('|', "\n  ")
+    };
+    measure(bench, Command::new("fluent-bit").args(["--quiet", "--config"]), settings, || Ok(()))
+}
+
 /// Runs a command whose last flag takes its settings, until its file has a line for each event.
 fn measure(
     bench: &Bench<'_>,

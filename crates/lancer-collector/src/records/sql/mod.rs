@@ -266,10 +266,7 @@ impl Sql {
 #[async_trait]
 impl Target for Sql {
     fn encode(&mut self, rows: &Rows, columns: Vec<Column<'_>>, each: &mut dyn FnMut(usize, Encoded)) {
-        let places: Vec<_> = match &mut self.naming {
-            Some(naming) => (0..rows.batch.num_rows()).map(naming.of(rows, &columns)).collect(),
-            None => vec![Ok(String::new()); rows.batch.num_rows()],
-        };
+        let places = Naming::places(self.naming.as_mut(), rows, &columns);
         let (columns, channel) = (cells::leaves(columns), self.dialect.literal(&self.sender.channel));
         for (row, place) in places.into_iter().enumerate() {
             let mut values = "(".to_owned();
