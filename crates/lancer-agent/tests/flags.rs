@@ -9,7 +9,7 @@ fn bad_settings_are_named() {
     for (yaml, message) in [
         ("host: a", "there is nothing to read"),
         ("inputs: [{stream: s, flies: a}]", "flies"),
-        ("inputs: [{stream: s}]", "one of `files`, `syslog` and `lines`"),
+        ("inputs: [{stream: s}]", "one of `files`, `syslog`, `lines` and `journal`"),
         ("inputs: [{stream: s, files: '[a'}]", "is not a glob"),
         ("inputs: [{stream: s, files: a, multiline: '('}]", "`multiline`"),
         ("inputs: [{stream: ../s, files: a}]", "../s"),

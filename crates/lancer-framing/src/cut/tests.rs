@@ -69,7 +69,7 @@ fn each_runtimes_trace_is_one_event_between_others() {
         "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\nKeyboardInterrupt",
         "panic: no\n[signal SIGSEGV: segmentation violation]\n\ngoroutine 1 [running]:\nmain.(*Cart).Add(0x0, {0x1, 0x2})\n\t/a.go:1 +0x1\ncreated by main.main in goroutine 1\n\t/a.go:9\nexit status 2",
         "2026/12/01 08:00:00 http: panic serving 192.0.2.1:80: no\ngoroutine 6 [running]:\nnet/http.(*conn).serve.func1()\n\t/s.go:1",
-        "2026-12-01T08:00:00Z\terror\tno\nmain.main\n\t/a.go:1\nruntime.main\n\t/p.go:2",
+        "2026-12-01T09:00:00Z\terror\tno\nmain.main\n\t/a.go:1\nruntime.main\n\t/p.go:2",
         "Unhandled exception. System.Exception: no\n ---> System.IO.IOException: closed\n   at A.B() in /a.cs:line 1\n--- End of stack trace from previous location ---\n   at A.C()",
         "/app/a.js:3\nthrow error;\n^\n\nError: no\n    at f (/app/a.js:3:7) {\n  code: 'E'\n}\n\nNode.js v22.1.0",
         "TypeError: no\n    at f (/app/a.js:3:7)",

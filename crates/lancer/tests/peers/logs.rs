@@ -1,4 +1,4 @@
-//! What real runtimes print when they log and crash, and the journal of a real systemd-journald.
+//! What real runtimes print when they log and crash, and a journal that systemd's own tools write and read.
 
 use std::process::Command;
 
@@ -91,31 +91,22 @@ fn rusts_panic() {
     );
 }
 
-/// Has a journald of its own, which sees none of this machine's `/run`, add messages to the journal in a directory.
-fn write_journal(agent: &Agent, messages: &str) {
-    let script = r#"set -e; mount -t tmpfs none /run; mount -t tmpfs none /var/log; mkdir -p /run/log/journal /run/systemd/journald.conf.d
-        printf '[Journal]\nReadKMsg=no\nAudit=\n' >/run/systemd/journald.conf.d/test.conf; mount --bind "$0" /run/log/journal
-        /lib/systemd/systemd-journald & until [ -S /run/systemd/journal/stdout ]; do sleep 0.1; done
-        printf "$1" | systemd-cat --identifier shop --priority warning
-        until journalctl --quiet | grep -qF "$(printf "$1" | tail -n 1)"; do sleep 0.1; done; kill $!; wait"#;
-    let directory = agent.path("journal");
-    std::fs::create_dir_all(&directory).unwrap();
-    crate::run(
-        "timeout",
-        &[
-            "30",
-            "unshare",
-            "--map-root-user",
-            "--mount",
-            "--net",
-            "sh",
-            "-c",
-            script,
-            &directory.display().to_string(),
-            messages,
-        ],
-        "apt-get install systemd",
-    );
+/// Adds messages to the journal in a directory. It starts no journald, which would act on the machine that runs the tests.
+fn write_journal(agent: &Agent, messages: &[&str]) {
+    let mut entries = Vec::new();
+    for message in messages {
+        let now = jiff::Timestamp::now().as_microsecond();
+        let boot = "7".repeat(32);
+        entries.extend(
+            format!("__REALTIME_TIMESTAMP={now}\n__MONOTONIC_TIMESTAMP={now}\n_BOOT_ID={boot}\n").bytes(),
+        );
+        entries.extend(b"SYSLOG_IDENTIFIER=shop\nPRIORITY=4\nMESSAGE\n");
+        entries.extend((message.len() as u64).to_le_bytes());
+        entries.extend(format!("{message}\n\n").bytes());
+    }
+    std::fs::create_dir_all(agent.path("journal")).unwrap();
+    let mut remote = Command::new("/lib/systemd/systemd-journal-remote");
+    Outcome::of(remote.arg("--output").arg(agent.path("journal/system.journal")).arg("-"), &entries).ok();
 }
 
 #[test]
@@ -136,13 +127,13 @@ fn the_journal_is_read_once_across_a_kill() {
             expected
         );
     };
-    write_journal(&agent, "one\\033[0m\\ntwo\\n");
+    write_journal(&agent, &["one\x1b[0m", "two"]);
     agent.start();
     has(&["one\x1b[0m", "two"]);
     agent.signal(Signal::KILL);
-    write_journal(&agent, "three\\n");
+    write_journal(&agent, &["three"]);
     agent.start();
     has(&["one\x1b[0m", "two", "three"]);
-    write_journal(&agent, "four\\n");
+    write_journal(&agent, &["four"]);
     has(&["one\x1b[0m", "two", "three", "four"]);
 }

@@ -98,7 +98,7 @@ fn an_unreadable_file_is_told_of_once_and_shown_on_the_server() {
     let server = Server::new();
     let mut agent = Agent::of(&server);
     std::os::unix::fs::symlink("loop.log", agent.path("loop.log")).unwrap();
-    agent.append("wide.log", b"\xff\xfea\0\n\0");
+    agent.append("packed.log", zstd::encode_all(&b"a\n"[..], 1).unwrap());
     agent.append("app.log", numbered(0..10));
     agent.start();
     server.has_numbers_below(10);
@@ -107,12 +107,12 @@ fn an_unreadable_file_is_told_of_once_and_shown_on_the_server() {
         eventually("a report", || Some(server.json(&["agents"])).filter(|agents| problems(agents) == 2));
     assert_eq!((&agents[0]["host"], &agents[0]["state"]), (&json!("web-1"), &json!("failing")));
 
-    fs::remove_file(agent.path("loop.log")).and_then(|()| fs::remove_file(agent.path("wide.log"))).unwrap();
+    fs::remove_file(agent.path("loop.log")).and_then(|()| fs::remove_file(agent.path("packed.log"))).unwrap();
     agent.append("loop.log", numbered(10..20));
     server.has_numbers_below(20);
     eventually("recovery", || (server.json(&["agents"])[0]["state"] == "ok").then_some(()));
     agent.has_said_once("loop.log");
-    agent.has_said_once("UTF-16");
+    agent.has_said_once("compressed with zstd");
 
     agent.signal(Signal::TERM);
     server.run(&["agents", "--forget", "web-1"]).ok();

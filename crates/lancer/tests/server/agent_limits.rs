@@ -47,7 +47,7 @@ fn a_position_of_version_1_is_gone_on_from() {
 fn a_newer_position_is_refused_at_every_start() {
     let server = Server::stopped();
     let mut agent = Agent::of(&server);
-    remember(&agent, [POSITION.replacen("\"1\"", "\"2\"", 1)]);
+    remember(&agent, [POSITION.replacen("\"1\"", "\"3\"", 1)]);
     for _ in 0..2 {
         agent.refuses_to_start(TOO_NEW);
         fs::remove_file(agent.path("stderr")).unwrap();

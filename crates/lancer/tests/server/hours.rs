@@ -143,7 +143,7 @@ fn a_field_in_the_url_gives_each_value_a_directory_whose_hours_are_merged_marked
         Vec::from_iter(data_files(&server).iter().map(|file| file.rsplit_once('/').unwrap().0.to_owned()));
     assert_eq!((found, old.exists()), (hours.to_vec(), false));
     assert!(hours.iter().all(|hour| server.path(&format!("warehouse/s/{hour}/_SUCCESS")).exists()));
-    server.has_numbers_below(6);
+    assert_eq!(server.query("select count(*) as n, max(n) as last from s"), json!([{"n": 6, "last": 5}]));
     server.run(&["audit", "s", "--verify"]).ok();
 
     let first = server.path(&format!("warehouse/s/{}", data_files(&server)[0]));

@@ -260,7 +260,7 @@ fn parse_filter_and_redact_give_the_same_live_and_in_files_and_are_counted() {
     for (live, row) in live.as_array().unwrap().iter().zip(&rows) {
         live.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(value, &row[name], "{name}"));
     }
-    let sink = &server.json(&["audit", "s"])["sinks"][0];
+    let sink = &server.json(&["audit", "s"])["sinks"]["warehouse"];
     assert_eq!([&sink["delivered"], &sink["filtered"], &sink["unparsed"]], [5, 1, 1]);
     server.run(&["audit", "s", "--verify"]).ok();
     server.settled_results("s", "none");

@@ -73,6 +73,8 @@ fn send_tells_formats_apart_and_warns_of_a_mismatch() {
         server.json(&["query", "select message from app"]),
         json!([{"message": "[INFO] up"}, {"message": "[WARN] slow"}])
     );
+    assert!(!server.send("app", "{\"a\":1}").stderr.contains("but stream app is"));
+    server.apply("stream: app\nformat: text").ok();
     assert!(server.send("app", "{\"a\":1}").stderr.contains("is json, but stream app is text"));
 
     server

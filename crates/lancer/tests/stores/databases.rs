@@ -59,7 +59,7 @@ fn each_event_goes_to_the_table_that_it_names_and_all_are_verified() {
         server.run(&["flush"]);
         assert_eq!(database.run("select n from t_shop order by n"), ["0", "1"]);
         assert_eq!(database.run("select n from t_none"), ["3"]);
-        let sink = &server.json(&["audit", "s", "--verify"])["sinks"][0];
+        let sink = &server.json(&["audit", "s", "--verify"])["sinks"]["out"];
         assert_eq!([&sink["delivered"], &sink["verified"], &sink["dead_lettered"]], [4, 4, 1]);
         database.run("delete from t_none");
         assert_eq!(server.run(&["audit", "s", "--verify"]).code, 1);
