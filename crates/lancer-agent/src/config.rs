@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lancer_client::Tls;
-use lancer_framing::Protocol;
+use lancer_framing::{Charset, Protocol};
 use lancer_model::api::SourceFile;
 use lancer_model::{RateLimit, Size, one_or_many, yaml};
 use reqwest::Url;
@@ -56,6 +56,9 @@ pub struct Flags {
     /// A pattern that the first line of each event matches; other lines belong to the event before [default: stack traces are told by their looks]
     #[arg(long, value_name = "REGEX", requires = "files")]
     multiline: Option<String>,
+    /// The files' encoding, such as gbk or shift_jis [default: told from their bytes]
+    #[arg(long, value_name = "NAME", requires = "files")]
+    encoding: Option<Charset>,
     /// What this machine is called [default: its host name]
     #[arg(long)]
     host: Option<String>,
@@ -146,6 +149,9 @@ pub struct Input {
     pub format: Option<Layout>,
     /// A pattern that an event's first line matches.
     multiline: Option<String>,
+    /// The files' encoding, such as `gbk`. By default it is told from their bytes.
+    #[cfg_attr(test, schema(value_type = Option<String>))]
+    encoding: Option<Charset>,
 }
 
 pub enum Source<'a> {
@@ -202,6 +208,7 @@ impl Config {
             journal: flags.journal.then(Journal::default),
             format: format.clone(),
             multiline: multiline.clone(),
+            encoding: flags.encoding,
         });
         let mut config = Self {
             servers: if flags.server.is_empty() { &file.servers } else { &flags.server }
@@ -366,9 +373,17 @@ impl Input {
                     .map(str::parse)
                     .transpose()
                     .map_err(|error| anyhow!("`multiline`: {error}"))?;
-                Source::Files(Files::new(&self.files, &self.exclude, self.format.clone(), first_line)?.into())
+                ensure!(
+                    self.encoding.is_none_or(Charset::is_ascii_compatible),
+                    "`encoding` cannot be UTF-16, which is known by its byte-order mark, or ISO-2022-JP"
+                );
+                Source::Files(
+                    Files::new(&self.files, &self.exclude, self.format.clone(), first_line, self.encoding)?
+                        .into(),
+                )
             }
             _ if is_routed => bail!("{{namespace}}, {{pod}} and {{container}} are for `files` alone"),
+            _ if self.encoding.is_some() => bail!("`encoding` is for `files` alone"),
             _ if self.multiline.is_some() || !self.exclude.is_empty() || self.format == Some(Layout::Csv) => {
                 bail!("`multiline`, `exclude` and csv are for `files` alone")
             }

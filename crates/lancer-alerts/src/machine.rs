@@ -322,7 +322,10 @@ impl Tracked {
 
     fn step(&mut self, spec: &RuleSpec, result: RuleResult) {
         use AlertState::*;
-        if result.verdict == Verdict::NoData {
+        // A count whose rows were all skipped is 0 all the same, so the fault that it had found is over.
+        let is_clear =
+            result.value.is_some() && result.rows >= spec.min_rows.max(1) && result.skipped == result.rows;
+        if result.verdict == Verdict::NoData && !is_clear {
             return;
         }
         let is_failing = result.verdict.is_failing();

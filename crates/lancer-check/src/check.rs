@@ -7,14 +7,15 @@ use std::sync::{Arc, Mutex};
 
 use lancer_decode::{Parser, Projection, Rows, Transform, arrow_schema};
 use lancer_expr::Problem;
-use lancer_model::api::{RuleResult, SourceFile};
+use lancer_model::api::{RuleResult, SourceFile, Verdict};
 use lancer_model::yaml::{self, Part};
-use lancer_model::{Period, RuleSpec, StreamSpec, Windows, now_ms};
+use lancer_model::{Period, RuleSpec, Schema, StreamSpec, Type, Windows, now_ms};
 use lancer_rules::{Cut, Evaluator, Inquiry, Judged, Partials, Past, Rule, judge_all};
 
+use crate::absent::absences;
 use crate::queries::{query, require_input};
 use crate::scan::{Pass, Scanned};
-use crate::{CsvOptions, Error, FileFormat, Inputs, Options, Result, counted, lock};
+use crate::{CsvOptions, Error, FileFormat, Inputs, Options, Result, Uses, counted, lock};
 
 /// A worker hands in what it has counted after this many chunks, so that exact counts are held once.
 const CHUNKS_AT_ONCE: u32 = 32;
@@ -28,6 +29,8 @@ pub struct Check {
     /// The file, and how many of the rules are its own.
     file: Option<(SourceFile, usize)>,
     window: Option<Period>,
+    /// Whether its rows stand for some of a stream's, so that a field which they lack is only null.
+    pub(crate) is_of_a_stream: bool,
 }
 
 /// What one rule found.
@@ -48,6 +51,8 @@ pub struct Report {
     pub rows: u64,
     /// Whether an input that a rule is about had none.
     pub is_empty: bool,
+    /// How many rows were malformed, in inputs of which no rule counts those.
+    pub malformed: u64,
 }
 
 impl Report {
@@ -89,7 +94,7 @@ impl Check {
             .map_or(Ok(StreamSpec::new("", FileFormat::Auto)), |file| read_spec(file, stream))?;
         let file = file.map(|file| (file, spec.rules.len()));
         spec.rules.extend(more);
-        let mut check = Self { spec, rules: Vec::new(), file, window };
+        let mut check = Self { spec, rules: Vec::new(), file, window, is_of_a_stream: false };
         let parse = |(at, spec): (usize, &RuleSpec)| {
             spec.query
                 .is_none()
@@ -122,8 +127,10 @@ impl Check {
         let queries = self.spec.rules.iter().filter_map(|spec| spec.query.as_deref());
         let words = queries
             .flat_map(|sql| sql.split(|c: char| !c.is_alphanumeric() && c != '_').chain(sql.split('"')));
+        let (queried, rules) =
+            (BTreeSet::from_iter(words.map(str::to_owned)), Vec::from_iter(self.rules.iter().flatten()));
         let mut used: BTreeSet<_> =
-            self.rules.iter().flatten().flat_map(Rule::columns).chain(words.map(str::to_owned)).collect();
+            rules.iter().flat_map(|rule| rule.columns()).chain(queried.iter().cloned()).collect();
         used.extend(
             self.spec
                 .schema
@@ -133,21 +140,8 @@ impl Check {
                 .chain(self.window.map(|_| "_time".to_owned())),
         );
         used.extend(self.spec.transform.rename.keys().chain(self.spec.transform.hidden()).cloned());
-        let calls = self.spec.rules.iter().flat_map(|spec| {
-            let starts: Vec<_> = spec
-                .check
-                .to_ascii_lowercase()
-                .match_indices("is_timestamp(")
-                .map(|(at, call)| at + call.len())
-                .collect();
-            starts.into_iter().map(|start| &spec.check[start..])
-        });
-        let as_written = calls
-            .filter_map(|call| call.split(')').next()?.split_once(','))
-            .map(|(field, _)| field.trim().trim_matches('"').to_owned())
-            .collect();
         Options {
-            as_written,
+            uses: Uses::of(&self.spec, &rules, &queried),
             multiline: None,
             format: format.unwrap_or_else(|| self.spec.format.clone()),
             transform: self.spec.transform.clone(),
@@ -155,7 +149,7 @@ impl Check {
             time: self.spec.time.clone(),
             schema: self.spec.schema.clone(),
             used: Some(used),
-            is_strict: false,
+            is_sent: false,
         }
     }
 
@@ -185,8 +179,18 @@ impl Check {
             by_input.entry(input).or_default().push((at, rule));
         }
         let (mut all, mut rows, mut is_empty, now_ms) = (BTreeMap::new(), 0, false, now_ms());
+        let is_counted = |input: Option<&str>| {
+            let is_about = |rule: &&Rule| {
+                rule.spec().input.is_none()
+                    || rule.spec().input.as_deref() == input
+                    || inputs.names.len() == 1
+            };
+            self.rules.iter().flatten().filter(is_about).any(Rule::counts_malformed)
+        };
+        let mut malformed = 0;
         for (input, rules) in by_input {
-            let (judged, read) = self.run_on(inputs, input, &rules, past, now_ms)?;
+            let (judged, read, unread) = self.run_on(inputs, input, &rules, past, now_ms)?;
+            malformed = malformed.max(if is_counted(input) { 0 } else { unread });
             all.extend(rules.iter().map(|(at, _)| *at).zip(judged));
             is_empty |= read == 0;
             rows = if input.is_none() || !self.has_rule_of_all() { rows + read } else { rows };
@@ -204,8 +208,10 @@ impl Check {
             }),
         };
         let rules = self.spec.rules.iter().enumerate().map(checked).collect();
-        let queried = tables.values().map(|(_, rows)| rows).sum();
+        let queried = tables.values().map(|table| table.rows).sum();
+        let uncounted = tables.iter().filter(|(name, _)| !is_counted(Some(name)));
         Ok(Report {
+            malformed: uncounted.map(|(_, table)| table.malformed).fold(malformed, u64::max),
             rules,
             rows: rows.max(queried),
             is_empty: is_empty || (!tables.is_empty() && rows + queried == 0),
@@ -216,7 +222,7 @@ impl Check {
         self.rules.iter().flatten().any(|rule| rule.spec().input.is_none())
     }
 
-    /// Each rule's windows, and how many rows the input has.
+    /// Each rule's windows, and how many of the input's rows were read and were malformed.
     fn run_on(
         &self,
         inputs: &Inputs,
@@ -224,14 +230,21 @@ impl Check {
         rules: &[(usize, &Rule)],
         past: &BTreeMap<i64, Past>,
         now_ms: i64,
-    ) -> Result<(Vec<Vec<Judged>>, u64)> {
+    ) -> Result<(Vec<Vec<Judged>>, u64, u64)> {
         let zone = &self.spec.time.zone;
         let cut = |rule: &Rule| {
             self.window_of(rule.spec()).map_or(Cut::Whole, |window| Cut::Event(Windows::new(window, zone)))
         };
         let cuts: Vec<_> = rules.iter().map(|(_, rule)| ((*rule).clone(), cut(rule))).collect();
-        let (partials, scanned) = count(inputs, input, &cuts)?;
-        self.report_on(inputs, rules, &scanned)?;
+        let (mut partials, mut scanned) = count(inputs, input, &cuts, None)?;
+        if let Some(schema) = scanned.with_mixed_as_text(&inputs.options) {
+            (partials, scanned) = count(inputs, input, &cuts, Some(schema))?;
+        }
+        let absences = match self.is_of_a_stream || scanned.rows == 0 {
+            true => vec![None; rules.len()],
+            false => absences(inputs, input, &Vec::from_iter(rules.iter().map(|(_, rule)| *rule)), &scanned)?,
+        };
+        self.report_on(inputs, rules, &absences, &scanned)?;
 
         let judge = |((rule, cut), partials): (&(Rule, Cut), Partials)| {
             let past =
@@ -239,6 +252,17 @@ impl Check {
             judge_all(rule, if scanned.rows == 0 { &Cut::Whole } else { cut }, zone, partials, past, now_ms)
         };
         let mut judged: Vec<_> = cuts.iter().zip(partials).map(judge).collect();
+        for ((windows, (_, rule)), note) in
+            judged.iter_mut().zip(rules).zip(absences).filter(|(_, note)| note.is_some())
+        {
+            let result = RuleResult {
+                rule: rule.spec().name().to_owned(),
+                verdict: Verdict::Error,
+                note,
+                ..RuleResult::default()
+            };
+            *windows = vec![Judged { span: now_ms..now_ms, results: vec![result], memo: None }];
+        }
         let results = judged.iter().enumerate().flat_map(|(at, windows)| {
             windows.iter().flat_map(|judged| &judged.results).map(move |result| (at, result))
         });
@@ -257,11 +281,17 @@ impl Check {
             let inquiry = inquiry.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
             inquiry.conclude(judged.iter_mut().flatten().flat_map(|judged| &mut judged.results));
         }
-        Ok((judged, scanned.rows))
+        Ok((judged, scanned.rows, scanned.malformed))
     }
 
     /// Warns of what may make the results mean less than they seem to.
-    fn report_on(&self, inputs: &Inputs, rules: &[(usize, &Rule)], scanned: &Scanned) -> Result<()> {
+    fn report_on(
+        &self,
+        inputs: &Inputs,
+        rules: &[(usize, &Rule)],
+        absences: &[Option<String>],
+        scanned: &Scanned,
+    ) -> Result<()> {
         let Scanned { schema, rows, untimed, .. } = scanned;
         let reads_times = rules.iter().any(|(_, rule)| rule.columns().contains("_time"));
         if (self.window.is_some() || reads_times) && *untimed > 0 {
@@ -285,9 +315,13 @@ impl Check {
         }
         scanned.warn(inputs);
         let arrow = arrow_schema(schema, &Projection::All);
-        for (at, rule) in rules.iter().filter(|_| *rows > 0) {
-            rule.check(&arrow)
-                .unwrap_or_else(|problem| vec![problem])
+        for ((at, rule), absence) in rules.iter().zip(absences).filter(|_| *rows > 0) {
+            let mut problems = rule.check(&arrow).unwrap_or_else(|problem| vec![problem]);
+            if let Some(message) = absence.clone() {
+                problems =
+                    Vec::from_iter(problems.into_iter().next().map(|first| Problem { message, ..first }));
+            }
+            problems
                 .iter()
                 .chain(&rule.doubts(self.window_of(rule.spec()), true))
                 .for_each(|problem| inputs.warn(self.place(*at, problem)));
@@ -297,6 +331,22 @@ impl Check {
 }
 
 impl Scanned {
+    /// The schema with text for each column that rules only compare and that has values of another type, if there is one.
+    fn with_mixed_as_text(&self, options: &Options) -> Option<Schema> {
+        let mut schema = self.schema.clone();
+        for (at, column) in self.schema.columns().iter().enumerate() {
+            let name = self.schema.path(at);
+            if matches!(column.kind, Type::Int | Type::Float | Type::Bool | Type::Timestamp)
+                && self.wrong_type.contains_key(&name)
+                && options.uses.compared.contains(&name)
+                && !options.takes_strays(&name)
+            {
+                schema.retype(at, Type::String);
+            }
+        }
+        (schema != self.schema).then_some(schema)
+    }
+
     pub(crate) fn warn(&self, inputs: &Inputs) {
         if self.unparsed > 0 {
             inputs.warn(format!("`parse` could not read the text of {}", counted(self.unparsed, "row")));
@@ -311,7 +361,7 @@ impl Scanned {
             let name = self.schema.path(at);
             if let Some(count) = self.wrong_type.get(&name).filter(|_| !column.declared) {
                 inputs.warn(format!(
-                    "skipping {} of `{name}` not of its type, {}; `schema:` can declare another",
+                    "{} of `{name}` not of its type, {}, which statistics skip; `schema:` can declare another",
                     counted(*count, "value"),
                     column.kind
                 ));
@@ -325,6 +375,7 @@ pub(crate) fn count(
     inputs: &Inputs,
     input: Option<&str>,
     rules: &[(Rule, Cut)],
+    schema: Option<Schema>,
 ) -> Result<(Vec<Partials>, Scanned)> {
     let totals: Vec<_> = rules.iter().map(|_| Mutex::new(Partials::default())).collect();
     let hand_in = |own: &mut Vec<Partials>| {
@@ -349,7 +400,7 @@ pub(crate) fn count(
         start().0.projection()
     };
     let (workers, scanned) =
-        inputs.scan(Pass { input, projection, schema: None, is_ordered: false }, start, add)?;
+        inputs.scan(Pass { input, projection, schema, is_ordered: false }, start, add)?;
     workers.into_iter().for_each(|(_, mut own, _)| hand_in(&mut own));
     Ok((totals.iter().map(|total| std::mem::take(&mut *lock(total))).collect(), scanned))
 }

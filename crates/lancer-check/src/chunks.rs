@@ -5,11 +5,11 @@ use std::fs::File;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use lancer_decode::{AvroFile, Projection, ReadFields};
 use lancer_formats::{Members, Texts};
 use lancer_framing::{Events, Framing, InputError};
-use lancer_model::TimeSpec;
-
+use lancer_model::{Format, TimeSpec};
 use lancer_wire::MAX_BATCH_BYTES;
 
 use crate::format::Kind;
@@ -21,41 +21,51 @@ pub(crate) const CHUNK_BYTES: usize = 1 << 20;
 pub(crate) const CHUNK_ROWS: usize = 4096;
 
 /// Some rows as their file has them.
-pub(crate) enum Chunk {
+pub(crate) enum Chunk<'a> {
     Events(Texts),
-    Table(Records),
+    Table(Records<'a>),
 }
 
 /// Rows of a file that has columns.
-pub(crate) enum Records {
-    Csv(sheet::Records),
+pub(crate) enum Records<'a> {
+    Csv(&'a sheet::Sheet, sheet::Records),
     Parquet(RecordBatch),
     Avro(Vec<Members<'static>>),
 }
 
-impl Records {
+impl Records<'_> {
     pub(crate) fn len(&self) -> usize {
         match self {
-            Self::Csv(records) => records.len(),
+            Self::Csv(_, records) => records.len(),
             Self::Parquet(batch) => batch.num_rows(),
             Self::Avro(records) => records.len(),
         }
     }
 
-    /// Gives each row's fields: the wanted ones at least. They are to be checked, or else sent.
+    /// Gives each row's fields: the wanted ones at least.
     pub(crate) fn fields<'a>(
         &'a self,
+        source: &'a Source,
         wanted: &Projection,
         time: &TimeSpec,
-        is_checked: bool,
     ) -> Box<ReadFields<'a, 'a>> {
-        match self {
-            Self::Csv(records) => records.fields(wanted, time, is_checked),
+        let own: Box<ReadFields<'a, 'a>> = match self {
+            Self::Csv(sheet, records) => records.fields(sheet, wanted, time),
             Self::Parquet(batch) => parquet::fields(batch),
             Self::Avro(records) => Box::new(|row, fields| {
                 fields.clone_from(&records[row]);
                 Ok(())
             }),
+        };
+        Box::new(move |row, fields| own(row, fields).map(|()| source.partition.add_to(fields)))
+    }
+
+    /// The columns of a schema, if they are the file's own and need no decoder.
+    pub(crate) fn plain_batch(&self, schema: &SchemaRef) -> Option<RecordBatch> {
+        match self {
+            Self::Csv(sheet, records) => records.plain_batch(sheet, schema),
+            Self::Parquet(batch) => parquet::plain_batch(batch, schema),
+            Self::Avro(_) => None,
         }
     }
 }
@@ -79,24 +89,26 @@ impl Reader {
                 Self::Events(Events::binary(lancer_framing::unpacked(file)?, MAX_BATCH_BYTES), format.into())
             }
             Kind::Events(format) => {
-                let mut events = Events::open(file, MAX_BATCH_BYTES)?;
+                let mut events = Events::binary(source.decoding.text_of(file)?, MAX_BATCH_BYTES);
                 events.cut_as(format, source.wrapper, inputs.options.multiline.as_ref(), false);
                 Self::Events(events, format.into())
             }
             Kind::Avro => Self::Avro(Box::new(
                 AvroFile::open(Box::new(std::io::BufReader::new(file))).map_err(std::io::Error::other)?,
             )),
-            Kind::Csv(dialect) => Self::Csv(Box::new(sheet::Reader::open(file, dialect.clone())?)),
-            Kind::Parquet => Self::Parquet(parquet::Reader::open(file, projection, &inputs.options.time)?),
+            Kind::Csv(sheet) => Self::Csv(Box::new(sheet.open(source.decoding.text_of(file)?))),
+            Kind::Parquet { .. } => {
+                Self::Parquet(parquet::Reader::open(file, projection, &inputs.options.time)?)
+            }
         })
     }
 
     /// `None` at the end. `spare` is an earlier chunk's memory, to be used again.
-    pub(crate) fn next(
+    pub(crate) fn next<'a>(
         &mut self,
+        source: &'a Source,
         spare: &mut Texts,
-        warn: &dyn Fn(String),
-    ) -> Result<Option<Chunk>, InputError> {
+    ) -> Result<Option<Chunk<'a>>, InputError> {
         spare.clear();
         let has_room = |text: &Texts| text.bytes.len() < CHUNK_BYTES && text.spans.len() < CHUNK_ROWS;
         Ok(match self {
@@ -104,7 +116,10 @@ impl Reader {
                 while has_room(spare)
                     && let Some(event) = events.next(*framing)?
                 {
-                    spare.push(|bytes| bytes.extend_from_slice(event));
+                    spare.push(|bytes| match source.kind {
+                        Kind::Events(Format::Json) => source.partition.add_to_json(event, bytes),
+                        _ => bytes.extend_from_slice(event),
+                    });
                 }
                 (!spare.spans.is_empty()).then(|| Chunk::Events(std::mem::take(spare)))
             }
@@ -112,7 +127,10 @@ impl Reader {
                 let records = file.read(CHUNK_ROWS, CHUNK_BYTES).map_err(std::io::Error::other)?;
                 (!records.is_empty()).then_some(Chunk::Table(Records::Avro(records)))
             }
-            Self::Csv(reader) => reader.next(warn)?.map(Records::Csv).map(Chunk::Table),
+            Self::Csv(reader) => match &source.kind {
+                Kind::Csv(sheet) => reader.next()?.map(|records| Chunk::Table(Records::Csv(sheet, records))),
+                _ => None,
+            },
             Self::Parquet(reader) => reader.next()?.map(Records::Parquet).map(Chunk::Table),
         })
     }

@@ -1,17 +1,15 @@
 //! Telling what a file holds.
 
 use std::fs::File;
-use std::io::Cursor;
 use std::path::Path;
-use std::sync::Arc;
 
-use lancer_framing::{Events, InputError, Wrapper};
+use lancer_framing::{Events, InputError, Packing, Quoting, Wrapper};
 use lancer_model::{Csv, Format};
 use lancer_wire::MAX_BATCH_BYTES;
 use serde::{Deserialize, Deserializer};
 
 use crate::Options;
-use crate::sheet::{Dialect, essence};
+use crate::sheet::{Layout, Sheet, Text, essence};
 
 /// What a file is said to hold.
 #[derive(Debug, Clone, PartialEq, Default)]
@@ -28,11 +26,11 @@ pub enum FileFormat {
 }
 
 /// What a file turns out to hold.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(crate) enum Kind {
     Events(Format),
-    Csv(Arc<Dialect>),
-    Parquet,
+    Csv(Box<Sheet>),
+    Parquet { is_lancers: bool },
     Avro,
 }
 
@@ -87,17 +85,11 @@ pub(crate) fn extension(path: &Path) -> Option<String> {
         .map(|part| part.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-').to_owned())
 }
 
-/// Whether a file that starts with these bytes, as [`lancer_framing::peek`] gives them, is Parquet or Avro.
-pub fn is_container(magic: &[u8]) -> bool {
-    [lancer_framing::PARQUET_START, b"Obj\x01"].contains(&magic)
-}
-
 /// Whether lines that are in no other format look like CSV with a header.
 pub fn looks_like_csv(head: &[u8]) -> bool {
     let whole = head.iter().rposition(|byte| *byte == b'\n').map_or(head, |end| &head[..end]);
     !lancer_formats::is_plainly_log(head)
-        && Dialect::sniff(Cursor::new(whole.to_vec()), &Options::default(), false, &|_| {})
-            .is_ok_and(|dialect| dialect.is_some())
+        && !matches!(Layout::of(whole, Quoting::Doubled, &Options::default(), false), Ok(None))
 }
 
 /// Whether one of the first lines names all of these columns, or the first that is no title names most.
@@ -116,17 +108,19 @@ pub fn has_header(head: &[u8], layout: &Csv) -> bool {
         || counts.iter().find(|(cells, _)| 2 * cells > width).is_some_and(|(_, names)| 2 * names > width)
 }
 
+type Open<'a> = &'a dyn Fn() -> Result<Text, InputError>;
+
 impl Kind {
-    /// What a file holds, and what is around its lines. `None` if it is blank.
+    /// What a file holds, and what is around its lines. `None` if it is blank. `open` gives its text.
     pub(crate) fn of(
         path: &Path,
+        open: Open<'_>,
         format: FileFormat,
         options: &Options,
-        warn: &dyn Fn(String),
     ) -> Result<Option<(Self, Wrapper)>, InputError> {
-        let kind = match Self::of_bare(path, format, options, warn)? {
+        let kind = match Self::of_bare(path, open, format, options)? {
             Some(Self::Events(found)) if !found.is_binary() => {
-                let wrapper = Events::open(File::open(path)?, MAX_BATCH_BYTES)?.wrapper()?;
+                let wrapper = Events::binary(open()?, MAX_BATCH_BYTES).wrapper()?;
                 let is_log = options.format == FileFormat::Auto
                     && (wrapper != Wrapper::None || options.multiline.is_some());
                 return Ok(Some((Self::Events(if is_log { Format::Log } else { found }), wrapper)));
@@ -138,36 +132,36 @@ impl Kind {
 
     fn of_bare(
         path: &Path,
+        open: Open<'_>,
         format: FileFormat,
         options: &Options,
-        warn: &dyn Fn(String),
     ) -> Result<Option<Self>, InputError> {
-        let (magic, _) = lancer_framing::peek(Box::new(File::open(path)?))?;
-        match (&magic[..], &format) {
-            ([], _) => return Ok(None),
-            (lancer_framing::PARQUET_START, _) | (_, FileFormat::Parquet) => return Ok(Some(Self::Parquet)),
-            (b"Obj\x01", _) => return Ok(Some(Self::Avro)),
+        match (lancer_framing::peek(Box::new(File::open(path)?))?.0, &format) {
+            _ if path.metadata()?.len() == 0 => return Ok(None),
+            (Some(Packing::Parquet), _) | (_, FileFormat::Parquet) => {
+                return Ok(Some(Self::Parquet { is_lancers: false }));
+            }
+            (Some(Packing::Avro), _) => return Ok(Some(Self::Avro)),
             (_, FileFormat::Events(format)) if format.is_binary() => {
                 return Ok(Some(Self::Events(format.clone())));
             }
             _ => {}
         }
-        let mut events = Events::open(File::open(path)?, MAX_BATCH_BYTES)?;
-        let sniff = |is_certain| Dialect::sniff(File::open(path)?, options, is_certain, warn);
+        let mut events = Events::binary(open()?, MAX_BATCH_BYTES);
+        let survey = |is_certain| {
+            Sheet::survey(open, options, is_certain).map(|sheet| sheet.map(Box::new).map(Self::Csv))
+        };
         Ok(match (format, events.head()?) {
             (_, []) => None,
-            (FileFormat::Events(Format::Csv(layout)), head) if has_header(head, &layout) => {
-                sniff(true)?.map(Self::Csv)
-            }
+            (FileFormat::Events(Format::Csv(layout)), head) if has_header(head, &layout) => survey(true)?,
             (FileFormat::Events(format), _) => Some(Self::Events(format)),
-            (FileFormat::Auto, head) if options.csv.delimiter.is_none() => match lancer_formats::detect(head)
-            {
+            (FileFormat::Auto, head) if !options.csv.says_csv() => match lancer_formats::detect(head) {
                 Format::Log if options.multiline.is_none() && !lancer_formats::is_plainly_log(head) => {
-                    Some(sniff(false)?.map_or(Self::Events(Format::Log), Self::Csv))
+                    survey(false)?.or(Some(Self::Events(Format::Log)))
                 }
                 format => Some(Self::Events(format)),
             },
-            _ => sniff(true)?.map(Self::Csv),
+            _ => survey(true)?,
         })
     }
 }

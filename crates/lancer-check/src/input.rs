@@ -1,6 +1,6 @@
 //! Finding the files that the arguments name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -8,51 +8,17 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use lancer_decode::{AvroFile, Transform};
-use lancer_framing::{FirstLine, InputError, Wrapper};
-use lancer_model::{Format, KnownType, StreamSpec, TimeSpec, TransformSpec, Type};
+use lancer_decode::AvroFile;
+use lancer_framing::{Decoding, InputError, Wrapper};
+use lancer_model::{Format, KnownType};
 use tempfile::NamedTempFile;
 
 use crate::format::{Kind, extension};
-use crate::{CsvOptions, Error, FileFormat, Result, lock};
+use crate::{Error, Options, Partition, Result, lock, sheet};
 
 const DATA_EXTENSIONS: [&str; 11] =
     ["avro", "json", "ndjson", "jsonl", "csv", "tsv", "psv", "parquet", "pq", "log", "txt"];
 const MAX_WARNINGS: usize = 30;
-
-/// How to read inputs.
-#[derive(Debug, Clone, Default)]
-pub struct Options {
-    /// What they hold.
-    pub format: FileFormat,
-    /// What cannot be told from a CSV file itself.
-    pub csv: CsvOptions,
-    /// What the first line of each event matches, in place of telling stack traces by their looks.
-    pub multiline: Option<FirstLine>,
-    /// Where a row's time is.
-    pub time: TimeSpec,
-    /// Declared types, by dotted path.
-    pub schema: BTreeMap<String, Type>,
-    /// What is done to each row first.
-    pub transform: TransformSpec,
-    /// The names that rules use, or `None` if every column matters. A CSV header may spell them otherwise.
-    pub used: Option<BTreeSet<String>>,
-    /// Whether a CSV column that could be read in two ways is refused even if no rule uses it.
-    pub is_strict: bool,
-    /// The columns whose spelling a rule checks, so that a value must stay as it was written.
-    pub as_written: BTreeSet<String>,
-}
-
-impl Options {
-    pub(crate) fn transform(&self) -> Result<Option<Arc<Transform>>> {
-        let Self { time, schema, transform, .. } = self.clone();
-        Transform::new(
-            &StreamSpec { time, schema, transform, ..StreamSpec::new("", Format::Json) },
-            lancer_tasks::look_up,
-        )
-        .map_err(Error)
-    }
-}
 
 /// How far the reading has come, in bytes on disk. The total grows with each pass.
 #[derive(Debug, Default)]
@@ -76,8 +42,21 @@ pub(crate) struct Source {
     pub(crate) wrapper: Wrapper,
     /// The types that it is known to have, by their keys from the top down.
     pub(crate) types: Vec<KnownType>,
+    pub(crate) partition: Partition,
+    pub(crate) decoding: Decoding,
     /// A pipe can be read only once, so it is copied here.
     _copy: Option<NamedTempFile>,
+}
+
+impl Source {
+    /// The names of the columns that its header or its footer has.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        let sheet = if let Kind::Csv(sheet) = &self.kind { Some(sheet) } else { None };
+        sheet
+            .into_iter()
+            .flat_map(|sheet| sheet.names())
+            .chain(self.types.iter().map(|(keys, _)| keys[0].as_str()))
+    }
 }
 
 /// Some files, ready to be read any number of times.
@@ -93,9 +72,7 @@ pub struct Inputs {
 impl Inputs {
     /// Opens files, directories, globs and `-`. Each may have a name, as in `orders=orders.csv`.
     pub fn open(arguments: &[impl AsRef<Path>], options: Options, progress: Arc<Progress>) -> Result<Self> {
-        let mut inputs =
-            Self { sources: Vec::new(), names: Vec::new(), options, progress, warnings: Mutex::default() };
-        let mut seen = BTreeSet::new();
+        let (mut inputs, mut seen) = (Self::new(options, progress), BTreeSet::new());
         for argument in arguments {
             let (input, path) = named(argument.as_ref());
             for path in inputs
@@ -108,20 +85,75 @@ impl Inputs {
                     path.display().to_string()
                 };
                 if seen.insert((input.clone(), path.clone())) {
-                    let source = inputs
-                        .inspect(&input, &name, path)
-                        .map_err(|error| Error(format!("cannot read {name}: {error}")))?;
-                    inputs.sources.extend(source);
+                    inputs.add(&input, &name, path)?;
                 }
             }
             inputs.names.extend(Some(input).filter(|input| !inputs.names.contains(input)));
         }
-        Ok(inputs)
+        inputs.settle()
     }
 
-    /// What their reader should know about them, so far.
-    pub fn warnings(&self) -> Vec<String> {
-        lock(&self.warnings).clone()
+    pub(crate) fn new(options: Options, progress: Arc<Progress>) -> Self {
+        Self { sources: Vec::new(), names: Vec::new(), options, progress, warnings: Mutex::default() }
+    }
+
+    /// Adds a file, unless it is blank. `name` is what messages call it.
+    pub(crate) fn add(&mut self, input: &str, name: &str, path: PathBuf) -> Result<()> {
+        let source =
+            self.inspect(input, name, path).map_err(|error| Error(format!("cannot read {name}: {error}")))?;
+        self.sources.extend(source);
+        Ok(())
+    }
+
+    /// Decides what depends on all the files together, once they have been added.
+    pub(crate) fn settle(mut self) -> Result<Self> {
+        let mut sources = std::mem::take(&mut self.sources);
+        let mut sheets = Vec::new();
+        for Source { name, kind, .. } in &mut sources {
+            if let Kind::Csv(sheet) = kind {
+                sheet.notes().for_each(|note| self.warn(format!("{name}: {note}")));
+                sheets.push((name.as_str(), &mut **sheet));
+            }
+        }
+        sheet::settle(&mut sheets, &self.options, &|warning| self.warn(warning)).map_err(Error)?;
+        let partitions = Partition::of_all(sources.iter().map(|source| source.path.as_path()));
+        for (source, mut partition) in sources.iter_mut().zip(partitions) {
+            if let Kind::Csv(sheet) = &source.kind {
+                source.types = sheet.types(self.options.is_sent);
+            }
+            let is_wanted = |key: &str| match source.kind {
+                // The warehouse's `dt` and `hour` only repeat `_time`.
+                Kind::Parquet { is_lancers: true } if ["dt", "hour"].contains(&key) => {
+                    !self.options.is_sent && self.options.names(key)
+                }
+                Kind::Events(Format::Json) | Kind::Csv(_) | Kind::Parquet { .. } | Kind::Avro => true,
+                Kind::Events(_) => false,
+            };
+            partition
+                .retain(|key| is_wanted(key) && source.names().all(|own| !own.eq_ignore_ascii_case(key)));
+            source.types.extend(partition.types().filter(|_| !self.options.is_sent));
+            source.partition = partition;
+            self.note_encoding(source);
+        }
+        Ok(Self { sources, ..self })
+    }
+
+    pub(crate) fn note_encoding(&self, source: &Source) {
+        source
+            .decoding
+            .warning(&source.name, "--encoding")
+            .into_iter()
+            .for_each(|warning| self.warn(warning));
+    }
+
+    /// The files of the input of this name, or of all.
+    pub(crate) fn sources_of(&self, input: Option<&str>) -> Vec<&Source> {
+        self.sources.iter().filter(|source| input.is_none_or(|input| input == source.input)).collect()
+    }
+
+    /// What their reader should know about them, and has not been told.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.warnings))
     }
 
     pub(crate) fn warn(&self, warning: String) {
@@ -188,8 +220,7 @@ impl Inputs {
         Ok(())
     }
 
-    /// `None` if it is blank.
-    pub(crate) fn inspect(
+    fn inspect(
         &self,
         input: &str,
         name: &str,
@@ -203,18 +234,21 @@ impl Inputs {
             io::copy(&mut pipe, file)?;
             path = file.path().to_owned();
         }
-        let Some((kind, wrapper)) =
-            Kind::of(&path, format, &self.options, &|warning| self.warn(format!("{name}: {warning}")))?
-        else {
+        let (bytes, decoding) = (path.metadata()?.len(), Decoding::new(self.options.csv.encoding));
+        let open = || decoding.text_of(Counted(File::open(&path)?, Arc::clone(&self.progress)));
+        self.progress.done.store(self.progress.total.fetch_add(bytes, Relaxed), Relaxed);
+        let Some((mut kind, wrapper)) = Kind::of(&path, &open, format, &self.options)? else {
             return Ok(None);
         };
-        let types = match &kind {
-            Kind::Parquet => crate::parquet::types(&path)?,
-            Kind::Csv(dialect) => dialect.types(),
+        let types = match &mut kind {
+            Kind::Parquet { is_lancers } => {
+                let types;
+                (types, *is_lancers) = crate::parquet::types(&path)?;
+                types
+            }
+            Kind::Csv(_) => Vec::new(),
             Kind::Events(format) => {
-                let own = format.columns().iter().map(|(name, kind)| (name.to_string(), *kind));
-                let as_written = self.options.as_written.iter().map(|name| (name.clone(), Type::String));
-                own.chain(as_written).map(|(name, kind)| (vec![name], kind)).collect()
+                format.columns().iter().map(|(name, kind)| (vec![name.to_string()], *kind)).collect()
             }
             Kind::Avro => AvroFile::open(Box::new(io::BufReader::new(File::open(&path)?)))
                 .and_then(|file| file.types())
@@ -223,7 +257,9 @@ impl Inputs {
         Ok(Some(Source {
             input: input.to_owned(),
             name: name.to_owned(),
-            bytes: path.metadata()?.len(),
+            bytes,
+            decoding,
+            partition: Partition::default(),
             path,
             kind,
             wrapper,

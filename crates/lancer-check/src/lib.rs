@@ -3,13 +3,16 @@
 //! Every [`input`] is read by the decoder that live streams use, and every
 //! rule runs on the same evaluator and judge. So a rule means the same on a file as on a stream.
 
+mod absent;
 mod check;
 mod chunks;
 mod contract;
 mod format;
 mod input;
 mod junit;
+mod options;
 mod parquet;
+mod partition;
 mod preview;
 mod profile;
 mod queries;
@@ -21,15 +24,18 @@ mod unit_tests;
 
 pub use check::{Check, Checked, Report, read_spec};
 pub use contract::{import_contract, is_contract};
-pub use format::{FileFormat, has_header, is_container, looks_like_csv};
-pub use input::{Inputs, Options, Progress};
+pub use format::{FileFormat, has_header, looks_like_csv};
+pub use input::{Inputs, Progress};
 pub use junit::{TestCase, junit};
+pub use lancer_formats::dates::DateOrder;
 use lancer_tasks::lock;
+pub use options::{Options, Uses};
+pub use partition::Partition;
 pub use preview::preview;
 pub use profile::{Profile, profile};
 pub use sample::Sample;
-pub use sheet::{CsvOptions, DateOrder, Decimal};
-pub use table::Table;
+pub use sheet::{CsvOptions, Decimal};
+pub use table::{Table, Tables};
 pub use unit_tests::run_tests;
 
 /// Why there is no report: a mistake in the rules, or an input that cannot be read.

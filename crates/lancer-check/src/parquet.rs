@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use lancer_decode::{Projection, ReadFields, Rows, arrow_type, known_types, values_of};
 use lancer_formats::time::rank as time_rank;
@@ -26,6 +26,14 @@ use crate::input::Counted;
 fn open(file: File) -> io::Result<ParquetRecordBatchReaderBuilder<File>> {
     let mut footer = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())
         .map_err(|error| io::Error::other(format!("it is not a whole Parquet file: {error}")))?;
+    // The reader would give no row of a file that says it has none.
+    if footer.metadata().file_metadata().num_rows() == 0
+        && footer.metadata().row_groups().iter().any(|group| group.num_rows() > 0)
+    {
+        return Err(io::Error::other(
+            "its footer says that it has no rows, but its row groups have some; write it again",
+        ));
+    }
     let are_int96 = Vec::from_iter(
         footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Physical::INT96),
     );
@@ -62,9 +70,11 @@ fn is_lancers(field: &Field) -> bool {
     META_COLUMNS.iter().any(|(name, kind)| field.name() == name && *field.data_type() == arrow_type(*kind))
 }
 
-/// The types of a file's columns, by their keys from the top down.
-pub(crate) fn types(path: &Path) -> io::Result<Vec<KnownType>> {
-    Ok(known_types(open(File::open(path)?)?.schema().fields().iter().filter(|field| !is_lancers(field))))
+/// The types of a file's columns, by their keys from the top down, and whether it is from Lancer's warehouse.
+pub(crate) fn types(path: &Path) -> io::Result<(Vec<KnownType>, bool)> {
+    let schema = open(File::open(path)?)?.schema().clone();
+    let (added, own): (Vec<_>, Vec<_>) = schema.fields().iter().partition(|field| is_lancers(field));
+    Ok((known_types(own), !added.is_empty()))
 }
 
 pub(crate) struct Reader {
@@ -133,6 +143,34 @@ pub(crate) fn fields(batch: &RecordBatch) -> Box<ReadFields<'_, '_>> {
         fields.0.extend(values.filter(|(_, value)| !value.is_null()));
         Ok(())
     })
+}
+
+/// The same rows that a decoder would make of [`fields`], with no work. `None` unless each column is a scalar of its type already.
+pub(crate) fn plain_batch(batch: &RecordBatch, schema: &SchemaRef) -> Option<RecordBatch> {
+    let column = |field: &FieldRef| {
+        let values = batch.column_by_name(field.name()).filter(|_| !is_lancers(field))?;
+        let is_finite = || {
+            values
+                .as_primitive::<Float64Type>()
+                .values()
+                .iter()
+                .fold(true, |all, float| all & float.is_finite())
+        };
+        match (values.data_type(), field.data_type()) {
+            (DataType::Int8 | DataType::Int16 | DataType::Int32, kind @ DataType::Int64) => {
+                arrow::compute::cast(values, kind).ok()
+            }
+            (own, kind) => (own == kind && !kind.is_nested() && (*kind != DataType::Float64 || is_finite()))
+                .then(|| values.clone()),
+        }
+    };
+    let columns = schema.fields().iter().map(column).collect::<Option<_>>()?;
+    RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
+    )
+    .ok()
 }
 
 /// Gives rows back the columns that the warehouse had added. A `time.field` overrules its `_time`.

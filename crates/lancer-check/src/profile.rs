@@ -132,12 +132,12 @@ pub fn profile(inputs: &Inputs) -> Result<Profile> {
         .map(str::to_owned);
     let checks = whole.chain(fields.iter().flat_map(|field| field.suggest(rows)));
     // A stream takes up to a thousand.
-    let dialects = inputs
+    let sheets = inputs
         .sources
         .iter()
-        .filter_map(|source| if let Kind::Csv(dialect) = &source.kind { Some(dialect) } else { None });
+        .filter_map(|source| if let Kind::Csv(sheet) = &source.kind { Some(sheet) } else { None });
     let schema =
-        dialects.flat_map(|dialect| dialect.doubtful()).map(|name| (name.to_owned(), Type::String)).collect();
+        sheets.flat_map(|sheet| sheet.doubtful()).map(|name| (name.to_owned(), Type::String)).collect();
     Ok(Profile { rows, schema, rules: checks.take(990).map(|check| RuleSpec::new(&check)).collect(), fields })
 }
 
@@ -152,7 +152,7 @@ fn measure(inputs: &Inputs, specs: Vec<Vec<RuleSpec>>) -> Result<Vec<Vec<Vec<Rul
         ))
     };
     let rules = specs.iter().flatten().map(parse).collect::<Result<Vec<_>>>()?;
-    let partials = if rules.is_empty() { Vec::new() } else { count(inputs, None, &rules)?.0 };
+    let partials = if rules.is_empty() { Vec::new() } else { count(inputs, None, &rules, None)?.0 };
     let judge = |((rule, cut), partials): (&(Rule, Cut), _)| {
         judge_all(rule, cut, &inputs.options.time.zone, partials, Past::new(), 0).remove(0).results
     };

@@ -22,13 +22,20 @@ pub(crate) fn require_input(inputs: &Inputs, name: &str) -> std::result::Result<
     Err(format!("there is no input `{name}`{}", hint.unwrap_or_else(|| format!("; give one as {name}=FILE"))))
 }
 
-/// Runs a `query:` rule. `tables` holds each input that a query has read, with its number of rows.
+/// An input that a query has read.
+pub(crate) struct Queried {
+    table: Table,
+    pub(crate) rows: u64,
+    pub(crate) malformed: u64,
+}
+
+/// Runs a `query:` rule. `tables` holds the inputs that queries have read, by name.
 /// All the inputs together are the table `input`, and that of the stream's name.
 pub(crate) fn query(
     inputs: &Arc<Inputs>,
     spec: &RuleSpec,
     stream: &str,
-    tables: &mut BTreeMap<String, (Table, u64)>,
+    tables: &mut BTreeMap<String, Queried>,
 ) -> RuleResult {
     let mut result = RuleResult { rule: spec.name().to_owned(), ..RuleResult::default() };
     let mut rows = 0;
@@ -38,8 +45,8 @@ pub(crate) fn query(
         if !tables.contains_key(name) {
             tables.insert(name.to_owned(), table(inputs, input).map_err(|error| error.0)?);
         }
-        rows += tables[name].1;
-        Ok(tables[name].0.clone())
+        rows += tables[name].rows;
+        Ok(tables[name].table.clone())
     };
     let mut failures = 0_u64;
     let each = |batch: RecordBatch| {
@@ -65,7 +72,7 @@ pub(crate) fn query(
     }
 }
 
-fn table(inputs: &Arc<Inputs>, input: Option<&str>) -> Result<(Table, u64)> {
+fn table(inputs: &Arc<Inputs>, input: Option<&str>) -> Result<Queried> {
     let pass = Pass { input, projection: Projection::All, schema: None, is_ordered: false };
     let (_, scanned) = inputs.scan(pass, || (), |(), _| ControlFlow::Continue(()))?;
     scanned.warn(inputs);
@@ -85,5 +92,9 @@ fn table(inputs: &Arc<Inputs>, input: Option<&str>) -> Result<(Table, u64)> {
         };
         inputs.scan(pass, || (), each).map(drop).map_err(|error| error.0)
     };
-    Ok((Table { schema, read: Arc::new(read) }, scanned.rows))
+    Ok(Queried {
+        table: Table { schema, read: Arc::new(read) },
+        rows: scanned.rows,
+        malformed: scanned.malformed,
+    })
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use lancer_decode::{Decoder, Input, Outgrown, Parser, Projection, Provenance, Rows, Transform};
 use lancer_formats::{Labels, Texts};
-use lancer_model::{Format, Schema, now_ms};
+use lancer_model::{Format, Schema, Type, now_ms};
 
 use crate::chunks::{Chunk, Reader, Records};
 use crate::format::Kind;
@@ -44,6 +44,8 @@ pub(crate) struct Scanned {
     pub(crate) first_malformed: Option<(u64, String)>,
     /// By column, how many values did not fit.
     pub(crate) wrong_type: BTreeMap<String, u64>,
+    /// The columns whose key any row had, even with a null.
+    pub(crate) present: BTreeSet<Arc<str>>,
 }
 
 struct Feed<'a> {
@@ -81,11 +83,11 @@ impl Inputs {
         start: impl Fn() -> W + Sync,
         each: impl Fn(&mut W, &Rows) -> ControlFlow<()> + Sync,
     ) -> Result<(Vec<W>, Scanned)> {
-        let sources: Vec<_> = self
-            .sources
-            .iter()
-            .filter(|source| pass.input.is_none_or(|input| input == source.input))
-            .collect();
+        let mut sources = self.sources_of(pass.input);
+        // Types are told from the first values, which must not depend on the order of the arguments.
+        if !pass.is_ordered {
+            sources.sort_by_key(|source| &source.name);
+        }
         let bytes: u64 = sources.iter().map(|source| source.bytes).sum();
         self.progress.done.store(self.progress.total.fetch_add(bytes, Relaxed), Relaxed);
         let schema = Arc::new(pass.schema.map_or_else(|| self.first_schema(&sources), Ok)?);
@@ -128,9 +130,21 @@ impl Inputs {
 
     /// The declared columns, and those that headers and footers tell of.
     pub(crate) fn first_schema(&self, sources: &[&Source]) -> Result<Schema> {
-        let mut schema = Schema::default();
+        let is_key = |name: &str| sources.iter().any(|source| source.partition.keys().any(|key| key == name));
+        let mut schema = Schema::offline(|name| {
+            !self.options.names(&format!("{name}_2")) && (self.options.names(name) || is_key(name))
+        });
+        // Where two files disagree on a scalar, one type holds both, and that is text if no other does.
+        let mut common = BTreeMap::new();
+        for (keys, kind) in sources.iter().flat_map(|source| &source.types) {
+            let known: &mut Type = common.entry(keys).or_insert(*kind);
+            if known != kind && !known.is_container() && !kind.is_container() {
+                *known = known.widened(*kind).unwrap_or(Type::String);
+            }
+        }
         for source in sources {
-            schema.suggest(&source.types, &self.options.transform, !matches!(source.kind, Kind::Csv(_)));
+            let types = Vec::from_iter(source.types.iter().map(|(keys, _)| (keys.clone(), common[keys])));
+            schema.suggest(&types, &self.options.transform, !matches!(source.kind, Kind::Csv(_)));
         }
         schema
             .declare(&self.options.schema, &Format::Json, &self.options.transform)
@@ -187,14 +201,27 @@ impl<'a> Scan<'a> {
                     }
                 }
                 (Chunk::Table(records), _) => {
-                    let read = records.fields(&self.wanted, &options.time, true);
+                    let read = records.fields(source, &self.wanted, &options.time);
+                    let is_untouched = self.transform.is_none();
                     let Some(mut rows) = self.decode(number, &mut decoder, |decoder| {
-                        decoder.decode_fields(run_of(records.len()), &read)
+                        match is_untouched.then(|| records.plain_batch(decoder.arrow_schema())).flatten() {
+                            Some(batch) => Ok(Rows::new(batch)),
+                            None => decoder.decode_fields(run_of(records.len()), &read),
+                        }
                     }) else {
                         return Ok(ControlFlow::Continue(()));
                     };
-                    if let Records::Parquet(batch) = &records {
-                        parquet::restore(&mut rows, batch, &options.time).map_err(unreadable(source))?;
+                    match &records {
+                        Records::Parquet(batch) => {
+                            parquet::restore(&mut rows, batch, &options.time).map_err(unreadable(source))?
+                        }
+                        // Of two texts for one column, rules take the first.
+                        Records::Csv(sheet, records) if is_untouched => {
+                            let written =
+                                |name: &String| Some((name.as_str().into(), records.written(sheet, name)?));
+                            rows.written.splice(..0, options.uses.spelled.iter().filter_map(written));
+                        }
+                        _ => {}
                     }
                     if !give(&rows, None, true) {
                         return Ok(ControlFlow::Break(()));
@@ -214,15 +241,16 @@ impl<'a> Scan<'a> {
         self.changed.notify_all();
     }
 
-    fn next_chunk(&self, spare: &mut Texts) -> Result<Option<(u64, &'a Source, Chunk)>> {
+    fn next_chunk(&self, spare: &mut Texts) -> Result<Option<(u64, &'a Source, Chunk<'a>)>> {
         let mut feed = lock(&self.feed);
         while !lock(&self.state).is_stopped {
             if let Some((source, mut reader)) = feed.current.take() {
-                let warn = |warning| self.inputs.warn(format!("{}: {warning}", source.name));
-                if let Some(chunk) = reader.next(spare, &warn).map_err(unreadable(source))? {
+                if let Some(chunk) = reader.next(source, spare).map_err(unreadable(source))? {
                     (feed.current, feed.chunks) = (Some((source, reader)), feed.chunks + 1);
                     return Ok(Some((feed.chunks - 1, source, chunk)));
                 }
+                self.inputs.note_encoding(source);
+                lock(&self.state).scanned.present.extend(source.names().map(Arc::from));
             }
             let Some(source) = feed.sources.next() else { break };
             feed.current =
@@ -249,7 +277,8 @@ impl<'a> Scan<'a> {
                         &self.inputs.options.time,
                         &self.projection,
                         self.transform.clone(),
-                    ),
+                    )
+                    .for_rules(&self.inputs.options.uses.rules),
                 )
             };
             let outcome = read(&mut decoder.get_or_insert_with(new).1);
@@ -280,6 +309,7 @@ impl Scanned {
     /// `event` is the first malformed one, if it was text.
     fn add(&mut self, number: u64, source: &Source, event: Option<&[u8]>, rows: &Rows, filtered: usize) {
         self.filtered += filtered as u64;
+        self.present.extend(rows.present());
         self.unparsed += rows.unparsed.count_set_bits() as u64;
         self.rows += rows.batch.num_rows() as u64;
         self.untimed += rows.untimed.count_set_bits() as u64;

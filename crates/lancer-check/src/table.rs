@@ -1,7 +1,8 @@
-//! A CSV, Parquet or Avro file as JSON events, for `lancer send`. They are read just as a check reads them.
+//! CSV, Parquet and Avro files as JSON events, for `lancer send`. They are read just as a check reads them.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lancer_decode::Projection;
 use lancer_formats::{Decimals, Members, Texts};
@@ -9,49 +10,62 @@ use lancer_model::{Format, KnownType};
 
 use crate::chunks::{Chunk, Reader};
 use crate::format::Kind;
-use crate::{Error, Inputs, Options, Progress, Result};
+use crate::{Error, Inputs, Options, Result};
 
-/// A file that is being read.
+/// Some files whose columns have been settled together.
+#[derive(Clone)]
+pub struct Tables(Arc<Inputs>);
+
+/// One of them, being read.
 pub struct Table {
-    inputs: Inputs,
+    inputs: Arc<Inputs>,
+    at: usize,
     reader: Reader,
-    name: String,
     /// The format of a stream that it creates.
     pub format: Format,
-    /// The types that a Parquet or an Avro file gives its columns.
+    /// The types of those of its columns that JSON may not show.
     pub types: Vec<KnownType>,
 }
 
-impl Table {
-    /// `None` if it is blank. `name` is what warnings call it.
-    pub fn open(path: &Path, name: &str, options: Options, progress: Arc<Progress>) -> Result<Option<Self>> {
-        let inputs = Inputs::open(&[] as &[&Path], options, progress)?;
-        let Some(source) = inputs.inspect("", name, path.to_owned()).map_err(failed)? else {
-            return Ok(None);
-        };
-        let format =
-            if let Kind::Csv(dialect) = &source.kind { Format::Csv(dialect.layout()) } else { Format::Json };
-        Ok(Some(Self {
-            reader: Reader::open(&inputs, &source, &Projection::All).map_err(failed)?,
-            types: if format == Format::Json { source.types } else { Vec::new() },
-            inputs,
-            name: name.to_owned(),
-            format,
-        }))
+impl Tables {
+    /// Each file comes after what messages call it.
+    pub fn open<'a>(files: impl IntoIterator<Item = (&'a str, &'a Path)>, options: Options) -> Result<Self> {
+        let mut inputs = Inputs::new(Options { is_sent: true, ..options }, Arc::default());
+        files.into_iter().try_for_each(|(name, path)| inputs.add("", name, path.to_owned()))?;
+        inputs.progress.done.store(0, Relaxed);
+        Ok(Self(Arc::new(inputs.settle()?)))
     }
 
-    /// Puts its next rows in `events`. False at the end.
-    pub fn read(&mut self, events: &mut Texts) -> Result<bool> {
-        match self
-            .reader
-            .next(events, &|warning| self.inputs.warn(format!("{}: {warning}", self.name)))
-            .map_err(failed)?
-        {
-            None => return Ok(false),
+    /// `None` if the file of this name is blank, or is not one of them.
+    pub fn table(&self, name: &str) -> Result<Option<Table>> {
+        let Some((at, source)) = self.0.sources.iter().enumerate().find(|(_, source)| source.name == name)
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Table {
+            inputs: self.0.clone(),
+            at,
+            reader: Reader::open(&self.0, source, &Projection::All).map_err(failed)?,
+            format: if let Kind::Csv(sheet) = &source.kind {
+                Format::Csv(sheet.format())
+            } else {
+                Format::Json
+            },
+            types: source.types.clone(),
+        }))
+    }
+}
+
+impl Table {
+    /// Puts its next rows in `events`, and returns about how many of its bytes that took. `None` at the end.
+    pub fn read(&mut self, events: &mut Texts) -> Result<Option<u64>> {
+        let source = &self.inputs.sources[self.at];
+        match self.reader.next(source, events).map_err(failed)? {
+            None => return Ok(None),
             Some(Chunk::Events(read)) => *events = read,
             Some(Chunk::Table(records)) => {
                 let (read, mut fields) =
-                    (records.fields(&Projection::All, &self.inputs.options.time, false), Members::default());
+                    (records.fields(source, &Projection::All, &self.inputs.options.time), Members::default());
                 for row in 0..records.len() {
                     // A row that cannot be read is sent as the reason, and becomes a dead letter.
                     events.push(|json| match read(row, &mut fields) {
@@ -62,12 +76,12 @@ impl Table {
                 }
             }
         }
-        Ok(true)
+        Ok(Some(self.inputs.progress.done.swap(0, Relaxed)))
     }
 
-    /// What its reader should know about it, so far.
-    pub fn warnings(&self) -> Vec<String> {
-        self.inputs.warnings()
+    /// What its reader should know, and has not been told.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.inputs.take_warnings()
     }
 }
 

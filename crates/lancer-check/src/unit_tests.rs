@@ -73,8 +73,9 @@ pub fn run_tests(
         let rules_file =
             suite.rules_file.as_ref().map(|path| read(&dir.join(path))).transpose().map_err(Error)?;
         for test in &suite.tests {
-            let check =
+            let mut check =
                 Check::new(rules_file.clone(), suite.stream.as_deref(), suite.rules.clone(), test.window)?;
+            check.is_of_a_stream = true;
             let lines = test
                 .run(&check, dir)
                 .map_err(|error| Error(format!("{}: test `{}`: {error}", file.name, test.name)))?;

@@ -36,6 +36,8 @@ pub(crate) struct Filler {
     /// The route of the field that was last at each position of an event, and where its key lay if that was borrowed.
     /// What is borrowed does not change during a run, so a key that lies there again is the same.
     recent: Vec<(usize, (usize, usize))>,
+    /// Whether a column keeps the text of its values, which only whole events give it.
+    pub(crate) keeps_spelling: bool,
     /// How many of the events arrived before columns were last removed.
     frozen_events: usize,
 }
@@ -53,6 +55,7 @@ impl Filler {
             transform,
             staged: None,
             recent: Vec::new(),
+            keeps_spelling: false,
             frozen_events: 0,
         }
     }
@@ -74,7 +77,9 @@ impl Filler {
     /// Whether every event must be transformed whole.
     #[inline]
     pub(crate) fn takes_whole(&self) -> bool {
-        self.staged.is_some() || self.transform.as_ref().is_some_and(|transform| transform.reads_all_text())
+        self.staged.is_some()
+            || self.keeps_spelling
+            || self.transform.as_ref().is_some_and(|transform| transform.reads_all_text())
     }
 
     pub(crate) fn stage(&mut self, values: SetValues) {

@@ -31,7 +31,7 @@ pub use dictionary::Dictionary;
 use filler::Filler;
 pub use formats::{AvroFile, LookUp, Parser, SchemaId, fits, no_registry};
 use lancer_formats::{Labels, Members};
-use lancer_model::{Schema, TimeSpec};
+use lancer_model::{RuleSpec, Schema, TimeSpec, Type};
 pub use layout::{Projection, arrow_schema, arrow_type, stored_schema};
 pub use retype::retype;
 pub use rows::{Malformed, Provenance, Rows};
@@ -99,6 +99,25 @@ impl Decoder {
         let layout = layout::Layout::new(schema, projection);
         let filler = Filler::new(&layout, time, transform.clone());
         Self { time: time.clone(), transform, layout, filler, json: json::Memory::default() }
+    }
+
+    /// Has [`Rows::written`] hold every value of the times and fractions whose spelling these rules look at. That is slower.
+    pub fn for_rules(mut self, rules: &[RuleSpec]) -> Self {
+        let texts =
+            rules.iter().flat_map(|rule| [&rule.check].into_iter().chain(&rule.filter).chain(&rule.by));
+        let spelled = Vec::from_iter(texts.flat_map(|text| lancer_expr::spelled_fields(text)));
+        for (node, path) in self.filler.writer.nodes.iter_mut().zip(&self.layout.paths) {
+            node.keeps_spelling = node.is_wanted
+                && matches!(node.kind, Type::Timestamp | Type::Date | Type::Float | Type::Decimal(..))
+                && spelled.iter().any(|name| **name == **path);
+            self.filler.keeps_spelling |= node.keeps_spelling;
+        }
+        self
+    }
+
+    /// The schema of the rows that it makes.
+    pub fn arrow_schema(&self) -> &arrow::datatypes::SchemaRef {
+        &self.layout.arrow
     }
 
     /// How many events to decode at once, so that their columns stay in the processor's cache.

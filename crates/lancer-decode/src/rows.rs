@@ -54,6 +54,8 @@ pub struct Rows {
     pub batch: RecordBatch,
     /// By a wanted column's dotted name: the rows where its value, or an item of it, did not fit.
     pub wrong_type: Marked,
+    /// By the same name: the text of those values, and of others that the column does not hold as they were written.
+    pub written: Vec<(Arc<str>, ArrayRef)>,
     /// The rows with no readable time, whose `_time` is their arrival. All of them if it was not wanted.
     pub untimed: BooleanBuffer,
     /// The rows with a value that did not fit, whether its column was wanted or not.
@@ -74,10 +76,11 @@ impl Rows {
     /// Rows that were decoded before, of which nothing more is known than their columns.
     pub fn new(batch: RecordBatch) -> Self {
         let none = BooleanBuffer::new_unset(batch.num_rows());
-        let (wrong_type, keys, malformed) = Default::default();
+        let (wrong_type, written, keys, malformed) = Default::default();
         Self {
             batch,
             wrong_type,
+            written,
             untimed: none.clone(),
             any_wrong_type: none.clone(),
             unparsed: none.clone(),
@@ -102,7 +105,8 @@ impl Rows {
                 None => values.get_buffer_memory_size(),
             }
         }
-        self.batch.columns().iter().map(|values| 16 + of(values)).sum()
+        let written = self.written.iter().map(|(_, texts)| texts);
+        self.batch.columns().iter().chain(written).map(|values| 16 + of(values)).sum()
     }
 
     /// The dotted names of the columns whose key any of the events had, wanted or not.
@@ -115,16 +119,22 @@ impl Rows {
         self.batch[column].as_primitive::<arrow::datatypes::TimestampMicrosecondType>().values()
     }
 
+    /// `narrow` leaves some rows of a column.
     fn with(
         &self,
         batch: RecordBatch,
         malformed: Vec<Malformed>,
-        narrow: impl Fn(&BooleanBuffer) -> BooleanBuffer,
+        narrow: impl Fn(&dyn Array) -> ArrayRef,
     ) -> Self {
+        let written = self.written.iter().map(|(name, texts)| (name.clone(), narrow(texts))).collect();
+        let narrow = |bits: &BooleanBuffer| {
+            narrow(&BooleanArray::new(bits.clone(), None)).as_boolean().values().clone()
+        };
         let each = |marked: &Marked| marked.iter().map(|(name, rows)| (name.clone(), narrow(rows))).collect();
         Self {
             batch,
             wrong_type: each(&self.wrong_type),
+            written,
             untimed: narrow(&self.untimed),
             any_wrong_type: narrow(&self.any_wrong_type),
             undeclared: narrow(&self.undeclared),
@@ -152,9 +162,8 @@ impl Rows {
     /// Only the rows that are set in `keep`.
     pub fn filter(self, keep: BooleanBuffer) -> Result<Self, ArrowError> {
         let keep: FilterPredicate = FilterBuilder::new(&BooleanArray::new(keep, None)).optimize().build();
-        let narrow = |bits: &BooleanBuffer| {
-            let kept = keep.filter(&BooleanArray::new(bits.clone(), None));
-            kept.expect("each has a bit for every row, as the batch had").as_boolean().values().clone()
+        let narrow = |values: &dyn Array| {
+            keep.filter(values).expect("each has a value for every row, as the batch had")
         };
         Ok(self.with(keep.filter_record_batch(&self.batch)?, self.malformed.clone(), narrow))
     }
@@ -170,7 +179,7 @@ impl Rows {
         let malformed = self.malformed[first..end]
             .iter()
             .map(|bad| Malformed { event: bad.event - events.start, ..bad.clone() });
-        self.with(self.batch.slice(from, len), malformed.collect(), |bits| bits.slice(from, len))
+        self.with(self.batch.slice(from, len), malformed.collect(), |values| values.slice(from, len))
     }
 
     /// Only some of the columns.
@@ -187,11 +196,17 @@ impl Rows {
 pub(crate) fn assemble(layout: &Layout, filler: &mut Filler, provenance: &[Provenance]) -> Rows {
     let (writer, mut malformed) = (&mut filler.writer, std::mem::take(&mut filler.malformed));
     writer.times.join(&writer.clock);
-    let (rows, mut wrong_type, mut keys) = (writer.row, Marked::new(), Marked::new());
+    let (rows, mut wrong_type, mut written, mut keys) =
+        (writer.row, Marked::new(), Vec::new(), Marked::new());
     for (node, path) in writer.nodes.iter_mut().zip(&layout.paths).filter(|(node, _)| !node.is_repeated) {
         let [null, wrong] = [&mut node.builder.null, &mut node.builder.wrong_type].map(std::mem::take);
         if node.is_wanted && wrong.any() {
             wrong_type.push((path.clone(), wrong.clone().finish(rows)));
+        }
+        if !node.written.is_empty() {
+            let mut texts = vec![None; rows];
+            node.written.iter().for_each(|(row, text)| texts[*row] = Some(text.as_str()));
+            written.push((path.clone(), Arc::new(StringArray::from(texts)) as ArrayRef));
         }
         let had_key = [node.builder.valid.clone(), null, wrong]
             .into_iter()
@@ -213,6 +228,7 @@ pub(crate) fn assemble(layout: &Layout, filler: &mut Filler, provenance: &[Prove
     Rows {
         batch: batch.expect("the arrays follow the layout, and provenance covers every event"),
         wrong_type,
+        written,
         untimed: BooleanBuffer::collect_bool(rows, |row| writer.times.get(row).is_none()),
         unparsed: std::mem::take(&mut filler.unparsed).finish(rows),
         unwanted: std::mem::take(&mut filler.unwanted).finish(rows),

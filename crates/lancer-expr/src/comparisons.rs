@@ -10,6 +10,8 @@ use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::expr_rewriter::FunctionRewrite;
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, try_cast};
 
+use crate::{Purpose, times};
+
 /// The rewrite for a query's planner. It must come before coercion.
 pub fn comparisons() -> Arc<dyn FunctionRewrite + Send + Sync> {
     Arc::new(Comparisons)
@@ -24,11 +26,34 @@ impl FunctionRewrite for Comparisons {
     }
 
     fn rewrite(&self, expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
-        Ok(rewrite(expr, schema))
+        Ok(rewrite(expr, schema, Purpose::Query))
     }
 }
 
-pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+/// Makes arithmetic read a field of text as a number, so that it takes numbers in quotes.
+pub(super) fn text_as_numbers(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    use Operator::*;
+    let Expr::BinaryExpr(BinaryExpr { left, op: Plus | Minus | Multiply | Divide | Modulo, right }) =
+        &mut expr
+    else {
+        return Transformed::no(expr);
+    };
+    let kinds = [&left, &right].map(|side| side.get_type(schema).unwrap_or(DataType::Null));
+    for (side, kind) in [left, right].into_iter().zip(&kinds) {
+        if kind.is_string()
+            && side.any_column_refs()
+            && kinds.iter().all(|kind| kind.is_string() || kind.is_numeric())
+        {
+            **side = try_cast(std::mem::take(side), DataType::Float64);
+        }
+    }
+    Transformed::yes(expr)
+}
+
+pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema, purpose: Purpose) -> Transformed<Expr> {
+    if let Some(timed) = times::rewrite(&expr, schema, purpose) {
+        return Transformed::yes(timed);
+    }
     match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
             // Two columns are equal only as they are.

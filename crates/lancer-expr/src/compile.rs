@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
-use datafusion_common::tree_node::TreeNode;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result, plan_err};
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion_expr::simplify::SimplifyContext;
-use datafusion_expr::{Expr, Volatility};
+use datafusion_expr::{Expr, ExprSchemable, Volatility};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
@@ -21,7 +22,10 @@ use lancer_model::suggest;
 use super::functions::FUNCTIONS;
 use super::sql::{field_name, key_step};
 use super::{Sql, checked, comparisons, plain_message};
-use crate::Problem;
+use crate::input::{Input, View};
+use crate::times::READ_TIME;
+use crate::uses::Uses;
+use crate::{Problem, Purpose, Use, Written, is_true};
 
 /// Every column of a schema by its dotted name, with its positions from the top down and its type.
 type Columns = BTreeMap<String, (Vec<usize>, DataType)>;
@@ -30,40 +34,38 @@ type Columns = BTreeMap<String, (Vec<usize>, DataType)>;
 #[derive(Debug)]
 pub struct Compiled {
     physical: Arc<dyn PhysicalExpr>,
-    /// The fields that it uses, flattened, and where each is in the rows.
-    inputs: SchemaRef,
-    paths: Vec<Vec<usize>>,
+    /// True for the rows with text that it could not read as the number or the time that it needs.
+    unreadable: Option<Arc<dyn PhysicalExpr>>,
+    /// The fields that it uses, and their schema.
+    inputs: Vec<Input>,
+    flat: SchemaRef,
     /// The type of its values.
     pub kind: DataType,
     /// One for each field that the schema lacks. Such a field is null.
     pub warnings: Vec<Problem>,
+    /// The same fields, except where it only asks whether they are there: each one's name, and the nearest that there is.
+    pub absent: Vec<(String, String)>,
 }
 
 impl Sql {
     /// Checks the types.
     pub fn compile(&self, schema: &Schema) -> Result<Compiled, Problem> {
-        let mut columns = Columns::new();
+        let (mut columns, mut ast) = (Columns::new(), self.ast.clone());
         flatten(schema.fields(), "", &[], &mut columns);
-        let mut resolver = Resolver { sql: self, columns, used: Columns::new(), warnings: Vec::new() };
-        let mut ast = self.ast.clone();
+        let (used, warnings, absent) = Default::default();
+        let mut resolver =
+            Resolver { sql: self, columns, uses: Uses::new(&ast, Use::Value), used, warnings, absent };
         _ = ast.visit(&mut resolver);
 
-        let Resolver { used, warnings, .. } = resolver;
-        let inputs: Fields =
-            used.iter().map(|(name, (_, kind))| Field::new(name, kind.clone(), true)).collect();
-        let inputs = Arc::new(Schema::new(inputs));
+        let Resolver { used, warnings, absent, .. } = resolver;
+        let inputs = Vec::from_iter(used.into_values());
+        let flat = Arc::new(Schema::new(inputs.iter().map(Input::field).collect::<Fields>()));
         let compile = || {
-            let physical = plan(ast, &inputs)?;
+            let (physical, unreadable) = plan(ast, &flat, self.purpose)?;
             // Some mistakes, such as a bad pattern, only show when there is a row.
-            let nulls = inputs.fields().iter().map(|field| new_null_array(field.data_type(), 1));
-            let kind = run(&physical, &inputs, nulls.collect(), 1)?.data_type().clone();
-            Ok(Compiled {
-                physical,
-                inputs,
-                paths: used.into_values().map(|(path, _)| path).collect(),
-                kind,
-                warnings,
-            })
+            let nulls = flat.fields().iter().map(|field| new_null_array(field.data_type(), 1));
+            let kind = run(&physical, &flat, nulls.collect(), 1)?.data_type().clone();
+            Ok(Compiled { physical, unreadable, inputs, flat, kind, warnings, absent })
         };
         compile().map_err(|error| {
             self.problem(&self.ast, format!("cannot use `{}`: {}", self.ast, plain_message(&error)))
@@ -84,27 +86,49 @@ impl Sql {
 
 impl Compiled {
     /// Its value for each row.
-    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
-        let columns = self.paths.iter().map(|path| column_at(batch, path)).cloned().collect();
-        run(&self.physical, &self.inputs, columns, batch.num_rows()).map_err(|error| plain_message(&error))
+    pub fn evaluate(&self, batch: &RecordBatch, written: &Written) -> Result<ArrayRef, String> {
+        self.run(&self.physical, batch, written)
     }
 
-    /// Where its field is, if it works something out from one text and nothing else.
-    pub fn only_text(&self) -> Option<&[usize]> {
-        let [path] = &self.paths[..] else { return None };
+    fn run(
+        &self,
+        physical: &Arc<dyn PhysicalExpr>,
+        batch: &RecordBatch,
+        written: &Written,
+    ) -> Result<ArrayRef, String> {
+        let run_all = || {
+            let columns =
+                self.inputs.iter().map(|input| input.values(batch, written)).collect::<Result<_, _>>()?;
+            run(physical, &self.flat, columns, batch.num_rows())
+        };
+        run_all().map_err(|error| plain_message(&error))
+    }
+
+    /// The rows with text that it could not read as a number or a time, if it reads any text so.
+    pub fn unreadable(&self, batch: &RecordBatch, written: &Written) -> Option<BooleanBuffer> {
+        Some(is_true(&self.run(self.unreadable.as_ref()?, batch, written).ok()?))
+    }
+
+    /// Whether it needs a column's values, and not only their text or their presence.
+    pub fn needs_value_of(&self, name: &str) -> bool {
+        self.inputs.iter().any(|input| input.view == View::Value && input.name == name)
+    }
+
+    /// Where its field is, if it works something out from one column of text and nothing else.
+    pub fn only_text(&self, written: &Written) -> Option<&[usize]> {
+        let [input] = &self.inputs[..] else { return None };
         let is_bare = self.physical.children().is_empty();
-        (!is_bare && *self.inputs.field(0).data_type() == DataType::Utf8).then_some(path)
+        (!is_bare
+            && input.kind == DataType::Utf8
+            && input.view != View::Presence
+            && input.written(written).is_none())
+        .then_some(&input.path)
     }
 
     /// Its outcomes for some values of its only field.
     pub fn evaluate_values(&self, values: &ArrayRef) -> Option<ArrayRef> {
-        run(&self.physical, &self.inputs, vec![values.clone()], values.len()).ok()
+        run(&self.physical, &self.flat, vec![values.clone()], values.len()).ok()
     }
-}
-
-/// The column at these positions, from the top down.
-pub fn column_at<'a>(batch: &'a RecordBatch, path: &[usize]) -> &'a ArrayRef {
-    path[1..].iter().fold(batch.column(path[0]), |outer, at| outer.as_struct().column(*at))
 }
 
 fn run(
@@ -119,7 +143,10 @@ fn run(
         .into_array(rows)
 }
 
-fn plan(ast: ast::Expr, inputs: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
+type Physical = Arc<dyn PhysicalExpr>;
+
+/// The expression, and the predicate of the rows whose text it cannot read.
+fn plan(ast: ast::Expr, inputs: &SchemaRef, purpose: Purpose) -> Result<(Physical, Option<Physical>)> {
     let schema = Arc::new(DFSchema::try_from(inputs.clone())?);
     let expr = SqlToRel::new(&*FUNCTIONS).sql_to_expr(ast, &schema, &mut PlannerContext::new())?;
     let varies = |expr: &Expr| {
@@ -131,11 +158,33 @@ fn plan(ast: ast::Expr, inputs: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
         return plan_err!("it would not give the same answer twice; for the time, use `_received`");
     }
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-    let expr =
-        checked::true_division(expr)?.transform_up(|expr| Ok(comparisons::rewrite(expr, &schema)))?.data;
-    let expr = simplifier.coerce(expr, &schema)?;
-    let expr = simplifier.simplify(checked::null_on_failure(expr, &schema)?)?;
-    create_physical_expr(&expr, &schema, &ExecutionProps::new(), &PhysicalPlanningContext::default())
+    let expr = expr.transform_up(|expr| Ok(comparisons::text_as_numbers(expr, &schema)))?.data;
+    let expr = checked::true_division(expr)?
+        .transform_up(|expr| Ok(comparisons::rewrite(expr, &schema, purpose)))?
+        .data;
+    let expr = checked::null_on_failure(simplifier.coerce(expr, &schema)?, &schema)?;
+    let mut unreadable = Vec::new();
+    expr.apply(|part| {
+        let text = match part {
+            Expr::TryCast(cast) => &*cast.expr,
+            Expr::ScalarFunction(call) if call.name() == READ_TIME => &call.args[0],
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        if text.get_type(&schema)?.is_string() {
+            unreadable.push(text.clone().is_not_null().and(part.clone().is_null()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let physical = |expr| {
+        create_physical_expr(
+            &simplifier.simplify(expr)?,
+            &schema,
+            &ExecutionProps::new(),
+            &PhysicalPlanningContext::default(),
+        )
+    };
+    let unreadable = unreadable.into_iter().reduce(Expr::or).filter(|_| purpose == Purpose::Rule);
+    Ok((physical(expr)?, unreadable.map(physical).transpose()?))
 }
 
 fn flatten(fields: &Fields, prefix: &str, above: &[usize], columns: &mut Columns) {
@@ -152,8 +201,11 @@ fn flatten(fields: &Fields, prefix: &str, above: &[usize], columns: &mut Columns
 struct Resolver<'a> {
     sql: &'a Sql,
     columns: Columns,
-    used: Columns,
+    uses: Uses,
+    /// By the name that the planner has for it.
+    used: BTreeMap<String, Input>,
     warnings: Vec<Problem>,
+    absent: Vec<(String, String)>,
 }
 
 impl Resolver<'_> {
@@ -196,6 +248,7 @@ impl VisitorMut for Resolver<'_> {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
+        let role = self.uses.enter(expr);
         let (field, subscripts) = match &*expr {
             ast::Expr::CompoundFieldAccess { root, access_chain } => (&**root, &access_chain[..]),
             field => (field, &[][..]),
@@ -206,8 +259,12 @@ impl VisitorMut for Resolver<'_> {
             .filter(|(column, steps)| steps.iter().try_fold(&self.columns[column].1, inside).is_some())
         {
             Some((column, access_chain)) => {
-                self.used.insert(column.clone(), self.columns[&column].clone());
-                let root = Box::new(ast::Expr::Identifier(Ident::with_quote('"', column)));
+                let (path, kind) = self.columns[&column].clone();
+                let view = if access_chain.is_empty() { View::of(role, &kind) } else { View::Value };
+                let input = Input { name: column, path, kind, view };
+                let name = input.field().name().clone();
+                self.used.insert(name.clone(), input);
+                let root = Box::new(ast::Expr::Identifier(Ident::with_quote('"', name)));
                 if access_chain.is_empty() {
                     *root
                 } else {
@@ -220,6 +277,7 @@ impl VisitorMut for Resolver<'_> {
                 self.warnings.push(
                     self.sql.problem(expr, format!("field `{name}` has not been seen, so it is null{hint}")),
                 );
+                self.absent.extend((role != Use::Presence).then_some((name, hint)));
                 ast::Expr::value(ast::Value::Null)
             }
         };

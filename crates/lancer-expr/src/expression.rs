@@ -42,7 +42,7 @@ impl TypedExpression {
 
     /// Its value for each row. A row for which it fails has a null, and takes no other with it.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
-        self.0.evaluate(batch).or_else(|_| {
+        self.0.evaluate(batch, &[]).or_else(|_| {
             let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
             if half == 0 {
                 return Ok(new_null_array(&self.0.kind, rows));

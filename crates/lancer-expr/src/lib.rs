@@ -9,15 +9,20 @@ mod compile;
 mod expression;
 mod extract;
 mod functions;
+mod input;
 mod predicate;
 mod predicates;
 mod sql;
+mod times;
+mod uses;
 
 pub use comparisons::comparisons;
-pub use compile::{Compiled, column_at};
+pub use compile::Compiled;
 pub use expression::{Expression, TypedExpression};
+pub use input::{Written, column_at};
 pub use predicate::{Predicate, is_present, is_true};
 pub use sql::{Sql, members_as_keys, plain_message};
+pub use uses::{Use, spelled_fields};
 
 /// DataFusion's functions that make a list of any length that they are asked for. Their memory is in no budget.
 const UNBOUNDED: [&str; 4] = ["array_repeat", "array_resize", "range", "generate_series"];
@@ -32,6 +37,15 @@ pub fn scalar_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr
         .chain(predicates::all())
         .chain(extract::all())
         .chain(bounded::all())
+}
+
+/// What an expression is for, which decides what becomes of a date that it cannot read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    /// A transform or a filter, which must not fail.
+    Event,
+    Rule,
+    Query,
 }
 
 /// Something wrong, or doubtful, at a place in a rule or a predicate.

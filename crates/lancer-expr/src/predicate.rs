@@ -32,7 +32,7 @@ impl Predicate {
             slot => slot.insert((batch.schema(), self.sql.compile_predicate(batch.schema_ref())?)),
         };
         compiled
-            .evaluate(batch)
+            .evaluate(batch, &[])
             .map(|values| is_true(&values))
             .map_err(|message| self.sql.problem(&self.sql.ast, message))
     }

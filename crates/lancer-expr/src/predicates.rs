@@ -117,6 +117,9 @@ fn is_timestamp(text: &str, format: Option<&str>) -> bool {
     };
     match format {
         Some(format) => BrokenDownTime::parse(format, text).is_ok_and(is_real),
-        None => lancer_formats::time::parse(text.as_bytes(), &TimeZone::UTC).is_some(),
+        None => {
+            lancer_formats::time::parse(text.as_bytes(), &TimeZone::UTC).is_some()
+                || crate::times::readings(text, false) != [None; 2]
+        }
     }
 }

@@ -9,7 +9,7 @@ use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::parser::{Parser, ParserError};
 use datafusion_sql::sqlparser::tokenizer::Token;
 
-use crate::Problem;
+use crate::{Problem, Purpose};
 
 const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 200;
@@ -20,6 +20,7 @@ pub struct Sql {
     /// Its tree.
     pub ast: Expr,
     text: std::sync::Arc<str>,
+    pub(crate) purpose: Purpose,
 }
 
 impl Sql {
@@ -49,12 +50,17 @@ impl Sql {
             only_subscripts(expr);
             ControlFlow::<()>::Continue(())
         });
-        Ok(Self { ast, text: text.into() })
+        Ok(Self { ast, text: text.into(), purpose: Purpose::Event })
+    }
+
+    /// The same as part of a rule, for which a date with two readings is an error.
+    pub fn in_rule(self) -> Self {
+        Self { purpose: Purpose::Rule, ..self }
     }
 
     /// A part of this expression.
     pub fn part(&self, ast: &Expr) -> Self {
-        Self { ast: ast.clone(), text: self.text.clone() }
+        Self { ast: ast.clone(), text: self.text.clone(), purpose: self.purpose }
     }
 
     /// A problem with one of its parts.

@@ -3,6 +3,7 @@
 //! `docs/formats.md` says what each format gives.
 
 pub mod access_log;
+pub mod dates;
 mod detect;
 mod digits;
 mod header_time;

@@ -27,6 +27,8 @@ pub enum Value<'a> {
     Quoted(Cow<'a, str>),
     /// Text that may spell anything, from a format that has no types.
     Untyped(Cow<'a, str>),
+    /// Text that its reader knows is not of its column's type, whatever it may spell.
+    Stray(Cow<'a, str>),
     /// Bytes.
     Binary(Cow<'a, [u8]>),
     /// Days since 1970.
@@ -99,7 +101,7 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn spell<'b>(&'b self, room: &'b mut String) -> Option<(&'b str, Source)> {
         match self {
-            Self::Text(text) | Self::Quoted(text) => Some((text, Source::Text)),
+            Self::Text(text) | Self::Quoted(text) | Self::Stray(text) => Some((text, Source::Text)),
             Self::Untyped(text) => Some((text, Source::Untyped)),
             Self::Json(json) => match json.as_bytes().first()? {
                 b'n' | b'{' | b'[' => None,
@@ -188,6 +190,7 @@ impl<'a> Value<'a> {
             Self::Text(text) => Value::Text(owned(text)),
             Self::Quoted(text) => Value::Quoted(owned(text)),
             Self::Untyped(text) => Value::Untyped(owned(text)),
+            Self::Stray(text) => Value::Stray(owned(text)),
             Self::Binary(bytes) => Value::Binary(bytes.into_owned().into()),
             Self::Date(days) => Value::Date(days),
             Self::Timestamp(micros) => Value::Timestamp(micros),
@@ -206,7 +209,7 @@ impl<'a> Value<'a> {
     /// About its size as JSON.
     pub fn weight(&self) -> usize {
         match self {
-            Self::Text(text) | Self::Quoted(text) | Self::Untyped(text) => text.len() + 3,
+            Self::Text(text) | Self::Quoted(text) | Self::Untyped(text) | Self::Stray(text) => text.len() + 3,
             Self::Json(json) => json.len(),
             Self::Binary(bytes) => bytes.len() * 4 / 3 + 3,
             Self::List(items) => 2 + items.iter().map(Self::weight).sum::<usize>(),

@@ -5,6 +5,7 @@
 //! that is not valid JSON comes out as an event too, to become a dead letter downstream.
 
 pub mod bulk;
+mod charset;
 mod containers;
 mod csv;
 mod cut;
@@ -18,15 +19,16 @@ mod unwrap;
 
 use std::io::{self, Read};
 
+pub use charset::{Charset, Decoding};
 pub use containers::Wrapper;
-pub use csv::{FirstRow, cells, layout_of};
+pub use csv::{Cell, FirstRow, Quoting, Row, Splitter, Syntax, each_cell, layout_of};
 pub use cut::{Cutter, GivenUp, Joining, Sink};
 pub use datagrams::dropped_datagrams;
 pub use frames::{Frames, Protocol, foreign};
 use json::JsonSplitter;
 use lancer_model::Format;
 pub use regex::bytes::Regex as FirstLine;
-pub use unwrap::{PARQUET_START, peek, read_all, read_text, text_of, unpacked};
+pub use unwrap::{Packing, peek, read_all, read_text, text_of, unpacked};
 
 /// Where one event ends and the next begins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,7 +71,7 @@ pub enum InputError {
     CutShort,
     /// The input is a kind of file that holds no lines or JSON.
     #[error("this is {0}, not JSON or lines of text: unpack or export it first")]
-    Unsupported(&'static str),
+    Unsupported(Packing),
 }
 
 /// The outcome of looking for one event at the front of some text.

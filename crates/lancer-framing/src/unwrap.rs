@@ -8,49 +8,94 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::InputError;
 
-type Source<'a> = Box<dyn Read + Send + 'a>;
+pub(crate) type Source<'a> = Box<dyn Read + Send + 'a>;
 
 const MAX_WRITTEN_BYTES: u64 = 8 << 20;
-/// How a Parquet file starts. Text may start with the same letters, but never goes on as Thrift does.
-pub const PARQUET_START: &[u8] = b"PAR1\x15";
-const UNSUPPORTED: [(&[u8], &str); 4] = [
-    (PARQUET_START, "a Parquet file"),
-    (b"PK\x03\x04", "a zip archive or a spreadsheet"),
-    (b"\xfd7zX", "compressed with xz"),
-    (b"Obj\x01", "an Avro file"),
+
+/// A kind of file that is not plain text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Packing {
+    /// gzip.
+    Gzip,
+    /// Zstandard.
+    Zstd,
+    /// xz.
+    Xz,
+    /// bzip2.
+    Bzip2,
+    /// A zip archive, as a spreadsheet is.
+    Zip,
+    /// Parquet.
+    Parquet,
+    /// An Avro container.
+    Avro,
+}
+
+/// How each starts, and what messages call it. Text may start with `PAR1` or `BZh9`, but never goes on as those files do.
+const PACKINGS: [(&[u8], Packing, &str); 7] = [
+    (b"\x1f\x8b\x08", Packing::Gzip, "compressed with gzip"),
+    (b"\x28\xb5\x2f\xfd", Packing::Zstd, "compressed with zstd"),
+    (b"\xfd7zX", Packing::Xz, "compressed with xz"),
+    (b"BZh91", Packing::Bzip2, "compressed with bzip2"),
+    (b"PK\x03\x04", Packing::Zip, "a zip archive or a spreadsheet"),
+    (b"PAR1\x15", Packing::Parquet, "a Parquet file"),
+    (b"Obj\x01", Packing::Avro, "an Avro file"),
 ];
 
-/// The bytes inside `source`. Compression is told by its first bytes, whatever a name or header says.
+impl Packing {
+    /// It is told by the first bytes, whatever a name or a header says.
+    pub fn of(start: &[u8]) -> Option<Self> {
+        PACKINGS.iter().find(|(magic, ..)| start.starts_with(magic)).map(|(_, packing, _)| *packing)
+    }
+
+    /// Whether [`unpacked`] takes it off.
+    pub fn is_read(self) -> bool {
+        matches!(self, Self::Gzip | Self::Zstd)
+    }
+}
+
+impl std::fmt::Display for Packing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(PACKINGS.iter().find(|(_, packing, _)| packing == self).map_or("", |(.., name)| name))
+    }
+}
+
+/// The bytes inside `source`.
 pub fn unpacked<'a>(source: impl Read + Send + 'a) -> io::Result<Source<'a>> {
-    let (magic, source) = peek(Box::new(source))?;
-    Ok(match magic[..] {
-        [0x1f, 0x8b, 8, _] => Box::new(flate2::read::MultiGzDecoder::new(source)),
-        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::new(source)?),
+    let (packing, source) = peek(Box::new(source))?;
+    Ok(match packing {
+        Some(Packing::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(source)),
+        Some(Packing::Zstd) => Box::new(zstd::Decoder::new(source)?),
         _ => source,
     })
 }
 
+/// The same, if those bytes may be text.
+pub(crate) fn unpacked_text<'a>(source: impl Read + Send + 'a) -> Result<Source<'a>, InputError> {
+    let (packing, source) = peek(unpacked(source)?)?;
+    packing.map_or(Ok(source), |packing| Err(InputError::Unsupported(packing)))
+}
+
 /// The text inside `source`, in UTF-8 if it has a byte-order mark.
 pub fn text_of<'a>(source: impl Read + Send + 'a) -> Result<Source<'a>, InputError> {
-    let (magic, source) = peek(unpacked(source)?)?;
-    if let Some((_, kind)) = UNSUPPORTED.iter().find(|(start, _)| magic.starts_with(start)) {
-        return Err(InputError::Unsupported(kind));
-    }
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)))
+    Ok(Box::new(
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(unpacked_text(source)?),
+    ))
 }
 
 /// Whether [`text_of`] would surely leave these bytes as they are.
 pub(crate) fn is_plain(bytes: &[u8]) -> bool {
     bytes.iter().take(4).all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
-        && !UNSUPPORTED.iter().any(|(start, _)| bytes.starts_with(start))
+        && Packing::of(bytes).is_none()
 }
 
-/// A source's first four bytes, or five if those may be Parquet's, and the whole of it.
-pub fn peek(mut source: Source<'_>) -> io::Result<(Vec<u8>, Source<'_>)> {
-    let mut magic = Vec::new();
-    source.by_ref().take(4).read_to_end(&mut magic)?;
-    source.by_ref().take((magic == PARQUET_START[..4]).into()).read_to_end(&mut magic)?;
-    Ok((magic.clone(), Box::new(Cursor::new(magic).chain(source))))
+/// What a source's first bytes say, and the whole of it. It waits for a fifth byte only if that could matter.
+pub fn peek(mut source: Source<'_>) -> io::Result<(Option<Packing>, Source<'_>)> {
+    let mut start = Vec::new();
+    source.by_ref().take(4).read_to_end(&mut start)?;
+    let may_go_on = PACKINGS.iter().any(|(magic, ..)| magic.len() > 4 && magic[..4] == start);
+    source.by_ref().take(may_go_on.into()).read_to_end(&mut start)?;
+    Ok((Packing::of(&start), Box::new(Cursor::new(start).chain(source))))
 }
 
 /// The whole of a small file that people write, such as YAML or a schema, with its lines ending in LF or CRLF.

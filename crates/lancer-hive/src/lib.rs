@@ -289,13 +289,17 @@ impl Table {
     }
 
     /// The URIs of the directories that hold a Parquet table's files: its own, or each partition's.
-    pub async fn locations(&mut self) -> io::Result<Vec<String>> {
+    /// Each comes after its partition's name, such as `dt=2026-12-01/hour=08`, which is empty if the table has none.
+    pub async fn locations(&mut self) -> io::Result<Vec<(String, String)>> {
         self.require_parquet()?;
         let (table, location) =
             (self.stored()?, |storage: &Value| storage.field(LOCATION).as_text().to_owned());
         if table.field(PARTITION_KEYS).items().is_empty() {
-            return Ok(vec![location(table.field(STORAGE))]);
+            return Ok(vec![(String::new(), location(table.field(STORAGE)))]);
         }
+        let escaped = |text: &Value| text.as_text().replace('%', "%25").replace('/', "%2F");
+        let keys =
+            Vec::from_iter(table.field(PARTITION_KEYS).items().iter().map(|key| escaped(key.field(1))));
         let mut arguments = self.names(1);
         arguments.insert(3, Value::i16(-1));
         let names = self.connection.call("get_partition_names", arguments).await?.map_err(refused)?;
@@ -306,7 +310,13 @@ impl Table {
             arguments.insert(3, Value::texts(some));
             let partitions =
                 self.connection.call("get_partitions_by_names", arguments).await?.map_err(refused)?;
-            locations.extend(partitions.items().iter().map(|partition| location(partition.field(6))));
+            for partition in partitions.items() {
+                let steps = keys
+                    .iter()
+                    .zip(partition.field(1).items())
+                    .map(|(key, value)| format!("{key}={}", escaped(value)));
+                locations.push((Vec::from_iter(steps).join("/"), location(partition.field(6))));
+            }
         }
         Ok(locations)
     }

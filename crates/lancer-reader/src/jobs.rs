@@ -130,7 +130,8 @@ impl Decoders {
 
     fn new_tools(&self) -> Result<Tools, String> {
         let Stream { schema, spec, .. } = &*self.stream;
-        let decoder = Decoder::transforming(schema, &spec.time, &self.projection, self.transform.clone()?);
+        let decoder = Decoder::transforming(schema, &spec.time, &self.projection, self.transform.clone()?)
+            .for_rules(&spec.rules);
         let pace = match spec.format {
             _ if !spec.transform.parse.is_empty() || !spec.transform.redact.is_empty() => Pace::CAREFUL,
             _ if !spec.transform.set.is_empty() || spec.transform.filter.is_some() => Pace::SHORT,
@@ -179,7 +180,8 @@ impl Decoders {
             larger.suggest(
                 &serde_json::from_str::<Vec<KnownType>>(types).unwrap_or_default(),
                 &spec.transform,
-                true,
+                // A later CSV file may have more places.
+                !matches!(spec.format, Format::Csv(_)),
             );
             if larger != *schema {
                 return Err(Halt::Outgrown(larger));

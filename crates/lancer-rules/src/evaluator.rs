@@ -12,7 +12,7 @@ use arrow::datatypes::SchemaRef;
 use lancer_decode::{Projection, Rows};
 
 use crate::evidence::Case;
-use crate::gather::Columns;
+use crate::gather::{Columns, numbers_in};
 use crate::groups::{Grouping, Selection};
 use crate::partial::Group;
 use crate::repeats::{Repeats, TextColumn};
@@ -149,7 +149,8 @@ impl Plan {
             Ok(Steps { filter, grouping, arguments: arguments.collect::<Result<_, Problem>>()? })
         };
         let rules = rules.iter().map(steps).collect();
-        let texts: BTreeSet<_> = expressions.iter().filter_map(Compiled::only_text).collect();
+        let texts: BTreeSet<_> =
+            expressions.iter().filter_map(|expression| expression.only_text(&[])).collect();
         let texts = texts.into_iter().map(TextColumn::new).collect();
         Self { schema, expressions, texts, groupings, rules }
     }
@@ -197,24 +198,30 @@ impl Pass<'_> {
             None => BooleanBuffer::new_set(self.rows.batch.num_rows()),
         };
         let metrics = rule.metrics.iter().zip(&steps.arguments).map(|(metric, arguments)| {
-            let values = arguments.iter().map(|at| self.values(*at)).collect::<Result<_, _>>()?;
-            Ok(Columns { metric, rows: self.rows, values, is_live: rule.is_live })
+            let mut values =
+                arguments.iter().map(|at| self.values(*at).cloned()).collect::<Result<Vec<_>, _>>()?;
+            if metric.function.takes_numbers() && values[0].data_type().is_string() {
+                values[0] = numbers_in(&values[0], &rows, &metric.arguments[0])?;
+            }
+            let first = arguments.first().map(|at| &self.plan.expressions[*at]);
+            Ok(Columns { metric, rows: self.rows, values, first, is_live: rule.is_live })
         });
-        Ok((
-            Selection { rows, grouping: self.grouping(steps.grouping)? },
-            metrics.collect::<Result<_, String>>()?,
-        ))
+        let metrics = metrics.collect::<Result<_, String>>()?;
+        Ok((Selection { rows, grouping: self.grouping(steps.grouping)? }, metrics))
     }
 
     fn values(&self, at: usize) -> Result<&ArrayRef, String> {
         let expression = &self.plan.expressions[at];
-        let evaluate = || self.by_value(expression).map_or_else(|| expression.evaluate(&self.rows.batch), Ok);
+        let evaluate = || {
+            self.by_value(expression)
+                .map_or_else(|| expression.evaluate(&self.rows.batch, &self.rows.written), Ok)
+        };
         self.values[at].get_or_init(evaluate).as_ref().map_err(String::clone)
     }
 
     /// The values of an expression of one text that repeats. Whether it fails is left to the rows themselves.
     fn by_value(&self, expression: &Compiled) -> Option<ArrayRef> {
-        let (path, texts) = (expression.only_text()?, &self.plan.texts);
+        let (path, texts) = (expression.only_text(&self.rows.written)?, &self.plan.texts);
         let at = texts.binary_search_by(|text| text.path[..].cmp(path)).ok()?;
         let find = || texts[at].repeats(column_at(&self.rows.batch, path).as_string_opt()?);
         let repeats = self.repeats[at].get_or_init(find).as_ref()?;

@@ -14,14 +14,16 @@ use crate::groups::Selection;
 use crate::metric::{Function, Hit, Metric};
 use crate::number::Number;
 use crate::state::{Approximate, State, Value};
-use lancer_expr::{is_present, is_true};
+use lancer_expr::{Compiled, Sql, is_present, is_true};
 
 /// One metric's view of one batch.
 pub(crate) struct Columns<'a> {
     pub(crate) metric: &'a Metric,
     pub(crate) rows: &'a Rows,
     /// The values of its arguments.
-    pub(crate) values: Vec<&'a ArrayRef>,
+    pub(crate) values: Vec<ArrayRef>,
+    /// Its first argument.
+    pub(crate) first: Option<&'a Compiled>,
     /// Whether the rows' arrival means anything: it does not in a file.
     pub(crate) is_live: bool,
 }
@@ -48,7 +50,7 @@ impl Columns<'_> {
                 if self.values[0].data_type().is_signed_integer() =>
             {
                 let (integers, present) =
-                    (cast(self.values[0], &DataType::Int64)?, is_present(self.values[0]));
+                    (cast(&self.values[0], &DataType::Int64)?, is_present(&self.values[0]));
                 let values = integers.as_primitive::<Int64Type>().values();
                 match function {
                     Function::Min => numbers(selection.fold(values, &present, i64::MAX, i64::min), |min| {
@@ -67,7 +69,7 @@ impl Columns<'_> {
                 if let DataType::Decimal128(_, scale @ 0..) = *self.values[0].data_type() =>
             {
                 let (values, present) =
-                    (self.values[0].as_primitive::<Decimal128Type>().values(), is_present(self.values[0]));
+                    (self.values[0].as_primitive::<Decimal128Type>().values(), is_present(&self.values[0]));
                 let exact = |digits| Number::exact(digits, scale as u8);
                 match function {
                     Function::Min => numbers(selection.fold(values, &present, i128::MAX, i128::min), exact),
@@ -152,10 +154,17 @@ impl Columns<'_> {
         match (hit, self.values.first()) {
             (Hit::True, Some(values)) => (Some(is_present(values)), is_true(values)),
             (Hit::False, Some(values)) => {
-                let unreadable = &wrong_in(&|name| self.metric.arguments[0].fields().contains(name))
-                    & &!&is_present(values);
-                let used = &is_present(values) | &unreadable;
-                (Some(used.clone()), &used & &!&is_true(values))
+                let (first, mut unjudged) = (self.first, BooleanBuffer::new_unset(values.len()));
+                if values.logical_null_count() > 0
+                    && let Some(rows) =
+                        first.and_then(|first| first.unreadable(&self.rows.batch, &self.rows.written))
+                {
+                    unjudged = &rows & &!&is_present(values);
+                }
+                let invalid =
+                    &unjudged | &wrong_in(&|name| first.is_some_and(|first| first.needs_value_of(name)));
+                let used = &is_present(values) | &invalid;
+                (Some(used.clone()), &(&used & &!&is_true(values)) | &invalid)
             }
             (Hit::Missing, Some(values)) => (None, !&(&wrong_type() | &is_present(values))),
             (Hit::WrongType, Some(_)) => (None, wrong_type()),
@@ -183,15 +192,54 @@ impl Columns<'_> {
 
     /// The hash of each row's arguments together, and the rows where none is null.
     pub(crate) fn hashes(&self) -> Result<(Vec<u128>, BooleanBuffer), ArrowError> {
-        let (mut hashes, mut present) = (hash_column(self.values[0])?, is_present(self.values[0]));
-        for values in &self.values[1..] {
-            for (hash, next) in hashes.iter_mut().zip(hash_column(values)?) {
+        let (mut hashes, mut present) = self.hashes_of(0)?;
+        for argument in 1..self.values.len() {
+            let (more, has_more) = self.hashes_of(argument)?;
+            for (hash, next) in hashes.iter_mut().zip(more) {
                 *hash = xxh3_128([hash.to_le_bytes(), next.to_le_bytes()].as_flattened());
             }
-            present = &present & &is_present(values);
+            present = &present & &has_more;
         }
         Ok((hashes, present))
     }
+
+    /// A value of the wrong type is told from others by its text.
+    fn hashes_of(&self, argument: usize) -> Result<(Vec<u128>, BooleanBuffer), ArrowError> {
+        let (mut hashes, present) =
+            (hash_column(&self.values[argument])?, is_present(&self.values[argument]));
+        let field = || self.metric.arguments[argument].as_field();
+        let Some((_, texts)) = self.rows.written.iter().find(|(name, _)| field().as_deref() == Some(name))
+        else {
+            return Ok((hashes, present));
+        };
+        let strays = &is_present(texts) & &!&present;
+        strays
+            .set_indices()
+            .for_each(|row| hashes[row] = xxh3_128(texts.as_string::<i32>().value(row).as_bytes()));
+        Ok((hashes, &present | &strays))
+    }
+}
+
+/// Text as the numbers that it spells, for numbers in quotes. Among the `selected` rows, only an empty text may spell none.
+pub(crate) fn numbers_in(
+    texts: &ArrayRef,
+    selected: &BooleanBuffer,
+    argument: &Sql,
+) -> Result<ArrayRef, String> {
+    let read = |values: &ArrayRef, kind| cast(values, &kind).map_err(|error| error.to_string());
+    let texts = read(texts, DataType::Utf8)?;
+    let unread = |numbers: &ArrayRef| {
+        let rows = &(&is_present(&texts) & selected) & &!&is_present(numbers);
+        rows.set_indices().map(|row| texts.as_string::<i32>().value(row)).find(|text| !text.is_empty())
+    };
+    let integers = read(&texts, DataType::Int64)?;
+    if unread(&integers).is_none() {
+        return Ok(integers);
+    }
+    let floats = read(&texts, DataType::Float64)?;
+    unread(&floats).map_or(Ok(floats.clone()), |text| {
+        Err(format!("`{0}` is not a number in a row where it is `{text:.40}`; `cast({0} as double)` would skip such rows", argument.ast))
+    })
 }
 
 /// A number hashes alike in each type that holds it, so that a value is the same before and after its column widens.

@@ -234,7 +234,7 @@ impl Scope<'_> {
         let is_hollow = verdict == Verdict::Pass && skipped > 0 && skipped == group.rows;
         RuleResult {
             value: value.and_then(Number::to_json),
-            verdict,
+            verdict: if is_hollow { self::verdict(rule, None) } else { verdict },
             rows: scaled(group.rows, scale),
             late: scaled(group.late, scale),
             skipped: scaled(skipped, scale),

@@ -6,7 +6,7 @@ use lancer_model::suggest;
 
 use crate::Problem;
 use crate::number::Number;
-use lancer_expr::{Compiled, Sql};
+use lancer_expr::{Compiled, Sql, Use};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Function {
@@ -147,16 +147,40 @@ impl Function {
     pub(crate) fn compile(self, argument: &Sql, schema: &Schema) -> Result<Compiled, Problem> {
         match self {
             Self::Hits(Hit::True | Hit::False, _) => argument.compile_predicate(schema),
-            Self::Min | Self::Max | Self::Sum | Self::Avg | Self::Stddev | Self::Quantile(_) => {
-                match argument.compile(schema)? {
-                    compiled if compiled.kind.is_numeric() || compiled.kind.is_null() => Ok(compiled),
-                    _ => Err(argument.problem(
-                        &argument.ast,
-                        format!("`{0}` is not a number; try `cast({0} as double)`", argument.ast),
-                    )),
+            _ if self.takes_numbers() => {
+                let mut compiled = argument.compile(schema)?;
+                let problem = |message| argument.problem(&argument.ast, message);
+                if compiled.kind.is_string() {
+                    compiled.warnings.push(problem(format!(
+                        "`{}` is text, so each value must spell a number",
+                        argument.ast
+                    )));
+                } else if !compiled.kind.is_numeric() && !compiled.kind.is_null() {
+                    return Err(problem(format!(
+                        "`{0}` is not a number; try `cast({0} as double)`",
+                        argument.ast
+                    )));
                 }
+                Ok(compiled)
             }
+            Self::Hits(Hit::Missing, _) => argument.compile(schema).map(|mut compiled| {
+                compiled.absent.clear();
+                compiled
+            }),
             _ => argument.compile(schema),
+        }
+    }
+
+    pub(crate) fn takes_numbers(self) -> bool {
+        matches!(self, Self::Min | Self::Max | Self::Sum | Self::Avg | Self::Stddev | Self::Quantile(_))
+    }
+
+    /// What it does with an argument that is just a field.
+    pub(crate) fn uses_as(self) -> Use {
+        match self {
+            Self::Hits(Hit::Missing, _) => Use::Presence,
+            Self::Distinct | Self::Duplicates | Self::ApproxDistinct => Use::Identity,
+            _ => Use::Value,
         }
     }
 

@@ -8,9 +8,9 @@ use lancer_model::{Period, RuleSpec};
 use crate::Problem;
 use crate::formula::{Comparison, Formula, Kind, Parts};
 use crate::history::Back;
-use crate::metric::{Function, Metric};
+use crate::metric::{Function, Hit, Metric};
 use crate::threshold::Threshold;
-use lancer_expr::Sql;
+use lancer_expr::{Compiled, Sql, Use};
 
 /// The most values that a rule's exact counts hold in one window: on a server, which checkpoints them,
 /// and offline. Each takes up to 40 bytes.
@@ -40,7 +40,7 @@ impl Rule {
     pub fn parse(spec: &RuleSpec) -> Result<Self, Problem> {
         let check = spec.check.as_str();
         let split = Threshold::find(check);
-        let left = Sql::parse_start(check, split.unwrap_or(check.len()))?;
+        let left = Sql::parse_start(check, split.unwrap_or(check.len()))?.in_rule();
         let mut parts = Parts::default();
         let formula = parts.parse(&left, &left.ast)?;
         let Parts { metrics, comparisons } = parts;
@@ -65,8 +65,8 @@ impl Rule {
         Ok(Self {
             threshold: Threshold::parse(check, split, unit)?,
             warn: spec.warn.as_ref().map(|warn| Threshold::parse(warn, 0, unit)).transpose()?,
-            filter: spec.filter.as_deref().map(Sql::parse).transpose()?,
-            by: spec.by.iter().map(|text| Sql::parse(text)).collect::<Result<_, _>>()?,
+            filter: spec.filter.as_deref().map(Sql::parse).transpose()?.map(Sql::in_rule),
+            by: spec.by.iter().map(|text| Sql::parse(text).map(Sql::in_rule)).collect::<Result<_, _>>()?,
             spec: spec.clone(),
             is_live: true,
             metrics,
@@ -87,17 +87,47 @@ impl Rule {
 
     /// Checks its types against a schema, and returns a warning for each field that the schema lacks.
     pub fn check(&self, schema: &Schema) -> Result<Vec<Problem>, Problem> {
+        Ok(self.compile(schema)?.into_iter().flat_map(|compiled| compiled.warnings).collect())
+    }
+
+    /// The fields that it needs and a schema lacks, each with a hint at the nearest name.
+    pub fn absent_from(&self, schema: &Schema) -> Vec<(String, String)> {
+        self.compile(schema).into_iter().flatten().flat_map(|compiled| compiled.absent).collect()
+    }
+
+    fn compile(&self, schema: &Schema) -> Result<Vec<Compiled>, Problem> {
         let arguments = self
             .metrics
             .iter()
             .flat_map(|metric| metric.arguments.iter().map(|sql| metric.function.compile(sql, schema)));
         let filter = self.filter.iter().map(|sql| sql.compile_predicate(schema));
-        let compiled = arguments.chain(filter).chain(self.by.iter().map(|sql| sql.compile(schema)));
-        Ok(compiled
-            .collect::<Result<Vec<_>, _>>()?
-            .into_iter()
-            .flat_map(|compiled| compiled.warnings)
-            .collect())
+        arguments.chain(filter).chain(self.by.iter().map(|sql| sql.compile(schema))).collect()
+    }
+
+    /// The dotted names of its fields, once for each use.
+    pub fn uses(&self) -> Vec<(String, Use)> {
+        let arguments = self
+            .metrics
+            .iter()
+            .flat_map(|metric| metric.arguments.iter().map(|sql| (sql, metric.function.uses_as())));
+        let others = self
+            .filter
+            .iter()
+            .map(|sql| (sql, Use::Value))
+            .chain(self.by.iter().map(|sql| (sql, Use::Identity)));
+        arguments.chain(others).flat_map(|(sql, whole)| sql.uses(whole)).collect()
+    }
+
+    /// Whether it counts values of the wrong type in any column.
+    pub fn counts_any_wrong_type(&self) -> bool {
+        self.metrics.iter().any(|metric| {
+            matches!(metric.function, Function::Hits(Hit::WrongType, _)) && metric.arguments.is_empty()
+        })
+    }
+
+    /// Whether it says how many malformed events there may be.
+    pub fn counts_malformed(&self) -> bool {
+        self.metrics.iter().any(|metric| metric.function == Function::Malformed)
     }
 
     /// What it says that can have no effect, with these windows and on this clock.

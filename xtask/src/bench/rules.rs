@@ -20,8 +20,19 @@ const PACED_FOR: Duration = Duration::from_secs(12);
 type Peer = (&'static str, fn(&Bench<'_>, &str) -> Result<(String, Cost)>, f64);
 
 pub(super) fn check(bench: &Bench<'_>) -> Result<bool> {
-    println!("\n`lancer check` with 20 rules, beside DuckDB on one thread");
-    compare(bench, 20, &[("DuckDB", by_duckdb, 2.0)], || measure_check(bench))
+    let mut all_met = true;
+    for (format, target) in [("ndjson", 2.0), ("csv", 1.0), ("parquet", 1.0)] {
+        println!("\n`lancer check` with 20 rules on {format}, beside DuckDB on one thread");
+        let events = bench.events.with_extension(format);
+        if events != bench.events {
+            let (from, to) = (quoted(&bench.events), quoted(&events));
+            duckdb(&format!("copy (select * exclude (device), device.* from read_ndjson({from})) to {to}"))?;
+        }
+        let bench =
+            Bench { flags: bench.flags.clone(), lancer: bench.lancer.clone(), dir: bench.dir, events };
+        all_met &= compare(&bench, 20, &[("DuckDB", by_duckdb, target)], || measure_check(&bench))?;
+    }
+    Ok(all_met)
 }
 
 pub(super) fn measure_check(bench: &Bench<'_>) -> Result<(Vec<Value>, Cost)> {
@@ -111,7 +122,7 @@ fn longest_delay_s(server: &Server, send: impl FnOnce() -> Result<Vec<Duration>>
 
 fn by_duckdb(bench: &Bench<'_>, select_list: &str) -> Result<(String, Cost)> {
     let (select_list, events) = (select_list.replace("regexp_like", "regexp_matches"), quoted(&bench.events));
-    duckdb(&format!("set threads = 1; select {select_list} from read_ndjson({events})"))
+    duckdb(&format!("set threads = 1; select {select_list} from {events}"))
 }
 
 /// `measure` gives Lancer's results, of any number of windows, and what they took.

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use flate2::read::MultiGzDecoder;
+use lancer_framing::Packing;
 use rustix::process::{Resource, getrlimit};
 
 use super::Tail;
@@ -44,7 +45,8 @@ impl Tail<'_> {
     pub(super) fn adopt(&mut self, candidate: Candidate) -> io::Result<Adopted> {
         let mut file = File::open(&candidate.path)?;
         let (metadata, is_rotated) = (file.metadata()?, candidate.path != candidate.family);
-        let (id, is_packed) = (FileId::of(&metadata), read_at(&file, 0, 2)? == [0x1f, 0x8b]);
+        let (id, is_packed) =
+            (FileId::of(&metadata), Packing::of(&read_at(&file, 0, 4)?) == Some(Packing::Gzip));
         if id != FileId::of(&candidate.metadata) {
             return Ok(Adopted::NotYet);
         } else if let Some(never) = self.rule_out_by_name(&candidate, &metadata) {

@@ -6,9 +6,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
 use lancer_client::BatchBuilder;
-use lancer_framing::{Cutter, GivenUp, Joining, Sink};
+use lancer_framing::{Charset, Cutter, Decoding, GivenUp, Joining, Sink};
 
-use super::kind::{Encoding, Kind};
+use super::kind::{Encoding, Kind, whole_lines};
 use super::names::Files;
 use super::position::{HEAD_BYTES, Head, Position, TAIL_BYTES, modified_ns, read_at, unpadded};
 
@@ -53,6 +53,8 @@ pub(super) struct Open {
     /// Those bytes, after the tail before them, if they were its last. They outlast a truncation.
     pub(super) pending: Vec<u8>,
     pub(super) kind: Option<Kind>,
+    /// `None` until it is first read.
+    pub(super) decoding: Option<Decoding>,
 }
 
 /// What came of looking at a file.
@@ -73,18 +75,25 @@ pub(super) struct Rest {
     pub(super) sent: [u64; 2],
 }
 
-/// The events that are being gathered, and the number and the bytes at which they are enough.
-pub(super) struct Gathered<'a>(pub(super) &'a mut BatchBuilder, pub(super) [usize; 2]);
+/// The events that are being gathered.
+pub(super) struct Gathered<'a> {
+    pub(super) batch: &'a mut BatchBuilder,
+    /// The number and the bytes at which they are enough.
+    pub(super) limits: [usize; 2],
+    /// What they are decoded from.
+    pub(super) charset: Option<Charset>,
+}
 
 impl Sink for Gathered<'_> {
     #[inline]
     fn is_full(&self) -> bool {
-        self.0.events() >= self.1[0] || self.0.bytes() >= self.1[1]
+        self.batch.events() >= self.limits[0] || self.batch.bytes() >= self.limits[1]
     }
 
     #[inline]
     fn take(&mut self, prefix: &[u8], event: &[u8]) {
-        self.0.push_after(prefix, event).expect("a read is far smaller than a batch may be");
+        let event = self.charset.map_or(event.into(), |charset| charset.decode(event));
+        self.batch.push_after(prefix, &event).expect("a read is far smaller than a batch may be");
     }
 }
 
@@ -102,6 +111,7 @@ impl Open {
             held_since,
             pending,
             kind,
+            decoding: None,
         }
     }
 
@@ -150,7 +160,8 @@ impl Open {
                 }
                 (position.size, position.modified_ns, self.read_as) = (size, modified_ns, Some(state));
                 if self.kind.as_ref().is_none_or(|kind| !kind.is_settled) {
-                    self.kind = Some(Kind::of(&self.file, position, files)?);
+                    let decoding = self.decoding.get_or_insert_with(|| Decoding::new(files.encoding));
+                    self.kind = Some(Kind::of(&self.file, position, files, decoding)?);
                 }
                 (&buffer[..len], self.given_up(size, is_deleted))
             }
@@ -206,6 +217,12 @@ impl Open {
         } else {
             0
         };
+        let lines = if given_up >= GivenUp::LineEnd { &text } else { whole_lines(&text) };
+        events.charset = self
+            .decoding
+            .as_ref()
+            .filter(|_| encoding == Encoding::Utf8)
+            .and_then(|decoding| decoding.of(lines));
         let mut cutter = Cutter {
             wrapper: position.wrapper.unwrap_or_default(),
             joining: &kind.joining,
@@ -215,16 +232,16 @@ impl Open {
         };
         let mut used = cutter.cut(&text[start..], if is_full { GivenUp::Nothing } else { given_up });
         // What fills a whole read can wait for nothing more.
-        let was_cut = is_full && used == 0 && cutter.events.0.events() == 0;
+        let was_cut = is_full && used == 0 && cutter.events.batch.events() == 0;
         for given_up in [GivenUp::Pieces, GivenUp::All].into_iter().filter(|_| was_cut) {
-            used = if used == 0 && cutter.events.0.events() == 0 {
+            used = if used == 0 && cutter.events.batch.events() == 0 {
                 cutter.cut(&text[start..], given_up)
             } else {
                 used
             };
         }
         let Some(end) = (start + used).checked_sub(before) else {
-            *cutter.events.0 = BatchBuilder::default();
+            *cutter.events.batch = BatchBuilder::default();
             return (0, Look::Quiet);
         };
         sent = cutter.sent.map(|sent| sent.saturating_sub(before as u64));

@@ -4,23 +4,16 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 
-use lancer_framing::{Joining, Wrapper, layout_of};
+use lancer_framing::{Decoding, Joining, Packing, Wrapper, layout_of};
 use lancer_model::Format;
 
 use super::names::{Files, Layout};
 use super::position::{Position, read_at};
 
 const SAMPLE_BYTES: usize = 16 << 10;
-const NOT_LINES: [(&[u8], &str); 5] = [
-    (lancer_framing::PARQUET_START, "a Parquet file"),
-    (b"Obj\x01", "an Avro file"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
-    (b"\xfd7zX", "compressed with xz"),
-    (b"BZh9", "compressed with bzip2"),
-];
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
-/// How a file's bytes are text. UTF-16 is known by its byte-order mark.
+/// How a file's bytes are lines. UTF-16 is known by its byte-order mark. Other encodings end their lines as UTF-8 does.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Encoding {
     Utf8,
@@ -64,10 +57,15 @@ pub(super) struct Kind {
 
 impl Kind {
     /// It notes the file's wrapper in its position.
-    pub(super) fn of(file: &File, position: &mut Position, files: &Files) -> io::Result<Self> {
+    pub(super) fn of(
+        file: &File,
+        position: &mut Position,
+        files: &Files,
+        decoding: &Decoding,
+    ) -> io::Result<Self> {
         // A header of CSV, or a container's first line, may be far longer than what tells the format.
         let (start, encoding) = (read_at(file, position.head.at, 8 * SAMPLE_BYTES)?, Encoding::of(position));
-        if let Some((_, kind)) = NOT_LINES.iter().find(|(magic, _)| start.starts_with(magic)) {
+        if let Some(kind) = Packing::of(&start) {
             return Err(io::Error::other(format!(
                 "it is {kind}, not lines of text; `lancer send` reads more kinds of file"
             )));
@@ -79,7 +77,10 @@ impl Kind {
             |end| if encoding == Encoding::Utf8 { Wrapper::of(&body[..end]) } else { Wrapper::None };
         position.wrapper = position.wrapper.or(end.map(wrapper));
 
-        let csv = is_csv(position, files).then(|| layout_of(body));
+        let header = &body[..end.unwrap_or(body.len())];
+        let charset = || decoding.of(whole_lines(body)).filter(|_| encoding == Encoding::Utf8);
+        let csv = is_csv(position, files)
+            .then(|| layout_of(&charset().map_or(header.into(), |charset| charset.decode(header))));
         let format = match (files.layout.clone().and_then(Layout::plain), &csv) {
             (Some(format), _) => format,
             (_, Some(layout)) => layout.clone().map_or(Format::Text, Format::Csv),
@@ -96,10 +97,15 @@ impl Kind {
         Ok(Self {
             format: label.unwrap_or_else(|| Format::Text.to_string()),
             joining: Joining::of(&format, files.first_line.as_ref()),
-            preamble: text.len() - body.len() + csv.flatten().map_or(0, |_| end.unwrap_or(body.len())),
+            preamble: text.len() - body.len() + csv.flatten().map_or(0, |_| header.len()),
             is_settled: end.is_some() || start.len() == 8 * SAMPLE_BYTES,
         })
     }
+}
+
+/// Without a last line that may end in the middle of a character, unless that is all of it.
+pub(super) fn whole_lines(text: &[u8]) -> &[u8] {
+    &text[..memchr::memrchr(b'\n', text).map_or(text.len(), |end| end + 1)]
 }
 
 fn is_csv(position: &Position, files: &Files) -> bool {

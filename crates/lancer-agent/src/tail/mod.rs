@@ -20,6 +20,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use file::{Followed, Gathered, Look};
 use lancer_client::{BatchBuilder, Note};
+use lancer_framing::Decoding;
 use lancer_tasks::pause;
 use lancer_wire::{FORMAT_LABEL, PREFIX_LABEL};
 pub use names::{Files, Layout};
@@ -231,14 +232,25 @@ impl Tail<'_> {
         let (older, rest) = self.rest_before(at).unzip();
         let (Followed { key, open, position, seen_at }, outlet) = (&mut self.files[at], &self.feed.outlet);
         let Some(file) = open else { return Some(false) };
-        let offset = position.offset;
+        let told = |file: &file::Open| file.decoding.as_ref().and_then(Decoding::told);
+        let (offset, charset) = (position.offset, told(file));
         let look = file.look(
             position,
             &self.inputs[file.input],
             rest.as_ref(),
             &mut self.buffer,
-            &mut Gathered(&mut self.events, self.feed.limiter.batch_limits()),
+            &mut Gathered {
+                batch: &mut self.events,
+                limits: self.feed.limiter.batch_limits(),
+                charset: None,
+            },
         );
+        if let Some(decoding) = file.decoding.as_ref().filter(|_| told(file) != charset) {
+            decoding
+                .warning(&position.family.to_string_lossy(), "`encoding`")
+                .iter()
+                .for_each(|warning| outlet.say(warning));
+        }
         let look = look.or_else(|error| if file.is_deleted() { Ok(Look::Gone) } else { Err(error) });
         file.has_more = matches!(look, Ok(Look::Moved { .. }));
         match &look {

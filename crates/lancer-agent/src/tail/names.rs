@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use glob::Pattern;
-use lancer_framing::FirstLine;
 use lancer_framing::globs::{self, Found, MATCHING};
+use lancer_framing::{Charset, FirstLine};
 use lancer_model::Format;
 
 use crate::routing::Route;
@@ -51,6 +51,8 @@ pub struct Files {
     pub(super) layout: Option<Layout>,
     /// What the first line of an event matches, if events have several.
     pub(super) first_line: Option<FirstLine>,
+    /// The encoding of its files, if that is not left to be told.
+    pub(super) encoding: Option<Charset>,
     /// If its files go to several streams: how, and the one whose files these are.
     share: Option<(Route, String)>,
 }
@@ -61,6 +63,7 @@ impl Files {
         excluded: &[String],
         layout: Option<Layout>,
         first_line: Option<FirstLine>,
+        encoding: Option<Charset>,
     ) -> Result<Self> {
         let here = Pattern::escape(&std::env::current_dir()?.to_string_lossy());
         let pattern = |text: &String| Pattern::new(text).with_context(|| format!("`{text}` is not a glob"));
@@ -75,6 +78,7 @@ impl Files {
             excluded: excluded.iter().map(pattern).collect::<Result<_>>()?,
             layout,
             first_line,
+            encoding,
             share: None,
         })
     }
@@ -172,7 +176,7 @@ mod tests {
             ("**/*.log", "a.log link/e.log x/d.log x/y/e.log"),
             ("x/y", "x/y/e.log"),
         ] {
-            let files = Files::new(&[format!("{root}/{glob}")], &[], None, None).unwrap();
+            let files = Files::new(&[format!("{root}/{glob}")], &[], None, None, None).unwrap();
             let found: Vec<String> = files
                 .find()
                 .map(|path| path.unwrap().strip_prefix(root).unwrap().display().to_string())

@@ -1,75 +1,80 @@
 //! What each column is called, and what its cells are.
+//!
+//! A column is converted only if one reading fits all its cells, in all the files, and loses nothing. Only where a rule
+//! measures it is the majority enough. The other cells are then of the wrong type, and keep their text.
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use csv::ByteRecord;
-use lancer_formats::time::rank as time_rank;
-use lancer_formats::{Members, Value};
+use lancer_formats::dates::{self, DateOrder};
+use lancer_formats::{Value, time};
 use lancer_model::Type;
 
-use super::dates::{self, DateOrder};
-use super::numbers::{self, Decimal};
-use super::text_of;
-use crate::Options;
+use super::numbers::{self, Decimal, Shape};
+use super::tally::{Example, Tally, Votes};
+use super::{Layout, Sheet};
+use crate::{Options, counted};
 
 #[derive(Debug)]
 pub(super) struct Column {
     pub(super) name: String,
-    /// Unless its first rows are all empty.
+    /// Unless it is empty, or does not matter.
     pub(super) kind: Option<Type>,
     pub(super) spelling: Spelling,
+    pub(super) has_fixed_places: bool,
 }
 
 /// How a column's cells are read.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Spelling {
-    Text,
+    /// As they are, but for markers of a missing value if it has those.
+    Text {
+        has_markers: bool,
+    },
     /// As text, because it could be read in two ways.
     Doubtful,
+    /// It does not matter to any rule, so the decoder makes what it can of it.
+    Unknown,
     Bool,
     Number(Decimal),
     /// As ISO 8601 text, which is what an event's JSON would hold.
     Date(Option<DateOrder>),
 }
 
+const TEXT: Spelling = Spelling::Text { has_markers: false };
+
 impl Spelling {
-    /// A cell that is not spelled so stays text, and is then of the wrong type. Dates are text too, so
-    /// one that `is_checked` and cannot be read is put in an object.
-    pub(super) fn read(self, cell: &str, is_checked: bool) -> Value<'_> {
-        let cell = cell.trim();
-        let text = || Value::Text(cell.into());
-        let unreadable = || {
-            let is_time = || lancer_formats::time::parse(cell.as_bytes(), &jiff::tz::TimeZone::UTC).is_some();
-            if is_checked && !is_time() {
-                Value::Object(Members(vec![("unreadable".into(), text())]))
-            } else {
-                text()
-            }
-        };
+    pub(super) fn read(self, cell: &str) -> Value<'_> {
+        let (trimmed, stray) = (cell.trim(), || Value::Stray(cell.into()));
         match self {
-            _ if is_null(cell, self) => Value::Null,
-            Self::Text | Self::Doubtful => text(),
-            Self::Bool => as_bool(cell).map_or_else(text, Value::Json),
-            Self::Number(decimal) => numbers::read(cell, decimal).unwrap_or_else(text),
-            Self::Date(order) => dates::to_iso(cell, order).map_or_else(unreadable, Value::Text),
+            _ if matches!(cell, "" | "\\N") => Value::Null,
+            TEXT | Self::Doubtful => Value::Text(cell.into()),
+            Self::Unknown => Value::Untyped(cell.into()),
+            _ if trimmed.is_empty() || is_marker(trimmed) => Value::Null,
+            Self::Text { .. } => Value::Text(cell.into()),
+            Self::Bool => as_bool(trimmed).map_or_else(stray, Value::Bool),
+            Self::Number(decimal) => numbers::read(trimmed, decimal).unwrap_or_else(stray),
+            Self::Date(order) => {
+                let as_time =
+                    || time::parse(trimmed.as_bytes(), &jiff::tz::TimeZone::UTC).map(|_| trimmed.into());
+                dates::to_iso(trimmed, order).or_else(as_time).map_or_else(stray, Value::Text)
+            }
         }
     }
 }
 
-fn is_null(value: &str, spelling: Spelling) -> bool {
-    value.is_empty()
-        || value == "\\N"
-        || (!matches!(spelling, Spelling::Text | Spelling::Doubtful) && value.eq_ignore_ascii_case("null"))
+/// Whether a cell stands for a missing number, date or truth. Among words it is a word: `NA` is also Namibia.
+pub(super) fn is_marker(cell: &str) -> bool {
+    cell.len() <= 4
+        && ["\\N", "null", "NA", "N/A", "#N/A", "NaN", "NaT", "<NA>"]
+            .iter()
+            .any(|marker| marker.eq_ignore_ascii_case(cell))
 }
 
-fn as_bool(value: &str) -> Option<&'static str> {
-    ["true", "false"].into_iter().find(|word| word.eq_ignore_ascii_case(value))
-}
-
-/// Whether a cell is a number or a date, as a name would not be.
-pub(super) fn is_value(cell: &[u8]) -> bool {
-    let text = text_of(cell);
-    numbers::readings(text.trim()) != [None, None] || dates::readings(text.trim()) != [None, None]
+pub(super) fn as_bool(cell: &str) -> Option<bool> {
+    [("true", true), ("false", false)]
+        .into_iter()
+        .find(|(word, _)| word.eq_ignore_ascii_case(cell))
+        .map(|(_, truth)| truth)
 }
 
 /// The names of two columns are the same to people if they differ only in case and separators.
@@ -77,14 +82,16 @@ pub(crate) fn essence(name: &str) -> String {
     name.chars().filter(|c| !" _-".contains(*c)).flat_map(char::to_lowercase).collect()
 }
 
-/// The header's names. One that the rules spell otherwise gets their spelling.
-fn names<'a>(header: impl Iterator<Item = &'a [u8]>, options: &Options) -> Vec<String> {
-    let name = |(at, cell)| {
-        Some(text_of(cell).trim().trim_matches('"').replace(char::is_control, " "))
-            .filter(|name| !name.is_empty())
-            .unwrap_or(format!("column_{}", at + 1))
+/// The columns that a header names. One that the rules spell otherwise gets their spelling.
+pub(super) fn named(layout: &Layout, options: &Options) -> Vec<Column> {
+    let name = |at: usize| {
+        let name = layout
+            .header
+            .as_ref()
+            .map(|header| header.cells[at].trim_matches('"').replace(char::is_control, " "));
+        name.filter(|name| !name.is_empty()).unwrap_or(format!("column_{}", at + 1))
     };
-    let mut names: Vec<String> = header.enumerate().map(name).collect();
+    let mut names: Vec<String> = (0..layout.width).map(name).collect();
     for used in options.used.iter().flatten().filter(|used| !used.starts_with('_')) {
         let alike: Vec<_> = (0..names.len()).filter(|at| essence(&names[*at]) == essence(used)).collect();
         for at in alike.iter().filter(|_| alike.len() == 1 || options.transform.hides(used)) {
@@ -104,138 +111,323 @@ fn names<'a>(header: impl Iterator<Item = &'a [u8]>, options: &Options) -> Vec<S
         }
     }
     names
+        .into_iter()
+        .map(|name| Column { name, kind: None, spelling: Spelling::Unknown, has_fixed_places: false })
+        .collect()
 }
 
-/// What the cells of a column, or of a whole file, say of a choice between two readings.
-#[derive(Default, Clone)]
-struct Votes<'a> {
-    /// How many can be read at all.
-    readable: usize,
-    /// How many can be read only the first way, and only the second.
-    only: [usize; 2],
-    /// The first that can be read both ways, with different results.
-    doubtful: Option<&'a str>,
-}
-
-impl<'a> Votes<'a> {
-    fn of<T: PartialEq>(cells: &'a [Cow<'a, str>], readings: impl Fn(&'a str) -> [Option<T>; 2]) -> Self {
-        let mut votes = Self::default();
-        for cell in cells {
-            match readings(cell.trim()) {
-                [None, None] => continue,
-                [Some(_), None] => votes.only[0] += 1,
-                [None, Some(_)] => votes.only[1] += 1,
-                [first, second] => {
-                    votes.doubtful = votes.doubtful.or((first != second).then_some(cell.trim()))
-                }
-            }
-            votes.readable += 1;
-        }
-        votes
-    }
-
-    /// A few stray cells do not outvote the rest.
-    fn winner(only: [usize; 2]) -> Option<usize> {
-        (0..2).find(|side| only[*side] > 4 * only[1 - side])
-    }
-}
-
-pub(super) fn infer<'a>(
-    header: impl Iterator<Item = &'a [u8]>,
-    rows: &[ByteRecord],
-    delimiter: u8,
+/// Gives the columns of some files their types and spellings. Each file comes after its name.
+pub(crate) fn settle(
+    sheets: &mut [(&str, &mut Sheet)],
     options: &Options,
     warn: &dyn Fn(String),
-) -> Result<Vec<Column>, String> {
-    let names = names(header, options);
-    let cells_of = |at| {
-        rows.iter()
-            .filter(|row| row.len() > 1 || names.len() == 1)
-            .filter_map(move |row| row.get(at))
-            .map(text_of)
-            .filter(|cell| !is_null(cell.trim(), Spelling::Bool))
-            .collect()
-    };
-    let cells: Vec<Vec<_>> = (0..names.len()).map(cells_of).collect();
-    // The dots of addresses and versions mark neither thousands nor days.
-    let is_dotted = |at: usize| {
-        let addresses =
-            cells[at].iter().filter(|cell| cell.trim().parse::<std::net::Ipv4Addr>().is_ok()).count();
-        2 * addresses > cells[at].len()
-            || (names[at].to_lowercase().ends_with("version")
-                && cells[at].iter().any(|cell| cell.contains('.')))
-    };
-    let voters: Vec<_> = (0..names.len())
-        .map(
-            |at| if is_dotted(at) && !options.schema.contains_key(&names[at]) { &[] } else { &cells[at][..] },
-        )
-        .collect();
-    let numbers: Vec<_> = voters.iter().map(|cells| Votes::of(cells, numbers::readings)).collect();
-    let dates: Vec<_> = voters.iter().map(|cells| Votes::of(cells, dates::readings)).collect();
-    let of_file = |all: &[Votes<'_>]| {
-        let believed = || all.iter().zip(&cells).filter(|(votes, cells)| 2 * votes.readable > cells.len());
-        Votes::winner([0, 1].map(|side| believed().map(|(votes, _)| votes.only[side]).sum()))
-    };
-    let (file_decimal, file_order) = (of_file(&numbers), of_file(&dates));
+) -> Result<(), String> {
+    // A file that was cut into parts has its header in only one of them.
+    let shape = |sheet: &Sheet| (sheet.layout.width, sheet.layout.syntax.delimiter);
+    let headed = sheets.iter().filter(|(_, sheet)| sheet.layout.header.is_some());
+    let headers = BTreeMap::from_iter(headed.map(|(_, sheet)| (shape(sheet), sheet.format().columns)));
+    for (_, sheet) in sheets.iter_mut().filter(|(_, sheet)| sheet.layout.header.is_none()) {
+        let names = headers.get(&shape(sheet)).into_iter().flatten();
+        sheet.columns.iter_mut().zip(names).for_each(|(column, name)| column.name.clone_from(name));
+    }
 
-    let column = |(at, name): (usize, &String)| {
-        let (cells, number, date, declared) =
-            (&cells[at], &numbers[at], &dates[at], options.schema.get(name).copied());
-        let is_used = options.used.as_ref().is_some_and(|used| {
-            used.contains(name) || (used.contains("_time") && time_rank(&options.time, name).is_some())
+    let (mut by_name, mut settled) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for (number, (file, sheet)) in sheets.iter().enumerate() {
+        let tallies =
+            || sheet.tallies.iter().enumerate().filter_map(|(at, tally)| Some((at, tally.as_ref()?)));
+        let believed = Choice::BOTH.map(|choice| {
+            // The dots of addresses and versions mark neither thousands nor days.
+            let voters =
+                tallies().filter(|(at, tally)| !tally.has_codes && !is_version(&sheet.columns[*at].name));
+            let votes = voters.map(|(_, tally)| (choice.votes(tally), tally.cells));
+            winner(votes.filter(|(votes, cells)| 2 * votes.readable > *cells).map(|(votes, _)| votes))
         });
-        let doubt = |question: String| match is_used || options.is_strict {
-            true => Err(format!("in column `{name}`, {question}")),
-            false => Ok(options
-                .used
-                .is_none()
-                .then(|| warn(format!("column `{name}` is read as text: {question}"))))
-            .map(|_| (Some(Type::String), Spelling::Doubtful)),
-        };
-        let is_most = |count: usize| 2 * count > cells.len();
-        // Postal codes and telephone numbers.
-        let is_code = cells.iter().any(|cell| matches!(cell.trim().as_bytes(), [first @ (b'0' | b'+'), rest @ ..] if rest.len() >= if *first == b'0' { 1 } else { 7 } && rest.iter().all(u8::is_ascii_digit)));
-        let (kind, spelling) = match declared {
+        for (at, tally) in tallies() {
+            let part =
+                Part { place: (number, at), file, delimiter: sheet.layout.syntax.delimiter, tally, believed };
+            by_name.entry(sheet.columns[at].name.as_str()).or_default().push(part);
+        }
+    }
+    for (name, parts) in &by_name {
+        let reading = Whole { name, parts, options, warn }.reading()?;
+        let columns = parts.iter().zip(reading.spellings).map(|(part, spelling)| (part.place, spelling));
+        settled.extend(
+            columns.map(|(place, spelling)| (place, reading.kind, spelling, reading.has_fixed_places)),
+        );
+    }
+    for ((number, at), kind, spelling, has_fixed_places) in settled {
+        let column = &mut sheets[number].1.columns[at];
+        (column.kind, column.spelling, column.has_fixed_places) = (kind, spelling, has_fixed_places);
+    }
+    Ok(())
+}
+
+fn is_version(name: &str) -> bool {
+    name.to_lowercase().ends_with("version")
+}
+
+/// What has two readings: the decimal mark, or the order of day and month.
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    Mark,
+    Order,
+}
+
+impl Choice {
+    const BOTH: [Self; 2] = [Self::Mark, Self::Order];
+
+    fn votes(self, tally: &Tally) -> &Votes {
+        if self == Self::Mark { &tally.numbers } else { &tally.dates }
+    }
+}
+
+/// The reading that some votes agree on. A few stray cells do not outvote the rest.
+fn winner<'a>(votes: impl Iterator<Item = &'a Votes>) -> Option<usize> {
+    let only = votes.fold([0, 0], |[first, second], votes| [first + votes.only[0], second + votes.only[1]]);
+    (0..2).find(|side| only[*side] > 4 * only[1 - side])
+}
+
+/// One file's part of a column.
+struct Part<'a> {
+    /// The file's position, and the column's.
+    place: (usize, usize),
+    file: &'a str,
+    delimiter: u8,
+    tally: &'a Tally,
+    /// What all the file's columns say of each choice.
+    believed: [Option<usize>; 2],
+}
+
+/// A column of all the files.
+struct Whole<'a> {
+    name: &'a str,
+    parts: &'a [Part<'a>],
+    options: &'a Options,
+    warn: &'a dyn Fn(String),
+}
+
+struct Reading {
+    kind: Option<Type>,
+    /// One for each part.
+    spellings: Vec<Spelling>,
+    has_fixed_places: bool,
+}
+
+impl Whole<'_> {
+    fn sum(&self, count: impl Fn(&Tally) -> u64) -> u64 {
+        self.parts.iter().map(|part| count(part.tally)).sum()
+    }
+
+    fn any(&self, is: impl Fn(&Tally) -> bool) -> bool {
+        self.parts.iter().any(|part| is(part.tally))
+    }
+
+    fn alike(&self, kind: Option<Type>, spelling: Spelling) -> Reading {
+        Reading { kind, spellings: vec![spelling; self.parts.len()], has_fixed_places: false }
+    }
+
+    fn reading(&self) -> Result<Reading, String> {
+        let Self { name, options, .. } = *self;
+        let (declared, cells) = (options.schema.get(name).copied(), self.sum(|tally| tally.cells));
+        let is_most = |count: fn(&Tally) -> u64| declared.is_none() && 2 * self.sum(count) > cells;
+        let (is_measured, is_spelled) = (options.measures(name), options.uses.spelled.contains(name));
+        let is_version =
+            is_version(name) && self.any(|tally| tally.shapes[0].places.1 > 0 || tally.has_weak_dates);
+        let is_time =
+            is_measured || options.csv.date_order.is_some() || time::rank(&options.time, name).is_some();
+        let text = self.alike(Some(Type::String), TEXT);
+        let reading = match declared {
             Some(Type::String | Type::Binary | Type::Json | Type::Struct | Type::List | Type::Map) => {
-                (declared, Spelling::Text)
+                self.alike(declared, TEXT)
             }
-            None if options.as_written.contains(name) => (Some(Type::String), Spelling::Text),
-            _ if declared == Some(Type::Bool)
-                || (declared.is_none()
-                    && is_most(cells.iter().filter_map(|cell| as_bool(cell.trim())).count())) =>
+            None if cells == 0 && options.is_sent => self.alike(None, TEXT),
+            None if cells == 0 => self.alike(None, Spelling::Text { has_markers: true }),
+            None if !is_measured && (is_spelled || is_version) => {
+                let is_typed = is_most(|tally| tally.bools + tally.numbers.readable + tally.dates.readable);
+                self.alike(Some(Type::String), Spelling::Text { has_markers: is_typed && !options.is_sent })
+            }
+            _ if declared == Some(Type::Bool) || is_most(|tally| tally.bools) => {
+                self.unless_mixed(self.sum(|tally| tally.bools), "true or false", || {
+                    Ok(self.alike(Some(Type::Bool), Spelling::Bool))
+                })?
+            }
+            Some(Type::Timestamp | Type::Date) => self.dates()?,
+            None if options.csv.date_order == Some(DateOrder::YearFirst) && self.is_year_first() => {
+                self.alike(Some(Type::String), Spelling::Date(options.csv.date_order))
+            }
+            None if is_most(|tally| tally.dates.readable)
+                && (is_time || !self.any(|tally| tally.has_weak_dates)) =>
             {
-                (Some(Type::Bool), Spelling::Bool)
+                self.unless_mixed(self.sum(|tally| tally.dates.readable), "a date", || self.dates())?
             }
-            _ if matches!(declared, Some(Type::Timestamp | Type::Date))
-                || (declared.is_none() && is_most(date.readable)) =>
-            {
-                let order = options.csv.date_order.or(Votes::winner(date.only)
-                    .or(file_order.filter(|_| date.only == [0, 0]))
-                    .map(|side| DateOrder::BOTH[side]));
-                match (order, date.doubtful) {
-                    (None, Some(cell)) => doubt(format!("`{cell}` may have its day or its month first; say which with --date-order dmy or mdy"))?,
-                    (None, None) if date.only != [0, 0] => doubt("some dates have their day first, and some their month; say which is right with --date-order".into())?,
-                    _ => (Some(Type::String), Spelling::Date(order)),
-                }
-            }
-            _ if declared.is_some() || cells.is_empty() || (is_most(number.readable) && !is_code) => {
-                let decimal = options
-                    .csv
-                    .decimal
-                    .or(Votes::winner(number.only).or(file_decimal).map(|side| Decimal::BOTH[side]));
-                // A file of commas or tabs with `1.234` in it is the usual kind, and means what it says.
-                match (decimal, number.doubtful.filter(|cell| delimiter == b';' || cell.contains(','))) {
-                    (None, Some(cell)) => doubt(format!("`{cell}` may have a fraction or a thousand; say which mark is the decimal one with --decimal point or comma"))?,
-                    (None, None) if !number.only.contains(&0) => doubt("some numbers have a decimal point, and some a comma; say which is right with --decimal".into())?,
-                    _ => {
-                        let decimal = decimal.unwrap_or(Decimal::Point);
-                        (numbers::kind(cells.iter().map(|cell| cell.trim()), decimal), Spelling::Number(decimal))
-                    }
-                }
-            }
-            _ => (Some(Type::String), Spelling::Text),
+            Some(_) => self.numbers()?,
+            None if is_most(|tally| tally.numbers.readable) => match self.any(|tally| tally.has_codes) {
+                true => self.alike(Some(Type::String), Spelling::Text { has_markers: !options.is_sent }),
+                false => self
+                    .unless_mixed(self.sum(|tally| tally.numbers.readable), "a number", || self.numbers())?,
+            },
+            None => text,
         };
-        Ok(Column { name: name.clone(), kind, spelling })
-    };
-    names.iter().enumerate().map(column).collect()
+        let padded = self.sum(|tally| tally.padded);
+        if padded > 0
+            && !is_spelled
+            && options.names(name)
+            && matches!(reading.spellings[0], Spelling::Text { .. })
+        {
+            (self.warn)(format!(
+                "column `{name}` has {} with a space at an end, which is kept",
+                counted(padded, "value")
+            ));
+        }
+        Ok(reading)
+    }
+
+    /// Whether it has dates such as `45/12/31`, which no tally counts.
+    fn is_year_first(&self) -> bool {
+        let is_date = |(_, cell): &(u64, String)| dates::to_iso(cell, Some(DateOrder::YearFirst)).is_some();
+        self.any(|tally| tally.word.as_ref().is_some_and(is_date))
+            && !self.any(|tally| tally.numbers.readable > 0)
+    }
+
+    /// Text, if only so many of its cells `fit` and no rule measures it.
+    fn unless_mixed(
+        &self,
+        fit: u64,
+        what: &str,
+        typed: impl Fn() -> Result<Reading, String>,
+    ) -> Result<Reading, String> {
+        let Self { name, options, .. } = *self;
+        if fit == self.sum(|tally| tally.cells) || options.takes_strays(name) {
+            return typed();
+        } else if options.is_sent {
+            let stray = self.parts.iter().find(|part| part.tally.word.is_some());
+            let stray = stray.map_or(format!("not every value is {what}"), |part| {
+                format!("{} is not {what}", part.show(&part.tally.word))
+            });
+            // A stream's column of numbers would take the text `1.234` as a little over one.
+            if self.any(|tally| {
+                tally.numbers.only[1] > tally.numbers.only[0] && tally.numbers.doubtful.is_some()
+            }) {
+                return Err(format!(
+                    "in column `{name}`, {stray}, and the others have decimal commas; declare its type in the stream's `schema`"
+                ));
+            }
+            (self.warn)(format!(
+                "column `{name}` is sent as text, because {stray}; the stream's `schema` can declare its type"
+            ));
+        }
+        Ok(self.alike(Some(Type::String), Spelling::Text { has_markers: !options.is_sent }))
+    }
+
+    /// Each part's side of a choice, or else the question that the user must settle.
+    fn sides(&self, choice: Choice, given: Option<usize>) -> Result<Vec<Option<usize>>, String> {
+        let (doubt, mixture) = match choice {
+            Choice::Mark => (
+                "may have a fraction or a thousand; say which mark is the decimal one with --decimal point or comma",
+                "some numbers have a decimal point, and some a comma; say which is right with --decimal",
+            ),
+            Choice::Order => (
+                "may have its day or its month first; say which with --date-order dmy or mdy",
+                "some dates have their day first, and some their month; say which is right with --date-order",
+            ),
+        };
+        let side = |part: &Part<'_>| {
+            let votes = choice.votes(part.tally);
+            let kin = || {
+                winner(
+                    self.parts
+                        .iter()
+                        .filter(|other| other.delimiter == part.delimiter)
+                        .map(|other| choice.votes(other.tally)),
+                )
+            };
+            let around = || part.believed[choice as usize].or_else(kin).filter(|_| votes.only == [0, 0]);
+            // A file of commas or tabs with `1.234` in it is the usual kind, and means what it says.
+            let is_doubt = |(_, cell): &(u64, String)| {
+                choice == Choice::Order || part.delimiter == b';' || cell.contains(',')
+            };
+            match given.or(winner([votes].into_iter())).or_else(around) {
+                None if votes.doubtful.as_ref().is_some_and(is_doubt) => {
+                    Err(format!("{} {doubt}", part.show(&votes.doubtful)))
+                }
+                None if votes.only != [0, 0] => Err(format!("in {}, {mixture}", part.file)),
+                side => Ok(side),
+            }
+        };
+        self.parts.iter().map(side).collect()
+    }
+
+    /// A column that could be read in two ways is text, if nothing needs it.
+    fn in_doubt(&self, question: String) -> Result<Reading, String> {
+        let Self { name, options, .. } = *self;
+        if options.is_sent || options.names(name) {
+            return Err(format!("in column `{name}`, {question}"));
+        } else if options.used.is_none() {
+            (self.warn)(format!("column `{name}` is read as text: {question}"));
+        }
+        Ok(self.alike(Some(Type::String), Spelling::Doubtful))
+    }
+
+    /// How many cells fit the sides that were taken.
+    fn fit(&self, choice: Choice, sides: &[Option<usize>]) -> u64 {
+        let fit = |(part, side): (&Part<'_>, &Option<usize>)| {
+            choice.votes(part.tally).readable - side.map_or(0, |side| choice.votes(part.tally).only[1 - side])
+        };
+        self.parts.iter().zip(sides).map(fit).sum()
+    }
+
+    fn dates(&self) -> Result<Reading, String> {
+        let given = self.options.csv.date_order;
+        if given == Some(DateOrder::YearFirst) {
+            return Ok(self.alike(Some(Type::String), Spelling::Date(given)));
+        }
+        let sides = match self.sides(Choice::Order, given.map(|order| order as usize)) {
+            Ok(sides) => sides,
+            Err(question) => return self.in_doubt(question),
+        };
+        let spellings =
+            || sides.iter().map(|side| Spelling::Date(side.map(|side| DateOrder::BOTH[side]))).collect();
+        self.unless_mixed(self.fit(Choice::Order, &sides), "a date in the order of the others", || {
+            Ok(Reading { kind: Some(Type::String), spellings: spellings(), has_fixed_places: false })
+        })
+    }
+
+    fn numbers(&self) -> Result<Reading, String> {
+        let Self { name, options, .. } = *self;
+        let sides = match self.sides(Choice::Mark, options.csv.decimal.map(|mark| mark as usize)) {
+            Ok(sides) => sides,
+            Err(question) => return self.in_doubt(question),
+        };
+        let mut shape = Shape::default();
+        self.parts
+            .iter()
+            .zip(&sides)
+            .for_each(|(part, side)| shape.join(part.tally.shapes[side.unwrap_or(0)]));
+        let is_exact = options.measures(name) || options.schema.contains_key(name);
+        let has_commas = sides.contains(&Some(Decimal::Comma as usize));
+        if shape.may_be_sections() && !is_exact && !has_commas {
+            return Ok(self.alike(Some(Type::String), Spelling::Text { has_markers: !options.is_sent }));
+        }
+        let spellings =
+            || sides.iter().map(|side| Spelling::Number(Decimal::BOTH[side.unwrap_or(0)])).collect();
+        self.unless_mixed(
+            self.fit(Choice::Mark, &sides),
+            "a number with the decimal mark of the others",
+            || {
+                Ok(Reading {
+                    kind: Some(shape.kind(is_exact)),
+                    spellings: spellings(),
+                    has_fixed_places: shape.has_fixed_places(),
+                })
+            },
+        )
+    }
+}
+
+impl Part<'_> {
+    fn show(&self, example: &Example) -> String {
+        example
+            .as_ref()
+            .map_or(String::new(), |(line, cell)| format!("`{cell}` on line {line} of {}", self.file))
+    }
 }

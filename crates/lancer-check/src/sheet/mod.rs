@@ -1,221 +1,174 @@
 //! CSV, as people and spreadsheets really save it.
 //!
-//! The [`dialect`] is told from the start of a file: its delimiter, its header, and how each column
-//! spells its [`numbers`] or [`dates`]. What cannot be told is refused, with the option that settles it.
+//! A file's [`layout`] is told from its start. Then all of it is read once, to see that its quotes make sense and to
+//! [`tally`] what its cells could be. The [`columns`] are settled from the tallies of all the files together.
+//! What cannot be told is refused, with the option that settles it.
 
 mod columns;
-mod dates;
-mod dialect;
+mod header;
+mod layout;
 mod numbers;
+mod reader;
+mod records;
+mod tally;
 
-use std::borrow::Cow;
-use std::io::{self, Cursor, Read, Take};
+use std::io::{self, Read};
 use std::sync::Arc;
 
-pub(crate) use columns::essence;
-use csv::ByteRecord;
-pub use dates::DateOrder;
-pub(crate) use dialect::Dialect;
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use lancer_decode::{Projection, ReadFields};
-use lancer_formats::time::rank as time_rank;
-use lancer_framing::InputError;
-use lancer_model::TimeSpec;
-use lancer_wire::MAX_BATCH_BYTES;
+pub(crate) use columns::{essence, settle};
+use lancer_formats::dates::DateOrder;
+use lancer_framing::{Charset, InputError, Quoting};
+use lancer_model::{Csv, Delimiter, KnownType};
+pub(crate) use layout::Layout;
 pub use numbers::Decimal;
+pub(crate) use reader::Reader;
+pub(crate) use records::Records;
 
-use crate::chunks::{CHUNK_BYTES, CHUNK_ROWS};
+use self::columns::Column;
+use self::reader::Census;
+use self::tally::Tally;
+use crate::Options;
 
-/// Put after the last line. If it does not come out as a row of its own, a quote was never closed.
-const END: &[u8] = b"\0the end\0";
-
-/// What a CSV file cannot always say of itself.
+/// What a text file cannot always say of itself.
 #[derive(Debug, Clone, Default)]
 pub struct CsvOptions {
     /// What is between fields.
     pub delimiter: Option<u8>,
+    /// How a field holds a delimiter or a quote.
+    pub quoting: Option<Quoting>,
     /// What is before a fraction.
     pub decimal: Option<Decimal>,
     /// Whether `01/02/2026` is in January or in February.
     pub date_order: Option<DateOrder>,
-    /// How many lines are above the header.
+    /// How many lines are above the table.
     pub skip_lines: Option<u64>,
-    /// The name of its encoding, if that is not UTF-8 and it has no byte-order mark.
-    pub encoding: Option<String>,
+    /// Whether its first row has the columns' names.
+    pub has_header: Option<bool>,
+    /// Its encoding, whatever its format.
+    pub encoding: Option<Charset>,
 }
 
-type Source = Box<dyn Read + Send>;
-
-/// A file's text in UTF-8, as far as its encoding is known.
-fn decoded(file: impl Read + Send + 'static, encoding: Option<&str>) -> Result<Source, InputError> {
-    let (mut source, mut head) = (lancer_framing::text_of(file)?, Vec::new());
-    source.by_ref().take(64).read_to_end(&mut head)?;
-    let zeros = |first| head.iter().skip(first).step_by(2).filter(|byte| **byte == 0).count();
-    let unknown = |name| {
-        io::Error::other(format!("`{name}` is not an encoding; use one such as gbk, shift_jis or latin1"))
-    };
-    let encoding = match encoding {
-        Some(name) => Some(Encoding::for_label(name.as_bytes()).ok_or_else(|| unknown(name))?),
-        None => [(1, UTF_16LE), (0, UTF_16BE)]
-            .into_iter()
-            .find(|(first, _)| zeros(*first) > head.len() / 4)
-            .map(|(_, encoding)| encoding),
-    };
-    let source = Cursor::new(head).chain(source);
-    Ok(match encoding {
-        Some(_) => Box::new(encoding_rs_io::DecodeReaderBytesBuilder::new().encoding(encoding).build(source)),
-        None => Box::new(source),
-    })
-}
-
-fn records<R: Read>(text: R, delimiter: u8) -> csv::Reader<R> {
-    csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .buffer_capacity(256 << 10)
-        .from_reader(text)
-}
-
-/// A cell's text. One that is not UTF-8 is most likely from Windows in the West.
-fn text_of(cell: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(cell).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(cell).0, Into::into)
-}
-
-fn is_blank(cell: &[u8]) -> bool {
-    cell.trim_ascii().is_empty()
-}
-
-pub(crate) struct Reader {
-    dialect: Arc<Dialect>,
-    records: csv::Reader<Take<Source>>,
-    record: ByteRecord,
-    has_ended: bool,
-    /// The line of the last row so far, if that is called a total.
-    totals_line: Option<u64>,
-}
-
-/// Some rows of a file, with their cells back to back.
-pub(crate) struct Records {
-    dialect: Arc<Dialect>,
-    cells: ByteRecord,
-    /// Each row's line, the position of its first cell, and its number of cells.
-    rows: Vec<(u64, usize, usize)>,
-}
-
-impl Reader {
-    pub(crate) fn open(file: impl Read + Send + 'static, dialect: Arc<Dialect>) -> Result<Self, InputError> {
-        let mut text = decoded(file, dialect.encoding.as_deref())?;
-        io::copy(&mut text.by_ref().take(dialect.body.byte()), &mut io::sink())?;
-        let text: Source = Box::new(text.chain(&b"\n"[..]).chain(END));
-        Ok(Self {
-            records: records(text.take(0), dialect.delimiter),
-            dialect,
-            record: ByteRecord::new(),
-            has_ended: false,
-            totals_line: None,
-        })
-    }
-
-    pub(crate) fn next(&mut self, warn: &dyn Fn(String)) -> io::Result<Option<Records>> {
-        let (mut cells, mut rows, width) = (
-            ByteRecord::with_capacity(CHUNK_BYTES / 2, 8 * CHUNK_ROWS),
-            Vec::new(),
-            self.dialect.columns.len(),
-        );
-        let mut is_short = false;
-        while !self.has_ended && rows.len() < CHUNK_ROWS && cells.as_slice().len() < CHUNK_BYTES {
-            self.records.get_mut().set_limit(MAX_BATCH_BYTES as u64);
-            let has_more = self.records.read_byte_record(&mut self.record)?;
-            let (record, line) = (
-                &self.record,
-                self.dialect.body.line() + self.record.position().map_or(1, csv::Position::line) - 1,
-            );
-            self.has_ended = record.as_slice() == END;
-            if !self.has_ended
-                && (!has_more || record.as_slice().ends_with(END) || self.records.get_ref().limit() == 0)
-            {
-                return Err(io::Error::other(format!(
-                    "the row on line {line} has a quote that is never closed, or is over the limit of 32 MiB"
-                )));
-            }
-            // Files that were joined with `cat` repeat their header.
-            let is_header = || {
-                record.as_slice().strip_prefix("\u{feff}".as_bytes()).unwrap_or(record.as_slice())
-                    == self.dialect.header
-            };
-            // Under a single name, `""` is how a missing value is told from an empty line.
-            let is_row =
-                !is_blank(record.as_slice()) || (width == 1 && record.len() == 1 && record[0].is_empty());
-            if !self.has_ended && is_row && record.as_slice() != b"\x1a" && !is_header() {
-                is_short |= (2..width).contains(&record.len());
-                self.totals_line =
-                    record.iter().find(|cell| !is_blank(cell)).filter(|cell| is_total(cell)).map(|_| line);
-                rows.push((line, cells.len(), record.len()));
-                cells.extend(record);
-            }
-        }
-        if let Some(line) = self.totals_line.filter(|_| self.has_ended) {
-            warn(format!(
-                "line {line} looks like a row of totals, and is counted as a row; a rule's `where` can leave it out"
-            ));
-        }
-        if is_short {
-            warn("some rows have fewer fields than the header, so their last fields are missing".into());
-        }
-        if self.dialect.encoding.is_none() && str::from_utf8(cells.as_slice()).is_err() {
-            warn("it is not UTF-8, and is read as Windows-1252; --encoding names another".into());
-        }
-        Ok((!rows.is_empty()).then(|| Records { dialect: self.dialect.clone(), cells, rows }))
+impl CsvOptions {
+    /// Whether an option is given that only CSV has a use for.
+    pub fn says_csv(&self) -> bool {
+        self.delimiter.is_some() || self.quoting.is_some() || self.has_header.is_some()
     }
 }
 
-fn is_total(cell: &[u8]) -> bool {
-    ["total", "totals", "grand total", "total:", "summe"]
-        .iter()
-        .any(|word| cell.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+pub(crate) type Text = Box<dyn Read + Send>;
+
+/// One file, which has been read to its end.
+#[derive(Debug)]
+pub(crate) struct Sheet {
+    layout: Arc<Layout>,
+    census: Census,
+    columns: Vec<Column>,
+    /// For each column that matters.
+    tallies: Vec<Option<Tally>>,
 }
 
-impl Records {
-    pub(crate) fn len(&self) -> usize {
-        self.rows.len()
-    }
-
-    pub(crate) fn fields<'a>(
-        &'a self,
-        projection: &Projection,
-        time: &TimeSpec,
-        is_checked: bool,
-    ) -> Box<ReadFields<'a, 'a>> {
-        let is_wanted = |name: &str| match projection {
-            Projection::All => true,
-            Projection::Only(names) => {
-                names.contains(name)
-                    || names.contains(&format!("{name}_2"))
-                    || (names.contains("_time") && time_rank(time, name).is_some())
+impl Sheet {
+    /// `None` if the text has no rows; or, unless it `is_certain` to be CSV, if it does not look it.
+    pub(crate) fn survey(
+        open: &dyn Fn() -> Result<Text, InputError>,
+        options: &Options,
+        is_certain: bool,
+    ) -> Result<Option<Self>, InputError> {
+        let read = |quoting| {
+            let layout = Layout::of(open()?, quoting, options, is_certain)?;
+            layout.map(|layout| Self::read(open()?, layout, options).map_err(InputError::from)).transpose()
+        };
+        let other =
+            |quoting| read(quoting).ok().flatten().filter(|other: &Self| other.census.broken.is_none());
+        let mut sheet = match read(options.csv.quoting.unwrap_or_default()) {
+            Ok(None) => return Ok(None),
+            Ok(Some(sheet)) => sheet,
+            // Escaped line breaks may have hidden its header.
+            Err(error) => {
+                let escaped = options.csv.quoting.is_none().then(|| other(Quoting::Backslash)).flatten();
+                return escaped.filter(|other| other.census.misfits() == 0).map(Some).ok_or(error);
             }
         };
-        let wanted = Vec::from_iter(
-            self.dialect.columns.iter().enumerate().filter(|(_, column)| is_wanted(&column.name)),
-        );
-        Box::new(move |row, fields| {
-            let ((line, first, len), width) = (self.rows[row], self.dialect.columns.len());
-            let cell = |at: usize| if at < len { &self.cells[first + at] } else { &[] };
-            if (len == 1 && width > 1) || (width..len).any(|at| !is_blank(cell(at))) {
-                let cells: Vec<_> = (0..len).map(|at| text_of(cell(at))).collect();
-                return Err(format!("line {line} has {len} fields, and the header has {width}: {cells:?}"));
+        if options.csv.quoting.is_none() {
+            let (Census { broken, loose, has_backslash, .. }, misfits) =
+                (sheet.census, sheet.census.misfits());
+            let is_better = |Self { census, .. }: &Self| {
+                (census.loose == 0 && (broken.is_some() || census.misfits() < misfits + loose))
+                    || (census.misfits() == 0 && misfits > 0)
+            };
+            // Most programs that write tabs or bars never quote, but those that write commas have to.
+            let may_be_bare =
+                b"\t|".contains(&sheet.layout.syntax.delimiter) && (broken.is_some() || loose > 0);
+            let fits = |other: &Self| other.layout.width == sheet.layout.width && other.census.misfits() == 0;
+            let escaped = has_backslash.then(|| other(Quoting::Backslash)).flatten().filter(is_better);
+            let found = escaped.or_else(|| may_be_bare.then(|| other(Quoting::None)).flatten().filter(fits));
+            sheet = found.unwrap_or(sheet);
+            sheet.census.require_plain_breaks(sheet.layout.syntax.delimiter)?;
+        }
+        sheet.census.require_closed_quotes()?;
+        Ok(Some(sheet))
+    }
+
+    /// It stops at a quote that makes no sense, which is then in the census.
+    fn read(text: Text, layout: Layout, options: &Options) -> io::Result<Self> {
+        let (columns, layout) = (columns::named(&layout, options), Arc::new(layout));
+        let tally = |column: &Column| {
+            let (name, is_unnamed) = (&column.name, layout.header.is_none());
+            (is_unnamed || options.reads(name)).then(|| Tally::new(is_unnamed || options.takes_strays(name)))
+        };
+        let (mut tallies, mut reader) =
+            (Vec::from_iter(columns.iter().map(tally)), Reader::new(text, layout.clone()));
+        loop {
+            match reader.next() {
+                Ok(Some(rows)) => {
+                    for (at, tally) in tallies.iter_mut().enumerate() {
+                        tally
+                            .iter_mut()
+                            .for_each(|tally| rows.each_of(at, |line, cell| tally.add(line, cell)));
+                    }
+                }
+                Err(error) if reader.census.broken.is_none() => return Err(error),
+                _ => return Ok(Self { layout, census: reader.census, columns, tallies }),
             }
-            for (at, column) in &wanted {
-                let value = match text_of(cell(*at)) {
-                    Cow::Borrowed(text) => column.spelling.read(text, is_checked),
-                    Cow::Owned(text) => column.spelling.read(&text, is_checked).into_owned(),
-                };
-                fields.push(&column.name, value);
-            }
-            Ok(())
-        })
+        }
+    }
+
+    /// Reads its rows again.
+    pub(crate) fn open(&self, text: Text) -> Reader {
+        Reader::new(text, self.layout.clone()).up_to(self.census.last_line)
+    }
+
+    /// What its reader should know about it.
+    pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
+        self.layout.notes.iter().cloned().chain(self.census.notes(self.layout.lines_above))
+    }
+
+    /// What a stream needs to know to take more such rows.
+    pub(crate) fn format(&self) -> Csv {
+        Csv {
+            columns: self.names().map(str::to_owned).collect(),
+            delimiter: Delimiter(self.layout.syntax.delimiter),
+        }
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|column| column.name.as_str())
+    }
+
+    /// The columns that are read as text because they could be read in two ways.
+    pub(crate) fn doubtful(&self) -> impl Iterator<Item = &str> {
+        let doubtful = self.columns.iter().filter(|column| column.spelling == columns::Spelling::Doubtful);
+        doubtful.map(|column| column.name.as_str())
+    }
+
+    /// Its columns' types: all that are known, or only those that JSON would not keep.
+    pub(crate) fn types(&self, is_for_json: bool) -> Vec<KnownType> {
+        let columns = self.columns.iter().filter(|column| !is_for_json || column.has_fixed_places);
+        columns.filter_map(|column| Some((vec![column.name.clone()], column.kind?))).collect()
     }
 }
 
+#[cfg(test)]
+mod random;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use lancer_formats::{Value, is_plain_number};
 use lancer_model::{MAX_DIGITS, Type};
 
 /// A column with no more places than this is exact, as money must be. More are a float's.
-const MAX_EXACT_PLACES: usize = 6;
+const MAX_EXACT_PLACES: u8 = 6;
 
 /// The mark before a fraction. The other one may group thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,8 +35,13 @@ fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Writes a number as JSON. After `None`, what was written is of no use.
-pub(super) fn write(text: &str, decimal: Decimal, json: &mut Vec<u8>) -> Option<()> {
+/// Writes a number as JSON, or as `inf`. After `None`, what was written is of no use.
+fn write(text: &str, decimal: Decimal, json: &mut Vec<u8>) -> Option<()> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if unsigned.eq_ignore_ascii_case("inf") || unsigned.eq_ignore_ascii_case("infinity") {
+        json.extend(if text.starts_with('-') { "-inf" } else { "inf" }.bytes());
+        return Some(());
+    }
     let (mark, other) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
     let negative = text
         .strip_prefix(['-', '\u{2212}'])
@@ -73,10 +78,12 @@ pub(super) fn write(text: &str, decimal: Decimal, json: &mut Vec<u8>) -> Option<
     }
     if let Some(exponent) = exponent {
         let digits = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
-        (is_digits(digits) && digits.parse::<u16>().ok()? <= 290)
+        (is_digits(digits) && digits.parse::<u16>().ok()? <= 324)
             .then(|| json.extend(b"e".iter().chain(exponent.as_bytes())))?;
     }
-    (text.len() <= 100).then_some(())
+    (text.len() <= 100
+        && (exponent.is_none() || str::from_utf8(json).ok()?.parse().is_ok_and(f64::is_finite)))
+    .then_some(())
 }
 
 /// A cell's number, with all its digits.
@@ -93,35 +100,91 @@ pub(super) fn read(text: &str, decimal: Decimal) -> Option<Value<'_>> {
         (_, Ok(digits)) if json.len() <= MAX_DIGITS.into() => {
             Value::Decimal(digits, json.len() as u8, fraction.len() as u8)
         }
-        _ if json.contains(['.', 'e']) => Value::Float(json.parse().ok()?),
+        _ if json.contains(['.', 'e', 'i']) => Value::Float(json.parse().ok()?),
         _ => Value::Text(json.into()),
     })
 }
 
 /// A cell's JSON under each of [`Decimal::BOTH`].
-pub(super) fn readings(text: &str) -> [Option<Vec<u8>>; 2] {
-    let may_be = text.starts_with(|c: char| c.is_ascii_digit() || "+-\u{2212}(.,".contains(c));
+pub(super) fn readings(text: &str) -> [Option<String>; 2] {
+    let may_be = text.starts_with(|c: char| c.is_ascii_digit() || "+-\u{2212}(.,iI".contains(c));
     Decimal::BOTH.map(|decimal| {
         let mut json = Vec::new();
-        may_be.then(|| write(text, decimal, &mut json)).flatten().map(|()| json)
+        may_be.then(|| write(text, decimal, &mut json)).flatten().and_then(|()| String::from_utf8(json).ok())
     })
 }
 
-/// The type that holds all of these that are numbers. `None` if there is none.
-pub(super) fn kind<'a>(cells: impl Iterator<Item = &'a str>, decimal: Decimal) -> Option<Type> {
-    let of_cell = |cell| {
-        let mut json = Vec::new();
-        write(cell, decimal, &mut json)?;
-        let json = str::from_utf8(&json).ok()?;
-        Some(match json.split_once('.') {
-            _ if json.contains('e') => Type::Float,
-            Some((whole, fraction)) if fraction.len() <= MAX_EXACT_PLACES && whole.len() <= 30 => {
-                Type::Decimal((whole.len().max(12) + fraction.len()) as u8, fraction.len() as u8)
+/// Whether a readable number would lose something as one: `02134`, `+4930123456`, `12E2`, an address, or too many digits.
+pub(super) fn is_code(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
+        || text.strip_prefix('+').is_some_and(|rest| rest.len() >= 7 && !rest.contains(['.', ',']))
+        || text.split_once(['e', 'E']).is_some_and(|(digits, more)| is_digits(digits) && is_digits(more))
+        || text.parse::<std::net::Ipv4Addr>().is_ok()
+        || (is_digits(text.trim_start_matches('-')) && text.parse::<i64>().is_err())
+}
+
+/// What some numbers need of their column.
+#[derive(Debug, Default, Clone, Copy)]
+pub(super) struct Shape {
+    /// The most digits before the point.
+    pub(super) whole: u8,
+    /// The fewest and the most digits of a fraction. Both are 0 if there is none.
+    pub(super) places: (u8, u8),
+    /// Whether a fraction ends in a zero that a float would not be written with, as in `4.10`.
+    has_zeros: bool,
+    is_float: bool,
+}
+
+impl Shape {
+    /// That of one number in JSON.
+    #[inline]
+    pub(super) fn of(json: &str) -> Self {
+        let json = json.strip_prefix('-').unwrap_or(json).as_bytes();
+        let whole = json.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let places = json.len().saturating_sub(whole + 1) as u8;
+        match json[whole..].iter().any(u8::is_ascii_alphabetic) {
+            true => Self { is_float: true, ..Self::default() },
+            false => Self {
+                whole: whole as u8,
+                places: (places, places),
+                has_zeros: places > 1 && json.ends_with(b"0"),
+                is_float: false,
+            },
+        }
+    }
+
+    #[inline]
+    pub(super) fn join(&mut self, other: Self) {
+        let fewest = [self.places.0, other.places.0].into_iter().filter(|places| *places > 0).min();
+        *self = Self {
+            whole: self.whole.max(other.whole),
+            places: (fewest.unwrap_or(0), self.places.1.max(other.places.1)),
+            has_zeros: self.has_zeros || other.has_zeros,
+            is_float: self.is_float || other.is_float,
+        };
+    }
+
+    /// Whether the zeros may tell one value from another, as in the sections `4.1` and `4.10`.
+    pub(super) fn may_be_sections(self) -> bool {
+        self.has_zeros && self.places.0 < self.places.1 && !self.is_float
+    }
+
+    /// Whether only a decimal writes them back the same, as `4.10` and `4.25`.
+    pub(super) fn has_fixed_places(self) -> bool {
+        self.has_zeros && self.places.0 == self.places.1 && matches!(self.kind(true), Type::Decimal(..))
+    }
+
+    /// Their type. Unless they must be exact, fractions of several lengths are floats, which are shown as they were written.
+    pub(super) fn kind(self, is_exact: bool) -> Type {
+        match self.places {
+            _ if self.is_float => Type::Float,
+            (_, 0) => Type::Int,
+            (fewest, most)
+                if most <= MAX_EXACT_PLACES && self.whole <= 30 && (is_exact || fewest == most) =>
+            {
+                Type::Decimal(self.whole.max(12) + most, most)
             }
-            Some(_) => Type::Float,
-            // Only text can keep every digit of a huge integer.
-            None => json.parse::<i64>().map_or(Type::String, |_| Type::Int),
-        })
-    };
-    cells.filter_map(of_cell).reduce(|a, b| a.widened(b).unwrap_or(Type::String))
+            _ => Type::Float,
+        }
+    }
 }

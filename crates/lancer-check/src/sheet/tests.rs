@@ -6,17 +6,22 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::scan::Pass;
-use crate::{Inputs, Options};
+use crate::{Inputs, Options, Tables};
 
-/// A file's rows and its warnings, for rules that use `day` and `amount`.
-fn read_with(csv: CsvOptions, name: &str, bytes: impl AsRef<[u8]>) -> Result<(Value, String), String> {
+/// A file's rows and its warnings, for rules that use `name` and measure `day` and `amount`.
+pub(super) fn read_with(
+    csv: CsvOptions,
+    name: &str,
+    bytes: impl AsRef<[u8]>,
+) -> Result<(Value, String), String> {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join(name), bytes).unwrap();
-    let options = Options {
+    let mut options = Options {
         csv,
         used: Some(["day", "amount", "name"].map(str::to_owned).into()),
         ..Options::default()
     };
+    options.uses.measured = ["day", "amount"].map(str::to_owned).into();
     let inputs = Inputs::open(&[dir.path().join(name)], options, Arc::default()).map_err(|error| error.0)?;
     let keep = |all: &mut Vec<Value>, rows: &lancer_decode::Rows| {
         all.extend(lancer_rules::sample_rows(&rows.batch, 0..rows.batch.num_rows()).unwrap());
@@ -25,7 +30,29 @@ fn read_with(csv: CsvOptions, name: &str, bytes: impl AsRef<[u8]>) -> Result<(Va
     let pass = Pass { input: None, projection: Projection::All, schema: None, is_ordered: true };
     let (rows, scanned) = inputs.scan(pass, Vec::new, keep).map_err(|error| error.0)?;
     scanned.warn(&inputs);
-    Ok((rows.concat().into(), inputs.warnings().join("\n")))
+    Ok((rows.concat().into(), inputs.take_warnings().join("\n")))
+}
+
+/// The events that `send` makes of some files, one to a line.
+pub(super) fn sent_with(csv: CsvOptions, files: &[&[u8]]) -> Result<String, String> {
+    let dir = tempfile::tempdir().unwrap();
+    let names = Vec::from_iter((0..files.len()).map(|at| format!("{at}.csv")));
+    let paths = Vec::from_iter(names.iter().map(|name| dir.path().join(name)));
+    paths.iter().zip(files).for_each(|(path, bytes)| std::fs::write(path, bytes).unwrap());
+    let options = Options { csv, used: Some([].into()), ..Options::default() };
+    let files = names.iter().zip(&paths).map(|(name, path)| (name.as_str(), path.as_path()));
+    let (tables, mut lines) = (Tables::open(files, options).map_err(|error| error.0)?, Vec::new());
+    for name in &names {
+        let (mut table, mut events) = (tables.table(name).unwrap().unwrap(), Default::default());
+        while table.read(&mut events).unwrap().is_some() {
+            lines.extend(events.iter().map(|event| str::from_utf8(event).unwrap().to_owned()));
+        }
+    }
+    Ok(lines.join("\n"))
+}
+
+fn sent(text: &str) -> Result<String, String> {
+    sent_with(CsvOptions::default(), &[text.as_bytes()])
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<(Value, String), String> {
@@ -48,7 +75,10 @@ fn a_file_as_people_save_it_reads_as_the_clean_one() {
     for text in [
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         CLEAN.replace('\n', "\r"),
-        CLEAN.replace('\n', "\n\n,,\n"),
+        CLEAN.replace('\n', "\n\n") + ",,\n,,\n",
+        CLEAN.replace(",2", ", 2").replace(",d", ", d").replace(",am", ", am").replace(",-", ", -"),
+        "name   |day        |amount\nZoë    |2026-12-01 |1234.5\na, b   |2026-12-25 |    -2\nc      |2026-02-03 |\n".to_owned(),
+        CLEAN.replace("\"a, b\"", "a\\, b"),
         CLEAN.replace('\n', ",,\n"),
         CLEAN.trim_end().to_owned(),
         CLEAN.replace("name,day,amount", " Name ,DAY,\"Amount\""),
@@ -69,8 +99,7 @@ fn a_file_as_people_save_it_reads_as_the_clean_one() {
         assert_eq!(read(&text).map(|(rows, _)| rows), Ok(clean()), "{text}");
     }
     let utf16 = |text: &str| -> Vec<u8> { text.encode_utf16().flat_map(u16::to_le_bytes).collect() };
-    for bytes in
-        [utf16(&format!("\u{feff}{german}")), utf16(CLEAN), WINDOWS_1252.encode(CLEAN).0.into_owned()]
+    for bytes in [utf16(&format!("\u{feff}{german}")), encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned()]
     {
         assert_eq!(read(bytes).unwrap().0, clean());
     }
@@ -101,9 +130,27 @@ fn what_cannot_be_told_is_refused_with_the_option_that_settles_it() {
         ),
         (
             "shop,2025\na,1\n",
-            "--skip-lines",
-            CsvOptions { skip_lines: Some(0), ..plain() },
+            "--header",
+            CsvOptions { has_header: Some(true), ..plain() },
             json!({"shop": "a", "2025": 1}),
+        ),
+        (
+            "name,amount\n\"a,1\n",
+            "--quote none",
+            CsvOptions { quoting: Some(Quoting::None), ..plain() },
+            json!({"name": "\"a", "amount": 1}),
+        ),
+        (
+            "amount\tname\n1\t\"a\n2\t6\"\n",
+            "a quote on line 2 joins 2 lines",
+            CsvOptions { quoting: Some(Quoting::Doubled), ..plain() },
+            json!({"amount": 1, "name": "a\n2\t6"}),
+        ),
+        (
+            "n\0a\0m\0e\0\n\0a\0",
+            "--encoding utf-16le",
+            CsvOptions { encoding: "utf-16le".parse().ok(), ..plain() },
+            json!({"name": "a"}),
         ),
     ] {
         assert!(read(text).unwrap_err().contains(option), "{text}");
@@ -145,7 +192,7 @@ fn a_header_has_1_mib_and_any_row_under_it_32() {
 
 #[test]
 fn cells_keep_their_meaning_and_odd_rows_are_told_of() {
-    let (rows, warnings) = read("zip,version,ok,amount,amount\n007,8.19.2,TRUE,1,9007199254740993\n123,8.20,false,2,1\n124,8.1.1,,n/a,2\n1,2,3,4,5,6\nTotal,,,3,\n").unwrap();
+    let (rows, warnings) = read("zip,version,ok,amount,amount\n007,8.19.2,TRUE,1,9007199254740993\n123,8.20,false,2,1\n124,8.1.1,,few,2\n1,2,3,4,5,6\nTotal,,,3,\n").unwrap();
     assert_eq!(
         rows[0],
         json!({"zip": "007", "version": "8.19.2", "ok": true, "amount": 1, "amount_2": 9007199254740993_u64})
@@ -157,7 +204,7 @@ fn cells_keep_their_meaning_and_odd_rows_are_told_of() {
     ] {
         assert!(warnings.contains(warning), "{warnings}");
     }
-    let gbk = CsvOptions { encoding: Some("gbk".into()), ..CsvOptions::default() };
+    let gbk = CsvOptions { encoding: "gbk".parse().ok(), ..CsvOptions::default() };
     assert_eq!(
         read_with(gbk, "t.csv", encoding_rs::GBK.encode("name\n播放\n").0).unwrap().0,
         json!([{"name": "播放"}])
@@ -179,7 +226,7 @@ fn addresses_versions_titles_and_empty_cells_are_not_misread() {
         ),
         ("Exported by,Ann\nid,amount\n1,-2\n", json!([{"id": 1, "amount": -2}])),
         ("who,city,\nann,rome,x\n", json!([{"who": "ann", "city": "rome", "column_3": "x"}])),
-        ("name\na\n\"\"\n\nb\n", json!([{"name": "a"}, {}, {"name": "b"}])),
+        ("name\na\n\"\"\n\nb\n", json!([{"name": "a"}, {}, {}, {"name": "b"}])),
     ] {
         assert_eq!(read(text).unwrap().0, expected, "{text}");
     }
@@ -201,4 +248,103 @@ fn logs_with_commas_or_bars_are_not_csv() {
         );
     }
     assert_eq!(read("name,phone\na,+4930123456\n").unwrap().0[0]["phone"], "+4930123456");
+}
+
+#[test]
+fn a_column_is_converted_only_if_that_loses_nothing_in_any_of_its_cells() {
+    let many = |last: &str| format!("v\n{}{last}\n", "10001\n".repeat(300_000));
+    for (text, last) in [
+        ("v\n23.10.11\n22.04.10\n".to_owned(), r#""22.04.10""#),
+        ("v\n4.1\n4.10\n".into(), r#""4.10""#),
+        ("v\n4.25\n4.10\n".into(), "4.10"),
+        ("v\n1234\n12E2\n".into(), r#""12E2""#),
+        ("v\n1\nx\n2\n".into(), r#""2""#),
+        ("v\n25/12/2026\nsoon\n26/12/2026\n".into(), r#""26/12/2026""#),
+        ("v\n25/12/2026\nNA\n01/12/2026\n".into(), r#""2026-12-01""#),
+        ("v\n1.5\n-inf\n".into(), r#""-inf""#),
+        ("v\n1\nN/A\n".into(), "null"),
+        ("v\nSE\nNA\n".into(), r#""NA""#),
+        ("v\na\n b \n".into(), r#"" b ""#),
+        (many("02134"), r#""02134""#),
+        (many("7"), "7"),
+    ] {
+        assert_eq!(sent(&text).unwrap().lines().last().unwrap(), format!("{{\"v\":{last}}}"), "{text:.40}");
+    }
+    assert!(sent("v;w\n1.234;a\n2,5;b\nsome;c\n").unwrap_err().contains("`some` on line 4"));
+    let year_first = CsvOptions { date_order: Some(DateOrder::YearFirst), ..CsvOptions::default() };
+    assert_eq!(sent_with(year_first, &[b"v\n45.04.10\n"]).unwrap(), r#"{"v":"2045-04-10"}"#);
+}
+
+#[test]
+fn files_decide_together_in_any_order() {
+    let (a, b, part) =
+        (&b"sku,day\n100,01/02/2026\n"[..], &b"sku,day\nA1,25/02/2026\n"[..], &b"7,03/02/2026\n"[..]);
+    let expected = [
+        r#"{"sku":"100","day":"2026-02-01"}"#,
+        r#"{"sku":"A1","day":"2026-02-25"}"#,
+        r#"{"sku":"7","day":"2026-02-03"}"#,
+    ];
+    assert!(sent_with(CsvOptions::default(), &[a, b, part]).unwrap().lines().eq(expected));
+    assert!(sent_with(CsvOptions::default(), &[part, b, a]).unwrap().lines().rev().eq(expected));
+}
+
+#[test]
+fn no_row_disappears() {
+    for (text, rows, told) in [
+        ("id\tnote\n1\t\"Best\n2\tleaks\n3\t6\" wide\n", 3, ""),
+        ("id,note\n1,\"say \\\"hi\\\", twice\"\n2,b\n", 2, ""),
+        ("\"01001\",\"+42.06\",\"A\"\n\"01002\",\"+42.37\",\"B\"\n", 2, "is taken for a row"),
+        ("ann,rome\nbob,rome\ncy,rome\n", 3, "is taken for a row"),
+        ("country,2024,2025\nse,1,2\n", 1, ""),
+        ("id,mail\n1,a\n,\n3,b\n,\n", 3, "passing over 1 empty row at the end"),
+        (
+            "Sales\n\nid,n\n1,2\n\nid,n\n3,4\n",
+            2,
+            "passing over 2 lines above the table, 1 blank line, 1 repeated header",
+        ),
+        (
+            "city,land\nOslo,NO\nLima,PE\nGraz,AT,St\nLyon,FR,Rh\nCork,IE,Mu\nPorto,PT,No\n",
+            2,
+            "leaving out 4 malformed rows",
+        ),
+        ("amount\n1,5\n2,25\n", 2, ""),
+        ("state\nopen\nstate\n", 2, ""),
+        ("id\tnote\tn\n1\ta\\\nb\t2\n", 1, ""),
+        ("1,007,A,2000,5,6,7,8,9,1,2\n1,008,1,35,5,6,7,8,9,1,3\n", 2, "is taken for a row"),
+    ] {
+        let (found, warnings) = read(text).unwrap();
+        assert!(
+            found.as_array().unwrap().len() == rows && warnings.contains(told),
+            "{text}: {found} {warnings}"
+        );
+    }
+    assert!(read("who\nSmith, Ann\nJones, Bob\n").unwrap_err().contains("may be a title"));
+    let prose =
+        read_with(CsvOptions::default(), "notes", "Hello, world\nWell, good\nYes, quite\n").unwrap().0;
+    assert_eq!(prose[0], json!({"message": "Hello, world"}));
+}
+
+#[test]
+fn an_encoding_is_told_and_named_wherever_its_first_letter_is() {
+    for (encoding, name) in [
+        (encoding_rs::GBK, "播放失败，请稍后再试"),
+        (encoding_rs::SHIFT_JIS, "ソフトの表示ができません"),
+        (encoding_rs::WINDOWS_1251, "Платёж не прошёл"),
+    ] {
+        let text = format!(
+            "amount|name\n{}2|{name}\n",
+            "1|a\n".repeat(if encoding == encoding_rs::GBK { 300_000 } else { 1 })
+        );
+        let bytes = encoding.encode(&text).0;
+        assert!(sent_with(CsvOptions::default(), &[&bytes]).unwrap().ends_with(&format!("\"{name}\"}}")));
+        let (rows, warnings) =
+            read_with(CsvOptions::default(), "a.log", encoding.encode(&format!("ERROR {name}\n")).0).unwrap();
+        assert_eq!(rows[0]["message"], format!("ERROR {name}"));
+        assert!(warnings.contains(&format!("read as {}", encoding.name())), "{warnings}");
+    }
+    assert!(
+        read(["name\néèê\n".as_bytes(), b"\xff\n"].concat())
+            .unwrap_err()
+            .contains("line 3 is not in the encoding")
+    );
 }

@@ -35,6 +35,7 @@ pub(super) fn typed<'a>(
 ) -> Option<Fit<'a>> {
     Some(match (kind, value) {
         (Type::Json, _) => Fit::AsWritten,
+        (_, Value::Stray(_)) => Fit::WrongType,
         (Type::Int, Value::Int(int)) if is_pinned || int.unsigned_abs() <= MAX_EXACT => {
             Fit::Word(*int as u64)
         }

@@ -35,6 +35,10 @@ pub(crate) struct Node {
     pub(crate) builder: Builder,
     /// A map's keys.
     pub(crate) keys: Builder,
+    /// By row, the text of the values that the column does not hold as they were written.
+    pub(crate) written: Vec<(usize, String)>,
+    /// Whether every value's text is noted there.
+    pub(crate) keeps_spelling: bool,
     /// The places below this have been given a value, or passed.
     pub(crate) next: usize,
     /// The position of the last member with its key, in the object that is being put.
@@ -79,6 +83,8 @@ impl Writer {
                 item: None,
                 builder,
                 keys,
+                written: Vec::new(),
+                keeps_spelling: false,
                 next: 0,
                 last_member: 0,
                 text_per_row: 0.0,
@@ -130,6 +136,7 @@ impl Writer {
         for node in &mut self.nodes {
             let text_bytes = text_bytes.min((node.text_per_row * rows as f64) as usize);
             (node.builder, node.keys, node.next) = (Builder::new(rows, text_bytes), Builder::default(), 0);
+            node.written.clear();
         }
     }
 
@@ -160,6 +167,7 @@ impl Writer {
             node.builder.truncate(place);
             node.keys.truncate(node.builder.items());
             node.next = place;
+            while node.written.pop_if(|(own, _)| *own == row).is_some() {}
         }
         self.extras.iter_mut().for_each(|extras| extras.abort(row));
         self.undeclared.truncate(row);
@@ -234,8 +242,17 @@ impl Writer {
         }
         // `1.9` may be a version, which `1.90` is not.
         let is_respelled = matches!((kind, value), (Type::Decimal(_, scale), Value::Untyped(text)) if !column.is_pinned && places(text) != Some(scale));
-        if kind != Type::Json && (is_respelled || matches!(fit, Fit::Near(_) | Fit::WrongType)) {
-            self.keep(node, value, matches!(fit, Fit::WrongType));
+        let is_kept = kind != Type::Json && (is_respelled || matches!(fit, Fit::Near(_) | Fit::WrongType));
+        // No float column holds an infinity, because some sinks cannot. Rules find it in the text.
+        let is_infinity = kind == Type::Float
+            && is_kept
+            && spelled.is_some_and(|(text, _)| text.parse().is_ok_and(f64::is_infinite));
+        let is_wrong_type = matches!(fit, Fit::WrongType) && !is_infinity;
+        if column.keeps_spelling || (is_kept && !is_wrong_type) {
+            column.note_written(self.row, value);
+        }
+        if is_kept {
+            self.keep(node, value, is_wrong_type);
         }
     }
 
@@ -325,6 +342,7 @@ impl Writer {
         if column.is_repeated {
             return self.spoiled = self.spoiled.max(Some(is_wrong_type));
         } else if is_wrong_type {
+            column.note_written(self.row, value);
             column.builder.wrong_type.set(self.row);
             self.any_wrong_type.set(self.row);
         }
@@ -333,6 +351,18 @@ impl Writer {
 }
 
 impl Node {
+    fn note_written(&mut self, row: usize, value: &Value<'_>) {
+        if self.is_wanted && !self.is_repeated {
+            let text =
+                value.spell(&mut String::new()).map(|(text, _)| text.to_owned()).unwrap_or_else(|| {
+                    let mut json = Vec::new();
+                    value.write_json(Decimals::Number, &mut json);
+                    String::from_utf8_lossy(&json).into_owned()
+                });
+            self.written.push((row, text));
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn put_word(&mut self, place: usize, word: u64) {
         match self.kind {

@@ -45,7 +45,7 @@ fn events_are_the_same_however_the_file_has_grown() {
             "E one\n  at x\n\n  at y|E three|E two|lone",
         ),
         ("a\r\n b\r\n{\r\n \"c\": 1\r\n}\r\n{}\r\n d", Joining::Traces, " d|a\n b|{\n \"c\": 1\n}|{}"),
-        ("1,\"a\n2,b\"\r\n,\n3,c", Joining::Rows(b','), "1,\"a\n2,b\"|3,c"),
+        ("1,\"a\n2,b\"\r\n,\n3,c", Joining::Rows(b','), ",|1,\"a\n2,b\"|3,c"),
         (&cri, Joining::None, "1Z stdout ab|2Z stderr xy|5Z stderr  at z|6Z stdout end"),
         (&cri, pattern(r"^\S"), "1Z stdout ab|2Z stderr xy\n at z|6Z stdout end"),
         (&cri, Joining::Traces, "1Z stdout ab|2Z stderr xy\n at z|6Z stdout end"),
@@ -74,7 +74,7 @@ fn each_runtimes_trace_is_one_event_between_others() {
         "/app/a.js:3\nthrow error;\n^\n\nError: no\n    at f (/app/a.js:3:7) {\n  code: 'E'\n}\n\nNode.js v22.1.0",
         "TypeError: no\n    at f (/app/a.js:3:7)",
         "a.rb:2:in 'Integer#/': divided by 0 (ZeroDivisionError)\n\tfrom a.rb:2:in 'f'",
-        "F, [2026-12-01T08:00:00 #1] FATAL -- :\nNoMethodError (no):\n\napp/a.rb:2:in 'show'",
+        "F, [2026-12-01T09:00:00 #1] FATAL -- :\nNoMethodError (no):\n\napp/a.rb:2:in 'show'",
         "thread 'main' (7) panicked at src/main.rs:2:5:\n1 is not 2\nstack backtrace:\n   0: a::main\nnote: Some details are omitted, run with `RUST_BACKTRACE=full`",
         "{\n  \"a\": {\n    \"b\": [\n      1\n    ]\n  }\n}",
     ];

@@ -13,7 +13,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use flate2::read::ZlibDecoder;
 use futures::StreamExt;
-use lancer_framing::{Events, InputError};
+use lancer_framing::{Events, InputError, Packing};
 use lancer_wire::{MAX_BATCH_BYTES, TooLarge};
 use tokio::time::timeout;
 
@@ -125,7 +125,7 @@ impl Upload {
     /// All of it, decompressed. Unless it `may_be_anything`, that is told from its first bytes.
     pub(super) fn unpack(self, may_be_anything: bool) -> Result<Vec<u8>, Refusal> {
         let is_compressed = ["gzip", "x-gzip", "deflate", "zstd"].contains(&self.encoding.as_str())
-            || (!may_be_anything && matches!(self.bytes[..], [0x1f, 0x8b, ..] | [0x28, 0xb5, ..]));
+            || (!may_be_anything && Packing::of(&self.bytes).is_some_and(Packing::is_read));
         if !is_compressed {
             return Ok(self.bytes);
         }

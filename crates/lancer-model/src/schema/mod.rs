@@ -62,6 +62,9 @@ pub struct Schema {
     ids: u32,
     /// Events that arrived up to this time add no column, or they would bring back those that were removed then.
     removed_ms: Option<i64>,
+    /// Those of the warehouse's directory names that a column may have, because these rows never go there.
+    #[serde(skip)]
+    freed: Vec<&'static str>,
 }
 
 #[derive(Deserialize)]
@@ -79,14 +82,22 @@ impl From<Stored> for Schema {
                     column.id = id;
                     column.pinned |= column.declared || matches!(column.kind, Type::Struct | Type::Timestamp);
                 }
-                Self { ids: columns.len() as u32, columns, removed_ms: None }
+                Self { ids: columns.len() as u32, columns, ..Self::default() }
             }
-            Stored::V2 { columns, ids, removed_ms } => Self { columns, ids, removed_ms },
+            Stored::V2 { columns, ids, removed_ms } => Self { columns, ids, removed_ms, ..Self::default() },
         }
     }
 }
 
 impl Schema {
+    /// An empty one for rows that no sink gets. `dt` and `hour` keep their names if `is_wanted` says so.
+    pub fn offline(is_wanted: impl Fn(&str) -> bool) -> Self {
+        Self {
+            freed: PARTITION_COLUMNS.into_iter().filter(|name| is_wanted(name)).collect(),
+            ..Self::default()
+        }
+    }
+
     /// Every column, containers included.
     pub fn columns(&self) -> &[Column] {
         &self.columns
@@ -181,7 +192,7 @@ impl Schema {
                 own.bytes().rev().zip(path.bytes().rev()).take_while(|(a, b)| a.is_ascii() && b.is_ascii());
             pairs.all(|(own, last)| own.to_ascii_lowercase() == last)
         };
-        reserved.any(|reserved| reserved == path)
+        reserved.any(|reserved| reserved == path && !self.freed.contains(&reserved))
             || (0..self.columns.len())
                 .any(|at| ends_alike(&self.columns[at].name) && self.path(at).to_lowercase() == path)
     }

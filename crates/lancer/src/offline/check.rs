@@ -35,6 +35,9 @@ pub struct Flags {
     /// Do not fail just because there are no rows
     #[arg(long)]
     allow_empty: bool,
+    /// Do not fail just because some rows are malformed
+    #[arg(long)]
+    allow_malformed: bool,
     /// Show every sample row of every failure
     #[arg(long)]
     samples: bool,
@@ -103,8 +106,8 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<Exit> 
         |inputs| check.run(inputs, &past),
     )?;
     let all: Vec<_> = report.results().cloned().collect();
-    let is_empty = report.is_empty && !flags.allow_empty;
-    let no_rows = "the input has no rows; if that is fine, add --allow-empty";
+    let demands = Demand::of(&report, &flags);
+    let unmet = || demands.iter().filter_map(|demand| Some((demand.title, demand.failure.clone()?)));
 
     if let Some(path) = &flags.junit {
         let of_rules = report.rules.iter().flat_map(|rule| {
@@ -113,10 +116,10 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<Exit> 
                 .flat_map(|judged| &judged.results)
                 .map(|result| TestCase::of(result, rule.spec.query.as_ref().unwrap_or(&rule.spec.check)))
         });
-        let of_input = is_empty.then(|| TestCase {
-            name: "the input has rows".into(),
+        let of_input = unmet().map(|(title, failure)| TestCase {
+            name: title.into(),
             verdict: Verdict::Fail,
-            lines: vec![no_rows.into()],
+            lines: vec![failure],
         });
         write_junit(
             path,
@@ -132,14 +135,46 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<Exit> 
     if let Some(stream) = &flags.record {
         let request = client
             .request(Method::POST, &["streams", stream, "results"])
-            .json(&recordings(&check, report, is_empty));
+            .json(&recordings(&check, report, &demands));
         client.send(request).await.context("the results were not recorded")?;
     }
     printed.or_else(|error| if crate::is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;
-    if is_empty {
-        eprintln!("check failed: {no_rows}");
+    unmet().for_each(|(_, failure)| eprintln!("check failed: {failure}"));
+    Ok(results::worst(&all).max(if unmet().next().is_some() { Exit::Found } else { Exit::Success }))
+}
+
+/// What every check asks of its input, with no rule written.
+struct Demand {
+    /// The name that it is recorded under, after the prefix of the built-in checks.
+    name: &'static str,
+    title: &'static str,
+    check: &'static str,
+    value: u64,
+    failure: Option<String>,
+}
+
+impl Demand {
+    fn of(report: &Report, flags: &Flags) -> [Self; 2] {
+        let Report { rows, is_empty, malformed, .. } = *report;
+        [
+            Self {
+                name: "has-rows",
+                title: "the input has rows",
+                check: "count() > 0",
+                value: rows,
+                failure: (is_empty && !flags.allow_empty).then(|| "the input has no rows; if that is fine, add --allow-empty".into()),
+            },
+            Self {
+                name: "well-formed",
+                title: "every row can be read",
+                check: "malformed_count() = 0",
+                value: malformed,
+                failure: (malformed > 0 && !flags.allow_malformed).then(|| {
+                    format!("{malformed} of the rows could not be read; if that is fine, add --allow-malformed, or a rule on `malformed_count()`")
+                }),
+            },
+        ]
     }
-    Ok(results::worst(&all).max(if is_empty { Exit::Found } else { Exit::Success }))
 }
 
 /// What earlier runs left for the rules that look back. It also finds a missing server before the work is done.
@@ -163,20 +198,22 @@ async fn recall(client: &Client, stream: &str, check: &Check) -> Result<BTreeMap
     Ok(past)
 }
 
-fn recordings(check: &Check, mut report: Report, is_empty: bool) -> Vec<Recording> {
-    // An empty input fails the run, so it must be heard of too.
+fn recordings(check: &Check, mut report: Report, demands: &[Demand]) -> Vec<Recording> {
+    // Whatever fails the run must be heard of too.
     let now_ms = lancer_model::now_ms();
-    let result = RuleResult {
-        verdict: if is_empty { Verdict::Fail } else { Verdict::Pass },
-        value: Some(report.rows.into()),
-        rows: report.rows,
-        ..RuleResult::default()
-    };
-    report.rules.push(lancer_check::Checked {
-        spec: RuleSpec { name: Some(format!("{BUILT_IN_PREFIX}has-rows")), ..RuleSpec::new("count() > 0") },
-        series: None,
-        windows: vec![Judged { span: now_ms..now_ms, results: vec![result], memo: None }],
-    });
+    for Demand { name, check, value, failure, .. } in demands {
+        let result = RuleResult {
+            verdict: if failure.is_some() { Verdict::Fail } else { Verdict::Pass },
+            value: Some((*value).into()),
+            rows: report.rows,
+            ..RuleResult::default()
+        };
+        report.rules.push(lancer_check::Checked {
+            spec: RuleSpec { name: Some(format!("{BUILT_IN_PREFIX}{name}")), ..RuleSpec::new(check) },
+            series: None,
+            windows: vec![Judged { span: now_ms..now_ms, results: vec![result], memo: None }],
+        });
+    }
     let window = |Judged { span, results, memo }| RecordedWindow {
         start_ms: span.start,
         end_ms: span.end,

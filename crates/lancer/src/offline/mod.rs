@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use lancer_check::{CsvOptions, DateOrder, Decimal, FileFormat, Inputs, Options, Progress, TestCase};
+use lancer_framing::{Charset, Quoting};
 use lancer_model::api::Verdict;
 use lancer_model::{Delimiter, Zone};
 
@@ -48,29 +49,40 @@ pub struct CsvFlags {
     /// CSV: what is between fields, such as ';' or tab
     #[arg(long, value_name = "CHAR")]
     delimiter: Option<Delimiter>,
+    /// CSV: how a field holds a quote: double, backslash, or none if quotes are only text
+    #[arg(long, value_name = "WAY")]
+    quote: Option<Quoting>,
+    /// CSV: the first row has the columns' names, even if it looks like values
+    #[arg(long)]
+    header: bool,
+    /// CSV: the first row is values; the columns are called column_1, column_2 and so on
+    #[arg(long, conflicts_with = "header")]
+    no_header: bool,
     /// CSV: the mark before a fraction, point or comma
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,
-    /// CSV: whether 01/02/2026 has its day first (dmy) or its month (mdy)
+    /// CSV: whether 01/02/03 has its day first (dmy), its month (mdy) or its year (ymd)
     #[arg(long, value_name = "ORDER")]
     date_order: Option<DateOrder>,
     /// CSV: how many lines are above the header
     #[arg(long, value_name = "N")]
     skip_lines: Option<u64>,
-    /// CSV: an encoding such as gbk, for a file that is neither UTF-8 nor UTF-16
-    #[arg(long)]
-    encoding: Option<String>,
+    /// The encoding of text, such as gbk or shift_jis [default: told from its bytes]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<Charset>,
 }
 
 impl CsvFlags {
     pub fn options(&self) -> CsvOptions {
-        let Self { delimiter, decimal, date_order, skip_lines, .. } = *self;
+        let Self { delimiter, decimal, date_order, skip_lines, quote, header, no_header, encoding } = *self;
         CsvOptions {
             delimiter: delimiter.map(|Delimiter(byte)| byte),
             decimal,
             date_order,
             skip_lines,
-            encoding: self.encoding.clone(),
+            quoting: quote,
+            has_header: (header || no_header).then_some(header),
+            encoding,
         }
     }
 }
@@ -89,11 +101,14 @@ pub fn with_inputs<T: Send>(
     work: impl FnOnce(&Arc<Inputs>) -> lancer_check::Result<T> + Send,
 ) -> Result<T> {
     let (progress, (working, done)) = (Arc::new(Progress::default()), channel::<()>());
-    let inputs = Arc::new(Inputs::open(paths, options, progress.clone())?);
+    let run = || {
+        let inputs = Arc::new(Inputs::open(paths, options, progress.clone())?);
+        Ok::<_, lancer_check::Error>((work(&inputs), inputs.take_warnings()))
+    };
     let outcome = std::thread::scope(|scope| {
         let worker = std::thread::Builder::new()
             .stack_size(32 << 20)
-            .spawn_scoped(scope, || (work(&inputs), drop(working)).0)?;
+            .spawn_scoped(scope, || (run(), drop(working)).0)?;
         let mut bar = None;
         while done.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
             let bar = bar.get_or_insert_with(|| progress_bar(Some(0)));
@@ -103,8 +118,9 @@ pub fn with_inputs<T: Send>(
         bar.iter().for_each(indicatif::ProgressBar::finish_and_clear);
         io::Result::Ok(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
-    inputs.warnings().iter().for_each(|warning| output::warn(warning));
-    Ok(outcome??)
+    let (outcome, warnings) = outcome??;
+    warnings.iter().for_each(|warning| output::warn(warning));
+    Ok(outcome?)
 }
 
 fn write_junit(path: &Path, suite: &str, cases: &[TestCase]) -> Result<()> {

@@ -60,6 +60,10 @@ impl Local {
                     .find(|part| !part.is_empty() && !part.contains(['*', '?', '[']))
                     .unwrap_or_default();
                 let into = local.add(name.unwrap_or(last.split('.').next().unwrap_or_default()))?;
+                // The partitions above the first wildcard are columns too.
+                let above = url.split('/').take_while(|part| !part.contains(['*', '?', '[']));
+                let into = above.filter(|part| part.contains('=')).fold(into, |dir, part| dir.join(part));
+                fs::create_dir_all(&into)?;
                 let count = download(url, &into).await.with_context(|| format!("cannot read {url}"))?;
                 ensure!(count > 0, "cannot read {url}: there is no file there");
             } else {
@@ -117,8 +121,10 @@ impl Local {
             let address = Address::from_url(url, table).map_err(|problem| anyhow!(problem))?;
             let into = self.add(name.unwrap_or(address.name()))?;
             let copy = async {
-                for (number, location) in address.open().await?.locations().await?.iter().enumerate() {
-                    download_all(location, |_| true, &into.join(number.to_string())).await?;
+                for (number, (partition, location)) in
+                    address.open().await?.locations().await?.iter().enumerate()
+                {
+                    download_all(location, |_| true, &into.join(number.to_string()).join(partition)).await?;
                 }
                 anyhow::Ok(())
             };

@@ -6,17 +6,15 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use lancer_check::{FileFormat, Options, Progress, Table};
+use lancer_check::{FileFormat, Partition, Table, Tables};
 use lancer_client::Producer;
 use lancer_formats::Texts;
-use lancer_framing::{Events, Wrapper};
+use lancer_framing::{Decoding, Events, Packing, Wrapper};
+use lancer_model::Format;
 use lancer_model::api::Intake;
-use lancer_model::{Format, TransformSpec};
 use lancer_wire::{MAX_BATCH_BYTES, PREFIX_LABEL, TYPES_LABEL, WRITTEN_LABEL};
 
 use super::Flags;
@@ -26,15 +24,25 @@ pub(super) struct Input {
     pub(super) format: Format,
     rows: Rows,
     wrapper: Wrapper,
+    decoding: Decoding,
 }
 
 enum Rows {
     /// With the start of their text, unless their format was given.
     Events(Box<Events<'static>>, Option<Vec<u8>>),
-    Table(Box<Table>, Arc<Progress>),
+    Table(Box<Table>),
 }
 
 impl Input {
+    pub(super) fn of_table(table: Table, decoding: Decoding) -> Self {
+        Self {
+            format: table.format.clone(),
+            rows: Rows::Table(Box::new(table)),
+            wrapper: Wrapper::None,
+            decoding,
+        }
+    }
+
     /// `None` if it is blank. `intake` is the stream's, if that exists.
     pub(super) fn open(
         path: &Path,
@@ -45,44 +53,21 @@ impl Input {
     ) -> Result<Option<Self>> {
         let (source, before): (Box<dyn Read + Send>, _) =
             (if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) }, bar.position());
-        let (magic, source) = lancer_framing::peek(Box::new(bar.wrap_read(source)))?;
-        let known = intake.map(|intake| &intake.format);
+        let (packing, source) = lancer_framing::peek(Box::new(bar.wrap_read(source)))?;
+        let (known, decoding) =
+            (intake.map(|intake| &intake.format), Decoding::new(flags.csv.options().encoding));
         let table = |mut rest: Box<dyn Read + Send>| {
-            // A pipe can be read only once, so it is copied to its end first.
+            let mut options = super::tables::options(flags, intake);
+            // A pipe can be read only once, so it is copied to its end first, and its text is then UTF-8.
             let copy = (!path.is_file()).then(tempfile::NamedTempFile::new).transpose()?;
             copy.as_ref().map(|copy| io::copy(&mut rest, &mut copy.as_file())).transpose()?;
-            let Intake { format, schema, renamed, hidden } = intake.cloned().unwrap_or_default();
-            let columns = if let Format::Csv(layout) = format { layout.columns } else { Vec::new() };
-            let used = Some(
-                columns.into_iter().chain(renamed).chain(schema.keys().chain(&hidden).cloned()).collect(),
-            );
-            let transform = TransformSpec { drop: hidden, ..TransformSpec::default() };
-            let (options, progress) = (
-                Options {
-                    format: FileFormat::Csv,
-                    csv: flags.csv.options(),
-                    used,
-                    schema,
-                    transform,
-                    is_strict: true,
-                    ..Options::default()
-                },
-                Arc::default(),
-            );
+            options.csv.encoding.take_if(|_| copy.is_some());
             bar.set_position(before);
-            let table = Table::open(
-                copy.as_ref().map_or(path, |copy| copy.path()),
-                name,
-                options,
-                Arc::clone(&progress),
-            )?;
-            Ok(table.map(|table| Self {
-                format: table.format.clone(),
-                rows: Rows::Table(Box::new(table), progress),
-                wrapper: Wrapper::None,
-            }))
+            let table = Tables::open([(name, copy.as_ref().map_or(path, |copy| copy.path()))], options)?
+                .table(name)?;
+            Ok(table.map(|table| Self::of_table(table, copy.map(|_| decoding.clone()).unwrap_or_default())))
         };
-        if lancer_check::is_container(&magic) {
+        if matches!(packing, Some(Packing::Parquet | Packing::Avro)) {
             return table(source);
         } else if let Some(format) = known.filter(|format| format.is_binary()) {
             return Ok(Some(Self {
@@ -92,10 +77,11 @@ impl Input {
                     None,
                 ),
                 wrapper: Wrapper::None,
+                decoding,
             }));
         }
 
-        let mut events = Events::open(source, MAX_BATCH_BYTES)?;
+        let mut events = Events::binary(decoding.text_of(source)?, MAX_BATCH_BYTES);
         let (head, given) = (events.head()?.to_vec(), flags.format.clone().unwrap_or_default());
         let wrapper = events.wrapper()?;
         let is_log = wrapper != Wrapper::None || flags.multiline.is_some();
@@ -114,7 +100,7 @@ impl Input {
             (None | Some(Format::Json), FileFormat::Auto) => {
                 found == Format::Log
                     && !is_log
-                    && (flags.csv.options().delimiter.is_some() || lancer_check::looks_like_csv(&head))
+                    && (flags.csv.options().says_csv() || lancer_check::looks_like_csv(&head))
             }
             _ => false,
         };
@@ -125,6 +111,7 @@ impl Input {
             format: found,
             rows: Rows::Events(events.into(), (given == FileFormat::Auto).then_some(head)),
             wrapper,
+            decoding,
         }))
     }
 
@@ -148,8 +135,8 @@ impl Input {
     }
 
     /// The labels that say how its events are written, if that is not in their stream's format.
-    pub(super) fn labels(&self) -> Vec<(String, String)> {
-        let Rows::Table(table, _) = &self.rows else {
+    pub(super) fn labels(&self, format: &Format) -> Vec<(String, String)> {
+        let Rows::Table(table) = &self.rows else {
             return Vec::from_iter(self.wrapper.prefix().map(|names| (PREFIX_LABEL.into(), names.into())));
         };
         // Columns that a batch's labels have no room for get their types from their values.
@@ -158,9 +145,12 @@ impl Input {
                 .ok()
                 .filter(|json| count > 0 && json.len() <= 48 << 10)
         };
-        let types =
-            std::iter::successors(Some(table.types.len()), |count| (*count > 0).then_some(count * 3 / 4))
-                .find_map(size);
+        // A stream of another format would hold to the places of one CSV file for ever.
+        let is_typed = matches!((&self.format, format), (Format::Json, _) | (_, Format::Csv(_)));
+        let types = std::iter::successors(is_typed.then_some(table.types.len()), |count| {
+            (*count > 0).then_some(count * 3 / 4)
+        })
+        .find_map(size);
         let pieces =
             types.iter().flat_map(|types| lancer_wire::label_pieces(types)).map(|piece| (TYPES_LABEL, piece));
         pieces.chain([(WRITTEN_LABEL, "json")]).map(|(key, value)| (key.into(), value.into())).collect()
@@ -182,20 +172,28 @@ impl Input {
     pub(super) async fn send(
         &mut self,
         format: &Format,
+        partition: &Partition,
         producer: &Producer,
         bar: &ProgressBar,
     ) -> Result<()> {
         match &mut self.rows {
             Rows::Events(events, _) => {
                 let framing = if *format == Format::Log { &Format::Json } else { format }.into();
-                while let Some(event) = events.next(framing)? {
+                let (is_json, mut whole) =
+                    (self.format == Format::Json && matches!(format, Format::Json | Format::Log), Vec::new());
+                while let Some(mut event) = events.next(framing)? {
+                    if is_json && !partition.is_empty() {
+                        whole.clear();
+                        partition.add_to_json(event, &mut whole);
+                        event = &whole;
+                    }
                     producer.send(event).await?;
                 }
             }
-            Rows::Table(table, progress) => {
+            Rows::Table(table) => {
                 let mut events = Texts::default();
-                while table.read(&mut events)? {
-                    bar.inc(progress.done.swap(0, Relaxed));
+                while let Some(bytes) = table.read(&mut events)? {
+                    bar.inc(bytes);
                     for event in events.iter() {
                         producer.send(event).await?;
                     }
@@ -205,7 +203,10 @@ impl Input {
         Ok(())
     }
 
-    pub(super) fn warnings(&self) -> Vec<String> {
-        if let Rows::Table(table, _) = &self.rows { table.warnings() } else { Vec::new() }
+    pub(super) fn take_warnings(&self, name: &str) -> Vec<String> {
+        let mut warnings =
+            if let Rows::Table(table) = &self.rows { table.take_warnings() } else { Vec::new() };
+        warnings.extend(self.decoding.warning(name, "--encoding"));
+        warnings
     }
 }

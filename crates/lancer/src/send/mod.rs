@@ -1,6 +1,7 @@
 //! `lancer send`: files or standard input, over LogStream.
 
 mod input;
+mod tables;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use input::Input;
-use lancer_check::FileFormat;
+use lancer_check::{FileFormat, Partition, Tables};
 use lancer_client::{Producer, Progress};
 use lancer_model::api::Intake;
 use lancer_model::{Format, Period};
@@ -59,13 +60,18 @@ pub async fn run(client: &Client, output: Output, mut flags: Flags) -> Result<()
     let bar = progress_bar(sizes.collect::<Result<Vec<_>>>()?.into_iter().sum());
     let (address, intake) = first_contact(client, &flags.stream, flags.retry_for.into()).await?;
 
+    let tables = tables::settle(&flags, intake.as_ref()).context("nothing was sent")?;
     let mut sender =
-        Sender { client, flags: &flags, address, intake, bar: bar.clone(), producer: None, sent: 0 };
+        Sender { client, flags: &flags, address, intake, tables, bar: bar.clone(), producer: None, sent: 0 };
     let mut outcome = Ok(());
-    for path in &flags.files {
-        let name =
-            if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
-        outcome = sender.send_file(path, &name).await.with_context(|| format!("cannot send all of {name}"));
+    for (path, partition) in
+        flags.files.iter().zip(Partition::of_all(flags.files.iter().map(PathBuf::as_path)))
+    {
+        let name = name_of(path);
+        outcome = sender
+            .send_file(path, &name, &partition)
+            .await
+            .with_context(|| format!("cannot send all of {name}"));
         if outcome.is_err() {
             break;
         }
@@ -86,6 +92,11 @@ pub async fn run(client: &Client, output: Output, mut flags: Flags) -> Result<()
             flags.stream
         )?),
     }
+}
+
+/// What messages call an input.
+fn name_of(path: &Path) -> String {
+    if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
 }
 
 /// `None` for a pipe, whose size is not known.
@@ -140,6 +151,7 @@ struct Sender<'a> {
     address: String,
     /// The stream's, once it exists or the first input has decided it.
     intake: Option<Intake>,
+    tables: Tables,
     bar: ProgressBar,
     /// With the labels that say how its events are written.
     producer: Option<(Producer, Vec<(String, String)>)>,
@@ -148,10 +160,12 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    async fn send_file(&mut self, path: &Path, name: &str) -> Result<()> {
-        let Some(mut input) = Input::open(path, name, self.flags, self.intake.as_ref(), &self.bar)? else {
-            return Ok(());
+    async fn send_file(&mut self, path: &Path, name: &str, partition: &Partition) -> Result<()> {
+        let input = match self.tables.table(name)? {
+            Some(table) => Some(Input::of_table(table, Default::default())),
+            None => Input::open(path, name, self.flags, self.intake.as_ref(), &self.bar)?,
         };
+        let Some(mut input) = input else { return Ok(()) };
         let intake = match self.intake.take() {
             Some(intake) => intake,
             None => self.offer_format(&input.format).await?,
@@ -165,7 +179,7 @@ impl Sender<'_> {
                 ))
             });
         }
-        let labels = input.labels();
+        let labels = input.labels(&format);
         if self.producer.as_ref().is_some_and(|(_, own)| *own != labels) {
             self.finish().await?;
         }
@@ -175,8 +189,8 @@ impl Sender<'_> {
         };
         let (producer, _) = self.producer.insert(producer);
         input.cut_for(&format, self.flags, path == "-");
-        let outcome = input.send(&format, producer, &self.bar).await;
-        self.bar.suspend(|| input.warnings().iter().for_each(|warning| output::warn(warning)));
+        let outcome = input.send(&format, partition, producer, &self.bar).await;
+        self.bar.suspend(|| input.take_warnings(name).iter().for_each(|warning| output::warn(warning)));
         outcome
     }
 

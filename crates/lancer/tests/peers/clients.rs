@@ -39,7 +39,7 @@ fn the_opentelemetry_exporter_sends_logs_with_their_traces() {
         where (body, severity_text, severity_number, scope.name, resource."service.name") = ('paid in €', 'WARN', 13, 'checkout', 'cart') and _time = '2024-12-01T08:00:00.5Z'"#;
     assert_eq!(
         server.query(sql),
-        json!([{"events": 3000, "n": 1000, "traces": 3, "span": 16, "tags": "[1.5,2.5]"}])
+        json!([{"events": 3000, "n": 1000, "traces": 3, "span": 16, "tags": [1.5, 2.5]}])
     );
 }
 
@@ -56,7 +56,7 @@ fn avro_from_another_implementation_is_checked_and_sent() {
     server.run(&["send", "s", &folder.path("delimited.bin")]).ok();
     assert_eq!(
         server.query("select concat_ws(' ', _time, day, price, id, kind, labels.os, tags) as row, count(*) as events from s group by 1"),
-        json!([{"row": r#"2024-12-01T08:00:00Z 2024-12-01 -1234.50 00000000-0000-0000-0000-000000000007 STOP tv ["a",null]"#, "events": 20_000}])
+        json!([{"row": r#"2024-12-01T08:00:00Z 2024-12-01 -1234.50 00000000-0000-0000-0000-000000000007 STOP tv [a, ]"#, "events": 20_000}])
     );
 }
 

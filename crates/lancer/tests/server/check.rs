@@ -37,8 +37,8 @@ fn every_format_and_way_of_naming_it_gives_the_same_results() {
         ("parts/_SUCCESS", "x"),
         ("parts/.crc", "x"),
     ]);
-    folder.write("parts/dt=1/one.csv", "os;ms\nios;1,5\n");
-    folder.write("parts/dt=2/two.jsonl", ndjson.split_once('\n').unwrap().1);
+    folder.write("parts/1/one.csv", "os;ms\nios;1,5\n");
+    folder.write("parts/2/two.jsonl", ndjson.split_once('\n').unwrap().1);
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzip.write_all(csv.as_bytes()).unwrap();
     folder.write("a.csv.gz", gzip.finish().unwrap());
@@ -75,9 +75,20 @@ fn exit_codes_and_warnings_say_what_happened() {
     ]);
     let check = |rule: &str, input: &[&str]| folder.run(&[&["check", "--rule", rule], input].concat());
     assert_eq!(
-        ["max(n) < 2", "max(n) < 1", "max(s) < 1", "max(nn) < 1"].map(|rule| check(rule, &["a.ndjson"]).code),
-        [0, 1, 2, 0]
+        ["max(n) < 2", "max(n) < 1", "max(s) < 1", "max(nn) < 1"].map(|rule| check(
+            rule,
+            &["a.ndjson", "--allow-malformed"]
+        )
+        .code),
+        [0, 1, 2, 2]
     );
+    let unread = check("max(n) < 2", &["a.ndjson"]);
+    assert!(
+        unread.code == 1 && unread.stderr.contains("1 of the rows could not be read"),
+        "{}",
+        unread.stderr
+    );
+    assert_eq!(check("malformed_count() < 2", &["a.ndjson"]).code, 0);
     let warnings = check("max(N) < 1", &["a.ndjson"]).stderr;
     assert!(warnings.contains("1 malformed row;") && warnings.contains("did you mean `n`?"), "{warnings}");
     assert_eq!(
@@ -163,7 +174,7 @@ rules:
     query: select o.* from orders o left join people p on o.user_id = p.id where p.id is null
   - {name: reconciled, query: 'select 1 from (select sum(total) t from orders) where t <> 60'}
   - {name: three, check: count() = 3, input: orders}
-  - {name: nothing, check: avg(total) > 0, input: people}
+  - {name: nothing, check: avg(id) > 0, where: id > 2, input: people}
 ";
     let folder = Folder::with(&[
         ("r.yaml", rules),
@@ -232,12 +243,7 @@ fn bad_data_does_not_pass_by_being_skipped_or_by_coming_from_the_future() {
             .map(|value| (1e9..1.000001e9).contains(&value)),
         Some(true)
     );
-    assert!(
-        check("invalid_count(absent > 0) = 0", "a.json")["note"]
-            .as_str()
-            .unwrap()
-            .contains("every row was skipped")
-    );
+    assert_eq!(check("invalid_count(absent > 0) = 0", "a.json")["verdict"], "error");
     assert_eq!(folder.check(&["--rule", "count() > 0", "--window", "1h", "a.json"]).len(), 2);
     assert_eq!(folder.check(&["half.yaml", "a.json"])[0]["value"], 1);
     folder.run(&["check", "typo.yaml", "a.json"]).fails_with("typo.yaml:2:17");

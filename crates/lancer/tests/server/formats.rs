@@ -77,10 +77,7 @@ fn csv_is_matched_to_a_streams_columns_however_it_comes() {
     server.run(&["send", "orders", &folder.path("a.csv"), &folder.path("b.csv")]).ok();
     server.run(&["send", "orders", &folder.path("c.csv")]).fails_with("--date-order");
     server.send("orders", "4;\"2026-12-27\";3\n");
-    assert_eq!(
-        server.post("orders", &[], "ID;Day;Amount\n5;\"two\nlines\";4\n;;\n").1,
-        json!({"accepted": 1})
-    );
+    assert_eq!(server.post("orders", &[], "ID;Day;Amount\n5;\"two\nlines\";4\n\n").1, json!({"accepted": 1}));
     server
         .ask("POST /v1/streams/orders/events", &[], "amount;id;day\n1;2;3\n")
         .is(400, "the header is not the stream's columns");

@@ -44,4 +44,5 @@ mod tokens;
 mod tools;
 mod transforms;
 mod types;
+mod verdicts;
 mod views;

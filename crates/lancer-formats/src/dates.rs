@@ -19,17 +19,20 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
-/// Which comes first in a date that ends with its year.
+/// Which part comes first in a date that does not start with a year of four digits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DateOrder {
     /// `31/12/2026`.
     DayFirst,
     /// `12/31/2026`.
     MonthFirst,
+    /// `26/12/31`, which is read so only when that is asked for.
+    YearFirst,
 }
 
 impl DateOrder {
-    pub(super) const BOTH: [Self; 2] = [Self::DayFirst, Self::MonthFirst];
+    /// The orders that are told apart by a day above 12.
+    pub const BOTH: [Self; 2] = [Self::DayFirst, Self::MonthFirst];
 }
 
 impl std::str::FromStr for DateOrder {
@@ -39,18 +42,26 @@ impl std::str::FromStr for DateOrder {
         match text.to_lowercase().as_str() {
             "dmy" => Ok(Self::DayFirst),
             "mdy" => Ok(Self::MonthFirst),
-            _ => Err("use dmy or mdy"),
+            "ymd" => Ok(Self::YearFirst),
+            _ => Err("use dmy, mdy or ymd"),
         }
     }
 }
 
 /// A cell's ISO text under each of [`DateOrder::BOTH`].
-pub(super) fn readings(text: &str) -> [Option<Cow<'_, str>>; 2] {
+pub fn readings(text: &str) -> [Option<Cow<'_, str>>; 2] {
     DateOrder::BOTH.map(|order| to_iso(text, Some(order)))
 }
 
+/// Whether a readable date may as well be a version or a code, as `22.04.10`, `2026.1.2` and `13-11-12` may.
+pub fn is_weak(text: &str) -> bool {
+    let lengths = || text.split(['.', '-']).map(str::len);
+    text.bytes().all(|byte| byte.is_ascii_digit() || b".-".contains(&byte))
+        && (lengths().all(|len| len < 4) || (text.contains('.') && lengths().next() == Some(4)))
+}
+
 /// A date, with any time after it, in ISO 8601. One that is already so stays as it is.
-pub(super) fn to_iso(text: &str, order: Option<DateOrder>) -> Option<Cow<'_, str>> {
+pub fn to_iso(text: &str, order: Option<DateOrder>) -> Option<Cow<'_, str>> {
     if let [b'1' | b'2', _, _, _, b'-', b'0' | b'1', b'0'..=b'9', b'-', b'0'..=b'3', b'0'..=b'9', rest @ ..] =
         text.as_bytes()
         && matches!(rest, [] | [b'T' | b' ', b'0'..=b'2', b'0'..=b'9', b':', ..])
@@ -73,13 +84,15 @@ pub(super) fn to_iso(text: &str, order: Option<DateOrder>) -> Option<Cow<'_, str
     };
     // `8.19.22` is a version, and `01.12.26` a date.
     let is_dotted = date.contains('.');
-    let short_year = || {
-        number(third, 2..=2)
+    let short_year = |part| {
+        number(part, 2..=2)
             .filter(|_| !is_dotted || date.len() == 8)
             .map(|year| year + if year < 69 { 2000 } else { 1900 })
     };
-    let (small, year) = (|part| number(part, 1..=2), number(third, 4..=4).or_else(short_year));
-    let (year, month, day) = match (number(first, 4..=4), named(first), named(second)) {
+    let (small, year) = (|part| number(part, 1..=2), number(third, 4..=4).or_else(|| short_year(third)));
+    let first_year =
+        number(first, 4..=4).or_else(|| short_year(first).filter(|_| order == Some(DateOrder::YearFirst)));
+    let (year, month, day) = match (first_year, named(first), named(second)) {
         (Some(year), _, month) => (year, month.or_else(|| small(second))?, small(third)?),
         (_, Some(month), _) => (year?, month, small(second)?),
         (_, _, Some(month)) => (year?, month, small(first)?),
@@ -88,7 +101,7 @@ pub(super) fn to_iso(text: &str, order: Option<DateOrder>) -> Option<Cow<'_, str
         _ if is_dotted || order == Some(DateOrder::DayFirst) || first == second => {
             (year?, small(second)?, small(first)?)
         }
-        _ => (year?, small(first).filter(|_| order.is_some())?, small(second)?),
+        _ => (year?, small(first).filter(|_| order == Some(DateOrder::MonthFirst))?, small(second)?),
     };
     let date = Date::new(year, month as i8, day as i8).ok().filter(|_| (1000..3000).contains(&year))?;
     Some(if time.is_empty() { date.to_string() } else { format!("{date}T{}", clock(time)?) }.into())

@@ -1,0 +1,165 @@
+//! Some rows of a file, as fields or as columns.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray, StringBuilder};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Decimal128Type, FieldRef, Float64Type, Int64Type, SchemaRef,
+};
+use lancer_decode::{Projection, ReadFields};
+use lancer_formats::is_plain_number;
+use lancer_formats::time::rank as time_rank;
+use lancer_framing::Cell;
+use lancer_model::TimeSpec;
+
+use super::columns::Spelling;
+use super::{Decimal, Layout, Sheet};
+
+pub(crate) struct Records {
+    layout: Arc<Layout>,
+    pub(super) text: String,
+    /// One for each column of each row.
+    pub(super) cells: Vec<Cell>,
+    /// The line that each row starts on.
+    pub(super) lines: Vec<u64>,
+    /// The positions of the rows that do not fit the header, each with the reason.
+    pub(super) malformed: Vec<(usize, String)>,
+}
+
+impl Records {
+    pub(super) fn new(layout: Arc<Layout>) -> Self {
+        let (text, cells, lines, malformed) = Default::default();
+        Self { layout, text, cells, lines, malformed }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    #[inline]
+    fn cell(&self, row: usize, column: usize) -> Cow<'_, str> {
+        let cell = self.cells[row * self.layout.width + column];
+        match cell.text(&self.text, self.layout.syntax) {
+            Cow::Borrowed(text) if self.layout.is_aligned && !cell.is_quoted => text.trim_matches(' ').into(),
+            text => text,
+        }
+    }
+
+    fn flaw_of(&self, row: usize) -> Option<&String> {
+        self.malformed.binary_search_by_key(&row, |(own, _)| *own).ok().map(|at| &self.malformed[at].1)
+    }
+
+    /// Gives a column's cell in each row that is not malformed, after its line.
+    #[inline]
+    pub(super) fn each_of(&self, column: usize, mut each: impl FnMut(u64, &str)) {
+        for (row, line) in self.lines.iter().enumerate().filter(|(row, _)| self.flaw_of(*row).is_none()) {
+            each(*line, &self.cell(row, column));
+        }
+    }
+
+    /// Gives each row's fields: the wanted ones at least.
+    pub(crate) fn fields<'a>(
+        &'a self,
+        sheet: &'a Sheet,
+        projection: &Projection,
+        time: &TimeSpec,
+    ) -> Box<ReadFields<'a, 'a>> {
+        let is_wanted = |name: &str| match projection {
+            Projection::All => true,
+            Projection::Only(names) => {
+                names.contains(name)
+                    || names.contains(&format!("{name}_2"))
+                    || (names.contains("_time") && time_rank(time, name).is_some())
+            }
+        };
+        let wanted =
+            Vec::from_iter(sheet.columns.iter().enumerate().filter(|(_, column)| is_wanted(&column.name)));
+        Box::new(move |row, fields| {
+            self.flaw_of(row).cloned().map_or(Ok(()), Err)?;
+            for (at, column) in &wanted {
+                let value = match self.cell(row, *at) {
+                    Cow::Borrowed(text) => column.spelling.read(text),
+                    Cow::Owned(text) => column.spelling.read(&text).into_owned(),
+                };
+                fields.push(&column.name, value);
+            }
+            Ok(())
+        })
+    }
+
+    /// A column as it was written, in the rows that are not malformed. `None` if that is what it holds anyway.
+    pub(crate) fn written(&self, sheet: &Sheet, name: &str) -> Option<ArrayRef> {
+        let (at, mut texts) = (sheet.names().position(|own| own == name)?, StringBuilder::new());
+        let spelling =
+            Some(sheet.columns[at].spelling).filter(|spelling| !matches!(spelling, Spelling::Text { .. }))?;
+        self.each_of(at, |_, cell| {
+            texts.append_option(Some(cell).filter(|cell| !spelling.read(cell).is_null()))
+        });
+        Some(Arc::new(texts.finish()))
+    }
+
+    /// The same rows that a decoder would make of [`Self::fields`], in a third of the time. `None` unless all is plain.
+    pub(crate) fn plain_batch(&self, sheet: &Sheet, schema: &SchemaRef) -> Option<RecordBatch> {
+        let column = |field: &FieldRef| -> Option<ArrayRef> {
+            let at = sheet.names().position(|name| name == field.name())?;
+            Some(match (sheet.columns[at].spelling, field.data_type()) {
+                (Spelling::Text { has_markers: false }, DataType::Utf8) => {
+                    let cells = (0..self.len()).map(|row| self.cell(row, at));
+                    Arc::new(
+                        cells
+                            .map(|cell| (!matches!(&*cell, "" | "\\N")).then_some(cell))
+                            .collect::<StringArray>(),
+                    )
+                }
+                (Spelling::Number(_), DataType::Int64) => {
+                    Arc::new(self.numbers::<Int64Type>(at, |cell| cell.parse().ok())?)
+                }
+                (Spelling::Number(Decimal::Point), DataType::Float64) => {
+                    Arc::new(self.numbers::<Float64Type>(at, |cell| cell.parse().ok())?)
+                }
+                (Spelling::Number(Decimal::Point), kind @ DataType::Decimal128(precision, scale)) => {
+                    let read = |cell: &str| {
+                        digits(cell, *scale as u32)
+                            .filter(|digits| digits.unsigned_abs() < 10_u128.pow((*precision).into()))
+                    };
+                    Arc::new(self.numbers::<Decimal128Type>(at, read)?.with_data_type(kind.clone()))
+                }
+                _ => return None,
+            })
+        };
+        self.malformed.is_empty().then_some(())?;
+        let columns = schema.fields().iter().map(column).collect::<Option<_>>()?;
+        RecordBatch::try_new_with_options(
+            schema.clone(),
+            columns,
+            &RecordBatchOptions::new().with_row_count(Some(self.len())),
+        )
+        .ok()
+    }
+
+    fn numbers<T: ArrowPrimitiveType>(
+        &self,
+        at: usize,
+        read: impl Fn(&str) -> Option<T::Native>,
+    ) -> Option<PrimitiveArray<T>> {
+        let mut numbers = PrimitiveArray::builder(self.len());
+        for row in 0..self.len() {
+            match &*self.cell(row, at) {
+                "" => numbers.append_null(),
+                cell => numbers.append_value(read(Some(cell).filter(|cell| is_plain_number(cell))?)?),
+            }
+        }
+        Some(numbers.finish())
+    }
+}
+
+/// Those of a plain number in a column with so many places, if it has no more.
+fn digits(number: &str, scale: u32) -> Option<i128> {
+    let places = number.bytes().rev().position(|byte| byte == b'.').unwrap_or(0) as u32;
+    let digits =
+        number.bytes().filter(u8::is_ascii_digit).fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'));
+    digits
+        .checked_mul(10_i128.checked_pow(scale.checked_sub(places)?)?)
+        .map(|digits| if number.starts_with('-') { -digits } else { digits })
+}

@@ -1,0 +1,115 @@
+//! What all the cells of one column of one file could be.
+
+use lancer_formats::{dates, is_plain_number};
+
+use super::columns::{as_bool, is_marker};
+use super::numbers::{self, Shape};
+
+/// A column that must stay text after so many words is not looked into further.
+const ENOUGH_WORDS: u64 = 1000;
+
+/// A cell, and the line that it is on.
+pub(super) type Example = Option<(u64, String)>;
+
+/// What some cells say of a choice between two readings.
+#[derive(Debug, Default, Clone)]
+pub(super) struct Votes {
+    /// How many can be read at all.
+    pub(super) readable: u64,
+    /// How many can be read only the first way, and only the second.
+    pub(super) only: [u64; 2],
+    /// The first that can be read both ways, with different results.
+    pub(super) doubtful: Example,
+}
+
+impl Votes {
+    /// False if the cell can be read neither way.
+    #[inline]
+    fn add(&mut self, is_read: [bool; 2], do_differ: bool, line: u64, cell: &str) -> bool {
+        match is_read {
+            [false, false] => return false,
+            [true, true] if do_differ && self.doubtful.is_none() => {
+                self.doubtful = Some((line, cell.to_owned()))
+            }
+            [first, second] if first != second => self.only[usize::from(second)] += 1,
+            _ => {}
+        }
+        self.readable += 1;
+        true
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    /// Whether it may have a type even if some cells are not of it.
+    takes_strays: bool,
+    /// The cells that are neither empty nor a marker such as `NA`, and those that are a marker.
+    pub(super) cells: u64,
+    pub(super) markers: u64,
+    /// How many start or end with a space.
+    pub(super) padded: u64,
+    pub(super) bools: u64,
+    pub(super) numbers: Votes,
+    /// By the decimal mark.
+    pub(super) shapes: [Shape; 2],
+    pub(super) dates: Votes,
+    /// Whether a number may be a code, such as `02134`; and whether a date may be a version, such as `22.04.10`.
+    pub(super) has_codes: bool,
+    pub(super) has_weak_dates: bool,
+    /// How many are none of those, and the first.
+    words: u64,
+    pub(super) word: Example,
+}
+
+impl Tally {
+    pub(super) fn new(takes_strays: bool) -> Self {
+        Self { takes_strays, ..Self::default() }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, line: u64, cell: &str) {
+        if cell.is_empty() {
+            return;
+        }
+        self.padded += u64::from(cell.starts_with(' ') || cell.ends_with(' '));
+        if self.words >= ENOUGH_WORDS && !self.takes_strays {
+            self.cells += 1;
+        } else if cell.len() <= 18 && is_plain_number(cell) {
+            let shape = Shape::of(cell);
+            // `1.234` is a thousand and more where the decimal mark is a comma.
+            let is_grouped = shape.places == (3, 3)
+                && shape.whole <= 3
+                && !cell.starts_with('0')
+                && !cell.starts_with("-0");
+            self.numbers.add([true, is_grouped || shape.places.1 == 0], is_grouped, line, cell);
+            self.shapes[0].join(shape);
+            self.shapes[1].whole = self.shapes[1].whole.max(shape.whole + 3);
+            self.cells += 1;
+        } else {
+            self.add_spelled(line, cell.trim());
+        }
+    }
+
+    fn add_spelled(&mut self, line: u64, cell: &str) {
+        if cell.is_empty() || is_marker(cell) {
+            return self.markers += u64::from(!matches!(cell, "" | "\\N"));
+        }
+        self.cells += 1;
+        let numbers = numbers::readings(cell);
+        if self.numbers.add(numbers.each_ref().map(Option::is_some), numbers[0] != numbers[1], line, cell) {
+            self.has_codes |= numbers::is_code(cell);
+            let shapes = self.shapes.iter_mut().zip(&numbers);
+            return shapes.for_each(|(all, json)| json.iter().for_each(|json| all.join(Shape::of(json))));
+        }
+        let dates =
+            if cell.contains(|c: char| c.is_ascii_digit()) { dates::readings(cell) } else { [None, None] };
+        if self.dates.add(dates.each_ref().map(Option::is_some), dates[0] != dates[1], line, cell) {
+            self.has_weak_dates |= dates::is_weak(cell);
+        } else if as_bool(cell).is_some() {
+            self.bools += 1;
+        } else {
+            self.words += 1;
+            self.word.get_or_insert_with(|| (line, format!("{cell:.40}")));
+        }
+    }
+}

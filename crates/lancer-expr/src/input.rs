@@ -1,0 +1,85 @@
+//! A field as an expression sees it: its value, its text, or only whether it is there.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, RecordBatch};
+use arrow::compute::cast;
+use arrow::compute::kernels::zip::zip;
+use arrow::datatypes::{DataType, Field, Float64Type};
+use arrow::error::ArrowError;
+
+use crate::{Use, is_present};
+
+/// By a column's dotted name, the text of the values that it does not hold as they were written.
+pub type Written = [(Arc<str>, ArrayRef)];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum View {
+    Value,
+    Text,
+    Presence,
+}
+
+#[derive(Debug)]
+pub(crate) struct Input {
+    pub(crate) name: String,
+    /// Its positions from the top down.
+    pub(crate) path: Vec<usize>,
+    /// The type of its column.
+    pub(crate) kind: DataType,
+    pub(crate) view: View,
+}
+
+impl View {
+    pub(crate) fn of(role: Use, kind: &DataType) -> Self {
+        match role {
+            Use::Presence => Self::Presence,
+            Use::Text | Use::Spelling if !kind.is_nested() && *kind != DataType::Binary => Self::Text,
+            _ => Self::Value,
+        }
+    }
+}
+
+impl Input {
+    /// What the planner is told of it.
+    pub(crate) fn field(&self) -> Field {
+        match self.view {
+            View::Value => Field::new(&self.name, self.kind.clone(), true),
+            View::Text => Field::new(format!("{} (as text)", self.name), DataType::Utf8, true),
+            View::Presence => Field::new(format!("{} (if any)", self.name), DataType::Boolean, true),
+        }
+    }
+
+    pub(crate) fn written<'a>(&self, written: &'a Written) -> Option<&'a ArrayRef> {
+        written.iter().find(|(name, _)| **name == *self.name).map(|(_, texts)| texts)
+    }
+
+    pub(crate) fn values(&self, batch: &RecordBatch, written: &Written) -> Result<ArrayRef, ArrowError> {
+        let (values, texts) = (column_at(batch, &self.path), self.written(written));
+        match (self.view, texts) {
+            (View::Value, Some(texts)) if let Some(floats) = values.as_primitive_opt::<Float64Type>() => {
+                let infinity =
+                    |text: Option<&str>| text?.parse().ok().filter(|number: &f64| number.is_infinite());
+                let both = floats.iter().zip(texts.as_string::<i32>());
+                Ok(Arc::new(
+                    both.map(|(float, text)| float.or_else(|| infinity(text))).collect::<Float64Array>(),
+                ))
+            }
+            (View::Value, _) => Ok(values.clone()),
+            (View::Text, None) => cast(values, &DataType::Utf8),
+            (View::Text, Some(texts)) => {
+                zip(&is_present(texts).into(), texts, &cast(values, &DataType::Utf8)?)
+            }
+            (View::Presence, _) => {
+                let present =
+                    texts.iter().fold(is_present(values), |present, texts| &present | &is_present(texts));
+                Ok(Arc::new(BooleanArray::new(present.clone(), Some(present.into()))))
+            }
+        }
+    }
+}
+
+/// The column at these positions, from the top down.
+pub fn column_at<'a>(batch: &'a RecordBatch, path: &[usize]) -> &'a ArrayRef {
+    path[1..].iter().fold(batch.column(path[0]), |outer, at| outer.as_struct().column(*at))
+}
