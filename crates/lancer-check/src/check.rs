@@ -318,8 +318,12 @@ impl Check {
         for ((at, rule), absence) in rules.iter().zip(absences).filter(|_| *rows > 0) {
             let mut problems = rule.check(&arrow).unwrap_or_else(|problem| vec![problem]);
             if let Some(message) = absence.clone() {
-                problems =
-                    Vec::from_iter(problems.into_iter().next().map(|first| Problem { message, ..first }));
+                problems = Vec::from_iter(
+                    problems
+                        .into_iter()
+                        .find(|problem| problem.message.contains("has not been seen"))
+                        .map(|first| Problem { message, ..first }),
+                );
             }
             problems
                 .iter()

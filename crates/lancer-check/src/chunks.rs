@@ -117,7 +117,9 @@ impl Reader {
                     && let Some(event) = events.next(*framing)?
                 {
                     spare.push(|bytes| match source.kind {
-                        Kind::Events(Format::Json) => source.partition.add_to_json(event, bytes),
+                        Kind::Events(Format::Json) if !source.partition.is_empty() => {
+                            source.partition.add_to_json(event, bytes)
+                        }
                         _ => bytes.extend_from_slice(event),
                     });
                 }

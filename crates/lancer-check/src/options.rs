@@ -47,8 +47,8 @@ pub struct Uses {
     pub(crate) spelled: BTreeSet<String>,
     /// Whether they look for values of the wrong type in any column.
     finds_strays: bool,
-    /// Whether they see no column but those that they name.
-    is_narrow: bool,
+    /// The only columns that they see, unless they may see any.
+    only: Option<BTreeSet<String>>,
 }
 
 impl Uses {
@@ -69,14 +69,17 @@ impl Uses {
         Self {
             rules: spec.rules.clone(),
             measured,
-            compared: names(Use::Identity),
+            compared: &names(Use::Identity) | &names(Use::Word),
             spelled: names(Use::Spelling),
             finds_strays: !queried.is_empty()
                 || !spec.transform.is_empty()
                 || rules.iter().any(|rule| rule.counts_any_wrong_type()),
-            is_narrow: queried.is_empty()
+            only: (queried.is_empty()
                 && spec.transform.is_empty()
-                && !rules.iter().any(|rule| rule.sees_all_fields()),
+                && !rules.iter().any(|rule| rule.sees_all_fields()))
+            .then(|| {
+                rules.iter().flat_map(|rule| rule.columns()).chain(spec.schema.keys().cloned()).collect()
+            }),
         }
     }
 }
@@ -103,7 +106,9 @@ impl Options {
 
     /// Whether a column's values matter.
     pub(crate) fn reads(&self, column: &str) -> bool {
-        !self.uses.is_narrow || self.names(column) || self.names(&format!("{column}_2"))
+        let is_among =
+            |only: &BTreeSet<String>| only.contains(column) || only.contains(&format!("{column}_2"));
+        self.uses.only.as_ref().is_none_or(is_among) || self.is_time(column)
     }
 
     /// Whether a rule takes a column as numbers, times or truths.

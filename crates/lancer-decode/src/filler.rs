@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use lancer_formats::log::Layouts;
 use lancer_formats::time::HEADER_RANK;
 use lancer_formats::{Members, Value};
 use lancer_model::{TimeSpec, Type};
@@ -29,6 +30,7 @@ pub(crate) struct Filler {
     /// The rows with text that `parse` could not read, and those that `filter` drops.
     pub(crate) unparsed: Bits,
     pub(crate) unwanted: Bits,
+    pub(crate) layouts: Layouts,
     transform: Option<Arc<Transform>>,
     setter: Option<Setter>,
     /// While events are read a second time, to be given the values that `set` has made of them.
@@ -53,6 +55,7 @@ impl Filler {
             unparsed: Bits::default(),
             unwanted: Bits::default(),
             transform,
+            layouts: Layouts::default(),
             staged: None,
             recent: Vec::new(),
             keeps_spelling: false,

@@ -43,8 +43,8 @@ pub struct Compiled {
     pub kind: DataType,
     /// One for each field that the schema lacks. Such a field is null.
     pub warnings: Vec<Problem>,
-    /// The same fields, except where it only asks whether they are there: each one's name, and the nearest that there is.
-    pub absent: Vec<(String, String)>,
+    /// The same fields: each one's name, a hint at the nearest that there is, and what it is used for.
+    pub absent: Vec<(String, String, Use)>,
 }
 
 impl Sql {
@@ -205,7 +205,7 @@ struct Resolver<'a> {
     /// By the name that the planner has for it.
     used: BTreeMap<String, Input>,
     warnings: Vec<Problem>,
-    absent: Vec<(String, String)>,
+    absent: Vec<(String, String, Use)>,
 }
 
 impl Resolver<'_> {
@@ -261,6 +261,11 @@ impl VisitorMut for Resolver<'_> {
             Some((column, access_chain)) => {
                 let (path, kind) = self.columns[&column].clone();
                 let view = if access_chain.is_empty() { View::of(role, &kind) } else { View::Value };
+                if role == Use::Word && kind.is_numeric() {
+                    let message =
+                        format!("`{name}` holds numbers, so only a value of the wrong type can be a word");
+                    self.warnings.push(self.sql.problem(expr, message));
+                }
                 let input = Input { name: column, path, kind, view };
                 let name = input.field().name().clone();
                 self.used.insert(name.clone(), input);
@@ -277,7 +282,7 @@ impl VisitorMut for Resolver<'_> {
                 self.warnings.push(
                     self.sql.problem(expr, format!("field `{name}` has not been seen, so it is null{hint}")),
                 );
-                self.absent.extend((role != Use::Presence).then_some((name, hint)));
+                self.absent.push((name, hint, role));
                 ast::Expr::value(ast::Value::Null)
             }
         };

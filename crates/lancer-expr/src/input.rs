@@ -35,6 +35,7 @@ impl View {
         match role {
             Use::Presence => Self::Presence,
             Use::Text | Use::Spelling if !kind.is_nested() && *kind != DataType::Binary => Self::Text,
+            Use::Word if kind.is_numeric() || *kind == DataType::Boolean => Self::Text,
             _ => Self::Value,
         }
     }

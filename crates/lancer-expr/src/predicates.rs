@@ -11,7 +11,6 @@ use datafusion_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
 use jiff::fmt::strtime::BrokenDownTime;
-use jiff::tz::TimeZone;
 
 /// Tests a text, with a format if the predicate was given one.
 type Test = fn(&str, Option<&str>) -> bool;
@@ -117,9 +116,6 @@ fn is_timestamp(text: &str, format: Option<&str>) -> bool {
     };
     match format {
         Some(format) => BrokenDownTime::parse(format, text).is_ok_and(is_real),
-        None => {
-            lancer_formats::time::parse(text.as_bytes(), &TimeZone::UTC).is_some()
-                || crate::times::readings(text, false) != [None; 2]
-        }
+        None => crate::times::readings(text, !lancer_formats::dates::is_weak(text)) != [None; 2],
     }
 }

@@ -8,7 +8,7 @@ use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result, ScalarValue, exec_err};
 use datafusion_expr::{
     BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, TryCast, Volatility, cast, when,
+    ScalarUDFImpl, Signature, TryCast, Volatility, binary_expr, cast, lit, try_cast, when,
 };
 use jiff::tz::TimeZone;
 use lancer_formats::{dates, time};
@@ -25,7 +25,11 @@ fn time_type() -> DataType {
 pub(crate) fn readings(text: &str, is_expected: bool) -> [Option<i64>; 2] {
     let (text, parse) = (text.trim(), |text: &str| time::parse(text.as_bytes(), &TimeZone::UTC));
     match text.parse::<f64>() {
-        Ok(number) => [parse(text).filter(|_| is_expected && number >= 1e7); 2],
+        Ok(number) => {
+            [parse(text)
+                .filter(|_| is_expected && (number >= 1e8 || time::parse_date(text.as_bytes()).is_some()));
+                2]
+        }
         _ if !is_expected && dates::is_weak(text) => [None; 2],
         _ if text.as_bytes().get(4) == Some(&b'-')
             && let Some(micros) = parse(text) =>
@@ -106,7 +110,19 @@ pub(crate) fn rewrite(expr: &Expr, schema: &DFSchema, purpose: Purpose) -> Optio
     if has_time || (purpose == Purpose::Rule && is_ordering && is_expected) {
         return Some(timed);
     }
-    when(timed.clone().is_not_null(), timed).otherwise(expr.clone()).ok()
+    let mut cases = when(timed.clone().is_not_null(), timed.clone());
+    if let (Purpose::Rule, false, Expr::BinaryExpr(times), Expr::BinaryExpr(texts)) =
+        (purpose, is_expected, timed, expr)
+    {
+        // Of two texts, both may be numbers in quotes, or only one may be a date.
+        let [left, right] =
+            [&texts.left, &texts.right].map(|text| try_cast(*text.clone(), DataType::Float64));
+        let numbers = binary_expr(left, texts.op, right);
+        cases = cases.when(numbers.clone().is_not_null(), numbers);
+        cases = cases
+            .when(times.left.is_not_null().or(times.right.is_not_null()), lit(ScalarValue::Boolean(None)));
+    }
+    cases.otherwise(expr.clone()).ok()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -53,8 +53,10 @@ const OF_TEXT: [&str; 16] = [
 pub enum Use {
     /// As a number, a time or a truth.
     Value,
-    /// As it is, to tell it from others: in a `by`, or compared with a word.
+    /// As it is, to tell it from others: in a `by`, or compared with a number in quotes.
     Identity,
+    /// Compared with a word, which only a value of the wrong type can be in a column of numbers.
+    Word,
     /// As text, as `like` and `is_email` do.
     Text,
     /// As the very text that was written, as `length` and a regular expression do.
@@ -75,7 +77,17 @@ impl Uses {
     /// The use of an expression, which the walk has just reached.
     pub(crate) fn enter(&mut self, expr: &Expr) -> Use {
         let own = self.0.remove(&(expr as _)).unwrap_or(Use::Value);
-        let is_word = |expr: &Expr| matches!(expr, Expr::Value(value) if value.value.clone().into_string().is_some_and(|text| crate::times::of_literal(&text).is_none()));
+        let text = |expr: &Expr| {
+            if let Expr::Value(value) = expr { value.value.clone().into_string() } else { None }
+        };
+        let is_word = |expr: &Expr| text(expr).is_some_and(|text| crate::times::of_literal(&text).is_none());
+        let against = |words: &[&Expr]| match words
+            .iter()
+            .all(|word| text(word).is_some_and(|text| text.parse::<f64>().is_ok()))
+        {
+            true => Use::Identity,
+            false => Use::Word,
+        };
         let (inner, role): (&Expr, _) = match expr {
             Expr::Nested(inner) => (inner, own),
             Expr::IsNull(inner) | Expr::IsNotNull(inner) => (inner, Use::Presence),
@@ -87,16 +99,24 @@ impl Uses {
                 data_type: DataType::Varchar(_) | DataType::Text | DataType::String(_),
                 ..
             } => (expr, Use::Spelling),
+            // `'2026-12%'` asks for a month, in any spelling. `'__/__/____'` asks for a spelling.
+            Expr::Like { expr, pattern, .. }
+                if text(pattern).is_some_and(|text| text.starts_with(['_', '%'])) =>
+            {
+                (expr, Use::Spelling)
+            }
             Expr::Like { expr, .. } | Expr::ILike { expr, .. } | Expr::Substring { expr, .. } => {
                 (expr, Use::Text)
             }
-            Expr::InList { expr, list, .. } if list.iter().all(is_word) => (expr, Use::Identity),
+            Expr::InList { expr, list, .. } if list.iter().all(is_word) => {
+                (expr, against(&Vec::from_iter(list)))
+            }
             Expr::BinaryOp { left, op, right } => match op {
                 Op::PGRegexMatch | Op::PGRegexIMatch | Op::PGRegexNotMatch | Op::PGRegexNotIMatch => {
                     (left, Use::Spelling)
                 }
-                Op::Eq | Op::NotEq if is_word(right) => (left, Use::Identity),
-                Op::Eq | Op::NotEq if is_word(left) => (right, Use::Identity),
+                Op::Eq | Op::NotEq if is_word(right) => (left, against(&[right])),
+                Op::Eq | Op::NotEq if is_word(left) => (right, against(&[left])),
                 Op::Eq | Op::NotEq if matches!(**right, Expr::Trim { .. }) => (left, Use::Spelling),
                 Op::Eq | Op::NotEq if matches!(**left, Expr::Trim { .. }) => (right, Use::Spelling),
                 _ => return own,

@@ -1,7 +1,11 @@
 //! An application's log: the time, the level, the thread and the logger at the start of a line.
 //!
-//! Each line is read by itself, in one pass over its first few words. Nothing is learned from earlier lines, so every reader
-//! of a stream gets the same row wherever it starts.
+//! Each line is read by itself, in one pass over its first few words, so every reader of a stream gets the same row wherever it
+//! starts. [`Layouts`] only saves that pass for a header that has come before.
+
+mod layouts;
+
+pub use layouts::Layouts;
 
 use crate::Members;
 use crate::stamp::Stamp;
@@ -34,7 +38,11 @@ pub struct Header<'a> {
 /// Adds an event's fields, and returns its time.
 #[inline]
 pub fn read<'a>(event: &'a str, fields: &mut Members<'a>) -> Option<Stamp<'a>> {
-    let header = Header::of(event.as_bytes());
+    add_fields(event, Header::of(event.as_bytes()), fields)
+}
+
+#[inline]
+fn add_fields<'a>(event: &'a str, header: Header<'a>, fields: &mut Members<'a>) -> Option<Stamp<'a>> {
     let text = |part: &[u8]| event.get(part.as_ptr().addr() - event.as_ptr().addr()..)?.get(..part.len());
     fields.text("message", Some(event));
     fields.text("level", header.level.or_else(|| level_below(event, &header)));
@@ -139,10 +147,16 @@ impl<'a> Header<'a> {
     /// That of a text's first line.
     #[inline]
     pub fn of(text: &'a [u8]) -> Self {
+        Self::with_len(text).0
+    }
+
+    /// The same, and how many bytes were taken for it.
+    #[inline]
+    fn with_len(text: &'a [u8]) -> (Self, usize) {
         if let [letter @ (b'I' | b'W' | b'E' | b'F'), rest @ ..] = text
             && let Some((time, _)) = Stamp::of_klog(rest)
         {
-            return Self { time: Some(time), level: level_of_letter(*letter), ..Self::default() };
+            return (Self { time: Some(time), level: level_of_letter(*letter), ..Self::default() }, 0);
         }
         let mut reader = Reader {
             header: Self::default(),
@@ -154,9 +168,10 @@ impl<'a> Header<'a> {
             group: None,
         };
         (0..MAX_WORDS).try_for_each(|_| reader.step());
-        let Reader { header, group, .. } = reader;
+        let Reader { header, group, rest, .. } = reader;
         let is_thread = |name: &&[u8]| header.logger.is_some() || is_thread_name(name);
-        Self { thread: group.filter(|_| header.level.is_some()).filter(is_thread), ..header }
+        let thread = group.filter(|_| header.level.is_some()).filter(is_thread);
+        (Self { thread, ..header }, text.len().min(MAX_BYTES) - rest.len())
     }
 
     /// Whether it has a time or a level, and so starts an event.

@@ -48,6 +48,34 @@ impl<'a> Stamp<'a> {
         Some((stamp?, rest.0)).filter(|(_, rest)| !rest.first().is_some_and(u8::is_ascii_digit))
     }
 
+    /// The digits of `2026-12-01 08:00:00,123` at the start of a text, with no zone, and the rest.
+    #[inline]
+    pub(crate) fn of_iso(text: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (start, rest) = text.split_first_chunk::<19>()?;
+        let [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _] = start else {
+            return None;
+        };
+        let pair = |at: usize| {
+            let [tens, ones] = [start[at], start[at + 1]].map(|digit| digit.wrapping_sub(b'0'));
+            (tens.max(ones) < 10).then(|| i64::from(tens * 10 + ones))
+        };
+        let (day, mut rest) = (date(pair(0)? * 100 + pair(2)?, pair(5)?, pair(8)?)?, Digits(rest));
+        let micros = if matches!(rest.0, [b'.' | b',', b'0'..=b'9', ..]) && rest.skip(b".,") {
+            rest.fraction(6)
+        } else {
+            0
+        };
+        let clock =
+            Time::new(pair(11)? as i8, pair(14)? as i8, pair(17)? as i8, micros as i32 * 1000).ok()?;
+        Some((Self { day: Day::Known(day), clock, zone: &[] }, rest.0))
+    }
+
+    /// Whether the clock that [`Self::of_iso`] took is all of it, by what comes after.
+    pub(crate) fn is_whole_clock(rest: &[u8]) -> bool {
+        matches!(rest, [b' ' | b'Z' | b'+' | b'-', ..])
+            && !rest.get(2).is_some_and(|byte| b"Mm".contains(byte))
+    }
+
     /// A whole text such as `Tue, 01 Dec 2026 08:00:00 GMT` or `Dec 1, 2026 8:00:00 AM`.
     pub(crate) fn with_month_name(text: &'a [u8]) -> Option<Self> {
         let has_name = text.iter().take(8).any(u8::is_ascii_alphabetic);

@@ -164,7 +164,7 @@ impl Function {
                 Ok(compiled)
             }
             Self::Hits(Hit::Missing, _) => argument.compile(schema).map(|mut compiled| {
-                compiled.absent.clear();
+                compiled.absent.iter_mut().for_each(|(.., role)| *role = Use::Presence);
                 compiled
             }),
             _ => argument.compile(schema),

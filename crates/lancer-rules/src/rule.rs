@@ -90,9 +90,20 @@ impl Rule {
         Ok(self.compile(schema)?.into_iter().flat_map(|compiled| compiled.warnings).collect())
     }
 
-    /// The fields that it needs and a schema lacks, each with a hint at the nearest name.
+    /// The fields that it needs and a schema lacks, each with a hint at the nearest name. A metric that asks whether a field is there does not need it.
     pub fn absent_from(&self, schema: &Schema) -> Vec<(String, String)> {
-        self.compile(schema).into_iter().flatten().flat_map(|compiled| compiled.absent).collect()
+        let (all, arguments) = (
+            self.compile(schema).unwrap_or_default(),
+            self.metrics.iter().map(|metric| metric.arguments.len()).sum(),
+        );
+        let absent = all
+            .into_iter()
+            .enumerate()
+            .flat_map(|(at, compiled)| compiled.absent.into_iter().map(move |field| (at, field)));
+        absent
+            .filter(|(at, (.., role))| *at >= arguments || *role != Use::Presence)
+            .map(|(_, (name, hint, _))| (name, hint))
+            .collect()
     }
 
     fn compile(&self, schema: &Schema) -> Result<Vec<Compiled>, Problem> {

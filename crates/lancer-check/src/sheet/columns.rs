@@ -3,7 +3,7 @@
 //! A column is converted only if one reading fits all its cells, in all the files, and loses nothing. Only where a rule
 //! measures it is the majority enough. The other cells are then of the wrong type, and keep their text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lancer_formats::dates::{self, DateOrder};
 use lancer_formats::{Value, time};
@@ -116,25 +116,45 @@ pub(super) fn named(layout: &Layout, options: &Options) -> Vec<Column> {
         .collect()
 }
 
+/// A file that was cut into parts has its header in only one of them. And a new stream gets the names of the first file.
+fn share_names(sheets: &mut [(&str, &mut Sheet)], options: &Options) -> Result<(), String> {
+    let (mut spellings, mut headers) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+    let shape = |sheet: &Sheet| (sheet.layout.width, sheet.layout.syntax.delimiter);
+    for (_, sheet) in sheets.iter_mut().filter(|(_, sheet)| sheet.layout.header.is_some()) {
+        let essences = Vec::from_iter(sheet.names().map(essence));
+        let is_unique =
+            |own: &&String| options.is_sent && essences.iter().filter(|other| other == own).count() == 1;
+        for (column, own) in sheet.columns.iter_mut().zip(&essences).filter(|(_, own)| is_unique(own)) {
+            column.name = spellings.entry(own.clone()).or_insert(column.name.clone()).clone();
+        }
+        headers.entry(shape(sheet)).or_default().insert(sheet.format().columns);
+    }
+    for (file, sheet) in sheets.iter_mut().filter(|(_, sheet)| sheet.layout.header.is_none()) {
+        let Some(headers) = headers.get(&shape(sheet)) else { continue };
+        if headers.len() > 1 {
+            return Err(format!(
+                "{file} has no header, and the other files that are as wide have different ones; give it its own"
+            ));
+        }
+        sheet
+            .columns
+            .iter_mut()
+            .zip(headers.iter().flatten())
+            .for_each(|(column, name)| column.name.clone_from(name));
+    }
+    Ok(())
+}
+
 /// Gives the columns of some files their types and spellings. Each file comes after its name.
 pub(crate) fn settle(
     sheets: &mut [(&str, &mut Sheet)],
     options: &Options,
     warn: &dyn Fn(String),
 ) -> Result<(), String> {
-    // A file that was cut into parts has its header in only one of them.
-    let shape = |sheet: &Sheet| (sheet.layout.width, sheet.layout.syntax.delimiter);
-    let headed = sheets.iter().filter(|(_, sheet)| sheet.layout.header.is_some());
-    let headers = BTreeMap::from_iter(headed.map(|(_, sheet)| (shape(sheet), sheet.format().columns)));
-    for (_, sheet) in sheets.iter_mut().filter(|(_, sheet)| sheet.layout.header.is_none()) {
-        let names = headers.get(&shape(sheet)).into_iter().flatten();
-        sheet.columns.iter_mut().zip(names).for_each(|(column, name)| column.name.clone_from(name));
-    }
-
+    share_names(sheets, options)?;
     let (mut by_name, mut settled) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for (number, (file, sheet)) in sheets.iter().enumerate() {
-        let tallies =
-            || sheet.tallies.iter().enumerate().filter_map(|(at, tally)| Some((at, tally.as_ref()?)));
+        let tallies = || sheet.tallies.iter().enumerate();
         let believed = Choice::BOTH.map(|choice| {
             // The dots of addresses and versions mark neither thousands nor days.
             let voters =
@@ -142,7 +162,7 @@ pub(crate) fn settle(
             let votes = voters.map(|(_, tally)| (choice.votes(tally), tally.cells));
             winner(votes.filter(|(votes, cells)| 2 * votes.readable > *cells).map(|(votes, _)| votes))
         });
-        for (at, tally) in tallies() {
+        for (at, tally) in tallies().filter(|(_, tally)| tally.is_whole) {
             let part =
                 Part { place: (number, at), file, delimiter: sheet.layout.syntax.delimiter, tally, believed };
             by_name.entry(sheet.columns[at].name.as_str()).or_default().push(part);
@@ -229,18 +249,25 @@ impl Whole<'_> {
     fn reading(&self) -> Result<Reading, String> {
         let Self { name, options, .. } = *self;
         let (declared, cells) = (options.schema.get(name).copied(), self.sum(|tally| tally.cells));
-        let is_most = |count: fn(&Tally) -> u64| declared.is_none() && 2 * self.sum(count) > cells;
         let (is_measured, is_spelled) = (options.measures(name), options.uses.spelled.contains(name));
+        let is_most = |count: fn(&Tally) -> u64| {
+            declared.is_none()
+                && if is_measured { 3 * self.sum(count) >= cells } else { 2 * self.sum(count) > cells }
+        };
         let is_version =
             is_version(name) && self.any(|tally| tally.shapes[0].places.1 > 0 || tally.has_weak_dates);
         let is_time =
             is_measured || options.csv.date_order.is_some() || time::rank(&options.time, name).is_some();
-        let text = self.alike(Some(Type::String), TEXT);
+        // Only a day above 12 in the middle shows that a short year is last.
+        let is_weak = self.any(|tally| tally.has_weak_dates)
+            || (self.any(|tally| tally.has_short_years) && self.sum(|tally| tally.dates.only[1]) == 0);
         let reading = match declared {
             Some(Type::String | Type::Binary | Type::Json | Type::Struct | Type::List | Type::Map) => {
                 self.alike(declared, TEXT)
             }
-            None if cells == 0 && options.is_sent => self.alike(None, TEXT),
+            None if cells == 0 && (options.is_sent || options.uses.compared.contains(name)) => {
+                self.alike(None, TEXT)
+            }
             None if cells == 0 => self.alike(None, Spelling::Text { has_markers: true }),
             None if !is_measured && (is_spelled || is_version) => {
                 let is_typed = is_most(|tally| tally.bools + tally.numbers.readable + tally.dates.readable);
@@ -255,18 +282,31 @@ impl Whole<'_> {
             None if options.csv.date_order == Some(DateOrder::YearFirst) && self.is_year_first() => {
                 self.alike(Some(Type::String), Spelling::Date(options.csv.date_order))
             }
-            None if is_most(|tally| tally.dates.readable)
-                && (is_time || !self.any(|tally| tally.has_weak_dates)) =>
-            {
-                self.unless_mixed(self.sum(|tally| tally.dates.readable), "a date", || self.dates())?
-            }
+            None if is_most(|tally| tally.dates.readable) => match is_weak && !is_time {
+                true => self.as_text(
+                    "its dates could be read in another way, or be no dates, and --date-order is not given",
+                ),
+                false => {
+                    self.unless_mixed(self.sum(|tally| tally.dates.readable), "a date", || self.dates())?
+                }
+            },
             Some(_) => self.numbers()?,
-            None if is_most(|tally| tally.numbers.readable) => match self.any(|tally| tally.has_codes) {
+            None if is_most(|tally| tally.numbers.readable) => match self.any(|tally| tally.has_codes)
+                && !(is_measured && self.any(|tally| tally.has_marks))
+            {
                 true => self.alike(Some(Type::String), Spelling::Text { has_markers: !options.is_sent }),
                 false => self
                     .unless_mixed(self.sum(|tally| tally.numbers.readable), "a number", || self.numbers())?,
             },
-            None => text,
+            None => {
+                let typed = self.sum(|tally| tally.numbers.readable + tally.dates.readable + tally.bools);
+                if is_measured && typed > 0 {
+                    (self.warn)(format!(
+                        "column `{name}` is read as text, because only {typed} of its {cells} values are anything else"
+                    ));
+                }
+                self.alike(Some(Type::String), TEXT)
+            }
         };
         let padded = self.sum(|tally| tally.padded);
         if padded > 0
@@ -280,6 +320,17 @@ impl Whole<'_> {
             ));
         }
         Ok(reading)
+    }
+
+    /// Text that looks like something else, which whoever sends it should know.
+    fn as_text(&self, reason: &str) -> Reading {
+        if self.options.is_sent {
+            (self.warn)(format!(
+                "column `{}` is sent as text, because {reason}; the stream's `schema` can declare its type",
+                self.name
+            ));
+        }
+        self.alike(Some(Type::String), Spelling::Text { has_markers: !self.options.is_sent })
     }
 
     /// Whether it has dates such as `45/12/31`, which no tally counts.
@@ -299,24 +350,22 @@ impl Whole<'_> {
         let Self { name, options, .. } = *self;
         if fit == self.sum(|tally| tally.cells) || options.takes_strays(name) {
             return typed();
-        } else if options.is_sent {
-            let stray = self.parts.iter().find(|part| part.tally.word.is_some());
-            let stray = stray.map_or(format!("not every value is {what}"), |part| {
-                format!("{} is not {what}", part.show(&part.tally.word))
-            });
-            // A stream's column of numbers would take the text `1.234` as a little over one.
-            if self.any(|tally| {
+        }
+        let stray = self.parts.iter().find(|part| part.tally.word.is_some());
+        let stray = stray.map_or(format!("not every value is {what}"), |part| {
+            format!("{} is not {what}", part.show(&part.tally.word))
+        });
+        // A stream's column of numbers would take the text `1.234` as a little over one.
+        if options.is_sent
+            && self.any(|tally| {
                 tally.numbers.only[1] > tally.numbers.only[0] && tally.numbers.doubtful.is_some()
-            }) {
-                return Err(format!(
-                    "in column `{name}`, {stray}, and the others have decimal commas; declare its type in the stream's `schema`"
-                ));
-            }
-            (self.warn)(format!(
-                "column `{name}` is sent as text, because {stray}; the stream's `schema` can declare its type"
+            })
+        {
+            return Err(format!(
+                "in column `{name}`, {stray}, and the others have decimal commas; declare its type in the stream's `schema`"
             ));
         }
-        Ok(self.alike(Some(Type::String), Spelling::Text { has_markers: !options.is_sent }))
+        Ok(self.as_text(&stray))
     }
 
     /// Each part's side of a choice, or else the question that the user must settle.
@@ -346,7 +395,17 @@ impl Whole<'_> {
             let is_doubt = |(_, cell): &(u64, String)| {
                 choice == Choice::Order || part.delimiter == b';' || cell.contains(',')
             };
-            match given.or(winner([votes].into_iter())).or_else(around) {
+            let own = given.or(winner([votes].into_iter()));
+            match own.or_else(around) {
+                // There, the commas of another column may as well be those of a list.
+                Some(1)
+                    if own.is_none()
+                        && choice == Choice::Mark
+                        && part.delimiter == b','
+                        && votes.doubtful.is_some() =>
+                {
+                    Err(format!("{} {doubt}", part.show(&votes.doubtful)))
+                }
                 None if votes.doubtful.as_ref().is_some_and(is_doubt) => {
                     Err(format!("{} {doubt}", part.show(&votes.doubtful)))
                 }
@@ -406,7 +465,9 @@ impl Whole<'_> {
         let is_exact = options.measures(name) || options.schema.contains_key(name);
         let has_commas = sides.contains(&Some(Decimal::Comma as usize));
         if shape.may_be_sections() && !is_exact && !has_commas {
-            return Ok(self.alike(Some(Type::String), Spelling::Text { has_markers: !options.is_sent }));
+            return Ok(
+                self.as_text("only some of its fractions end in a zero, as sections such as 4.1 and 4.10 do")
+            );
         }
         let spellings =
             || sides.iter().map(|side| Spelling::Number(Decimal::BOTH[side.unwrap_or(0)])).collect();

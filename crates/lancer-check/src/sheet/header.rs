@@ -76,6 +76,8 @@ struct Contrasts {
     labels: usize,
     /// How many are values like those below.
     alike: usize,
+    /// How many are missing above values. A table's index may have no name.
+    gaps: usize,
 }
 
 fn contrasts(rows: &[Line]) -> Contrasts {
@@ -88,7 +90,9 @@ fn contrasts(rows: &[Line]) -> Contrasts {
             3 * below.iter().filter(|class| classes.contains(class)).count() > 2 * below.len()
         };
         match class(cell) {
-            Class::Blank => {}
+            Class::Blank => {
+                all.gaps += usize::from(at > 0 && is_most(&[Class::Year, Class::Number, Class::Other]))
+            }
             Class::Word => all.words += usize::from(is_most(&[Class::Year, Class::Number, Class::Other])),
             Class::Year | Class::Other if is_most(&[Class::Number]) => all.labels += 1,
             _ => all.alike += 1,
@@ -113,18 +117,24 @@ pub(super) fn find(rows: &[Line], options: &Options) -> Result<(usize, bool), St
         row.cells.iter().filter(|cell| !cell.is_empty() && used.contains(&essence(cell))).count()
     };
     let is_under_titles = |at: &usize| {
-        let (header, Contrasts { words, labels, alike }) = (&rows[*at], contrasts(&rows[*at..]));
+        let (header, Contrasts { words, labels, alike, .. }) = (&rows[*at], contrasts(&rows[*at..]));
         let is_evident = words > 0 || labels > 1 || 2 * named(header) > width;
         let is_title = |(above, row): (usize, &Line)| {
             let (filled, first) = (row.filled(), &row.cells[0]);
             let is_apart = rows[above..=*at].windows(2).any(|pair| pair[0].span.end < pair[1].span.start);
-            let is_remark = first.starts_with('#') || first.ends_with(':');
+            let is_remark = first.starts_with(if filled == 1 { "#" } else { "# " }) || first.ends_with(':');
+            let is_sentence = first.contains(' ') || row.has_values();
             match filled < header.filled() {
+                _ if class(first) == Class::Number && row.cells.len() == width => false,
                 true if filled == 1 => {
                     width > 2 || is_evident || is_apart || is_remark || first.contains(' ')
                 }
                 true if is_evident => {
-                    is_remark || is_apart || *at == 1 || 2 * filled <= width || named(header) > named(row)
+                    is_remark
+                        || is_apart
+                        || (*at == 1 && is_sentence)
+                        || 2 * filled <= width
+                        || named(header) > named(row)
                 }
                 true => is_remark || (is_apart && 2 * filled <= width),
                 false => {
@@ -140,7 +150,7 @@ pub(super) fn find(rows: &[Line], options: &Options) -> Result<(usize, bool), St
     if let Some(at) = (1..rows.len().min(MAX_TITLE_ROWS + 1)).rfind(is_under_titles) {
         return Ok((at, true));
     }
-    let (first, Contrasts { words, labels, alike }) = (&rows[0], contrasts(rows));
+    let (first, Contrasts { words, labels, alike, gaps }) = (&rows[0], contrasts(rows));
     if first.cells.len() == 1 && width > 1 {
         return Err(format!(
             "`{}` may be a title, or the name of its only column; pass over it with --skip-lines, perhaps with --no-header, or give another --delimiter",
@@ -155,11 +165,11 @@ pub(super) fn find(rows: &[Line], options: &Options) -> Result<(usize, bool), St
     let is_counting = values.len() > 1 && values.iter().enumerate().all(|(at, cell)| cell.parse() == Ok(at));
     match options.csv.has_header {
         Some(has_header) => Ok((0, has_header)),
-        None if values.is_empty() => {
+        None if values.is_empty() && (gaps == 0 || words + named(first) > 0) => {
             Ok((0, words + named(first) > 0 || !first.cells.iter().enumerate().any(comes_again)))
         }
         None if (alike == 0 && words + labels > 1) || (words > 0 && named(first) > 0) => Ok((0, true)),
-        None if 4 * (words + labels) > alike || is_counting => Err(format!(
+        None if 4 * (words + labels) > alike || is_counting || values.is_empty() => Err(format!(
             "`{}` may be its header, or a row; say which with --header or --no-header, or pass over it with --skip-lines",
             first.start()
         )),

@@ -150,7 +150,7 @@ fn delimiter(read: impl Fn(u8) -> Vec<Line>) -> u8 {
         let is_name = |cell: &String| !is_value(cell) && !cell.bytes().any(is_rarer);
         let has_header = rows.iter().any(|row| row.cells.len() == width && row.cells.iter().all(is_name));
         let is_even = 10 * count >= 8 * rows.len();
-        (width > 1, is_even && has_header, is_even, has_header, if has_header { width } else { 0 }, count)
+        (width > 1, is_even && has_header, is_even, has_header, has_header.then_some((width, count)))
     };
     let is_amount = |row: &Line| numbers::read(row.text.trim(), Decimal::Comma).is_some();
     match (&read(b',')[..], DELIMITERS.into_iter().rev().max_by_key(fit).filter(|best| fit(best).0)) {

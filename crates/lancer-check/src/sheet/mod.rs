@@ -63,8 +63,8 @@ pub(crate) struct Sheet {
     layout: Arc<Layout>,
     census: Census,
     columns: Vec<Column>,
-    /// For each column that matters.
-    tallies: Vec<Option<Tally>>,
+    /// Of a column that does not matter, only the first rows are tallied, for what they show of the file's spelling.
+    tallies: Vec<Tally>,
 }
 
 impl Sheet {
@@ -112,20 +112,22 @@ impl Sheet {
     /// It stops at a quote that makes no sense, which is then in the census.
     fn read(text: Text, layout: Layout, options: &Options) -> io::Result<Self> {
         let (columns, layout) = (columns::named(&layout, options), Arc::new(layout));
-        let tally = |column: &Column| {
-            let (name, is_unnamed) = (&column.name, layout.header.is_none());
-            (is_unnamed || options.reads(name)).then(|| Tally::new(is_unnamed || options.takes_strays(name)))
+        let tally = |Column { name, .. }: &Column| {
+            let is_unnamed = layout.header.is_none();
+            Tally::new(is_unnamed || options.reads(name), is_unnamed || options.takes_strays(name))
         };
         let (mut tallies, mut reader) =
             (Vec::from_iter(columns.iter().map(tally)), Reader::new(text, layout.clone()));
+        let mut is_first = true;
         loop {
             match reader.next() {
                 Ok(Some(rows)) => {
-                    for (at, tally) in tallies.iter_mut().enumerate() {
-                        tally
-                            .iter_mut()
-                            .for_each(|tally| rows.each_of(at, |line, cell| tally.add(line, cell)));
+                    for (at, tally) in
+                        tallies.iter_mut().enumerate().filter(|(_, tally)| tally.is_whole || is_first)
+                    {
+                        rows.each_of(at, |line, cell| tally.add(line, cell));
                     }
+                    is_first = false;
                 }
                 Err(error) if reader.census.broken.is_none() => return Err(error),
                 _ => return Ok(Self { layout, census: reader.census, columns, tallies }),
@@ -140,7 +142,11 @@ impl Sheet {
 
     /// What its reader should know about it.
     pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
-        self.layout.notes.iter().cloned().chain(self.census.notes(self.layout.lines_above))
+        let escapes = self.layout.syntax.quoting == Quoting::Backslash;
+        let escapes = escapes.then(|| {
+            "a backslash is taken to escape a quote, a delimiter or another backslash; see --quote".into()
+        });
+        self.layout.notes.iter().cloned().chain(escapes).chain(self.census.notes(self.layout.lines_above))
     }
 
     /// What a stream needs to know to take more such rows.

@@ -86,6 +86,44 @@ fn write(text: &str, decimal: Decimal, json: &mut Vec<u8>) -> Option<()> {
     .then_some(())
 }
 
+/// A number as programs write it, in up to 18 bytes: its digits, and how many are before and after its point.
+#[derive(Clone, Copy)]
+pub(super) struct Plain {
+    pub(super) digits: i64,
+    pub(super) whole: u8,
+    pub(super) places: u8,
+}
+
+impl Plain {
+    #[inline(always)]
+    pub(super) fn of(text: &str) -> Option<Self> {
+        let unsigned = text.as_bytes().strip_prefix(b"-").unwrap_or(text.as_bytes());
+        let (mut digits, mut whole) = (0, unsigned.len());
+        for (at, byte) in Some(unsigned).filter(|_| text.len() <= 18)?.iter().enumerate() {
+            match byte.wrapping_sub(b'0') {
+                digit @ ..10 => digits = digits * 10 + i64::from(digit),
+                _ if *byte == b'.' && whole == unsigned.len() && at + 1 < whole => whole = at,
+                _ => return None,
+            }
+        }
+        let (digits, places) = (
+            if unsigned.len() < text.len() { -digits } else { digits },
+            unsigned.len().saturating_sub(whole + 1),
+        );
+        (whole == 1 || (whole > 1 && unsigned[0] != b'0')).then_some(Self {
+            digits,
+            whole: whole as u8,
+            places: places as u8,
+        })
+    }
+
+    #[inline]
+    pub(super) fn shape(self) -> Shape {
+        let has_zeros = self.places > 1 && self.digits % 10 == 0;
+        Shape { whole: self.whole, places: (self.places, self.places), has_zeros, is_float: false }
+    }
+}
+
 /// A cell's number, with all its digits.
 pub(super) fn read(text: &str, decimal: Decimal) -> Option<Value<'_>> {
     if is_plain_number(text) && (decimal == Decimal::Point || !text.contains('.')) {
@@ -114,9 +152,14 @@ pub(super) fn readings(text: &str) -> [Option<String>; 2] {
     })
 }
 
-/// Whether a readable number would lose something as one: `02134`, `+4930123456`, `12E2`, an address, or too many digits.
+/// Whether a readable number would lose something as one: `02134`, `+4930123456`, `555 123 456`, `12E2`, an address, or too many digits.
 pub(super) fn is_code(text: &str) -> bool {
-    matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
+    let digits = || text.bytes().filter(u8::is_ascii_digit);
+    matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+' | b'-', b'0', b'0'..=b'9', ..])
+        || (text.matches(' ').count() > 1 && !text.contains(['.', ',']))
+        || (text.contains('.')
+            && !text.contains(['e', 'E'])
+            && digits().skip_while(|digit| *digit == b'0').count() > 17)
         || text.strip_prefix('+').is_some_and(|rest| rest.len() >= 7 && !rest.contains(['.', ',']))
         || text.split_once(['e', 'E']).is_some_and(|(digits, more)| is_digits(digits) && is_digits(more))
         || text.parse::<std::net::Ipv4Addr>().is_ok()
@@ -155,10 +198,11 @@ impl Shape {
 
     #[inline]
     pub(super) fn join(&mut self, other: Self) {
-        let fewest = [self.places.0, other.places.0].into_iter().filter(|places| *places > 0).min();
+        // No fraction at all counts as the most.
+        let fewest = self.places.0.wrapping_sub(1).min(other.places.0.wrapping_sub(1)).wrapping_add(1);
         *self = Self {
             whole: self.whole.max(other.whole),
-            places: (fewest.unwrap_or(0), self.places.1.max(other.places.1)),
+            places: (fewest, self.places.1.max(other.places.1)),
             has_zeros: self.has_zeros || other.has_zeros,
             is_float: self.is_float || other.is_float,
         };

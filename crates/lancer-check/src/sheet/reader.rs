@@ -35,6 +35,7 @@ pub(super) struct Census {
     pub(super) broken: Option<u64>,
     /// The line and the number of lines of the longest row whose lines could each be a row.
     swallowing: Option<(u64, usize)>,
+    swallowing_rows: u64,
 }
 
 impl Census {
@@ -54,8 +55,11 @@ impl Census {
 
     /// A quote around whole rows is right only in a file that plainly quotes its cells.
     pub(super) fn require_plain_breaks(&self, delimiter: u8) -> io::Result<()> {
-        let is_right =
-            |lines| self.quoted > 0 && self.loose == 0 && (lines < 3 || b",;".contains(&delimiter));
+        let is_right = |lines| {
+            self.quoted + self.swallowing_rows > 3
+                && self.loose == 0
+                && (lines < 3 || b",;".contains(&delimiter))
+        };
         self.swallowing.filter(|(_, lines)| !is_right(*lines)).map_or(Ok(()), |(line, lines)| {
             Err(io::Error::other(format!(
                 "a quote on line {line} joins {lines} lines that look like rows; add --quote double if they are one row, \
@@ -80,6 +84,13 @@ impl Census {
                 format!("counting {} with no value in any field", counted(self.empty[0], "row")),
             ),
             (
+                self.swallowing.is_some(),
+                format!(
+                    "the quote on line {} joins lines that look like rows",
+                    self.swallowing.unwrap_or_default().0
+                ),
+            ),
+            (
                 self.short > 0,
                 format!("the last fields are missing from {}", counted(self.short, "short row")),
             ),
@@ -98,12 +109,10 @@ impl Census {
         let is_full =
             |line: &&[u8]| memchr::memchr_iter(layout.syntax.delimiter, line).count() + 1 == layout.width;
         let lines = || text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty());
-        let [full, all] = if row.has_break && layout.width > 1 {
-            [lines().filter(is_full).count(), lines().count()]
-        } else {
-            [0, 0]
-        };
+        let [full, all] =
+            if row.has_break { [lines().filter(is_full).count(), lines().count()] } else { [0, 0] };
         if full > 1 && 2 * full > all {
+            self.swallowing_rows += 1;
             self.swallowing = self.swallowing.filter(|(_, longest)| *longest >= all).or(Some((line, all)));
         } else {
             self.quoted += u64::from(row.has_quoted);
@@ -223,7 +232,8 @@ impl Reader {
             census.has_backslash |=
                 (is_malformed || count < width || row.has_loose || row.is_broken) && raw.contains(&b'\\');
             // Under a single name, a blank line is an empty row, and `""` is one even at the end.
-            let value = cells[first..].iter().find(|cell| !is_blank(cell) || (width == 1 && cell.is_quoted));
+            let value =
+                cells[first..].iter().find(|cell| !is_blank(cell) || (width == 1 && cell.is_quoted()));
             // Files that were joined with `cat` repeat their header.
             let is_header = header.is_some_and(|header| {
                 raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw) == header.text.as_bytes()
@@ -243,7 +253,9 @@ impl Reader {
                         let raw = String::from_utf8_lossy(raw);
                         malformed.push((
                             lines.len(),
-                            format!("line {line} has {count} fields, and the header has {width}: {raw}"),
+                            format!(
+                                "line {line} has {count} fields, and the table has {width} columns: {raw}"
+                            ),
                         ));
                     }
                     true

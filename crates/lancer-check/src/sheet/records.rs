@@ -3,17 +3,18 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray, StringBuilder};
+use arrow::array::{ArrayRef, PrimitiveArray, RecordBatch, RecordBatchOptions, StringBuilder};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, FieldRef, Float64Type, Int64Type, SchemaRef,
 };
 use lancer_decode::{Projection, ReadFields};
-use lancer_formats::is_plain_number;
+
 use lancer_formats::time::rank as time_rank;
 use lancer_framing::Cell;
 use lancer_model::TimeSpec;
 
 use super::columns::Spelling;
+use super::numbers::Plain;
 use super::{Decimal, Layout, Sheet};
 
 pub(crate) struct Records {
@@ -37,11 +38,13 @@ impl Records {
         self.lines.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn cell(&self, row: usize, column: usize) -> Cow<'_, str> {
         let cell = self.cells[row * self.layout.width + column];
         match cell.text(&self.text, self.layout.syntax) {
-            Cow::Borrowed(text) if self.layout.is_aligned && !cell.is_quoted => text.trim_matches(' ').into(),
+            Cow::Borrowed(text) if self.layout.is_aligned && !cell.is_quoted() => {
+                text.trim_matches(' ').into()
+            }
             text => text,
         }
     }
@@ -99,29 +102,38 @@ impl Records {
         Some(Arc::new(texts.finish()))
     }
 
-    /// The same rows that a decoder would make of [`Self::fields`], in a third of the time. `None` unless all is plain.
+    /// The same rows that a decoder would make of [`Self::fields`], with less work. `None` unless all is plain.
     pub(crate) fn plain_batch(&self, sheet: &Sheet, schema: &SchemaRef) -> Option<RecordBatch> {
         let column = |field: &FieldRef| -> Option<ArrayRef> {
             let at = sheet.names().position(|name| name == field.name())?;
             Some(match (sheet.columns[at].spelling, field.data_type()) {
                 (Spelling::Text { has_markers: false }, DataType::Utf8) => {
-                    let cells = (0..self.len()).map(|row| self.cell(row, at));
-                    Arc::new(
-                        cells
-                            .map(|cell| (!matches!(&*cell, "" | "\\N")).then_some(cell))
-                            .collect::<StringArray>(),
-                    )
+                    let mut texts =
+                        StringBuilder::with_capacity(self.len(), 2 * self.text.len() / self.layout.width);
+                    self.each_of(at, |_, cell| {
+                        if matches!(cell, "" | "\\N") {
+                            texts.append_null()
+                        } else {
+                            texts.append_value(cell)
+                        }
+                    });
+                    Arc::new(texts.finish())
                 }
-                (Spelling::Number(_), DataType::Int64) => {
-                    Arc::new(self.numbers::<Int64Type>(at, |cell| cell.parse().ok())?)
-                }
+                (Spelling::Number(_), DataType::Int64) => Arc::new(
+                    self.numbers::<Int64Type>(at, |number| (number.places == 0).then_some(number.digits))?,
+                ),
                 (Spelling::Number(Decimal::Point), DataType::Float64) => {
-                    Arc::new(self.numbers::<Float64Type>(at, |cell| cell.parse().ok())?)
+                    // Both operands are exact, so the quotient is correctly rounded.
+                    let read = |Plain { digits, places, .. }| {
+                        (digits.unsigned_abs() < 1 << 53)
+                            .then(|| digits as f64 / 10_u64.pow(places.into()) as f64)
+                    };
+                    Arc::new(self.numbers::<Float64Type>(at, read)?)
                 }
                 (Spelling::Number(Decimal::Point), kind @ DataType::Decimal128(precision, scale)) => {
-                    let read = |cell: &str| {
-                        digits(cell, *scale as u32)
-                            .filter(|digits| digits.unsigned_abs() < 10_u128.pow((*precision).into()))
+                    let read = |Plain { digits, whole, places }| {
+                        let factor = 10_i64.checked_pow((*scale as u8).checked_sub(places)?.into())?;
+                        (whole + *scale as u8 <= *precision).then(|| i128::from(digits) * i128::from(factor))
                     };
                     Arc::new(self.numbers::<Decimal128Type>(at, read)?.with_data_type(kind.clone()))
                 }
@@ -141,25 +153,15 @@ impl Records {
     fn numbers<T: ArrowPrimitiveType>(
         &self,
         at: usize,
-        read: impl Fn(&str) -> Option<T::Native>,
+        read: impl Fn(Plain) -> Option<T::Native>,
     ) -> Option<PrimitiveArray<T>> {
         let mut numbers = PrimitiveArray::builder(self.len());
         for row in 0..self.len() {
             match &*self.cell(row, at) {
                 "" => numbers.append_null(),
-                cell => numbers.append_value(read(Some(cell).filter(|cell| is_plain_number(cell))?)?),
+                cell => numbers.append_value(read(Plain::of(cell)?)?),
             }
         }
         Some(numbers.finish())
     }
-}
-
-/// Those of a plain number in a column with so many places, if it has no more.
-fn digits(number: &str, scale: u32) -> Option<i128> {
-    let places = number.bytes().rev().position(|byte| byte == b'.').unwrap_or(0) as u32;
-    let digits =
-        number.bytes().filter(u8::is_ascii_digit).fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'));
-    digits
-        .checked_mul(10_i128.checked_pow(scale.checked_sub(places)?)?)
-        .map(|digits| if number.starts_with('-') { -digits } else { digits })
 }

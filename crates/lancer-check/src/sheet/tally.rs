@@ -1,12 +1,16 @@
 //! What all the cells of one column of one file could be.
 
-use lancer_formats::{dates, is_plain_number};
+use std::borrow::Cow;
+
+use lancer_formats::dates;
 
 use super::columns::{as_bool, is_marker};
-use super::numbers::{self, Shape};
+use super::numbers::{self, Plain, Shape};
 
 /// A column that must stay text after so many words is not looked into further.
 const ENOUGH_WORDS: u64 = 1000;
+
+const YEAR_MS: i64 = 31_556_952_000;
 
 /// A cell, and the line that it is on.
 pub(super) type Example = Option<(u64, String)>;
@@ -41,6 +45,8 @@ impl Votes {
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
+    /// Whether it is of all the rows.
+    pub(super) is_whole: bool,
     /// Whether it may have a type even if some cells are not of it.
     takes_strays: bool,
     /// The cells that are neither empty nor a marker such as `NA`, and those that are a marker.
@@ -56,17 +62,21 @@ pub(super) struct Tally {
     /// Whether a number may be a code, such as `02134`; and whether a date may be a version, such as `22.04.10`.
     pub(super) has_codes: bool,
     pub(super) has_weak_dates: bool,
+    /// Whether a date's year has two digits, so that it may as well come first.
+    pub(super) has_short_years: bool,
+    /// Whether a number is spelled in a way that a cast would not read.
+    pub(super) has_marks: bool,
     /// How many are none of those, and the first.
     words: u64,
     pub(super) word: Example,
 }
 
 impl Tally {
-    pub(super) fn new(takes_strays: bool) -> Self {
-        Self { takes_strays, ..Self::default() }
+    pub(super) fn new(is_whole: bool, takes_strays: bool) -> Self {
+        Self { is_whole, takes_strays, ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, line: u64, cell: &str) {
         if cell.is_empty() {
             return;
@@ -74,8 +84,7 @@ impl Tally {
         self.padded += u64::from(cell.starts_with(' ') || cell.ends_with(' '));
         if self.words >= ENOUGH_WORDS && !self.takes_strays {
             self.cells += 1;
-        } else if cell.len() <= 18 && is_plain_number(cell) {
-            let shape = Shape::of(cell);
+        } else if let Some(shape) = Plain::of(cell).map(Plain::shape) {
             // `1.234` is a thousand and more where the decimal mark is a comma.
             let is_grouped = shape.places == (3, 3)
                 && shape.whole <= 3
@@ -95,16 +104,29 @@ impl Tally {
             return self.markers += u64::from(!matches!(cell, "" | "\\N"));
         }
         self.cells += 1;
+        if cell.as_bytes().get(4) == Some(&b'-')
+            && let Some(Cow::Borrowed(_)) = dates::to_iso(cell, None)
+        {
+            return self.dates.readable += 1;
+        }
         let numbers = numbers::readings(cell);
         if self.numbers.add(numbers.each_ref().map(Option::is_some), numbers[0] != numbers[1], line, cell) {
             self.has_codes |= numbers::is_code(cell);
+            self.has_marks |= cell.parse::<f64>().is_err();
             let shapes = self.shapes.iter_mut().zip(&numbers);
             return shapes.for_each(|(all, json)| json.iter().for_each(|json| all.join(Shape::of(json))));
         }
         let dates =
             if cell.contains(|c: char| c.is_ascii_digit()) { dates::readings(cell) } else { [None, None] };
         if self.dates.add(dates.each_ref().map(Option::is_some), dates[0] != dates[1], line, cell) {
-            self.has_weak_dates |= dates::is_weak(cell);
+            let year = dates.iter().flatten().next().map_or("", |date| &date[..4]);
+            let is_short = !cell.contains(year);
+            self.has_short_years |= is_short && !cell.starts_with(char::is_alphabetic) && cell.contains('/');
+            // `12/25/55` is more likely a birthday than a day over ten years ahead.
+            let is_far = || {
+                year.parse().is_ok_and(|year: i16| i64::from(year) > 1980 + lancer_model::now_ms() / YEAR_MS)
+            };
+            self.has_weak_dates = self.has_weak_dates || dates::is_weak(cell) || (is_short && is_far());
         } else if as_bool(cell).is_some() {
             self.bools += 1;
         } else {

@@ -198,7 +198,7 @@ fn cells_keep_their_meaning_and_odd_rows_are_told_of() {
         json!({"zip": "007", "version": "8.19.2", "ok": true, "amount": 1, "amount_2": 9007199254740993_u64})
     );
     for warning in [
-        "line 5 has 6 fields, and the header has 5",
+        "line 5 has 6 fields, and the table has 5 columns",
         "1 value of `amount` not of its type",
         "line 6 looks like a row of totals",
     ] {
@@ -258,6 +258,11 @@ fn a_column_is_converted_only_if_that_loses_nothing_in_any_of_its_cells() {
         ("v\n4.1\n4.10\n".into(), r#""4.10""#),
         ("v\n4.25\n4.10\n".into(), "4.10"),
         ("v\n1234\n12E2\n".into(), r#""12E2""#),
+        ("v\n-0500\n+0100\n".into(), r#""+0100""#),
+        ("v\n555 123 456\n".into(), r#""555 123 456""#),
+        ("v\n25/12/13\n".into(), r#""25/12/13""#),
+        ("v\n12/25/66\n".into(), r#""12/25/66""#),
+        ("v\n0.12345678901234567891\n".into(), r#""0.12345678901234567891""#),
         ("v\n1\nx\n2\n".into(), r#""2""#),
         ("v\n25/12/2026\nsoon\n26/12/2026\n".into(), r#""26/12/2026""#),
         ("v\n25/12/2026\nNA\n01/12/2026\n".into(), r#""2026-12-01""#),
@@ -271,6 +276,7 @@ fn a_column_is_converted_only_if_that_loses_nothing_in_any_of_its_cells() {
         assert_eq!(sent(&text).unwrap().lines().last().unwrap(), format!("{{\"v\":{last}}}"), "{text:.40}");
     }
     assert!(sent("v;w\n1.234;a\n2,5;b\nsome;c\n").unwrap_err().contains("`some` on line 4"));
+    assert!(sent("w,sizes\n1.250,\"38,40\"\n").unwrap_err().contains("--decimal"));
     let year_first = CsvOptions { date_order: Some(DateOrder::YearFirst), ..CsvOptions::default() };
     assert_eq!(sent_with(year_first, &[b"v\n45.04.10\n"]).unwrap(), r#"{"v":"2045-04-10"}"#);
 }
@@ -286,6 +292,11 @@ fn files_decide_together_in_any_order() {
     ];
     assert!(sent_with(CsvOptions::default(), &[a, b, part]).unwrap().lines().eq(expected));
     assert!(sent_with(CsvOptions::default(), &[part, b, a]).unwrap().lines().rev().eq(expected));
+    assert!(
+        sent_with(CsvOptions::default(), &[b, b"day,sku\n25/02/2026,A\n", part])
+            .unwrap_err()
+            .contains("has no header")
+    );
 }
 
 #[test]
@@ -308,6 +319,7 @@ fn no_row_disappears() {
             "leaving out 4 malformed rows",
         ),
         ("amount\n1,5\n2,25\n", 2, ""),
+        ("#id,who,score\nA1,Ann,absent\nA2,Bob,5\nA3,Cy,6\n", 3, ""),
         ("state\nopen\nstate\n", 2, ""),
         ("id\tnote\tn\n1\ta\\\nb\t2\n", 1, ""),
         ("1,007,A,2000,5,6,7,8,9,1,2\n1,008,1,35,5,6,7,8,9,1,3\n", 2, "is taken for a row"),
@@ -318,7 +330,14 @@ fn no_row_disappears() {
             "{text}: {found} {warnings}"
         );
     }
-    assert!(read("who\nSmith, Ann\nJones, Bob\n").unwrap_err().contains("may be a title"));
+    for (text, refusal) in [
+        ("who\nSmith, Ann\nJones, Bob\n", "may be a title"),
+        ("Ann,NA\nBob,4\nCy,6\n", "--no-header"),
+        ("a,b\n1,x\n2,\"y\n3,z\n4,w\"\n5,\"v\"\n", "on line 3 joins 3 lines"),
+        ("film\n\"Heat\nUp\nJaws\"\nRocky\n", "on line 2 joins 3 lines"),
+    ] {
+        assert!(read(text).unwrap_err().contains(refusal), "{text}");
+    }
     let prose =
         read_with(CsvOptions::default(), "notes", "Hello, world\nWell, good\nYes, quite\n").unwrap().0;
     assert_eq!(prose[0], json!({"message": "Hello, world"}));

@@ -66,8 +66,25 @@ struct Session<'a> {
     parser: &'a Parser,
     avro: Option<avro::Readers<'a>>,
     groups: Option<regex::CaptureLocations>,
-    /// The text of all the events, if that is UTF-8. One check of it is faster than one of each.
-    valid: &'a str,
+    valid: Valid<'a>,
+}
+
+/// The text of some events, if all of it is UTF-8. One check of it is faster than one of each.
+#[derive(Clone, Copy, Default)]
+struct Valid<'a>(&'a str);
+
+impl<'a> Valid<'a> {
+    fn of(input: Input<'a>) -> Self {
+        let first = input.spans.first().map_or(0, |span| span.start as usize);
+        Self(simdutf8::basic::from_utf8(&input.text[first..first + input.text_bytes()]).unwrap_or_default())
+    }
+
+    /// An event's text, if it is UTF-8.
+    #[inline]
+    fn text(self, event: &'a [u8]) -> Option<&'a str> {
+        let start = event.as_ptr().addr().wrapping_sub(self.0.as_ptr().addr());
+        self.0.get(start..start.wrapping_add(event.len())).or_else(|| simdutf8::basic::from_utf8(event).ok())
+    }
 }
 
 impl Parser {
@@ -108,7 +125,7 @@ impl Parser {
     fn session<'a>(&'a self, events: impl Iterator<Item = &'a [u8]>) -> Session<'a> {
         Session {
             parser: self,
-            valid: "",
+            valid: Valid::default(),
             avro: if let Kind::Avro(schemas) = &self.kind { Some(schemas.readers(events)) } else { None },
             groups: if let Kind::Pattern(pattern) = &self.kind { Some(pattern.groups()) } else { None },
         }
@@ -147,9 +164,7 @@ impl Parser {
             matches!(self.kind, Kind::Csv(_) | Kind::Pattern(_) | Kind::Avro(_) | Kind::Protobuf(_));
         let mut session = self.session(events(input, labels).map(|event| event.bytes));
         let (mut fields, mut weight) = (Members::default(), 0);
-        let first = input.spans.first().map_or(0, |span| span.start as usize);
-        session.valid =
-            simdutf8::basic::from_utf8(&input.text[first..first + input.text_bytes()]).unwrap_or_default();
+        session.valid = Valid::of(input);
         for event in events(input, labels) {
             let read = session.read(event, &mut fields);
             let own = if can_grow { fields.weight() } else { 0 };
@@ -179,15 +194,15 @@ impl Parser {
         memory: &mut json::Memory,
     ) {
         let mut fields = Members::default();
-        let mut add_text =
-            |event: Event<'a>, filler: &mut Filler| match simdutf8::basic::from_utf8(event.bytes) {
-                Ok(text) => {
-                    let time = log::read(text, &mut fields);
-                    event.labels.add_to(event.prefix, &mut fields);
-                    event.add(&mut fields, time, filler);
-                }
-                Err(_) => self.add_damaged(event, filler),
-            };
+        let valid = Valid::of(input);
+        let mut add_text = |event: Event<'a>, filler: &mut Filler| match valid.text(event.bytes) {
+            Some(text) => {
+                let time = filler.layouts.read(text, &mut fields);
+                event.labels.add_to(event.prefix, &mut fields);
+                event.add(&mut fields, time, filler);
+            }
+            None => self.add_damaged(event, filler),
+        };
         if events(input, labels).any(|event| event.bytes.trim_ascii_start().starts_with(b"{")) {
             json::fill(input, labels, filler, memory, Some(&mut add_text));
         } else {
@@ -246,9 +261,7 @@ impl<'a> Session<'a> {
             }
             _ => {}
         }
-        let start = event.bytes.as_ptr().addr().wrapping_sub(self.valid.as_ptr().addr());
-        let known = self.valid.get(start..start.wrapping_add(event.bytes.len()));
-        if let Some(line) = known.or_else(|| simdutf8::basic::from_utf8(event.bytes).ok()) {
+        if let Some(line) = self.valid.text(event.bytes) {
             return self.line(line, event, fields);
         }
         let (line, mut borrowed) = (String::from_utf8_lossy(event.bytes), Members::default());

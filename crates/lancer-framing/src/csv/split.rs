@@ -53,40 +53,57 @@ impl Syntax {
 
 /// Where a cell's text is, inside any quotes.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Cell {
-    start: u32,
-    end: u32,
-    /// Whether it is in quotes.
-    pub is_quoted: bool,
-    has_escapes: bool,
-}
+pub struct Cell(u64);
+
+/// A cell is its start, its end and these bits in one word. As fields, they took a third of the time of splitting.
+const QUOTED: u64 = 1 << 63;
+const ESCAPES: u64 = 1 << 62;
 
 impl Cell {
+    #[inline(always)]
+    fn new(start: usize, end: usize, is_quoted: bool, has_escapes: bool) -> Self {
+        Self(
+            start as u64
+                | (end as u64) << 31
+                | (QUOTED * u64::from(is_quoted))
+                | (ESCAPES * u64::from(has_escapes)),
+        )
+    }
+
+    #[inline(always)]
+    fn span(self) -> std::ops::Range<usize> {
+        (self.0 % (1 << 31)) as usize..((self.0 >> 31) % (1 << 31)) as usize
+    }
+
+    /// Whether it is in quotes.
+    #[inline]
+    pub fn is_quoted(self) -> bool {
+        self.0 & QUOTED != 0
+    }
+
     /// Its bytes in the text that was split, with any escapes.
     #[inline]
     pub fn raw(self, text: &[u8]) -> &[u8] {
-        &text[self.start as usize..self.end as usize]
+        &text[self.span()]
     }
 
     /// What it says.
-    #[inline]
+    #[inline(always)]
     pub fn text(self, text: &str, syntax: Syntax) -> Cow<'_, str> {
-        let raw = &text[self.start as usize..self.end as usize];
-        if self.has_escapes { self.unescaped(raw, syntax).into() } else { raw.into() }
+        let raw = &text[self.span()];
+        if self.0 & ESCAPES != 0 { self.unescaped(raw, syntax).into() } else { raw.into() }
     }
 
     fn unescaped(self, raw: &str, syntax: Syntax) -> String {
-        let mut chars = raw.chars().peekable();
-        let next = || {
-            let first = chars.next()?;
-            let is_escaped = |second: &char| match first {
-                '"' => self.is_quoted,
-                '\\' => u8::try_from(*second).is_ok_and(|byte| syntax.is_escaped(byte)),
-                _ => false,
-            };
-            Some(chars.next_if(is_escaped).unwrap_or(first))
+        let (mut text, mut rest) = (String::with_capacity(raw.len()), raw);
+        let is_escape = |pair: &[u8]| {
+            (pair[0] == b'"' && self.is_quoted()) || (pair[0] == b'\\' && syntax.is_escaped(pair[1]))
         };
-        std::iter::from_fn(next).collect()
+        while let Some(at) = rest.as_bytes().windows(2).position(is_escape) {
+            text.extend([&rest[..at], &rest[at + 1..at + 2]]);
+            rest = &rest[at + 2..];
+        }
+        text + rest
     }
 }
 
@@ -119,7 +136,7 @@ pub struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    /// The text is under 4 GiB.
+    /// The text is under 2 GiB.
     pub fn new(text: &'a [u8], syntax: Syntax, at_eof: bool) -> Self {
         let mut splitter = Self { text, syntax, at_eof, marks: 0, base: 0 };
         splitter.load(0);
@@ -171,10 +188,12 @@ impl<'a> Splitter<'a> {
         loop {
             if self.syntax.is_padded {
                 at = self.after_spaces(at);
+            } else {
+                at = self.plain_cells(at, &mut each);
             }
             let (cell, end) = match self.mark_from(at) {
                 Some((end, byte)) if byte == self.syntax.delimiter || byte == b'\n' => {
-                    (Cell { start: at as u32, end: end as u32, ..Cell::default() }, end)
+                    (Cell::new(at, end, false, false), end)
                 }
                 Some((quote, b'"')) if quote == at && self.syntax.quoting != Quoting::None => {
                     self.quoted(at, &mut row)?
@@ -193,6 +212,31 @@ impl<'a> Splitter<'a> {
                 _ => 1,
             };
             return Some(Row { end, next: end + line_end, ..row });
+        }
+    }
+
+    /// Gives the cells from a position on that end in a delimiter and have no other mark. Returns where the next starts.
+    #[inline(always)]
+    fn plain_cells(&mut self, mut start: usize, each: &mut impl FnMut(Cell)) -> usize {
+        let (text, delimiter) = (self.text, self.syntax.delimiter);
+        if start.wrapping_sub(self.base) >= 64 {
+            self.load(start);
+        }
+        let (mut marks, mut base) = (self.marks & (u64::MAX << (start - self.base)), self.base);
+        loop {
+            while marks != 0 {
+                let end = base + marks.trailing_zeros() as usize;
+                if text.get(end) != Some(&delimiter) {
+                    return start;
+                }
+                each(Cell::new(start, end, false, false));
+                (start, marks) = (end + 1, marks & (marks - 1));
+            }
+            if base + 64 >= text.len() {
+                return start;
+            }
+            self.load(base + 64);
+            (marks, base) = (self.marks, self.base);
         }
     }
 
@@ -225,7 +269,7 @@ impl<'a> Splitter<'a> {
                 }
             };
         };
-        (Cell { start: start as u32, end: end as u32, is_quoted: false, has_escapes }, end)
+        (Cell::new(start, end, false, has_escapes), end)
     }
 
     /// A cell that starts with a quote, and where it ends.
@@ -253,6 +297,6 @@ impl<'a> Splitter<'a> {
             return Some(self.bare(start, row));
         }
         (row.has_quoted, row.has_break) = (true, row.has_break || has_break);
-        Some((Cell { start: start as u32 + 1, end: close as u32, is_quoted: true, has_escapes }, end))
+        Some((Cell::new(start + 1, close, true, has_escapes), end))
     }
 }

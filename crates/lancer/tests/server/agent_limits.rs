@@ -9,7 +9,6 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::harness::*;
-use crate::stored::TOO_NEW;
 
 /// Of `/var/log/app.log`, after the events 0 and 1.
 const POSITION: &str = include_str!("../stored/1/position.json");
@@ -49,7 +48,7 @@ fn a_newer_position_is_refused_at_every_start() {
     let mut agent = Agent::of(&server);
     remember(&agent, [POSITION.replacen("\"1\"", "\"3\"", 1)]);
     for _ in 0..2 {
-        agent.refuses_to_start(TOO_NEW);
+        agent.refuses_to_start("has format version 3, and this Lancer reads 2: upgrade it");
         fs::remove_file(agent.path("stderr")).unwrap();
     }
 }

@@ -135,7 +135,7 @@ fn a_backtest_reads_the_buffer_and_then_the_warehouse_and_changes_nothing() {
     let server = Server::with("stream: s\nwindow: 1s\nbuilt_in_checks: false");
     let folder = Folder::with(&[
         ("rules.yaml", "rules: [{name: small, check: max(n) < 90}, malformed_count() = 0]"),
-        ("typo.yaml", "stream: s\nrules: [max(pad) < 1]"),
+        ("typo.yaml", "stream: s\nrules: [max(pad = 'a') < 1]"),
     ]);
     server.post("s", &[], numbered(0..100) + "broken");
     let failures = || {
@@ -152,7 +152,9 @@ fn a_backtest_reads_the_buffer_and_then_the_warehouse_and_changes_nothing() {
         )
     };
     assert_eq!(failures(), json!([[99, 100, 10], [1, 100, null]]));
-    server.run(&["backtest", &folder.path("typo.yaml")]).fails_with("typo.yaml:2:13: `pad` is not a number");
+    server
+        .run(&["backtest", &folder.path("typo.yaml")])
+        .fails_with("typo.yaml:2:13: `pad = 'a'` is not a number");
 
     server.apply("stream: s\nwindow: 1s\nbuilt_in_checks: false\nbuffer: {retention: 0s}").ok();
     server.flush();

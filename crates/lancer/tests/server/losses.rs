@@ -119,7 +119,7 @@ fn text_that_set_redacts_is_in_no_copy_of_the_events_bytes() {
     let server = Server::with(&format!(
         "stream: s\nformat: text\ntransform:\n  set:\n    message: |-\n      {redact}\n---\nstream: kept\nformat: text\ntransform: {{set: {{site: \"'a'\"}}}}"
     ));
-    ["s", "kept"].iter().for_each(|stream| _ = server.send(stream, b"Jos\xe9 paid, jose@example.com\n"));
+    ["s", "kept"].iter().for_each(|stream| _ = server.post(stream, &[], b"Jos\xe9 paid, jose@example.com\n"));
     server.flush();
     let row = &server.warehouse("s")[0];
     assert!(row["message"] == "Jos\u{fffd} paid, <email>" && row.get("message_base64").is_none(), "{row}");

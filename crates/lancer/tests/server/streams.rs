@@ -51,8 +51,8 @@ fn a_refused_apply_says_where_and_changes_nothing() {
     let before = server.run(&["get", "s"]).stdout;
     for (line, message) in [
         ("ownr: x", "standard input:4:1: unknown key `ownr`; did you mean `owner`?"),
-        ("rules: [count() > 0, avg(path) < 1]", "4:26: `path` is not a number"),
-        ("rules: [\"count_if(status = 'abc') = 0\"]", "4:19: cannot use"),
+        ("rules: [count() > 0, avg(path = 'a') < 1]", "4:26: `path = 'a'` is not a number"),
+        ("rules: [\"count_if(status > 'abc') = 0\"]", "4:19: cannot use"),
         ("sinks: {lake: {type: files, where: status +}}", "4:44: expected an expression"),
         (
             "sinks: {lake: {type: files, url: 'gs://logs'}}",

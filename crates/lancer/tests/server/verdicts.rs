@@ -19,7 +19,11 @@ const EVENTS: &str = r#"{"n":1,"v":1.50,"at":"2026-12-01T08:00:00+08:00","day":"
 {"n":"x1"}
 {"n":"x1"}"#;
 
-const RULES: [(&str, &str); 13] = [
+const RULES: [(&str, &str); 17] = [
+    ("count_if(n = 'x1') = 0", "fail 2"),
+    ("invalid_count(is_timestamp(price)) = 0", "fail 3"),
+    ("count_if(price > cast(n as varchar) || '0') = 0", "fail 1"),
+    ("invalid_count(day >= cast(at as varchar)) = 0", "fail 1"),
     ("invalid_count(n is null or n > 0) = 0", "fail 2"),
     ("invalid_count(coalesce(n, 1) > 0) = 0", "fail 2"),
     ("count_if(n is null) = 0", "pass 0"),
@@ -103,6 +107,7 @@ fn a_column_that_no_input_has_is_an_error_unless_the_rule_is_about_that() {
     let folder = Folder::with(&[
         ("a.csv", "id,amounts,empty\n1,-5,\n"),
         ("declared.yaml", "schema: {total: int}\nrules: ['min(total) > 0']"),
+        ("where.yaml", "rules: [{check: count() = 0, where: ib is not null}]"),
     ]);
     let note = |arguments: &[&str]| folder.check(&[arguments, &["a.csv"]].concat())[0]["note"].clone();
     assert_eq!(
@@ -110,6 +115,7 @@ fn a_column_that_no_input_has_is_an_error_unless_the_rule_is_about_that() {
         "no input has a column `amount`; did you mean `amounts`?"
     );
     assert_eq!(note(&["declared.yaml"]), "no input has a column `total`; there are amounts, empty, id");
+    assert!(note(&["where.yaml"]).as_str().unwrap().starts_with("no input has a column `ib`"));
     for (rule, expected) in [
         ("duplicate_count(id, order_no) = 0", "error null"),
         ("missing_count(coupon) = 1", "pass 1"),
