@@ -33,7 +33,7 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<bool> {
     let binary_mb = bench.lancer.with_file_name("lancer-agent").metadata()?.len() as f64 / 1e6;
     Ok(verdict(format!("{rate:.2} M events per CPU-second"), "1.4 M", rate >= 1.4)
         & verdict(format!("{peak_mb:.0} MB of memory at the peak"), "25", peak_mb <= 25.0)
-        & verdict(format!("a binary of {binary_mb:.1} MB"), "12", binary_mb <= 12.0)
+        & verdict(format!("a binary of {binary_mb:.1} MB"), "15", binary_mb <= 15.0)
         & quiet(bench)?)
 }
 

@@ -125,7 +125,7 @@ impl Sheet {
                     for (at, tally) in
                         tallies.iter_mut().enumerate().filter(|(_, tally)| tally.is_whole || is_first)
                     {
-                        rows.each_of(at, |line, cell| tally.add(line, cell));
+                        rows.tally(at, tally);
                     }
                     is_first = false;
                 }

@@ -95,6 +95,24 @@ pub(super) struct Plain {
 }
 
 impl Plain {
+    /// An integer of up to eight digits, which is the last `len` of some bytes. It takes no branch on the length.
+    #[inline(always)]
+    pub(super) fn of_digits(bytes: [u8; 8], len: usize) -> Option<Self> {
+        const ONES: u64 = u64::MAX / 0xff;
+        let first = bytes[8_usize.checked_sub(len).filter(|first| *first < 8)?];
+        let word = (u64::from_le_bytes(bytes) ^ (ONES * 0x30)) & (u64::MAX << (64 - 8 * len));
+        let is_plain =
+            ((word | word.wrapping_add(ONES * 0x76)) & (ONES * 0x80) == 0) & ((first != b'0') | (len == 1));
+        // Neighbours are joined into pairs, fours, and then all eight.
+        let word = word.wrapping_mul(10 << 8 | 1) >> 8 & 0x00ff_00ff_00ff_00ff;
+        let word = word.wrapping_mul(100 << 16 | 1) >> 16 & 0x0000_ffff_0000_ffff;
+        is_plain.then_some(Self {
+            digits: (word.wrapping_mul(10_000 << 32 | 1) >> 32) as i64,
+            whole: len as u8,
+            places: 0,
+        })
+    }
+
     #[inline(always)]
     pub(super) fn of(text: &str) -> Option<Self> {
         let unsigned = text.as_bytes().strip_prefix(b"-").unwrap_or(text.as_bytes());
@@ -230,5 +248,16 @@ impl Shape {
             }
             _ => Type::Float,
         }
+    }
+}
+
+#[test]
+fn both_ways_to_read_digits_agree() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..100_000 {
+        let (bytes, len) = ([(); 8].map(|()| random.u8(b'.'..=b':')), random.usize(1..=8));
+        let parts = |number: Plain| (number.digits, number.whole, number.places);
+        let slow = Plain::of(str::from_utf8(&bytes[8 - len..]).unwrap()).filter(|number| number.places == 0);
+        assert_eq!(Plain::of_digits(bytes, len).map(parts), slow.map(parts));
     }
 }

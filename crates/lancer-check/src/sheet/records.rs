@@ -15,6 +15,7 @@ use lancer_model::TimeSpec;
 
 use super::columns::Spelling;
 use super::numbers::Plain;
+use super::tally::Tally;
 use super::{Decimal, Layout, Sheet};
 
 pub(crate) struct Records {
@@ -53,9 +54,35 @@ impl Records {
         self.malformed.binary_search_by_key(&row, |(own, _)| *own).ok().map(|at| &self.malformed[at].1)
     }
 
+    /// A cell's bytes with any escapes, and its number if it is a short integer.
+    #[inline(always)]
+    fn raw(&self, row: usize, column: usize) -> (&[u8], Option<Plain>) {
+        let (text, raw) =
+            (self.text.as_bytes(), self.cells[row * self.layout.width + column].raw(self.text.as_bytes()));
+        let end = raw.as_ptr_range().end.addr() - text.as_ptr().addr();
+        (raw, text[..end].last_chunk().and_then(|bytes| Plain::of_digits(*bytes, raw.len())))
+    }
+
+    /// Adds a column to its tally.
+    pub(super) fn tally(&self, column: usize, tally: &mut Tally) {
+        if !self.malformed.is_empty() || self.layout.is_aligned {
+            return self.each_of(column, |line, cell| tally.add(line, cell));
+        } else if tally.is_text() {
+            return tally.add_words((0..self.len()).map(|row| self.raw(row, column).0));
+        }
+        let (mut integers, mut longest) = (0, 0);
+        for (row, line) in self.lines.iter().enumerate() {
+            match self.raw(row, column).1 {
+                Some(integer) => (integers, longest) = (integers + 1, integer.whole.max(longest)),
+                None => tally.add(*line, &self.cell(row, column)),
+            }
+        }
+        tally.add_integers(integers, longest);
+    }
+
     /// Gives a column's cell in each row that is not malformed, after its line.
     #[inline]
-    pub(super) fn each_of(&self, column: usize, mut each: impl FnMut(u64, &str)) {
+    fn each_of(&self, column: usize, mut each: impl FnMut(u64, &str)) {
         for (row, line) in self.lines.iter().enumerate().filter(|(row, _)| self.flaw_of(*row).is_none()) {
             each(*line, &self.cell(row, column));
         }
@@ -157,9 +184,10 @@ impl Records {
     ) -> Option<PrimitiveArray<T>> {
         let mut numbers = PrimitiveArray::builder(self.len());
         for row in 0..self.len() {
-            match &*self.cell(row, at) {
-                "" => numbers.append_null(),
-                cell => numbers.append_value(read(Plain::of(cell)?)?),
+            match self.raw(row, at) {
+                (_, Some(integer)) => numbers.append_value(read(integer)?),
+                ([], _) => numbers.append_null(),
+                _ => numbers.append_value(read(Plain::of(&self.cell(row, at))?)?),
             }
         }
         Some(numbers.finish())

@@ -76,13 +76,33 @@ impl Tally {
         Self { is_whole, takes_strays, ..Self::default() }
     }
 
+    /// Whether no further cell could give it another type.
+    pub(super) fn is_text(&self) -> bool {
+        self.words >= ENOUGH_WORDS && !self.takes_strays
+    }
+
+    /// Adds cells once it [`Self::is_text`].
+    #[inline]
+    pub(super) fn add_words<'a>(&mut self, cells: impl Iterator<Item = &'a [u8]>) {
+        for cell in cells {
+            self.cells += u64::from(!cell.is_empty());
+            self.padded += u64::from((cell.first() == Some(&b' ')) | (cell.last() == Some(&b' ')));
+        }
+    }
+
+    /// Adds some integers of up to so many digits.
+    pub(super) fn add_integers(&mut self, count: u64, whole: u8) {
+        (self.cells, self.numbers.readable) = (self.cells + count, self.numbers.readable + count);
+        self.shapes.iter_mut().for_each(|shape| shape.whole = shape.whole.max(whole));
+    }
+
     #[inline(always)]
     pub(super) fn add(&mut self, line: u64, cell: &str) {
         if cell.is_empty() {
             return;
         }
         self.padded += u64::from(cell.starts_with(' ') || cell.ends_with(' '));
-        if self.words >= ENOUGH_WORDS && !self.takes_strays {
+        if self.is_text() {
             self.cells += 1;
         } else if let Some(shape) = Plain::of(cell).map(Plain::shape) {
             // `1.234` is a thousand and more where the decimal mark is a comma.

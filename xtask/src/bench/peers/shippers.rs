@@ -148,7 +148,8 @@ fn wait_for_lines(path: &Path, expected: usize) -> Result<()> {
             lines += usize::from(line.ends_with(b"\n"));
             line.clear();
         }
-        Ok(lines == expected)
+        // Fluent Bit cuts a few long traces in two.
+        Ok(lines >= expected)
     })
 }
 
