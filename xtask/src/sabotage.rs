@@ -263,7 +263,7 @@ fn rewrite(file: &str, mut text: String, names: &mut Vec<String>) -> Result<Stri
             text.replace_range(literal, &choice);
             text = text
                 .replace("const PRAGMAS: &str =", "const PRAGMAS: fn() -> &'static str = ||")
-                .replace(", PRAGMAS)", ", PRAGMAS())");
+                .replace("PRAGMAS])", "PRAGMAS()])");
         } else {
             text.replace_range(
                 at..at + fence.len(),

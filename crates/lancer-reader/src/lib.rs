@@ -98,8 +98,8 @@ pub struct RowDecoder {
 /// What it has stopped short for.
 enum Awaited {
     Schemas(String, Vec<SchemaId>),
-    /// Another reader, to decode these events or to make room for them; and for how long.
-    Company(Part, Duration),
+    /// Another reader, to decode these events or to make room for them; for how long; and its place among those that wait.
+    Company(Part, Duration, Arc<()>),
 }
 
 /// One turn's way through some entries.
@@ -200,7 +200,7 @@ impl RowDecoder {
                     lock(&self.decoders.unknown).extend(found.is_none().then_some(id));
                 }
             }
-            (Some(Awaited::Company(first, limit)), Some(seat)) => {
+            (Some(Awaited::Company(first, limit, _place)), Some(seat)) => {
                 self.is_impatient = !seat.wait(&first, &self.decoders.stream, limit).await
             }
             _ => {}
@@ -223,8 +223,11 @@ impl RowDecoder {
                 self.ready.push_back(piece);
                 self.give_ready(turn).map(drop)
             }
-            Advice::Wait(limit) if !std::mem::take(&mut self.is_impatient) => {
-                self.awaited = Some(Awaited::Company(first, limit));
+            Advice::Wait(limit)
+                if !std::mem::take(&mut self.is_impatient)
+                    && let Some(place) = self.seat.as_ref().and_then(Seat::place_in_line) =>
+            {
+                self.awaited = Some(Awaited::Company(first, limit, place));
                 Ok(())
             }
             _ => {

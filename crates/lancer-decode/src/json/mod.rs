@@ -38,7 +38,7 @@ const REST_BLOCKS: u32 = 15;
 #[derive(Default)]
 pub(crate) struct Memory {
     shapes: Shapes,
-    marks: Marks,
+
     block: Block,
     resting: u32,
 }
@@ -68,7 +68,8 @@ pub(crate) fn fill<'a>(
     memory: &mut Memory,
     mut otherwise: Option<Otherwise<'_, 'a>>,
 ) {
-    let Memory { shapes, marks, block, resting } = memory;
+    // The marks are an eighth of the text, which is too much for each of many decoders to keep.
+    let (Memory { shapes, block, resting }, marks) = (memory, &mut Marks::default());
     let first = input.spans.first().map_or(0, |span| span.start as usize);
     let text = &input.text[first..first + input.text_bytes()];
     marks.scan(text);
