@@ -263,7 +263,8 @@ fn rewrite(file: &str, mut text: String, names: &mut Vec<String>) -> Result<Stri
             text.replace_range(literal, &choice);
             text = text
                 .replace("const PRAGMAS: &str =", "const PRAGMAS: fn() -> &'static str = ||")
-                .replace("PRAGMAS])", "PRAGMAS()])");
+                .replace("&[WRITER_PRAGMAS, PRAGMAS]", "vec![WRITER_PRAGMAS, PRAGMAS()].leak()")
+                .replace("&[PRAGMAS]", "vec![PRAGMAS()].leak()");
         } else {
             text.replace_range(
                 at..at + fence.len(),

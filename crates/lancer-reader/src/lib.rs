@@ -89,6 +89,8 @@ pub struct RowDecoder {
     /// How many events its reader is given at once.
     pace: Pace,
     awaited: Option<Awaited>,
+    /// Its place among the readers that wait for others. It keeps that until it is through the entries that it holds.
+    place: Option<Arc<()>>,
     /// Whether it has waited in vain for another reader's decode, and now does its own.
     is_impatient: bool,
     /// Whether its last job halted. Those after such a job would be done for nothing.
@@ -98,8 +100,8 @@ pub struct RowDecoder {
 /// What it has stopped short for.
 enum Awaited {
     Schemas(String, Vec<SchemaId>),
-    /// Another reader, to decode these events or to make room for them; for how long; and its place among those that wait.
-    Company(Part, Duration, Arc<()>),
+    /// Another reader, to decode these events or to make room for them; and for how long.
+    Company(Part, Duration),
 }
 
 /// One turn's way through some entries.
@@ -131,6 +133,7 @@ impl RowDecoder {
             ready: VecDeque::new(),
             pace: Pace::FULL,
             awaited: None,
+            place: None,
             is_impatient: false,
             has_halted: false,
         }
@@ -181,6 +184,7 @@ impl RowDecoder {
         entries.drain(..entries.len() - left);
         if entries.is_empty() {
             self.ready.clear();
+            self.place = None;
             lock(&self.decoders.unknown).clear();
         }
         Ok(())
@@ -200,7 +204,7 @@ impl RowDecoder {
                     lock(&self.decoders.unknown).extend(found.is_none().then_some(id));
                 }
             }
-            (Some(Awaited::Company(first, limit, _place)), Some(seat)) => {
+            (Some(Awaited::Company(first, limit)), Some(seat)) => {
                 self.is_impatient = !seat.wait(&first, &self.decoders.stream, limit).await
             }
             _ => {}
@@ -223,11 +227,8 @@ impl RowDecoder {
                 self.ready.push_back(piece);
                 self.give_ready(turn).map(drop)
             }
-            Advice::Wait(limit)
-                if !std::mem::take(&mut self.is_impatient)
-                    && let Some(place) = self.seat.as_ref().and_then(Seat::place_in_line) =>
-            {
-                self.awaited = Some(Awaited::Company(first, limit, place));
+            Advice::Wait(limit) if !std::mem::take(&mut self.is_impatient) && self.has_place() => {
+                self.awaited = Some(Awaited::Company(first, limit));
                 Ok(())
             }
             _ => {
@@ -238,6 +239,11 @@ impl RowDecoder {
                 outcome
             }
         }
+    }
+
+    fn has_place(&mut self) -> bool {
+        self.place = self.place.take().or_else(|| self.seat.as_ref()?.place_in_line());
+        self.place.is_some()
     }
 
     fn decode_jobs<E: From<Error>>(

@@ -345,6 +345,10 @@ impl Sink for FilesSink {
 
     fn next_due_ms(&self, journal: &Journal) -> Option<i64> {
         let output = &journal.state.output;
+        // It began under a clock that was ahead, and has no record to show that. A tick at once gives it one.
+        if journal.position.offset == 0 && is_future(output.marked_ms) {
+            return Some(1);
+        }
         let next = self.calendar.first_due_after(output.marked_ms);
         let due_ms = self.calendar.due_ms(output.unmarked.first().map_or(next, |first| next.min(*first)));
         Some(due_ms.max(unsettled_until_ms().unwrap_or(due_ms)))
