@@ -32,3 +32,8 @@ fn a_seed_replays_to_the_microsecond() {
     assert_eq!(simulate(&["--seeds", "12", "--jobs", "2"]), first);
     assert_ne!(simulate(&["--seeds", "1"]), simulate(&["--seeds", "1", "--from", "1"]));
 }
+
+#[test]
+fn an_empty_partition_that_began_in_the_future_holds_up_no_hour() {
+    assert!(simulate(&["--seeds", "1", "--from", "862"]).contains("clock jumps"));
+}

@@ -89,8 +89,6 @@ pub struct RowDecoder {
     /// How many events its reader is given at once.
     pace: Pace,
     awaited: Option<Awaited>,
-    /// Its place among the readers that wait for others. It keeps that until it is through the entries that it holds.
-    place: Option<Arc<()>>,
     /// Whether it has waited in vain for another reader's decode, and now does its own.
     is_impatient: bool,
     /// Whether its last job halted. Those after such a job would be done for nothing.
@@ -133,7 +131,6 @@ impl RowDecoder {
             ready: VecDeque::new(),
             pace: Pace::FULL,
             awaited: None,
-            place: None,
             is_impatient: false,
             has_halted: false,
         }
@@ -184,7 +181,6 @@ impl RowDecoder {
         entries.drain(..entries.len() - left);
         if entries.is_empty() {
             self.ready.clear();
-            self.place = None;
             lock(&self.decoders.unknown).clear();
         }
         Ok(())
@@ -227,7 +223,7 @@ impl RowDecoder {
                 self.ready.push_back(piece);
                 self.give_ready(turn).map(drop)
             }
-            Advice::Wait(limit) if !std::mem::take(&mut self.is_impatient) && self.has_place() => {
+            Advice::Wait(limit) if !std::mem::take(&mut self.is_impatient) => {
                 self.awaited = Some(Awaited::Company(first, limit));
                 Ok(())
             }
@@ -239,11 +235,6 @@ impl RowDecoder {
                 outcome
             }
         }
-    }
-
-    fn has_place(&mut self) -> bool {
-        self.place = self.place.take().or_else(|| self.seat.as_ref()?.place_in_line());
-        self.place.is_some()
     }
 
     fn decode_jobs<E: From<Error>>(

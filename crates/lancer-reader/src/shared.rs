@@ -27,9 +27,6 @@ const ALL_BYTES: usize = 32 << 20;
 /// A reader that has not come for a piece in this long has fallen behind.
 const KEEP: Duration = Duration::from_secs(5);
 
-/// A reader holds its batches while it waits, so only this many wait at once. The others decode for themselves.
-const MAX_WAITING: usize = 16;
-
 /// The decoded events that a process's readers share.
 #[derive(Clone, Default)]
 pub struct SharedRuns(Arc<Mutex<Shelves>>);
@@ -40,8 +37,6 @@ struct Shelves {
     bytes: usize,
     seats: u64,
     reused: u64,
-    /// Each reader that waits has a clone.
-    waiting: Arc<()>,
 }
 
 #[derive(Default)]
@@ -171,12 +166,6 @@ impl Seat {
         });
         lock(&self.runs.0).reused += u64::from(matches!(advice, Advice::Take(_)));
         advice
-    }
-
-    /// What it must hold while it waits, unless too many readers wait already.
-    pub(crate) fn place_in_line(&self) -> Option<Arc<()>> {
-        let waiting = &lock(&self.runs.0).waiting;
-        (Arc::strong_count(waiting) <= MAX_WAITING).then(|| waiting.clone())
     }
 
     /// Waits until the advice is no longer to wait. False if that takes too long.
