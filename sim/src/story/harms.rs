@@ -85,6 +85,7 @@ impl Story {
             Harm::ClockJump => self.server.host.shift_clock(self.rng.i64(-10..30)),
             Harm::WrongClock => {
                 let seconds = self.pick([8 * 3600, 40 * 86_400, -8 * 3600]);
+                self.was_behind |= seconds < 0;
                 self.server.host.shift_clock(seconds);
                 sleep(Duration::from_millis(self.rng.u64(..8000)));
                 self.server.host.shift_clock(-seconds);

@@ -38,6 +38,8 @@ struct Story {
     sightings: Sightings,
     /// Those of owners that froze as soon as they had them.
     frozen: Vec<Claim>,
+    /// Whether the server's clock has been behind, so that its correction may look like a long stop.
+    was_behind: bool,
 }
 
 /// Runs a seed in an empty directory, and reports its [`Outcome`].
@@ -63,7 +65,15 @@ impl Story {
         let server = Server::new(dir.join("server"))?;
         let senders =
             (0..rng.u64(1..=2)).map(|number| Sender::new(number, dir, &mut rng)).collect::<Result<_>>()?;
-        Ok(Self { rng, plan, server, senders, sightings: Sightings::default(), frozen: Vec::new() })
+        Ok(Self {
+            rng,
+            plan,
+            server,
+            senders,
+            sightings: Sightings::default(),
+            frozen: Vec::new(),
+            was_behind: false,
+        })
     }
 
     fn run(&mut self) -> Result<()> {

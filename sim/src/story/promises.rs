@@ -87,8 +87,12 @@ impl Story {
         let hours =
             self.plan.sinks(&self.server.dir).into_iter().map(|(_, dir)| dir.join("dt=2026-12-01/hour=08"));
         let hours: Vec<_> = hours.filter(|hour| hour.exists()).collect();
-        self.wait_until("an hour is not marked", |_| {
-            Ok(hours.iter().all(|hour| hour.join("_SUCCESS").exists()))
+        let are_marked = |_: &Self| Ok(hours.iter().all(|hour| hour.join("_SUCCESS").exists()));
+        self.wait_until("an hour is not marked", are_marked).or_else(|complaint| {
+            // After what looks like a long stop, the server marks no hour for ten minutes.
+            ensure!(self.was_behind, complaint);
+            sleep(Duration::from_secs(600));
+            self.wait_until("an hour is not marked", are_marked)
         })
     }
 
