@@ -3,6 +3,7 @@
 use jiff::civil::{Date, Time};
 use jiff::tz::{Offset, TimeZone};
 
+use crate::dates::MONTHS;
 use crate::digits::Digits;
 use crate::{header_time, time, zones};
 
@@ -295,20 +296,6 @@ fn letters<'a>(rest: &mut Digits<'a>) -> &'a [u8] {
 
 /// Takes a month's English name, whole or shortened.
 fn month_name(rest: &mut Digits<'_>) -> Option<i64> {
-    const MONTHS: [&str; 12] = [
-        "january",
-        "february",
-        "march",
-        "april",
-        "may",
-        "june",
-        "july",
-        "august",
-        "september",
-        "october",
-        "november",
-        "december",
-    ];
     let mut after = *rest;
     let word = Some(letters(&mut after)).filter(|word| word.len() >= 3)?;
     let at = MONTHS.iter().position(|name| {
