@@ -37,3 +37,8 @@ fn a_seed_replays_to_the_microsecond() {
 fn an_empty_partition_that_began_in_the_future_holds_up_no_hour() {
     assert!(simulate(&["--seeds", "1", "--from", "862"]).contains("clock jumps"));
 }
+
+#[test]
+fn events_are_judged_once_when_the_clock_goes_back_under_a_busy_reducer() {
+    assert!(simulate(&["--seeds", "1", "--from", "2267"]).contains("clock jumps"));
+}

@@ -115,7 +115,8 @@ const FENCES: [[&str; 4]; 13] = [
 ];
 
 /// The fsyncs whose loss breaks no promise that the simulation checks: each one's file, a part of its line, and why.
-const HARMLESS: [[&str; 3]; 6] = [
+const HARMLESS: [[&str; 3]; 7] = [
+    ["lancer-files/src/encoding/mod.rs", "self.end()", "only `lancer sync` ends a file this way"],
     [
         "lancer-buffer/src/orphans.rs",
         "sync_",

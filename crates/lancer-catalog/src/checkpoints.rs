@@ -243,6 +243,9 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
     let reader = (stream, claim.reader.as_str(), claim.partition.into());
     ledger::add(tx, reader, &commit.counts).await?;
     traffic::add(tx, reader, zone, &commit.counts, commit.timing).await?;
+    if !commit.stepped_back.is_empty() {
+        partials::fence_reducer(tx, claim.stream).await?;
+    }
     partials::store(tx, claim, commit.partials, commit.merged).await?;
     partials::step_back(tx, claim, commit.stepped_back).await
 }

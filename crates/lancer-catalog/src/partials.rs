@@ -5,7 +5,7 @@ use std::ops::Range;
 use lancer_model::StreamId;
 use sqlx::AnyConnection;
 
-use crate::{Catalog, Claim, Result};
+use crate::{Catalog, Claim, RESULTS, Result};
 
 /// One partition's share of one slice of arrival time, for one rule version.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,6 +47,13 @@ pub(crate) async fn store(
         delete.execute(&mut *tx).await?;
     }
     Ok(())
+}
+
+/// Makes the reducer start again. It may have read the partials that are about to move, or be about to delete them as old.
+pub(crate) async fn fence_reducer(tx: &mut AnyConnection, stream: StreamId) -> Result<()> {
+    let raise =
+        sql!("UPDATE checkpoints SET epoch = epoch + 1 WHERE stream = $1 AND reader = $2", stream.0, RESULTS);
+    Ok(raise.execute(&mut *tx).await.map(drop)?)
 }
 
 /// Each partial that moves gets a negative `part` of its own, so that it replaces none.

@@ -68,7 +68,7 @@ impl Merger {
     }
 
     fn finish(mut self) -> io::Result<(Draft, String, Vec<DataFile>)> {
-        self.writer.map(ParquetWriter::finish).transpose()?;
+        self.writer.map(ParquetWriter::end).transpose()?;
         self.file.flush().and_then(|()| self.file.sync_all())?;
         let hash = hash(&File::open(self.draft.local_path())?)?;
         Ok((self.draft, hash, self.parts))
