@@ -39,6 +39,8 @@ fn an_empty_partition_that_began_in_the_future_holds_up_no_hour() {
 }
 
 #[test]
-fn events_are_judged_once_when_the_clock_goes_back_under_a_busy_reducer() {
-    assert!(simulate(&["--seeds", "1", "--from", "2267"]).contains("clock jumps"));
+fn events_are_judged_once_when_the_clock_goes_back_under_a_busy_reducer_or_into_a_judged_window() {
+    for seed in ["2267", "2289"] {
+        assert!(simulate(&["--seeds", "1", "--from", seed]).contains("clock jumps"));
+    }
 }

@@ -26,16 +26,20 @@ pub(crate) async fn store(
 ) -> Result<()> {
     let stream = claim.stream.0;
     for Partial { version, window_ms, state } in partials {
-        let upsert = sql!(
-            "INSERT INTO partials VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (stream, version, window_ms, part) DO UPDATE SET state = excluded.state",
-            stream,
-            version,
-            window_ms,
-            i64::from(claim.partition),
-            state,
-        );
-        upsert.execute(&mut *tx).await?;
+        // A clock that has gone back may pass a slice twice. The second partial gets a negative `part` of its own.
+        for part in [i64::from(claim.partition), -fastrand::i64(1..)] {
+            let insert = sql!(
+                "INSERT INTO partials VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+                stream,
+                version,
+                window_ms,
+                part,
+                &state,
+            );
+            if insert.execute(&mut *tx).await?.rows_affected() > 0 {
+                break;
+            }
+        }
     }
     for (version, before_ms) in merged {
         let delete = sql!(

@@ -145,6 +145,19 @@ impl Catalog {
         Ok(update.execute(&self.writers).await.map(drop)?)
     }
 
+    /// Whether a rule version has judged a window, and found rows in it.
+    pub async fn has_judged_rows(&self, stream: StreamId, version: i64, end_ms: i64) -> Result<bool> {
+        let query = select!(
+            "SELECT closed_ms, end_ms, version, rule, body, packed FROM results
+             WHERE stream = $1 AND version = $2 AND end_ms = $3",
+            stream.0,
+            version,
+            end_ms
+        );
+        let window = query.fetch_optional(&self.readers).await?.map(parse).transpose()?;
+        Ok(window.is_some_and(|window| window.results.iter().any(|result| result.rows > 0)))
+    }
+
     /// A page of results, in the order that their windows closed.
     pub async fn results(
         &self,

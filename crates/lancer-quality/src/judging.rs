@@ -84,7 +84,14 @@ impl Progress {
         }
         let first_ms =
             catalog.first_partial(stream.id, version.id, version.from_ms).await?.unwrap_or(passed_ms);
-        self.next_ms = version.slices().containing(first_ms.min(passed_ms)).start.max(version.from_ms);
+        let slice = version.slices().containing(first_ms.min(passed_ms));
+        // The jump ahead has closed the window that was open then. Its result stands, and its other rows join the next.
+        let is_closed = catalog.has_judged_rows(stream.id, version.id, slice.end).await?;
+        let next_ms = if is_closed { slice.end } else { slice.start }.max(version.from_ms);
+        if next_ms >= self.next_ms {
+            return Ok(false);
+        }
+        self.next_ms = next_ms;
         self.timeline = Timeline::default();
         catalog.forget_last_results(stream.id, version.id, self.next_ms).await?;
         Ok(true)
@@ -163,9 +170,10 @@ impl Progress {
     ) -> Result<Vec<Whole>> {
         let (windows, mut whole) = (version.windows(), Vec::new());
         let moment = |span| Moment { span, windows: Some(windows.clone()), zone: version.zone.clone() };
+        let mut partials = partials.iter().peekable();
         for slice in slices {
             let mut merged = Partials::default();
-            for partial in partials.iter().filter(|partial| partial.window_ms == slice.start) {
+            while let Some(partial) = partials.next_if(|partial| partial.window_ms <= slice.start) {
                 merged.merge(decode(&partial.state)?, rule);
             }
             self.next_ms = slice.end;

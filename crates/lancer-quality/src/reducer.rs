@@ -57,7 +57,10 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
             is_done &= slices.is_empty() || (has_room && slices.len() < SLICES_AT_ONCE);
             if has_room && !slices.is_empty() {
                 progress.succeed(version, job, &state.rules);
-                let starts = progress.next_ms..slices[slices.len() - 1].end;
+                // Earlier partials that have not been merged are of a clock that has gone back.
+                let first_ms =
+                    merged.get(&version.id).copied().unwrap_or(version.from_ms.min(progress.next_ms));
+                let starts = first_ms..slices[slices.len() - 1].end;
                 let partials = if busy.contains(&version.id) {
                     catalog.partials(job.stream.id, version.id, starts).await?
                 } else {
