@@ -138,6 +138,12 @@ impl Alerts {
         self.rules.values_mut().for_each(Watched::close);
     }
 
+    /// Takes the samples and causes out of every alert. Its next failing window brings new ones.
+    pub fn drop_evidence(&mut self) {
+        let all = self.rules.values_mut().flat_map(|watched| watched.alerts.values_mut());
+        all.for_each(|tracked| _ = tracked.result.drop_evidence());
+    }
+
     /// The alerts that are pending or firing.
     pub fn list(&self, stream: &str) -> Vec<Alert> {
         let of_rule = |watched: &Watched| {

@@ -62,7 +62,10 @@ impl From<lancer_buffer::Error> for Error {
 
 impl From<lancer_collector::Error> for Error {
     fn from(error: lancer_collector::Error) -> Self {
-        Self::unavailable(error)
+        match error {
+            lancer_collector::Error::Refused(reason) => Self::invalid(reason),
+            other => Self::unavailable(other),
+        }
     }
 }
 

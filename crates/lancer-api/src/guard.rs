@@ -52,8 +52,7 @@ pub(crate) async fn guard(
     let (mut parts, body) = request.into_parts();
     let need = need_of(parts.method.as_str(), path.as_str());
     if !matches!(need, Need::Nothing) {
-        // So that a change made through one node is seen at once through another. Without the catalog, memory will do.
-        _ = tokio::time::timeout(SYNC_PATIENCE, api.buffer.catalog().sync()).await;
+        catch_up(&api).await;
         let (caller, stream) = (api.access.admit(&parts, Door::Management)?, named(&mut parts).await);
         match need {
             Need::Nothing | Need::AnyToken => {}
@@ -68,6 +67,11 @@ pub(crate) async fn guard(
         parts.extensions.insert(caller);
     }
     Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+/// So that a change made through one node is seen at once through another. Without the catalog, memory will do.
+pub(crate) async fn catch_up(api: &Api) {
+    _ = tokio::time::timeout(SYNC_PATIENCE, api.buffer.catalog().sync()).await;
 }
 
 async fn named(parts: &mut Parts) -> String {

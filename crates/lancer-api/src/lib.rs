@@ -4,10 +4,12 @@ mod agents;
 mod alerts;
 mod apply;
 mod console;
+mod erase;
 mod error;
 mod events;
 mod guard;
 mod health;
+mod iceberg;
 mod ledger;
 mod metrics;
 mod openapi;
@@ -104,6 +106,7 @@ impl Api {
             .routes(routes!(ledger::dead_letters))
             .routes(routes!(sinks::replay))
             .routes(routes!(sinks::discard))
+            .routes(routes!(erase::erase))
             .routes(routes!(sinks::pause))
             .routes(routes!(sinks::resume))
             .routes(routes!(sinks::hour))
@@ -152,6 +155,7 @@ impl Api {
                     "this route does not take that method; /v1/openapi.json lists the routes".into(),
                 )
             })
+            .merge(iceberg::router())
             .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
             .layer(axum::middleware::map_response(error::as_failure))
             .with_state(self)

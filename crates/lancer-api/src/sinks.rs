@@ -11,7 +11,7 @@ use lancer_expr::Predicate;
 use lancer_files::Location;
 use lancer_model::api::{Discard, HourState, Replay, SinkAudit};
 use lancer_model::yaml::{Document, Part};
-use lancer_model::{META_COLUMNS, SinkSpec, SinkType, Stream, StreamSpec, suggest};
+use lancer_model::{META_COLUMNS, SinkSpec, Stream, StreamSpec, suggest};
 use serde::Deserialize;
 use tokio::task::JoinSet;
 use utoipa::IntoParams;
@@ -65,7 +65,7 @@ pub(crate) fn check(
             );
             warnings.push(document.blame(part, field, 0, message).to_string());
         }
-        if sink.kind == SinkType::Files {
+        if sink.has_directory() {
             check_directory(api, old, stream, name, sink)
                 .map_err(|problem| document.blame(part, "", 0, problem))?;
         }
@@ -82,13 +82,16 @@ fn check_directory(
 ) -> std::result::Result<(), String> {
     let is_anywhere = |url: &String| Location::is_shared(url) || url.starts_with("${");
     if api.buffer.catalog().defaults().is_cluster && !sink.url.as_ref().is_some_and(is_anywhere) {
-        return Err("in a cluster, a `files` sink needs a `url`: s3://, hdfs://, or the whole path of a directory that every node shares".into());
+        return Err(format!(
+            "in a cluster, a `{}` sink needs a `url`: s3://, hdfs://, or the whole path of a directory that every node shares",
+            sink.kind
+        ));
     }
     let (location, all) = (
         api.collector.locations().of(stream, name, sink),
         stream.spec.sinks.iter().chain(old.iter().flat_map(|old| &old.spec.sinks)),
     );
-    let mut others = all.filter(|(other, spec)| *other != name && spec.kind == SinkType::Files);
+    let mut others = all.filter(|(other, spec)| *other != name && spec.has_directory());
     match others
         .find(|(other, spec)| api.collector.locations().of(stream, other, spec).is_same_place(&location))
     {

@@ -161,6 +161,7 @@ pub(crate) async fn remove_columns(
             removed.extend(inferred);
         }
         schema.remove(&Vec::from_iter(removed.iter().copied()), now_ms());
+        schema.succeed(&stream.schema);
         stream = api.buffer.catalog().register_schema(stream, schema.clone()).await?;
         // Otherwise an event has changed the schema meanwhile.
         if stream.schema == schema {

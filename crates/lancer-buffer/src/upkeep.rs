@@ -54,6 +54,9 @@ impl Buffer {
             }
         };
         let watch_clock = async {
+            for stream in catalog.streams().values().filter(|stream| stream.has_outdated_rules()) {
+                _ = catalog.renew_rules(stream.clone()).await;
+            }
             while pause(&stop, SECOND).await {
                 _ = self.turn_back().await;
                 clock::take_news().into_iter().for_each(|news| tracing::warn!("{news}"));

@@ -52,6 +52,12 @@ pub struct Checkpoint {
     pub replays: u32,
     /// Whether it has taken note of what its sink held before it began.
     pub has_adopted: bool,
+    /// The version of the stream's schema that all its files agree with, once it has looked.
+    pub schema: Option<u32>,
+    /// How many of the stream's erasures it has finished.
+    pub erasures: u32,
+    /// Why it could not finish the others, when it last tried.
+    pub erasure_error: Option<String>,
     /// Why it is stuck, if it is.
     pub error: Option<String>,
 }
@@ -92,7 +98,7 @@ pub struct Commit {
     pub timing: Timing,
     /// Files to add to the sink's list.
     pub files: Vec<DataFile>,
-    /// The paths of files to take off that list.
+    /// The paths of files to take off that list before that.
     pub removed_files: Vec<String>,
     /// Dead letters to add.
     pub letters: Vec<DeadLetters>,
@@ -102,6 +108,10 @@ pub struct Commit {
     pub replays: Option<u32>,
     /// Whether this ends the taking note of what the sink held before the channel began.
     pub has_adopted: bool,
+    /// The version of the stream's schema that all the channel's files now agree with.
+    pub schema: Option<u32>,
+    /// The number of an erasure that this finishes.
+    pub erasures: Option<u32>,
     /// Rule versions, each with a slice that arrival time has gone back to. Later partials of this partition join it.
     pub stepped_back: Vec<(i64, i64)>,
     /// Closed windows of this partition.
@@ -172,6 +182,19 @@ impl Catalog {
         require_row(update.execute(&self.writers).await?)
     }
 
+    /// Records why a channel cannot finish an erasure, for `erase` to show.
+    pub async fn report_erasure_error(&self, claim: &Claim, error: &str) -> Result<()> {
+        let update = sql!(
+            "UPDATE checkpoints SET erasure_error = $5 WHERE stream = $1 AND reader = $2 AND part = $3 AND epoch = $4",
+            claim.stream.0,
+            &claim.reader,
+            i64::from(claim.partition),
+            claim.epoch,
+            error.replace('\0', ""),
+        );
+        require_row(update.execute(&self.writers).await?)
+    }
+
     /// Records why a reader is stuck, for `audit` and `flush` to show.
     pub async fn report_error(&self, claim: &Claim, error: &str) -> Result<()> {
         let update = sql!(
@@ -198,7 +221,9 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
     }
     let moved = sql!(
         "UPDATE checkpoints SET next_offset = $5, events = $6, clock_ms = $7, state = $8, stored_bytes = $9,
-             is_published = 0, replays = CASE WHEN replays > $10 THEN replays ELSE $10 END, has_adopted = has_adopted | $11
+             is_published = 0, replays = CASE WHEN replays > $10 THEN replays ELSE $10 END, has_adopted = has_adopted | $11,
+             schema_version = COALESCE($12, schema_version), erasures = COALESCE($13, erasures),
+             erasure_error = CASE WHEN COALESCE($13, erasures) > erasures THEN NULL ELSE erasure_error END
          WHERE stream = $1 AND reader = $2 AND part = $3 AND epoch = $4 AND next_offset <= $5",
         stream,
         &claim.reader,
@@ -211,12 +236,23 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
         commit.stored_bytes as i64,
         i64::from(commit.replays.unwrap_or(0)),
         i64::from(commit.has_adopted),
+        commit.schema.map(i64::from),
+        commit.erasures.map(i64::from),
     );
     require_row(moved.execute(&mut *tx).await?)?;
+    for path in commit.removed_files {
+        let delete = sql!(
+            "DELETE FROM files WHERE stream = $1 AND sink = $2 AND path = $3",
+            stream,
+            &claim.reader,
+            path
+        );
+        delete.execute(&mut *tx).await?;
+    }
     for file in commit.files {
         let (min, max) = file.time_us;
         let insert = sql!(
-            "INSERT INTO files VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+            "INSERT INTO files VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
             stream,
             &claim.reader,
             file.path,
@@ -227,17 +263,9 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
             file.received_ms,
             file.hash,
             file.digest,
+            file.schema.map(i64::from),
         );
         insert.execute(&mut *tx).await?;
-    }
-    for path in commit.removed_files {
-        let delete = sql!(
-            "DELETE FROM files WHERE stream = $1 AND sink = $2 AND path = $3",
-            stream,
-            &claim.reader,
-            path
-        );
-        delete.execute(&mut *tx).await?;
     }
     dead_letters::store(tx, claim, commit.removed_letters, commit.letters).await?;
     let reader = (stream, claim.reader.as_str(), claim.partition.into());

@@ -64,10 +64,11 @@ pub(crate) async fn add(
 
 /// The checkpoints, each with the sum of its counts over these minutes.
 async fn survey(tx: &mut AnyConnection, stream: StreamId, (first, last): (i64, i64)) -> Result<Survey> {
-    type Row = (String, i64, i64, i64, i64, i64, i64, i64, i64, i64, Option<String>);
+    type Row =
+        (String, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, Option<String>, Option<String>);
     let rows: Vec<Row> = select!(
         "SELECT reader, part, next_offset, events, clock_ms, published_offset, published_ms, is_published, replays,
-             has_adopted, error
+             has_adopted, schema_version, erasures, erasure_error, error
          FROM checkpoints WHERE stream = $1",
         stream.0,
     )
@@ -94,6 +95,9 @@ async fn survey(tx: &mut AnyConnection, stream: StreamId, (first, last): (i64, i
         is_published,
         replays,
         has_adopted,
+        schema,
+        erasures,
+        erasure_error,
         error,
     ): Row| {
         let own = sums.iter().filter(|sum| sum.0 == reader && sum.1 == part);
@@ -107,6 +111,9 @@ async fn survey(tx: &mut AnyConnection, stream: StreamId, (first, last): (i64, i
             is_published: is_published == 1,
             replays: replays as u32,
             has_adopted: has_adopted == 1,
+            schema: schema.try_into().ok(),
+            erasures: erasures as u32,
+            erasure_error,
             error,
         }
     };
@@ -149,9 +156,9 @@ impl View {
         first: &str,
         end: &str,
     ) -> Result<Vec<DataFile>> {
-        type Row = (Option<String>, String, i64, i64, i64, i64, Option<String>, Option<i64>);
+        type Row = (Option<String>, String, i64, i64, i64, i64, Option<String>, Option<i64>, Option<i64>);
         let rows: Vec<Row> = select!(
-            "SELECT url, path, events, min_time_us, max_time_us, received_ms, hash, digest FROM files
+            "SELECT url, path, events, min_time_us, max_time_us, received_ms, hash, digest, schema_version FROM files
              WHERE stream = $1 AND sink = $2 AND path >= $3 AND path < $4 ORDER BY path",
             stream.0,
             sink,
@@ -160,7 +167,8 @@ impl View {
         )
         .fetch_all(&mut *self.0)
         .await?;
-        let file = |(url, path, events, min, max, received_ms, hash, digest): Row| DataFile {
+        let file = |(url, path, events, min, max, received_ms, hash, digest, schema): Row| DataFile {
+            schema: schema.map(|version| version as u32),
             hash,
             digest,
             url,

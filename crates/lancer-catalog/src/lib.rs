@@ -19,6 +19,7 @@ mod alerts;
 mod checkpoints;
 mod clock;
 mod dead_letters;
+mod erasures;
 mod ledger;
 mod missing;
 mod nodes;
@@ -109,6 +110,7 @@ pub struct Catalog {
     posted: watch::Sender<()>,
     /// What is wrong on this node, by what each is about.
     warnings: Arc<std::sync::Mutex<std::collections::BTreeMap<String, String>>>,
+    hidden: Arc<erasures::Hidden>,
     max_streams: usize,
     descriptors: Descriptors,
     defaults: Arc<StreamDefaults>,

@@ -13,13 +13,19 @@ use crate::nodes::Sharing;
 use crate::{Catalog, Descriptors, Error, Result, agents};
 
 /// The catalog's format version is the number of these that it has been through.
-const MIGRATIONS: [&str; 2] = [include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("../migrations/1.sql"),
+    include_str!("../migrations/2.sql"),
+    include_str!("../migrations/3.sql"),
+];
 
 /// `synchronous=FULL`, because files are published on the strength of a commit.
 const PRAGMAS: &str =
     "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON;";
 /// Lets the file give free pages back. SQLite must be told that before it writes the first.
-const WRITER_PRAGMAS: &str = "PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_size_limit=8388608;";
+/// Deleted rows are overwritten, because they may be of erased events.
+const WRITER_PRAGMAS: &str =
+    "PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_size_limit=8388608; PRAGMA secure_delete=ON;";
 /// A node that is frozen inside a transaction must not keep its locks for longer than its lease.
 const WRITING: &str =
     "SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '20s';
@@ -128,6 +134,7 @@ impl Catalog {
             sharing: sharing.map(Arc::new),
             posted: Default::default(),
             warnings: Arc::default(),
+            hidden: Arc::default(),
             max_streams,
             descriptors: Descriptors(u64::MAX),
             defaults: Arc::default(),

@@ -80,10 +80,7 @@ pub(crate) async fn store(
     for window in &findings.results {
         let WindowResults { version, rule, end_ms, closed_ms, results } = window;
         let severity = Verdict::worst(results).severity() as i64;
-        let (body, packed) = match results.len() {
-            ..packing::FEWEST => (serde_json::to_string(results)?, None),
-            _ => (String::new(), Some(packing::pack(results)?)),
-        };
+        let (body, packed) = encode(results)?;
         let insert = || {
             sql!(
                 "INSERT INTO results VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING",
@@ -122,6 +119,14 @@ pub(crate) async fn store(
         upsert.execute(&mut *tx).await?;
     }
     Ok(())
+}
+
+/// The columns `body` and `packed`.
+pub(crate) fn encode(results: &[RuleResult]) -> Result<(String, Option<Vec<u8>>)> {
+    Ok(match results.len() {
+        ..packing::FEWEST => (serde_json::to_string(results)?, None),
+        _ => (String::new(), Some(packing::pack(results)?)),
+    })
 }
 
 pub(crate) type Row = (i64, i64, i64, String, String, Option<Vec<u8>>);
@@ -165,6 +170,17 @@ impl Catalog {
         rule: Option<&str>,
         after: ResultsCursor,
     ) -> Result<Vec<WindowResults>> {
+        self.results_until(stream, rule, after, present_until_ms()).await
+    }
+
+    /// The same, of those that closed by a time. That may be in the future, where a wrong clock has put some.
+    pub async fn results_until(
+        &self,
+        stream: StreamId,
+        rule: Option<&str>,
+        after: ResultsCursor,
+        until_ms: i64,
+    ) -> Result<Vec<WindowResults>> {
         let rows: Vec<Row> = select!(
             "SELECT closed_ms, end_ms, version, rule, body, packed FROM results
              WHERE stream = $1 AND (closed_ms, end_ms, version) > ($2, $3, $4) AND rule = COALESCE($5, rule)
@@ -175,7 +191,7 @@ impl Catalog {
             after.1,
             after.2,
             rule,
-            present_until_ms(),
+            until_ms,
         )
         .fetch_all(&self.readers)
         .await?;

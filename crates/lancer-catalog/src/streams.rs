@@ -8,7 +8,7 @@ use sqlx::AnyConnection;
 use tokio::sync::watch;
 
 use crate::sync::{STREAMS, bump};
-use crate::{Catalog, Error, QUALITY, RESULTS, Result, Snapshot, alerts, revisions, snapshots};
+use crate::{Catalog, Error, QUALITY, RESULTS, Result, Snapshot, alerts, erasures, revisions, snapshots};
 
 /// A change fails at once if the database has been away for this long: a gateway that is creating a
 /// stream has other requests behind it.
@@ -53,6 +53,8 @@ pub struct Edit {
     pub if_revisions: BTreeMap<String, u32>,
     /// For a stream that is being recovered: where each partition's buffer starts.
     pub starts: Vec<Snapshot>,
+    /// For a stream that counts one more erasure: that erasure, packed.
+    pub erasure: Option<Vec<u8>>,
 }
 
 impl Edit {
@@ -199,6 +201,12 @@ impl Catalog {
         self.revise(names, Edit::default(), grow).await.map(drop)
     }
 
+    /// Gives a stream the built-in rules of this release.
+    pub async fn renew_rules(&self, known: Arc<Stream>) -> Result<()> {
+        let partitions = known.partitions();
+        self.grow(known, partitions).await
+    }
+
     /// Takes the future dates out of a stream that was made or changed under a wrong clock.
     pub async fn turn_back(&self, known: Arc<Stream>) -> Result<()> {
         let names = vec![known.name().to_owned()];
@@ -253,7 +261,13 @@ impl Catalog {
                     let cause = format!("the limit is {limit} streams; delete one, or raise --max-streams");
                     return Err(Error::Refused(format!("cannot create stream {name}: {cause}")));
                 }
-                let stream = Arc::new(change(at, revising)?);
+                let stored = revising.stream.as_ref().map(|stream| stream.schema.clone());
+                let mut stream = change(at, revising)?;
+                stored.iter().for_each(|stored| stream.schema.succeed(stored));
+                if let Some(erasure) = &edit.erasure {
+                    erasures::add(&mut tx, &stream, erasure).await?;
+                }
+                let stream = Arc::new(stream);
                 store(&mut tx, &stream, version).await?;
                 for (start, partition) in edit.starts.iter().zip(0..) {
                     snapshots::insert(&mut tx, stream.id, partition, start.clone(), true).await?;

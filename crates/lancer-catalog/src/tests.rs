@@ -54,7 +54,7 @@ contract! {
     counts_and_verdicts_are_summed_by_step_and_by_the_streams_day,
     a_new_owner_fences_the_old_one,
     a_commit_under_an_old_spec_is_refused,
-    a_partial_that_is_stored_again_replaces_only_itself,
+    a_second_partial_of_a_slice_is_kept_with_the_first,
     a_refused_apply_changes_nothing,
     the_first_to_register_a_column_decides_its_type,
     dead_letters_count_only_once_committed,
@@ -110,7 +110,7 @@ async fn a_commit_under_an_old_spec_is_refused(place: Place) {
     assert!(matches!(catalog.commit(&claim, stale).await, Err(Error::Superseded)));
 }
 
-async fn a_partial_that_is_stored_again_replaces_only_itself(place: Place) {
+async fn a_second_partial_of_a_slice_is_kept_with_the_first(place: Place) {
     let (catalog, stream) = with_stream(&place).await;
     for (partition, version, window_ms, state) in
         [(0, 1, 0, 1), (1, 1, 0, 2), (0, 1, 1000, 3), (0, 2, 0, 4), (0, 1, 0, 5)]
@@ -119,9 +119,11 @@ async fn a_partial_that_is_stored_again_replaces_only_itself(place: Place) {
         let partials = vec![Partial { version, window_ms, state: vec![state] }];
         catalog.commit(&claim, Commit { partials, ..Commit::default() }).await.unwrap();
     }
-    for (version, expected) in [(1, vec![5_u8, 2, 3]), (2, vec![4])] {
+    for (version, expected) in [(1, vec![1_u8, 2, 3, 5]), (2, vec![4])] {
         let stored = catalog.partials(stream.id, version, 0..2000).await.unwrap();
-        assert_eq!(stored.iter().map(|partial| partial.state[0]).collect::<Vec<_>>(), expected);
+        let mut states = Vec::from_iter(stored.iter().map(|partial| partial.state[0]));
+        states.sort();
+        assert_eq!(states, expected);
     }
 }
 
@@ -267,6 +269,7 @@ async fn a_view_stays_as_it_was(place: Place) {
     view.survey(stream.id, None).await.unwrap();
     let (hash, digest) = (Some("af13".into()), Some(4));
     let files = vec![DataFile {
+        schema: None,
         url: None,
         path: "a".into(),
         events: 1,

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lancer_buffer::{Depth, Partition, Start};
-use lancer_catalog::{Checkpoint, LEDGER, Position};
+use lancer_catalog::{Checkpoint, DataFile, LEDGER, Position, Survey};
 use lancer_model::api::{Audit, SinkAudit};
-use lancer_model::{Count, Counts, Minutes, OnFull, RecordStore, SinkType, Stream, now_ms};
+use lancer_model::{Count, Counts, Minutes, OnFull, SinkType, Stream, now_ms};
 
 use crate::records::Tally;
-use crate::{Collector, Error, Result, files, ledger, records};
+use crate::{Collector, Error, Result, files, ledger};
 
 const MAX_DAMAGE: usize = 20;
 
@@ -28,15 +28,25 @@ impl Collector {
     /// Where a stream's events are: all of them, or those that arrived from the minute of `since_ms` on.
     /// With `verify`, it also reads each sink, and compares what that holds with what was committed.
     pub async fn audit(&self, stream: &Arc<Stream>, since_ms: Option<i64>, verify: bool) -> Result<Audit> {
+        let mut retries = 3;
         loop {
-            match self.try_audit(stream, since_ms.map(Minutes::start_of), verify).await {
+            match self.try_audit(stream, since_ms.map(Minutes::start_of), (verify, retries > 0)).await {
+                Err(Error::Again) => {
+                    retries -= 1;
+                    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+                }
                 Err(Error::Buffer(lancer_buffer::Error::Trimmed)) => continue,
                 outcome => return outcome,
             }
         }
     }
 
-    async fn try_audit(&self, stream: &Arc<Stream>, since_ms: Option<i64>, verify: bool) -> Result<Audit> {
+    async fn try_audit(
+        &self,
+        stream: &Arc<Stream>,
+        since_ms: Option<i64>,
+        (verify, may_retry): (bool, bool),
+    ) -> Result<Audit> {
         let partitions = self.buffer.partitions(stream).await?;
         let mut listed = BTreeMap::new();
         for (sink, spec) in
@@ -92,18 +102,20 @@ impl Collector {
             }
             let mut audit =
                 SinkAudit { paused: stream.steering(name).is_paused, ..sink_audit(counts, pending, error) };
-            let verified =
-                match (listed.remove(name), committed.remove(name), stream.spec.sinks[name].kind.records()) {
-                    (Some((Ok(listed), location)), Some((files, _)), _) => {
-                        Some(files::verify((&location, stream.id), files, listed, since).await)
+            let verified = match (listed.remove(name), committed.remove(name)) {
+                (Some((Ok(listed), location)), Some((files, _))) => {
+                    let verified = files::verify((&location, stream.id), files.clone(), listed, since).await;
+                    if verified.as_ref().is_ok_and(|verified| !verified.damage.is_empty()) && may_retry {
+                        self.require_unchanged(stream, name, &whole, &files).await?;
                     }
-                    (Some((Err(error), _)), ..) => Some(Err(error)),
-                    (_, Some((_, digests)), Some(store)) => Some(
-                        self.verify_records(stream, (name, store), &audit, &digests, (since, settled_ms))
-                            .await,
-                    ),
-                    _ => None,
-                };
+                    Some(verified)
+                }
+                (Some((Err(error), _)), ..) => Some(Err(error)),
+                (_, Some((_, digests))) => {
+                    Some(self.verify_records(stream, name, &audit, &digests, (since, settled_ms)).await)
+                }
+                _ => None,
+            };
             if let Some(verified) = verified {
                 // What cannot be read is not known to be there.
                 let failed = |error: Error| Verified {
@@ -116,8 +128,9 @@ impl Collector {
                     (Some(held), counted_only.min(held), damage);
                 if since_ms.is_some() {
                     // All of a file's events expire under the minute of its last, and some may have come before `since`.
-                    audit.expired =
-                        audit.expired.min((audit.delivered + audit.inherited).saturating_sub(held));
+                    audit.expired = audit
+                        .expired
+                        .min((audit.delivered + audit.inherited).saturating_sub(held + audit.erased));
                 }
             }
             sinks.insert(name.clone(), audit);
@@ -136,25 +149,41 @@ impl Collector {
         })
     }
 
-    /// Reads the events of an audit from a sink of records. It goes on taking others meanwhile, so of those that
+    /// Fails if a sink may have been rewriting some of these files while they were read, which looks like damage.
+    async fn require_unchanged(
+        &self,
+        stream: &Stream,
+        sink: &str,
+        survey: &Survey,
+        files: &[DataFile],
+    ) -> Result<()> {
+        let now = self.catalog().view().await?.files(stream.id, sink).await?;
+        let is_kept = |file: &DataFile| {
+            now.binary_search_by(|other| other.path.cmp(&file.path)).is_ok_and(|at| now[at].hash == file.hash)
+        };
+        let was_published = (0..stream.partitions()).all(|index| survey.of(sink, index).is_published);
+        if was_published && files.iter().all(is_kept) { Ok(()) } else { Err(Error::Again) }
+    }
+
+    /// Reads the events of an audit from a table or a sink of records. It goes on taking others meanwhile, so of those that
     /// arrived after `settled_ms`, no more count than the audit knows of.
     async fn verify_records(
         &self,
         stream: &Stream,
-        (sink, store): (&str, RecordStore),
+        sink: &str,
         audit: &SinkAudit,
         digests: &Minutes,
         (since_ms, settled_ms): (i64, i64),
     ) -> Result<Verified> {
-        let (mut tally, delivered) = (Tally::new(since_ms, settled_ms), audit.delivered + audit.inherited);
-        records::scan(store, stream, sink, since_ms, &mut |held| tally.add(held)).await?;
+        let (mut tally, delivered) = (Tally::new(since_ms, settled_ms), audit.kept());
+        self.scan(stream, sink, since_ms, &mut |held| tally.add(held)).await?;
         if tally.since(i64::MIN) == delivered || self.is_at_rest(stream, sink, audit, since_ms).await? {
             return Ok(tally.compare(digests, delivered, true));
         }
         let mut view = self.catalog().view().await?;
         let mut given = async |since_ms: i64| {
             let counts = view.survey(stream.id, Some(since_ms).filter(|ms| *ms > 0)).await?.counts(sink);
-            Result::Ok(counts.get(Count::Delivered) + counts.get(Count::Inherited))
+            Result::Ok(counts.held())
         };
         let before = given(since_ms).await?.saturating_sub(given(tally.edge_ms).await?);
         let (verified, later) = (tally.compare(digests, delivered, false), tally.since(tally.edge_ms));
@@ -221,6 +250,7 @@ fn sink_audit(counts: Counts, pending: u64, error: Option<String>) -> SinkAudit 
         wrong_type: counts.get(Count::WrongType),
         unparsed: counts.get(Count::Unparsed),
         expired: counts.get(Count::Expired),
+        erased: counts.get(Count::Erased),
         discarded: counts.get(Count::Discarded),
         inherited: counts.get(Count::Inherited),
         error,

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lancer_buffer::{Depth, Partition, Reader, Start};
+use lancer_catalog::Streams;
 use lancer_model::clock::unsettled_until_ms;
-use lancer_model::{Count, SinkSpec, SinkType, Stream};
+use lancer_model::{Count, SinkSpec, Stream};
 use lancer_tasks::{Stop, Turn, pause};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -17,7 +18,8 @@ use crate::delivery::Delivery;
 use crate::identity::Held;
 use crate::inherited::Inherited;
 use crate::journal::Journal;
-use crate::{Collector, Error, Result, dead_letters, ledger, records, sink};
+use crate::upkeep::{Erasing, Upkeep};
+use crate::{Collector, Error, Result, dead_letters, intent, ledger, sink};
 
 /// A channel that has caught up lets events gather this long, so that a trickle is decoded in bulk.
 const LINGER: Duration = Duration::from_millis(200);
@@ -33,11 +35,19 @@ pub(crate) async fn run(
     partition: Partition,
     stop: Stop,
 ) -> Result<()> {
-    let mut journal = Journal::claim(&collector, stream.id, &sink, partition.index()).await?;
-    let deliver = async {
-        Channel::open(&collector, stream, &mut journal, partition.clone()).await?.deliver(&stop).await
+    let (journal, outcome) = loop {
+        let mut journal = Journal::claim(&collector, stream.id, &sink, partition.index()).await?;
+        let deliver = async {
+            Channel::open(&collector, stream.clone(), &mut journal, partition.clone())
+                .await?
+                .deliver(&stop)
+                .await
+        };
+        match deliver.await {
+            Err(Error::Again) if pause(&stop, Duration::from_millis(fastrand::u64(20..100))).await => {}
+            outcome => break (journal, outcome),
+        }
     };
-    let outcome = deliver.await;
     use lancer_buffer::Error::{Kafka, Source};
     if let Err(error @ (Error::Sink(_) | Error::Stopped(_) | Error::Buffer(Kafka(_) | Source(_)))) = &outcome
     {
@@ -64,6 +74,12 @@ struct Channel<'a> {
     linger: Duration,
     /// Here except while it is at work on another thread.
     delivery: Option<Box<Delivery>>,
+    upkeep: Upkeep,
+    /// The version of the stream's schema when its sink last did a step of that.
+    tended: u32,
+    erasing: Option<Erasing>,
+    /// The number of a replay of its dead letters that has been asked for.
+    replay: Option<u32>,
 }
 
 impl<'a> Channel<'a> {
@@ -73,9 +89,10 @@ impl<'a> Channel<'a> {
         journal: &'a mut Journal,
         partition: Partition,
     ) -> Result<Self> {
-        records::settle(&stream, journal).await?;
+        intent::settle(collector, &stream, journal).await?;
         let name = journal.claim.reader.clone();
         let checkpoint = collector.catalog().survey(stream.id).await?.of(&name, partition.index());
+        journal.schema = checkpoint.schema;
         let reader = partition.reader(Start::At(journal.position), Depth::Events).await?;
 
         let began = stream.sink_added_at(&name);
@@ -85,8 +102,20 @@ impl<'a> Channel<'a> {
         let sink = sink::open(collector, &stream, journal, begins_ms);
         let delivery = Some(Box::new(Delivery::new(collector.catalog(), &stream, &name, sink)?));
         let replays = stream.steering(&name).replays;
-        let mut channel =
-            Self { collector, stream, journal, partition, reader, deadline: None, linger: LINGER, delivery };
+        let mut channel = Self {
+            collector,
+            stream,
+            journal,
+            partition,
+            reader,
+            deadline: None,
+            linger: LINGER,
+            delivery,
+            upkeep: Upkeep::More,
+            tended: 0,
+            erasing: None,
+            replay: None,
+        };
 
         // This needs no sink, so that a dead one still records where it began and what it has missed.
         if is_new || channel.is_dirty() {
@@ -100,11 +129,10 @@ impl<'a> Channel<'a> {
         if !checkpoint.has_adopted {
             here(&mut channel.delivery).sink.adopt(channel.journal).await?;
         }
+        channel.erasing = Erasing::begin(&channel.stream, &checkpoint, channel.journal).await?;
         channel.recall_inherited().await?;
         channel.close_hours().await?;
-        if checkpoint.replays < replays {
-            channel.replay(replays).await?;
-        }
+        channel.replay = (checkpoint.replays < replays).then_some(replays);
         Ok(channel)
     }
 
@@ -129,17 +157,32 @@ impl<'a> Channel<'a> {
     }
 
     async fn deliver(mut self, stop: &Stop) -> Result<()> {
+        self.tend().await?;
+        while self.upkeep == Upkeep::Urgent {
+            if stop.is_cancelled() {
+                return Ok(());
+            }
+            self.tend().await?;
+        }
+        if let Some(number) = self.replay {
+            self.replay(number).await?;
+        }
         here(&mut self.delivery).decoder.share(
             &self.collector.runs,
             self.partition.index(),
             self.reader.position().offset,
         );
         while !stop.is_cancelled() {
-            if self.is_commit_due() {
+            if self.upkeep == Upkeep::Urgent {
+                self.tend().await?;
+            } else if self.is_commit_due() {
                 self.require_room().await?;
                 self.commit().await?;
+                self.tend().await?;
             } else if self.reader.is_behind() {
                 self.read().await?;
+            } else if self.upkeep.is_due() {
+                self.tend().await?;
             } else {
                 stop.run_until_cancelled(self.idle()).await.transpose()?;
                 if !self.is_dirty() && self.ends_an_hour() {
@@ -148,6 +191,22 @@ impl<'a> Channel<'a> {
             }
         }
         if self.is_dirty() { self.commit().await } else { Ok(()) }
+    }
+
+    /// Does one step of its sink's upkeep, and one of any erasure.
+    async fn tend(&mut self) -> Result<()> {
+        let (sink, records) = (&mut *here(&mut self.delivery).sink, self.journal.records);
+        self.tended = self.collector.catalog().refresh(&self.stream)?.schema.version();
+        self.upkeep = sink.tend(self.journal).await?;
+        if let Some(erasing) = self.erasing.as_ref().filter(|_| self.upkeep != Upkeep::Urgent) {
+            let left = erasing.step(sink, self.journal).await?;
+            self.upkeep = self.upkeep.min(left);
+            self.erasing.take_if(|_| left == Upkeep::Done);
+        }
+        if self.journal.records > records {
+            self.collector.catalog().mark_published(&self.journal.claim).await?;
+        }
+        Ok(())
     }
 
     /// Dead letters can take far more room than their batches did, so refusing new batches is not bound enough.
@@ -209,11 +268,11 @@ impl<'a> Channel<'a> {
         self.is_dirty() && (is_awaited || is_late || ends_an_hour || here(&mut self.delivery).is_full())
     }
 
-    /// Waits for records, for a reason to commit, or for an hour to end.
+    /// Waits for records, for a reason to commit, for an hour to end, or for upkeep to be due.
     async fn idle(&mut self) -> Result<()> {
         let (position, due_ms) =
             (self.reader.position(), here(&mut self.delivery).sink.next_due_ms(self.journal));
-        let (interval, has_files) = (self.commit_interval(), self.spec().kind == SinkType::Files);
+        let (interval, has_files) = (self.commit_interval(), self.spec().kind.has_files());
         let gathered = async {
             self.partition.reaches(position.offset).await;
             // Rows that cannot wait in memory would make tiny row groups, so their events wait in the buffer.
@@ -233,8 +292,14 @@ impl<'a> Channel<'a> {
             }
             Ok(())
         };
+        let (mut streams, name, tended) = (self.collector.catalog().watch(), self.stream.name(), self.tended);
+        let is_changed =
+            |all: &Arc<Streams>| all.get(name).is_some_and(|stream| stream.schema.version() > tended);
+        let upkeep_at = if let Upkeep::At(at) = self.upkeep { Some(at) } else { None };
         tokio::select! {
             () = gathered => {}
+            () = async { drop(streams.wait_for(is_changed).await) }, if has_files => self.upkeep = Upkeep::More,
+            () = sleep_until(upkeep_at.unwrap_or_else(Instant::now)), if upkeep_at.is_some() => {}
             () = self.partition.hurried(self.journal.position.offset) => {}
             () = sleep_until(self.deadline.unwrap_or_else(Instant::now)), if self.deadline.is_some() => {}
             ticked = hour_ends => ticked?,

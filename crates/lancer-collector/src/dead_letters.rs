@@ -5,18 +5,20 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lancer_buffer::{Content, Entry};
 use lancer_catalog::DeadLetters;
 use lancer_model::api::{DeadLetter, Discard};
-use lancer_model::{Count, Counts, Minutes, Stream, timestamp};
+use lancer_model::{Count, Counts, Erasure, Minutes, Stream, timestamp};
 use lancer_reader::{Rejected, labels_of};
 use lancer_tasks::blocking;
 use lancer_wire::{Batch, BatchBuilder, Codec, Envelope, Origin, ProducerId};
 use serde::{Deserialize, Serialize};
 
 use crate::identity::Identity;
+use crate::journal::Journal;
 use crate::sink::Refusal;
 use crate::{Collector, Error, Result};
 
@@ -115,14 +117,7 @@ impl Gatherer {
 
     fn close(&mut self) -> Result<()> {
         let Some((offset, _, stored)) = self.open.take() else { return Ok(()) };
-        let compress = || {
-            let mut encoder = io::BufWriter::new(zstd::Encoder::new(vec![VERSION], 1)?);
-            serde_json::to_writer(&mut encoder, &stored)?;
-            encoder.into_inner()?.finish()
-        };
-        let letters = compress()
-            .map_err(|error: io::Error| Error::Sink(format!("cannot encode dead letters: {error}")))?;
-        self.closed.push(DeadLetters { offset, first_seq: stored.letters[0].seq, letters });
+        self.closed.push(encode(offset, &stored)?);
         Ok(())
     }
 
@@ -130,6 +125,18 @@ impl Gatherer {
     pub(crate) fn take(&mut self) -> Result<Vec<DeadLetters>> {
         self.close().map(|()| std::mem::take(&mut self.closed))
     }
+}
+
+/// A set that is not empty, as the catalog has it.
+fn encode(offset: u64, stored: &Stored) -> Result<DeadLetters> {
+    let compress = || {
+        let mut encoder = io::BufWriter::new(zstd::Encoder::new(vec![VERSION], 1)?);
+        serde_json::to_writer(&mut encoder, stored)?;
+        encoder.into_inner()?.finish()
+    };
+    let letters =
+        compress().map_err(|error: io::Error| Error::Sink(format!("cannot encode dead letters: {error}")))?;
+    Ok(DeadLetters { offset, first_seq: stored.letters[0].seq, letters })
 }
 
 fn unreadable() -> Error {
@@ -145,10 +152,10 @@ fn decode(stored: &DeadLetters) -> Result<Stored> {
 type Found<'a> = (usize, &'a Entry, &'a Batch, u32);
 
 /// Entries by the identity that each run of their events starts with.
-struct Index<'a>(BTreeMap<Identity, Found<'a>>);
+pub(crate) struct Index<'a>(BTreeMap<Identity, Found<'a>>);
 
 impl<'a> Index<'a> {
-    fn new(entries: &'a [Entry]) -> Self {
+    pub(crate) fn new(entries: &'a [Entry]) -> Self {
         let mut index = BTreeMap::new();
         for (position, entry) in entries.iter().enumerate() {
             let Content::Events { batch, fresh, revision } = &entry.content else { continue };
@@ -159,7 +166,7 @@ impl<'a> Index<'a> {
         Self(index)
     }
 
-    fn find(&self, identity: Identity) -> Result<Found<'a>> {
+    pub(crate) fn find(&self, identity: Identity) -> Result<Found<'a>> {
         let found = self.0.range(..=identity).next_back().map(|(_, found)| *found);
         found.ok_or_else(|| Error::Sink("a refused event is not among those that were read".into()))
     }
@@ -224,6 +231,37 @@ pub(crate) fn entries(stream: &Stream, stored: &DeadLetters) -> Result<Vec<Entry
         letters.iter().map(entry).collect::<Option<_>>()
     };
     make().ok_or_else(unreadable)
+}
+
+/// Takes erased events out of a channel's dead letters. The ledger then has them as erased on their way to the sink.
+pub(crate) async fn erase(journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<()> {
+    let (catalog, claim, mut after) = (journal.catalog.clone(), journal.claim.clone(), None);
+    while let Some(stored) =
+        catalog.next_dead_letters(claim.stream, &claim.reader, claim.partition, after).await?
+    {
+        let (key, erasure, mut commit) =
+            (*after.insert((stored.offset, stored.first_seq)), erasure.clone(), journal.unmoved());
+        let sort_out = move || {
+            let mut set = decode(&stored)?;
+            let (producer, received_ms, before) =
+                (u128::from_str_radix(&set.producer, 16).unwrap_or(0), set.received_ms, set.letters.len());
+            set.letters.retain(|letter| {
+                set.reading == Reading::Never || erasure.find(producer, letter.seq, received_ms).is_none()
+            });
+            let (erased, counts) = ((before - set.letters.len()) as i64, commit.counts.at(received_ms));
+            (counts[Count::DeadLettered], counts[Count::Delivered], counts[Count::Erased]) =
+                (-erased, erased, erased);
+            if erased > 0 {
+                commit.removed_letters.push(key);
+                commit.letters.extend((!set.letters.is_empty()).then(|| encode(key.0, &set)).transpose()?);
+            }
+            Result::Ok((erased > 0).then_some(commit))
+        };
+        if let Some(commit) = blocking(sort_out).await? {
+            journal.record(commit).await?;
+        }
+    }
+    Ok(())
 }
 
 /// What discarding some letters adds to the ledger.

@@ -89,6 +89,8 @@ impl Delivery {
                 malformed.add_malformed(rejected)?;
             }
             counts[Count::Filtered] += run.filtered as i64;
+            counts[Count::Delivered] += run.erased as i64;
+            counts[Count::Erased] += run.erased as i64;
             let Some(mut rows) = run.rows else { return Ok(()) };
 
             if let Some(lacks) = inherited.as_ref().map(|inherited| inherited.lacks(&rows.batch)) {

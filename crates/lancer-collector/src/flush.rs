@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lancer_catalog::{Duty, LEDGER};
+use lancer_catalog::{Checkpoint, Duty, LEDGER};
 use lancer_files::SUCCESS;
 use lancer_model::api::Replay;
 use lancer_model::cluster::Role;
@@ -18,7 +18,7 @@ const MARKER_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Collector {
     /// Returns once the ledger and every sink have committed, and published, all that these streams
-    /// had accepted at the call. It fails once the only sinks left have been failing for `patience`.
+    /// had accepted at the call, and their files have the columns' present types. It fails once the only sinks left have been failing for `patience`.
     pub async fn flush(&self, streams: &[Arc<Stream>], patience: Duration) -> Result<()> {
         let mut ends = Vec::new();
         for stream in streams {
@@ -138,6 +138,9 @@ impl Collector {
     ) -> Result<Vec<String>> {
         while let Ok(stream) = self.catalog().refresh(stream) {
             let survey = self.catalog().survey(stream.id).await?;
+            // After that, because the commits in it may have changed the schema on another node.
+            self.catalog().sync().await?;
+            let Ok(stream) = self.catalog().refresh(&stream) else { break };
             let is_placed = |partition| {
                 self.catalog().node().is_none()
                     || self.catalog().placements().contains_key(&Duty {
@@ -155,7 +158,7 @@ impl Collector {
                             .spec
                             .sinks
                             .keys()
-                            .any(|sink| survey.of(sink, index).published_offset < *end))
+                            .any(|sink| is_behind(&stream, &survey.of(sink, index), *end)))
                 {
                     return Ok(vec![format!(
                         "no collector has stream {}; start a node with that role",
@@ -164,7 +167,7 @@ impl Collector {
                 }
                 is_moving |= survey.of(LEDGER, index).position.offset < *end;
                 let checkpoints = stream.spec.sinks.keys().map(|sink| survey.of(sink, index));
-                for behind in checkpoints.filter(|checkpoint| checkpoint.published_offset < *end) {
+                for behind in checkpoints.filter(|checkpoint| is_behind(&stream, checkpoint, *end)) {
                     match behind.error {
                         _ if stream.steering(&behind.reader).is_paused => failures.push(format!(
                             "sink {} of stream {name} is paused; `lancer resume {name} {0}` lets it go on",
@@ -189,4 +192,16 @@ impl Collector {
         }
         Ok(Vec::new())
     }
+}
+
+/// Whether a channel has yet to publish the events before an offset, or to rewrite files.
+fn is_behind(stream: &Stream, checkpoint: &Checkpoint, end: u64) -> bool {
+    let (sink, schema) = (&checkpoint.reader, &stream.schema);
+    // One that cannot work is not held to look at columns that were only added.
+    let is_stuck = checkpoint.error.is_some() || stream.steering(sink).is_paused;
+    let is_outdated = match is_stuck {
+        true => checkpoint.schema.unwrap_or(0) < schema.retyped(),
+        false => checkpoint.schema < Some(schema.version()) || !checkpoint.is_published,
+    };
+    checkpoint.published_offset < end || (is_outdated && end > 0 && stream.spec.sinks[sink].has_parquet())
 }

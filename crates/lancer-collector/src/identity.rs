@@ -2,17 +2,20 @@
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
-use lancer_model::{Count, Counts, DIGEST_MODULUS};
+use lancer_model::{Count, Counts, DIGEST_MODULUS, Erasure};
 
 use crate::cells::micros;
 
 /// Tells an event from every other of its partition. A producer is forgotten in the end, and its numbers may come again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Identity {
     pub(crate) received_ms: i64,
     pub(crate) producer: u128,
     pub(crate) seq: u64,
 }
+
+/// The columns that an identity is in.
+pub(crate) const COLUMNS: [&str; 3] = ["_received", "_producer", "_seq"];
 
 /// An event that a sink holds: when it arrived, and its producer and sequence if the sink has those.
 pub(crate) type Held = (i64, Option<(u128, u64)>);
@@ -29,6 +32,10 @@ impl Identity {
             producer: u128::from_str_radix(producers.value(row), 16).unwrap_or_default(),
             seq: sequences.value(row) as u64,
         }
+    }
+
+    pub(crate) fn is_in(self, erasure: &Erasure) -> bool {
+        erasure.find(self.producer, self.seq, self.received_ms).is_some()
     }
 
     pub(crate) fn held(self) -> Held {
@@ -53,6 +60,12 @@ pub(crate) fn hash(producer: u128, seq: u64) -> i64 {
 pub(crate) fn digest_into(counts: &mut Counts, (producer, seq): (u128, u64)) {
     counts[Count::Digested] += 1;
     counts[Count::Digest] = (counts[Count::Digest] + hash(producer, seq)) % DIGEST_MODULUS;
+}
+
+/// Takes an event out of the digest of some counts.
+pub(crate) fn undigest(counts: &mut Counts, (producer, seq): (u128, u64)) {
+    counts[Count::Digested] -= 1;
+    counts[Count::Digest] = (counts[Count::Digest] + DIGEST_MODULUS - hash(producer, seq)) % DIGEST_MODULUS;
 }
 
 /// The digest of some of a batch's rows.

@@ -6,7 +6,8 @@ use lancer_model::stored;
 use serde::{Deserialize, Serialize};
 
 use crate::files::Output;
-use crate::records::Intent;
+use crate::identity::Identity;
+use crate::intent::Intent;
 use crate::{Collector, Result};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -15,6 +16,9 @@ pub(crate) struct State {
     pub(crate) began: Option<u32>,
     pub(crate) output: Output,
     pub(crate) intent: Option<Intent>,
+    /// The events that a sink of records is deleting. Each counts as erased once it is seen to be gone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) erasing: Vec<Identity>,
 }
 
 pub(crate) struct Journal {
@@ -22,6 +26,10 @@ pub(crate) struct Journal {
     pub(crate) claim: Claim,
     /// Everything before this is committed.
     pub(crate) position: Position,
+    /// How many commits it has stored.
+    pub(crate) records: u64,
+    /// The version of the stream's schema that all its files agree with, once that is known.
+    pub(crate) schema: Option<u32>,
     /// Stored with the next record.
     pub(crate) state: State,
 }
@@ -43,7 +51,7 @@ impl Journal {
         if claim.is_published {
             state.output.forget_published();
         }
-        Ok(Self { catalog, position: claim.position, claim, state })
+        Ok(Self { catalog, position: claim.position, claim, records: 0, schema: None, state })
     }
 
     /// A commit that moves nothing.
@@ -51,13 +59,19 @@ impl Journal {
         Commit { position: self.position, ..Commit::default() }
     }
 
+    /// Records that all its files agree with a version of the stream's schema.
+    pub(crate) async fn record_schema(&mut self, version: u32) -> Result<()> {
+        self.record(Commit { schema: Some(version), ..self.unmoved() }).await
+    }
+
     /// Stores a commit with the state, in one transaction, unless the channel has been taken over.
     pub(crate) async fn record(&mut self, commit: Commit) -> Result<()> {
         let (position, state) = (commit.position, stored::FIRST.encode(&self.state).map(String::into_bytes));
+        let schema = commit.schema.or(self.schema);
         self.catalog
             .commit(&self.claim, Commit { state: state.map_err(lancer_catalog::Error::from)?, ..commit })
             .await?;
-        self.position = position;
+        (self.position, self.schema, self.records) = (position, schema, self.records + 1);
         Ok(())
     }
 }

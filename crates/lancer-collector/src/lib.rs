@@ -1,7 +1,7 @@
 //! The collector: delivers each stream to each of its sinks exactly once, and keeps the ledger.
 //!
 //! A [`channel`] is one partition going to one [`sink`], with its own checkpoint and its backlog in the
-//! buffer, so a dead sink holds up nobody else. A sink writes either [`files`] or [`records`]. The
+//! buffer, so a dead sink holds up nobody else. A sink writes [`files`], an [`iceberg`] table or [`records`]. The
 //! [`ledger`] counts what was accepted, apart from any sink, and [`audit`] sets the two side by side.
 
 mod audit;
@@ -10,14 +10,19 @@ mod cells;
 mod channel;
 mod dead_letters;
 mod delivery;
+mod erase;
 mod files;
 mod flush;
+mod iceberg;
 mod identity;
 mod inherited;
+mod intent;
 mod journal;
 mod ledger;
 mod records;
+mod rewrite;
 mod sink;
+mod upkeep;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -48,6 +53,21 @@ pub enum Error {
     /// A sink will fail until somebody mends it or its settings. Its events wait in the buffer.
     #[error("{0}")]
     Stopped(String),
+    /// A channel must start again from its checkpoint, and nothing is wrong with its sink.
+    #[error("the channel starts again")]
+    Again,
+    /// What was asked is at fault, or is past a limit.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<lancer_iceberg::Error> for Error {
+    fn from(error: lancer_iceberg::Error) -> Self {
+        match error {
+            lancer_iceberg::Error::Passing(cause) => Self::Sink(cause),
+            lancer_iceberg::Error::Lasting(cause) => Self::Stopped(cause),
+        }
+    }
 }
 
 impl From<lancer_reader::Error> for Error {
@@ -91,8 +111,8 @@ type Key = (StreamId, u32, Option<String>);
 /// All that a running channel does not follow by itself. It is restarted when this changes.
 struct Settings {
     stream: Arc<Stream>,
-    /// Its spec, the revision that added it, its zone, and the replays asked of it.
-    sink: Option<(SinkSpec, Option<u32>, Zone, u32)>,
+    /// Its spec, the revision that added it, its zone, and the replays and erasures asked of it.
+    sink: Option<(SinkSpec, Option<u32>, Zone, [u32; 2])>,
 }
 
 impl PartialEq for Settings {
@@ -181,8 +201,11 @@ impl Collector {
             .values()
             .filter(|stream| self.catalog().owns(stream.id, Role::Collector, 0))
         {
-            if let Err(error) = self.catalog().forget_history(stream, lancer_model::clock::proved_ms()).await
-            {
+            let forget = async {
+                self.catalog().forget_history(stream, lancer_model::clock::proved_ms()).await?;
+                self.forget_erasures(stream).await
+            };
+            if let Err(error) = forget.await {
                 tracing::debug!("cannot delete the old history of stream {}: {error}", stream.name());
             }
         }
@@ -213,7 +236,7 @@ fn readers(catalog: &Catalog) -> HashMap<Key, Settings> {
             for (name, spec) in stream.spec.sinks.iter().filter(|(name, _)| !stream.steering(name).is_paused)
             {
                 let (zone, replays) = (stream.spec.time.zone.clone(), stream.steering(name).replays);
-                let sink = Some((spec.clone(), stream.sink_added_at(name), zone, replays));
+                let sink = Some((spec.clone(), stream.sink_added_at(name), zone, [replays, stream.erasures]));
                 wanted.insert(
                     (stream.id, index, Some(name.clone())),
                     Settings { stream: stream.clone(), sink },

@@ -1,17 +1,21 @@
 //! What a channel needs of a sink.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lancer_catalog::Commit;
+use lancer_catalog::{Claim, Commit};
 use lancer_decode::Rows;
-use lancer_model::{Counts, Schema, SinkSpec, Stream};
+use lancer_model::{Count, Counts, Erasure, Schema, SinkSpec, SinkType, Stream};
+use lancer_wire::ProducerId;
 
 use crate::files::{self, FilesSink};
-use crate::identity::{Identity, Visitor};
+use crate::iceberg::{self, IcebergSink};
+use crate::identity::{Held, Identity, Visitor, digest_into};
 use crate::journal::Journal;
 use crate::records::{self, RecordsSink};
+use crate::upkeep::Upkeep;
 use crate::{Collector, Error, Result};
 
 /// How many indexes, topics or directories one channel's events may name in an hour.
@@ -52,6 +56,14 @@ pub(crate) trait Sink: Send {
     /// Tells of this partition's events in the store. The buffer may hold a retry of any of them.
     async fn visit(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()>;
 
+    /// Does one step of the work on what it has already delivered.
+    async fn tend(&mut self, _: &mut Journal) -> Result<Upkeep> {
+        Ok(Upkeep::Done)
+    }
+
+    /// Does one step of removing some events from its store, and of counting them. Returns whether that was the last.
+    async fn erase(&mut self, journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<bool>;
+
     /// Does what is due once all that the journal has committed can be seen.
     async fn close_hours(&mut self, _: &mut Journal) -> Result<()> {
         Ok(())
@@ -70,13 +82,62 @@ pub(crate) fn open(
     journal: &mut Journal,
     begins_ms: i64,
 ) -> Box<dyn Sink> {
-    match stream.spec.sinks[&journal.claim.reader].kind.records() {
+    let kind = stream.spec.sinks[&journal.claim.reader].kind;
+    match kind.records() {
+        None if kind == SinkType::Iceberg => Box::new(IcebergSink::new(collector, stream, &journal.claim)),
         None => Box::new(FilesSink::new(collector, stream, journal, begins_ms)),
         Some(store) => Box::new(RecordsSink::new(collector, stream, store, &journal.claim)),
     }
 }
 
+/// What [`Sink::adopt`] does for a store in which each row names its channel. Only a recovered stream's events
+/// are there already: a new stream is another channel.
+pub(crate) async fn adopt_rows(sink: &mut dyn Sink, stream: &Stream, journal: &mut Journal) -> Result<()> {
+    let mut commit = Commit { has_adopted: true, ..journal.unmoved() };
+    if !stream.recovered_to.is_empty() {
+        let mut inherit = |(received_ms, identity): Held| {
+            let counts = commit.counts.at(received_ms);
+            counts[Count::Inherited] += 1;
+            identity.into_iter().for_each(|identity| digest_into(counts, identity));
+        };
+        sink.visit(journal, &mut inherit).await?;
+    }
+    journal.record(commit).await
+}
+
 impl Collector {
+    /// Tells of each event of a table or a store of records that arrived from a time on.
+    pub(crate) async fn scan(
+        &self,
+        stream: &Stream,
+        sink: &str,
+        since_ms: i64,
+        each: Visitor<'_>,
+    ) -> Result<()> {
+        match stream.spec.sinks[sink].kind.records() {
+            Some(store) => records::scan(store, stream, sink, since_ms, each).await,
+            None => iceberg::scan(self, stream, sink, since_ms, each).await,
+        }
+    }
+
+    /// The same for the events of one channel.
+    pub(crate) async fn scan_channel(
+        &self,
+        stream: &Stream,
+        claim: &Claim,
+        since_ms: i64,
+        each: Visitor<'_>,
+    ) -> Result<()> {
+        let partition_of =
+            |(producer, _)| lancer_buffer::partition_of(ProducerId(producer), stream.partitions());
+        let mut visit = |held: Held| {
+            if held.1.map_or(0, partition_of) == claim.partition {
+                each(held);
+            }
+        };
+        self.scan(stream, &claim.reader, since_ms, &mut visit).await
+    }
+
     /// Fails if a sink's settings can never work, whatever is in the environment. It touches no store.
     pub fn check_sink(spec: &SinkSpec) -> std::result::Result<(), String> {
         spec.kind.records().map_or_else(|| files::check(spec), |store| records::check(store, spec))
@@ -87,6 +148,7 @@ impl Collector {
         let spec = &stream.spec.sinks[sink];
         let probe = async {
             match spec.kind.records() {
+                None if spec.kind == SinkType::Iceberg => self.open_table(stream, sink, spec).await.map(drop),
                 None => files::probe(self, stream, sink).await,
                 Some(store) => records::probe(store, stream, sink).await,
             }
@@ -94,6 +156,11 @@ impl Collector {
         let late = |_| Error::Sink(format!("no answer in {} s", PROBE_TIMEOUT.as_secs()));
         tokio::time::timeout(PROBE_TIMEOUT, probe).await.map_err(late)?
     }
+}
+
+/// What a store has with each event, to tell one sink's from another's: `STREAM/SINK/STREAM_ID`.
+pub(crate) fn channel_name(stream: &Stream, sink: &str) -> String {
+    format!("{}{}", stream.channel_prefix(sink), stream.id)
 }
 
 /// An event that a sink cannot take, and why. It becomes a dead letter.

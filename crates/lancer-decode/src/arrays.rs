@@ -11,7 +11,7 @@ use lancer_formats::{Decimals, Members, Value, time};
 use lancer_model::{ITEM, KnownType, MAX_DIGITS, Type};
 
 /// Gives the value in a row.
-type Values<'a> = Box<dyn Fn(usize) -> Value<'a> + 'a>;
+pub(crate) type Values<'a> = Box<dyn Fn(usize) -> Value<'a> + 'a>;
 
 /// The type of column that holds Arrow's scalars of a type.
 pub(crate) fn scalar_type(kind: &DataType) -> Option<Type> {

@@ -18,6 +18,7 @@ mod infer;
 mod json;
 mod layout;
 mod number;
+mod refit;
 mod retype;
 mod rows;
 mod transform;
@@ -33,7 +34,8 @@ pub use formats::{AvroFile, LookUp, Parser, SchemaId, fits, no_registry};
 use lancer_formats::{Labels, Members};
 use lancer_model::{RuleSpec, Schema, TimeSpec, Type};
 pub use layout::{Projection, arrow_schema, arrow_type, stored_schema};
-pub use retype::retype;
+pub use refit::{Refit, find_strays, has_types};
+pub use retype::{conform, retype};
 pub use rows::{Malformed, Provenance, Rows};
 pub use transform::Transform;
 

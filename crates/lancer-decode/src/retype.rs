@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StringArray, StructArray,
+    new_null_array,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::interleave;
-use arrow::datatypes::{DataType, FieldRef, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields, SchemaRef};
 use arrow::error::ArrowError;
 use lancer_formats::{Decimals, Value, time};
 use lancer_model::{Type, Zone};
@@ -15,6 +18,17 @@ use crate::column::Builder;
 use crate::writer::fit;
 
 type Result<T> = std::result::Result<T, ArrowError>;
+
+/// The batch with `schema`'s columns, by name. Those that it lacks are null, and the rest have its types.
+pub fn conform(batch: &RecordBatch, schema: &SchemaRef, zone: &Zone) -> Result<RecordBatch> {
+    let rows = batch.num_rows();
+    let columns = schema.fields().iter().map(|field| match batch.column_by_name(field.name()) {
+        Some(values) => retype(values, field.data_type(), zone),
+        None => Ok(new_null_array(field.data_type(), rows)),
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &options)
+}
 
 /// The values as a decoder would have read their events into a column of another type: converted where
 /// that loses nothing, and otherwise null. Members are matched by name.

@@ -25,6 +25,13 @@ impl Predicate {
         Ok(self.sql.compile_predicate(schema)?.warnings)
     }
 
+    /// Whether it may read a top-level column.
+    pub fn reads(&self, column: &str) -> bool {
+        let mut names = Default::default();
+        self.sql.add_columns(&mut names);
+        names.iter().any(|name: &String| name.eq_ignore_ascii_case(column))
+    }
+
     /// The rows for which it is true.
     pub fn select(&mut self, batch: &RecordBatch) -> Result<BooleanBuffer, Problem> {
         let (_, compiled) = match &mut self.compiled {

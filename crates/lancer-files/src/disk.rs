@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::fs::{self, DirEntry, File};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::Bytes;
 use lancer_tasks::{create_dir_synced, sync_dir};
 use tempfile::TempPath;
 
@@ -48,19 +50,30 @@ pub(crate) fn keep(file: TempPath) -> io::Result<()> {
     sync_dir(parent(&file.keep()?))
 }
 
-/// With no bytes, a file that is there stays as it is.
-pub(crate) fn put(known: &Known, path: &Path, bytes: Option<&[u8]>) -> io::Result<()> {
+/// Makes an empty file, unless it is there.
+pub(crate) fn mark(known: &Known, path: &Path) -> io::Result<()> {
     known.create(parent(path))?;
-    match bytes {
-        None if path.try_exists()? => {}
-        None | Some([]) => _ = File::create(path)?,
-        Some(bytes) => {
-            let draft = path.with_extension(format!("{}.tmp", std::process::id()));
-            let mut file = File::create(&draft)?;
-            file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(draft, path))?;
-        }
+    if !path.try_exists()? {
+        File::create(path)?;
     }
     sync_dir(parent(path))
+}
+
+/// Writes a file whole. Unless it `may_replace` one, it fails with `AlreadyExists`.
+pub(crate) fn put(known: &Known, path: &Path, bytes: &[u8], may_replace: bool) -> io::Result<()> {
+    let name = format!(".{}.{:016x}.tmp", path.file_name().unwrap_or_default().display(), fastrand::u64(..));
+    let (mut file, draft) = create(known, path.with_file_name(name))?;
+    file.write_all(bytes).and_then(|()| file.sync_all())?;
+    if may_replace { draft.persist(path) } else { draft.persist_noclobber(path) }?;
+    sync_dir(parent(path))
+}
+
+/// A file's size, and its last bytes.
+pub(crate) fn read_end(path: &Path, bytes: u64) -> io::Result<(u64, Bytes)> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let mut end = vec![0; bytes.min(size) as usize];
+    file.read_exact_at(&mut end, size.saturating_sub(bytes)).map(|()| (size, end.into()))
 }
 
 pub(crate) fn rename(known: &Known, from: &Path, to: &Path) -> io::Result<bool> {

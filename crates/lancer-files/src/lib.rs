@@ -7,17 +7,24 @@ mod disk;
 mod encoding;
 mod location;
 mod profile;
+mod reading;
 mod remote;
+mod signer;
+mod work;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use encoding::{ParquetWriter, ROW_GROUP_ROWS};
+pub use encoding::{Encodings, ParquetWriter, ROW_GROUP_ROWS};
 use lancer_tasks::{blocking, sync_dir};
 pub use location::{Error, Location, Locations, MERGED};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+pub use reading::{Batches, ParquetFile, edited, invalid};
 use remote::Remote;
+pub use signer::Signer;
 use tempfile::TempPath;
 
 /// The directory of files that are durable and not yet published.
@@ -53,6 +60,7 @@ enum Place {
 /// A local file that is on its way into a store. Unless it gets there, it is deleted.
 #[derive(Debug)]
 pub struct Draft {
+    store: Store,
     path: String,
     local: TempPath,
 }
@@ -61,6 +69,14 @@ impl Draft {
     /// Where it can be read meanwhile.
     pub fn local_path(&self) -> &Path {
         &self.local
+    }
+
+    /// Makes it durable in its store, once it is finished and synced. It fails if somebody has deleted it meanwhile.
+    pub async fn keep(self) -> io::Result<()> {
+        match &self.store.0 {
+            Place::Disk(..) => blocking(move || disk::keep(self.local)).await,
+            Place::Remote(remote) => remote.upload(&self.local, &self.path).await,
+        }
     }
 }
 
@@ -129,15 +145,7 @@ impl Store {
                 .and_then(|()| tempfile::NamedTempFile::new_in(scratch))?
                 .into_parts(),
         };
-        Ok((file, Draft { path, local }))
-    }
-
-    /// Makes a finished draft durable. It fails if somebody has deleted it meanwhile.
-    pub async fn keep(&self, draft: Draft) -> io::Result<()> {
-        match &self.0 {
-            Place::Disk(..) => blocking(move || disk::keep(draft.local)).await,
-            Place::Remote(remote) => remote.upload(&draft.local, &draft.path).await,
-        }
+        Ok((file, Draft { store: self.clone(), path, local }))
     }
 
     /// Writes a small file whole, in place of any other.
@@ -145,9 +153,48 @@ impl Store {
         match &self.0 {
             Place::Disk(root, known) => {
                 let known = known.clone();
-                on_disk(root, path, move |path| disk::put(&known, path, Some(&bytes))).await
+                on_disk(root, path, move |path| disk::put(&known, path, &bytes, true)).await
             }
             Place::Remote(remote) => remote.put(path, bytes).await,
+        }
+    }
+
+    /// Writes a small file whole, and says whether it did. Of several that try the same name, only the first does.
+    pub async fn create(&self, path: &str, bytes: Vec<u8>) -> io::Result<bool> {
+        let created = match &self.0 {
+            Place::Disk(root, known) => {
+                let known = known.clone();
+                on_disk(root, path, move |path| disk::put(&known, path, &bytes, false)).await
+            }
+            Place::Remote(remote) => remote.create(path, bytes).await,
+        };
+        match created {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            created => created.map(|()| true),
+        }
+    }
+
+    /// A small file's bytes, if there is one.
+    pub async fn get(&self, path: &str) -> io::Result<Option<Vec<u8>>> {
+        Ok(found(self.read_end(path, u64::MAX).await)?.map(|(_, bytes)| bytes.into()))
+    }
+
+    /// A Parquet file's size and footer, if there is such a file. It reads no more than that.
+    pub async fn footer(&self, path: &str) -> io::Result<Option<(u64, ParquetMetaData)>> {
+        let (mut reader, mut bytes) = (ParquetMetaDataReader::new(), 64 << 10);
+        while let Some((size, end)) = found(self.read_end(path, bytes).await)? {
+            match reader.try_parse_sized(&end, size) {
+                Err(ParquetError::NeedMoreData(needed)) if needed as u64 > bytes => bytes = needed as u64,
+                parsed => return Ok(Some((size, parsed.and_then(|()| reader.finish()).map_err(invalid)?))),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn read_end(&self, path: &str, bytes: u64) -> io::Result<(u64, bytes::Bytes)> {
+        match &self.0 {
+            Place::Disk(root, _) => on_disk(root, path, move |path| disk::read_end(path, bytes)).await,
+            Place::Remote(remote) => remote.read_end(path, bytes).await,
         }
     }
 
@@ -156,21 +203,23 @@ impl Store {
         match &self.0 {
             Place::Disk(root, known) => {
                 let known = known.clone();
-                on_disk(root, path, move |path| disk::put(&known, path, None)).await
+                on_disk(root, path, move |path| disk::mark(&known, path)).await
             }
             Place::Remote(remote) if remote.has(path).await? => Ok(()),
             Place::Remote(remote) => remote.put(path, Vec::new()).await,
         }
     }
 
-    /// Moves a file, and says whether there was one to move.
-    pub async fn rename(&self, from: &str, to: &str) -> io::Result<bool> {
-        match &self.0 {
-            Place::Disk(root, known) => {
-                let (known, to) = (known.clone(), root.join(to));
+    /// Moves a file within itself and its [work directories](Self::work_dirs), in place of any that has the new name.
+    /// Says whether there was one to move.
+    pub async fn move_to(&self, from: &str, other: &Self, to: &str) -> io::Result<bool> {
+        match (&self.0, &other.0) {
+            (Place::Disk(root, _), Place::Disk(other, known)) => {
+                let (known, to) = (known.clone(), other.join(to));
                 on_disk(root, from, move |from| disk::rename(&known, from, &to)).await
             }
-            Place::Remote(remote) => remote.rename(from, to).await,
+            (Place::Remote(remote), Place::Remote(other)) => remote.rename(from, other, to).await,
+            _ => Err(io::ErrorKind::CrossesDevices.into()),
         }
     }
 

@@ -46,6 +46,8 @@ pub struct Location {
     url: Option<String>,
     properties: Arc<BTreeMap<String, String>>,
     store: Arc<OnceLock<Store>>,
+    /// Where it puts hidden files, once it has been prepared.
+    work_dir: Arc<OnceLock<Store>>,
 }
 
 impl Locations {
@@ -55,7 +57,12 @@ impl Locations {
         Self { data_dir: Arc::new(data_dir.to_owned()), is_cluster }
     }
 
-    /// Where a `files` sink writes.
+    /// Where files wait on their way to and from S3 or HDFS.
+    pub fn scratch(&self) -> PathBuf {
+        self.data_dir.join(SCRATCH)
+    }
+
+    /// Where a sink with a directory writes.
     pub fn of(&self, stream: &Stream, sink: &str, spec: &SinkSpec) -> Location {
         let default = match sink {
             WAREHOUSE => format!("{WAREHOUSE}/{}", stream.name()),
@@ -67,6 +74,7 @@ impl Locations {
             url: spec.root().map(str::to_owned),
             properties: Arc::new(spec.properties.clone()),
             store: Arc::default(),
+            work_dir: Arc::default(),
         }
     }
 }
@@ -85,14 +93,21 @@ impl Location {
     /// Opens a committed file, whether it has been published yet or not, or merged since.
     pub async fn open(&self, file: &DataFile) -> Result<File> {
         let (location, doing) = (self.with_url(file.url.as_deref()), format!("open {} in", file.path));
-        for path in places(&file.path) {
-            if let Some(opened) =
-                location.store()?.read(&path, &self.scratch()).await.map_err(location.failing(&doing))?
-            {
-                return Ok(opened);
+        let missing = || location.failing(&doing)(io::Error::other("there is no such file"));
+        self.open_if_there(file).await?.ok_or_else(missing)
+    }
+
+    /// The same, unless somebody has taken it away.
+    pub async fn open_if_there(&self, file: &DataFile) -> Result<Option<File>> {
+        let (location, doing) = (self.with_url(file.url.as_deref()), format!("open {} in", file.path));
+        let store = location.store()?;
+        for (dir, path) in places(store, &file.path) {
+            let opened = store.or_empty(&dir, dir.read(&path, &self.server.scratch()).await);
+            if let Some(opened) = opened.map_err(location.failing(&doing))? {
+                return Ok(Some(opened));
             }
         }
-        Err(location.failing(&doing)(io::Error::other("there is no such file")))
+        Ok(None)
     }
 
     /// Those of some committed files that nobody has taken away. On S3 and HDFS, that takes one listing.
@@ -108,8 +123,9 @@ impl Location {
             };
             for file in files.extract_if(.., |file| file.url == url).collect::<Vec<_>>() {
                 let mut is_there = listed.binary_search_by(|listed| listed.path.cmp(&file.path)).is_ok();
-                for path in places(&file.path) {
-                    is_there = is_there || store.has(&path).await.map_err(location.failing("read"))?;
+                for (dir, path) in places(store, &file.path) {
+                    is_there = is_there
+                        || store.or_empty(&dir, dir.has(&path).await).map_err(location.failing("read"))?;
                 }
                 kept.extend(is_there.then_some(file));
             }
@@ -127,12 +143,13 @@ impl Location {
         if url == self.url() {
             self.clone()
         } else {
-            Self { url: url.map(str::to_owned), store: Arc::default(), ..self.clone() }
+            Self {
+                url: url.map(str::to_owned),
+                store: Arc::default(),
+                work_dir: Arc::default(),
+                ..self.clone()
+            }
         }
-    }
-
-    fn scratch(&self) -> PathBuf {
-        self.server.data_dir.join(SCRATCH)
     }
 
     /// Its directory, with its references resolved.
@@ -168,24 +185,77 @@ impl Location {
         }
     }
 
-    /// Starts the hidden file that will be published as `path`.
-    pub fn draft(&self, path: &str) -> Result<(File, Draft)> {
-        self.store()?.draft(hidden(STAGING, path), &self.scratch()).map_err(self.failing("write to"))
+    /// Chooses where its hidden files go, unless it has. That comes before any draft.
+    pub async fn prepare(&self) -> Result<&Store> {
+        if let Some(chosen) = self.work_dir.get() {
+            return Ok(chosen);
+        }
+        let chosen = self.store()?.choose_work_dir().await.map_err(self.failing("write to"))?;
+        Ok(self.work_dir.get_or_init(|| chosen))
     }
 
-    /// Gives a committed file its real name. If it has no hidden one, that was done before a crash, and whoever
-    /// reads it may even have moved it since.
-    pub async fn publish(&self, path: &str) -> Result<()> {
+    /// Starts the hidden file that will be published as `path`.
+    pub fn draft(&self, path: &str) -> Result<(File, Draft)> {
+        let dir = self.work_dir.get().map_or_else(|| self.store(), Ok)?;
+        dir.draft(hidden(STAGING, path), &self.server.scratch()).map_err(self.failing("write to"))
+    }
+
+    /// Gives the committed file that was drafted as `drafted` its real name. If it has no hidden one, that was done
+    /// before a crash, and whoever reads it may even have moved it since.
+    pub async fn publish(&self, drafted: &str, path: &str) -> Result<()> {
         let (store, failed) = (self.store()?, self.failing("publish a file in"));
-        // A disk that is not mounted would look the same.
-        if !store.is_remote() && !store.has(STAGING).await.map_err(&failed)? {
-            return Err(failed(io::Error::other(format!("its {STAGING} directory has gone"))));
+        let (mut has_staging, mut refusal) = (store.is_remote(), None);
+        for dir in self.work_dir.get().cloned().into_iter().chain(store.work_dirs()) {
+            let publish = async {
+                let may_be_there = store.is_remote() || dir.has(STAGING).await?;
+                has_staging |= may_be_there;
+                io::Result::Ok(may_be_there && dir.move_to(&hidden(STAGING, drafted), store, path).await?)
+            };
+            match publish.await {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                Err(error) if error.kind() == ErrorKind::PermissionDenied && dir.uri() != store.uri() => {
+                    refusal = Some(error)
+                }
+                Err(error) => return Err(failed(error)),
+            }
         }
-        store.rename(&hidden(STAGING, path), path).await.map(drop).map_err(failed)
+        match refusal {
+            Some(error) if !store.has(path).await.map_err(&failed)? => Err(failed(error)),
+            // A disk that is not mounted would look the same.
+            _ if !has_staging => Err(failed(io::Error::other(format!("its {STAGING} directory has gone")))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes a published file out of readers' sight, but not out of that of a running query. It can be repeated.
+    pub async fn retire(&self, path: &str) -> Result<()> {
+        let (store, dir) = (self.store()?, self.prepare().await?);
+        store
+            .move_to(path, dir, &hidden(MERGED, path))
+            .await
+            .map(drop)
+            .map_err(self.failing("merge files in"))
+    }
+
+    /// Deletes the hidden files in [`STAGING`] or [`MERGED`] whose names `is_due` chooses.
+    pub async fn clear(&self, directory: &str, is_due: impl Fn(&str) -> bool) -> Result<()> {
+        let (store, failed) = (self.store()?, self.failing("write to"));
+        for dir in store.work_dirs() {
+            let files = store.or_empty(&dir, dir.list(directory).await).map_err(&failed)?;
+            for file in files {
+                if is_due(&file.path) {
+                    dir.delete(&file.path).await.map_err(&failed)?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 
 /// Where a committed file may be, in the order to look. It may be renamed between two looks.
-fn places(path: &str) -> [String; 4] {
-    [path.to_owned(), hidden(STAGING, path), path.to_owned(), hidden(MERGED, path)]
+fn places(store: &Store, path: &str) -> Vec<(Store, String)> {
+    let published = || std::iter::once((store.clone(), path.to_owned()));
+    let hidden_in = |directory| store.work_dirs().map(move |dir| (dir, hidden(directory, path)));
+    published().chain(hidden_in(STAGING)).chain(published()).chain(hidden_in(MERGED)).collect()
 }

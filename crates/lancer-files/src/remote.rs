@@ -6,11 +6,12 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 use hdfs_native_object_store::HdfsObjectStoreBuilder;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
 use crate::{Listed, found};
@@ -43,7 +44,7 @@ pub(crate) fn split(url: &str) -> Result<(&str, &str, Path), String> {
     Ok((scheme, host, path))
 }
 
-fn s3(bucket: &str, properties: &BTreeMap<String, String>) -> io::Result<AmazonS3> {
+pub(crate) fn s3(bucket: &str, properties: &BTreeMap<String, String>) -> io::Result<AmazonS3> {
     _ = lancer_tls::cryptography().install_default();
     let retries =
         RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
@@ -118,6 +119,29 @@ impl Remote {
         step(self.objects.put(&self.at(path)?, bytes.into())).await.map(drop)
     }
 
+    /// Fails with `AlreadyExists` if there is such a file.
+    pub(crate) async fn create(&self, path: &str, bytes: Vec<u8>) -> io::Result<()> {
+        step(self.objects.put_opts(&self.at(path)?, bytes.into(), PutMode::Create.into())).await.map(drop)
+    }
+
+    /// A file's size, and its last bytes.
+    pub(crate) async fn read_end(&self, path: &str, bytes: u64) -> io::Result<(u64, Bytes)> {
+        let path = self.at(path)?;
+        let size = step(self.objects.head(&path)).await?.size;
+        Ok((size, step(self.objects.get_range(&path, size.saturating_sub(bytes)..size)).await?))
+    }
+
+    /// The directory next to this one that has the name which `rename` gives. There is none at the top.
+    pub(crate) fn beside(&self, rename: impl Fn(&str) -> String) -> Option<Self> {
+        let name = self.root.filename()?;
+        let moved = |whole: &str| Some(whole.strip_suffix(name)?.to_owned() + &rename(name));
+        Some(Self {
+            uri: moved(&self.uri)?,
+            root: Path::parse(moved(self.root.as_ref())?).ok()?,
+            ..self.clone()
+        })
+    }
+
     pub(crate) async fn upload(&self, local: &std::path::Path, path: &str) -> io::Result<()> {
         let mut file = tokio::fs::File::open(local).await?;
         if file.metadata().await?.len() <= PART_BYTES {
@@ -152,8 +176,8 @@ impl Remote {
     }
 
     /// On S3 this copies and then deletes. If it is cut short, doing it again copies the same bytes to the same name.
-    pub(crate) async fn rename(&self, from: &str, to: &str) -> io::Result<bool> {
-        match step(self.objects.rename(&self.at(from)?, &self.at(to)?)).await {
+    pub(crate) async fn rename(&self, from: &str, other: &Self, to: &str) -> io::Result<bool> {
+        match step(self.objects.rename(&self.at(from)?, &other.at(to)?)).await {
             Ok(()) => Ok(true),
             // Stores have many ways to say that there is nothing to move.
             Err(error) => match self.has(from).await {
@@ -201,9 +225,12 @@ async fn step<T>(work: impl Future<Output = object_store::Result<T>>) -> io::Res
 }
 
 /// The cause at the bottom of an error, without the URLs and stack traces above and in it.
-fn plain(error: object_store::Error) -> io::Error {
+pub(crate) fn plain(error: object_store::Error) -> io::Error {
     let kind = match error {
         object_store::Error::NotFound { .. } => ErrorKind::NotFound,
+        object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. } => {
+            ErrorKind::AlreadyExists
+        }
         object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. } => {
             ErrorKind::PermissionDenied
         }

@@ -257,6 +257,9 @@ pub struct SinkAudit {
     /// Of `delivered`: deleted since by the sink's `retention`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub expired: u64,
+    /// Of `delivered`: removed by `lancer erase`, from the sink or on their way to it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub erased: u64,
     /// Of `dead_lettered`: deleted since by `lancer dead-letters discard`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub discarded: u64,
@@ -278,6 +281,36 @@ pub struct SinkAudit {
     /// Why the sink is not making progress, or could not be verified.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+impl SinkAudit {
+    /// How many events the sink should hold.
+    pub fn kept(&self) -> u64 {
+        (self.delivered + self.inherited).saturating_sub(self.expired + self.erased)
+    }
+}
+
+/// Which events to erase.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EraseRequest {
+    /// A SQL predicate over the stream's columns.
+    #[serde(rename = "where")]
+    pub filter: String,
+    /// Whether to erase the events. Otherwise they are only counted.
+    #[serde(default)]
+    pub confirm: bool,
+}
+
+/// What an erasure has done, or would do.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct EraseReport {
+    /// How many events match.
+    pub matched: u64,
+    /// Whether they have been erased.
+    pub erased: bool,
+    /// The places that may keep some of them, each with the reason.
+    pub unreached: Vec<String>,
 }
 
 pub(crate) fn is_zero(count: &u64) -> bool {
@@ -304,9 +337,13 @@ impl Audit {
                 problems.push(format!("sink {name} accounts for {sum} of {} events", self.accepted));
             }
             problems.extend(sink.damage.iter().map(|damage| format!("sink {name}: {damage}")));
-            let kept = (sink.delivered + sink.inherited).saturating_sub(sink.expired);
+            let kept = sink.kept();
             if let Some(held) = sink.verified.filter(|held| *held != kept) {
-                let unexpired = if sink.expired > 0 { " and have not expired" } else { "" };
+                let unexpired = match (sink.expired, sink.erased) {
+                    (0, 0) => "",
+                    (_, 0) => " and have not expired",
+                    _ => " and have not expired or been erased",
+                };
                 problems
                     .push(format!("sink {name} holds {held} events, but {kept} were delivered{unexpired}"));
             }

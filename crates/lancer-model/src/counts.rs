@@ -53,11 +53,13 @@ pub enum Count {
     Digest,
     /// Delivered events with text that a `parse` could not read.
     Unparsed,
+    /// Delivered events that `lancer erase` has removed, from a sink or on their way to it.
+    Erased,
 }
 
 impl Count {
     /// Every count, with the name that it is stored under.
-    pub const ALL: [(Self, &str); 22] = [
+    pub const ALL: [(Self, &str); 23] = [
         (Self::Accepted, "accepted"),
         (Self::Bytes, "bytes"),
         (Self::Duplicates, "duplicates"),
@@ -80,6 +82,7 @@ impl Count {
         (Self::Digested, "digested"),
         (Self::Digest, "digest"),
         (Self::Unparsed, "unparsed"),
+        (Self::Erased, "erased"),
     ];
 }
 
@@ -108,6 +111,12 @@ impl Counts {
     /// A count as it is shown: never below zero.
     pub fn get(&self, count: Count) -> u64 {
         self[count].max(0) as u64
+    }
+
+    /// How many events a sink with these counts holds.
+    pub fn held(&self) -> u64 {
+        use Count::*;
+        (self.get(Delivered) + self.get(Inherited)).saturating_sub(self.get(Expired) + self.get(Erased))
     }
 
     /// How many accepted events a sink with these counts has dealt with, one way or another.

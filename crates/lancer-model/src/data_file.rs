@@ -19,4 +19,7 @@ pub struct DataFile {
     pub hash: Option<String>,
     /// The digest of its events' identities, if that was recorded.
     pub digest: Option<i64>,
+    /// The [version](crate::Schema::version) of the schema that its columns are known to agree with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<u32>,
 }

@@ -99,6 +99,13 @@ pub struct RuleResult {
     pub samples: Vec<Value>,
 }
 
+impl RuleResult {
+    /// Takes out its samples and causes, and says whether it had any.
+    pub fn drop_evidence(&mut self) -> bool {
+        std::mem::take(&mut self.samples).len() + std::mem::take(&mut self.causes).len() > 0
+    }
+}
+
 /// A value that sets a failure's rows apart from the rest of their group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Cause {

@@ -15,7 +15,7 @@ pub const BUILT_IN_PREFIX: &str = "lancer.";
 const BUILT_IN: [(&str, &str, Option<&str>); 8] = [
     ("loss", "lost_count() = 0", None),
     ("malformed", "100 * malformed_count() / (count() + malformed_count()) < 1%", Some("= 0")),
-    ("wrong-types", "wrong_type_count() >= 0", Some("= 0")),
+    ("wrong-types", "100 * wrong_type_count() / count() <= 1%", Some("= 0")),
     ("new-fields", "new_field_count() >= 0", Some("= 0")),
     ("vanished-fields", "vanished_field_count() >= 0", Some("= 0")),
     ("delay", "delay(0.99) >= 0", Some("< 5m")),

@@ -26,7 +26,13 @@ pub struct SinkSpec {
     #[serde(default, deserialize_with = "one_or_many", skip_serializing_if = "is_default")]
     #[schema(value_type = crate::Names)]
     pub brokers: Vec<String>,
-    /// For the client of S3, HDFS or Kafka, under its own names.
+    /// The URL of an Iceberg REST catalog. Without it, Lancer keeps the table itself, in the directory of `url`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<String>,
+    /// How many of its snapshots an Iceberg table keeps. By default 100.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<u32>,
+    /// For the client of S3, HDFS, Kafka or an Iceberg catalog, under its own names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub properties: BTreeMap<String, String>,
     /// Sent with each HTTP request.
@@ -44,7 +50,7 @@ pub struct SinkSpec {
     /// The field whose value is a Kafka record's key, or starts an HBase row's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// The table of a database or of HBase. The stream's name by default. It may have fields, as `index` may.
+    /// The table of a database or of HBase. The stream's name by default. It may have fields, as `index` may. In an Iceberg `catalog` it is `NAMESPACE.NAME`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
     /// HBase's column family.
@@ -66,7 +72,7 @@ pub struct SinkSpec {
     /// Only rows for which this SQL predicate is true are delivered.
     #[serde(default, rename = "where", skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
-    /// The longest that an event waits for its commit. By default 30s for files, and otherwise 1s.
+    /// The longest that an event waits for its commit. By default 30s for files and Iceberg, and otherwise 1s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit_interval: Option<Period>,
     /// How long after its end an hour is complete. By default 5m.
@@ -83,12 +89,22 @@ pub struct SinkSpec {
 impl SinkSpec {
     /// The longest that an event waits for its commit.
     pub fn commit_interval(&self) -> Period {
-        self.commit_interval.unwrap_or(Period::seconds(if self.kind == SinkType::Files { 30 } else { 1 }))
+        self.commit_interval.unwrap_or(Period::seconds(if self.kind.has_files() { 30 } else { 1 }))
     }
 
     /// How long after its end an hour is complete.
     pub fn grace(&self) -> Period {
         self.grace.unwrap_or(Period::seconds(300))
+    }
+
+    /// Whether it writes Parquet, which can be queried.
+    pub fn has_parquet(&self) -> bool {
+        self.kind.has_files() && self.format == FileFormat::Parquet
+    }
+
+    /// Whether it writes to a directory of its own, which `url` names.
+    pub fn has_directory(&self) -> bool {
+        self.kind.has_files() && self.catalog.is_none()
     }
 
     /// The fields that it names, other than in its `where`.
@@ -136,11 +152,10 @@ impl SinkSpec {
         }
         let places = usize::from(self.url.is_some()) + usize::from(!self.brokers.is_empty());
         let place = if kind == SinkType::Kafka { "either `brokers` or a `url`" } else { "a `url`" };
-        require(
-            kind == SinkType::Files || places == 1,
-            "type",
-            &format!("a sink of type {kind} needs {place}"),
-        )?;
+        require(kind.has_files() || places == 1, "type", &format!("a sink of type {kind} needs {place}"))?;
+        if kind == SinkType::Iceberg {
+            self.check_iceberg(require)?;
+        }
         require(
             !self.brokers.iter().any(|broker| broker.contains(['@', '?'])),
             "brokers",
@@ -180,16 +195,53 @@ impl SinkSpec {
         )
     }
 
+    fn check_iceberg<E>(&self, require: impl Fn(bool, &str, &str) -> Result<(), E>) -> Result<(), E> {
+        let is_name = |table: &String| {
+            table.contains('.') && table.split('.').all(|part| !part.is_empty() && !part.contains('{'))
+        };
+        match &self.catalog {
+            Some(catalog) => {
+                let is_url = ["http://", "https://", "${"].iter().any(|start| catalog.starts_with(start));
+                require(
+                    is_url && !catalog.contains('@'),
+                    "catalog",
+                    "it is a URL such as https://HOST/api/catalog; credentials go in `properties`",
+                )?;
+                require(
+                    self.table.as_ref().is_some_and(is_name),
+                    "catalog",
+                    "it needs a `table`, written NAMESPACE.NAME",
+                )?;
+            }
+            None => require(
+                self.table.is_none(),
+                "table",
+                "it needs a `catalog`; Lancer's own catalog calls the table lancer.STREAM",
+            )?,
+        }
+        let has_field = |url: &String| url.replace("${", "").contains('{');
+        require(
+            !self.url.as_ref().is_some_and(has_field),
+            "url",
+            "a table has one directory, so it takes no `{field}`; use `partition_by`",
+        )?;
+        require(
+            self.snapshots.is_none_or(|kept| (1..=10_000).contains(&kept)),
+            "snapshots",
+            "it is from 1 to 10000",
+        )
+    }
+
     /// Its settings that may hold secrets, each with a name for it.
     pub(crate) fn secrets(&mut self) -> impl Iterator<Item = (&str, &mut String)> {
         let is_secret = |key: &str| {
-            ["secret", "password", "token", "sse_", "jaas"]
+            ["secret", "password", "token", "sse_", "jaas", "credential"]
                 .iter()
                 .any(|word| key.to_lowercase().contains(word))
         };
         let is_in_url =
             |url: &str| url.contains("://") && (url.contains('@') || is_secret(url) || url.ends_with("***"));
-        let has_user = self.kind != SinkType::Files
+        let has_user = !self.kind.has_files()
             || self.url.as_ref().is_some_and(|url| url.contains('@') || url.ends_with("***"));
         let url = self.url.as_mut().filter(|url| has_user && is_in_url(url)).map(|url| ("url", url));
         let properties = self.properties.iter_mut().filter(move |(key, _)| is_secret(key));
@@ -220,6 +272,8 @@ pub enum SinkType {
     /// Files in a directory for each hour.
     #[default]
     Files,
+    /// An Apache Iceberg table.
+    Iceberg,
     /// Elasticsearch or OpenSearch.
     #[serde(alias = "opensearch")]
     Elasticsearch,
@@ -247,10 +301,15 @@ pub enum RecordStore {
 }
 
 impl SinkType {
-    /// The store that takes its records. `None` for files.
+    /// Whether it writes files: a directory of them, or an Iceberg table.
+    pub fn has_files(self) -> bool {
+        self.records().is_none()
+    }
+
+    /// The store that takes its records. `None` if it writes files.
     pub fn records(self) -> Option<RecordStore> {
         match self {
-            Self::Files => None,
+            Self::Files | Self::Iceberg => None,
             Self::Elasticsearch => Some(RecordStore::Elasticsearch),
             Self::Hbase => Some(RecordStore::Hbase),
             Self::Mysql => Some(RecordStore::Mysql),
@@ -262,6 +321,17 @@ impl SinkType {
     fn keys(self) -> &'static [&'static str] {
         match self {
             Self::Files => &["format", "partition_by", "grace", "late", "retention", "hive", "properties"],
+            Self::Iceberg => &[
+                "catalog",
+                "table",
+                "partition_by",
+                "grace",
+                "retention",
+                "snapshots",
+                "properties",
+                "headers",
+                "ca_cert",
+            ],
             Self::Elasticsearch => &["index", "headers", "ca_cert"],
             Self::Hbase => &["table", "family", "key", "headers", "ca_cert"],
             Self::Mysql | Self::Postgres => &["table"],

@@ -42,6 +42,9 @@ pub struct Stream {
     /// If it was recovered from its buffer: where each partition then ended. Its sinks may hold events before that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recovered_to: Vec<u64>,
+    /// How many erasures have been asked for.
+    #[serde(default, skip_serializing_if = "crate::spec::is_default")]
+    pub erasures: u32,
     /// Each format that it has had, with the revision that brought it.
     formats: Vec<(u32, Format)>,
     /// The revision that brought each sink that it did not have from the start.
@@ -132,6 +135,7 @@ impl Stream {
             first_partitions,
             is_format_found: false,
             recovered_to: Vec::new(),
+            erasures: 0,
             formats,
             added_sinks,
             steering: BTreeMap::new(),
@@ -154,7 +158,7 @@ impl Stream {
             return Err(format!("`partitions` is {}, and is fixed once a stream exists", self.partitions()));
         }
         let mut next = self.clone();
-        if spec == self.spec {
+        if spec == self.spec && !self.has_outdated_rules() {
             return Ok(next);
         }
         next.revision += 1;
@@ -195,6 +199,15 @@ impl Stream {
         Ok(next)
     }
 
+    /// Whether it runs a built-in rule as an earlier release defined it. Revising it with its own spec mends that.
+    pub fn has_outdated_rules(&self) -> bool {
+        let is_outdated = |rule: RuleSpec| {
+            let mut running = self.rules.iter().filter(|version| version.until_ms.is_none());
+            running.any(|version| version.spec.name() == rule.name() && version.spec.check != rule.check)
+        };
+        self.spec.all_rules().any(is_outdated)
+    }
+
     /// The stream without the future dates that a wrong clock has given it. `None` if it has none.
     pub fn turned_back(&self, now_ms: i64) -> Option<Self> {
         let latest_ms = now_ms + crate::clock::SLACK_MS;
@@ -218,7 +231,7 @@ impl Stream {
     pub fn recovered(mut self, first_ms: i64, ends: Vec<u64>) -> Self {
         self.rules = versions(&self.spec, 1, |windows| windows.containing(first_ms).start);
         self.steering.values_mut().for_each(|steering| steering.replays = 0);
-        Self { created_ms: first_ms, recovered_to: ends, ..self }
+        Self { created_ms: first_ms, recovered_to: ends, erasures: 0, ..self }
     }
 
     /// A stream of which only the buffer is left. It keeps its events and reads none, until it is given a spec.
@@ -241,6 +254,11 @@ impl Stream {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.spec.stream
+    }
+
+    /// How the `_channel` of a sink's events starts, for this stream and for any earlier one of its name.
+    pub fn channel_prefix(&self, sink: &str) -> String {
+        format!("{}/{sink}/", self.name())
     }
 
     /// Whether any rule, built-in or its own, reads it.

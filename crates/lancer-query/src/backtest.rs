@@ -9,9 +9,9 @@ use lancer_model::{Stream, Zone, now_ms};
 use lancer_rules::{Cut, Evaluator, Inquiry, Partials, Past, Rule, judge_each};
 use lancer_tasks::blocking;
 
-use crate::conform::conform;
 use crate::snapshot::Snapshot;
-use crate::table::read_file;
+use lancer_decode::conform;
+
 use crate::{Engine, Error, Result, TIMEOUT, within};
 
 const MAX_RESULTS: usize = 100_000;
@@ -127,7 +127,7 @@ async fn fold<S: Send + 'static>(
             rows.untimed = BooleanBuffer::collect_bool(times.len(), |row| times[row] == arrivals[row]);
             add_file(rows.filter(keep)?).map_err(|error| datafusion::common::exec_datafusion_err!("{error}"))
         };
-        files.files.iter().try_for_each(|(location, file)| read_file(location, file, &schema, from_ms, each))
+        files.files.iter().try_for_each(|file| file.read(&schema, from_ms, each))
     };
     blocking(read_files).await?;
     snapshot.read_buffer(projection, add).await?;

@@ -6,11 +6,11 @@
 
 mod answer;
 mod backtest;
-mod conform;
 mod memory;
 mod offline;
 mod session;
 mod snapshot;
+mod stored;
 mod table;
 mod tail;
 
@@ -161,8 +161,13 @@ impl Engine {
     }
 
     async fn run(&self, sql: &str, grant: &Grant, lines: &mut Lines) -> Result<()> {
-        let (batches, warnings) = session::plan(self, self.runtime()?.1.clone(), sql, grant).await?;
-        send(batches, warnings, lines).await
+        let (batches, snapshots) = session::plan(self, self.runtime()?.1.clone(), sql, grant).await?;
+        send(batches, snapshots.iter().flat_map(|snapshot| snapshot.warnings.clone()).collect(), lines)
+            .await?;
+        for warning in snapshots.iter().filter_map(|snapshot| snapshot.warning_of_strays()) {
+            lines.warn(warning).await;
+        }
+        Ok(())
     }
 
     fn runtime(&self) -> Result<&(Runtime, Arc<RuntimeEnv>)> {

@@ -15,8 +15,8 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr};
 use futures::StreamExt;
 use lancer_model::Size;
 
-use crate::conform::conform;
 use crate::{Error, Result, session};
+use lancer_decode::conform;
 
 /// Sorts and aggregates spill to disk past this.
 const MEMORY: Size = Size::mib(2048);

@@ -63,16 +63,17 @@ pub(crate) fn parse(
     Ok((SessionContext::new_with_state(state), statement, tables))
 }
 
-/// The query's rows, and what its reader should know about them.
+/// The query's rows, and the snapshots that they are read from.
 pub(crate) async fn plan(
     engine: &Engine,
     environment: Arc<RuntimeEnv>,
     sql: &str,
     grant: &Grant,
-) -> Result<(SendableRecordBatchStream, Vec<String>)> {
+) -> Result<(SendableRecordBatchStream, Vec<Arc<Snapshot>>)> {
     let (context, statement, tables) = parse(environment, sql)?;
 
-    let (mut streams, mut warnings) = (Arc::unwrap_or_clone(engine.0.buffer.catalog().streams()), Vec::new());
+    let (mut streams, mut snapshots) =
+        (Arc::unwrap_or_clone(engine.0.buffer.catalog().streams()), Vec::new());
     streams.retain(|name, _| grant.may(Scope::Read, name));
     for table in tables {
         if !grant.may(Scope::Read, &table.to_string()) && !grant.may(Scope::Read, table.table()) {
@@ -91,11 +92,11 @@ pub(crate) async fn plan(
                 snapshot => break snapshot?,
             }
         };
-        warnings.extend(snapshot.warnings.clone());
+        let snapshot = snapshots.push_mut(Arc::new(snapshot)).clone();
         context.register_table(TableReference::bare(stream.name()), Arc::new(StreamTable::new(snapshot)))?;
     }
 
-    Ok((execute(&context, statement).await?, warnings))
+    Ok((execute(&context, statement).await?, snapshots))
 }
 
 pub(crate) async fn execute(

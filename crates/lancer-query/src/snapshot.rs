@@ -1,16 +1,17 @@
 //! Exactly which events a query sees.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 use lancer_buffer::{Depth, Partition, Start};
-use lancer_catalog::{Catalog, DataFile, Position};
+use lancer_catalog::{Catalog, Position};
 use lancer_decode::{Projection, Rows};
 use lancer_expr::Predicate;
-use lancer_files::Location;
-use lancer_model::{FileFormat, SinkType, Stream, WAREHOUSE};
+use lancer_model::{SinkType, Stream, WAREHOUSE};
 use lancer_reader::RowDecoder;
 use lancer_tasks::blocking;
 
+use crate::stored::{Stored, StoredFile};
 use crate::{Engine, Error, Result};
 
 /// How often, and how many times, a query looks whether a new stream's sink has listed the files that it found.
@@ -21,8 +22,10 @@ const ADOPTION_POLL: (std::time::Duration, usize) = (std::time::Duration::from_m
 pub(crate) struct Snapshot {
     /// With a schema that has room for all of them.
     pub(crate) stream: Arc<Stream>,
-    pub(crate) files: Vec<(Location, DataFile)>,
+    pub(crate) files: Vec<StoredFile>,
     pub(crate) warnings: Vec<String>,
+    /// The columns that have been read, and found to have values in `_extra`.
+    pub(crate) strays: Mutex<BTreeSet<String>>,
     catalog: Catalog,
     sink: Option<String>,
     /// The sink's `where`, which the buffer's rows must pass as those in its files did.
@@ -38,13 +41,14 @@ impl Snapshot {
         let (mut files, mut warnings) = (Vec::new(), Vec::new());
 
         // The Parquet sink that has had the stream the longest, and one that holds all of it if there is any.
-        let parquet = stream
-            .spec
-            .sinks
-            .iter()
-            .filter(|(_, sink)| sink.kind == SinkType::Files && sink.format == FileFormat::Parquet);
+        let parquet = stream.spec.sinks.iter().filter(|(_, sink)| sink.has_parquet());
         let oldest = parquet.min_by_key(|(name, sink)| {
-            (sink.filter.is_some(), stream.sink_added_at(name), *name != WAREHOUSE)
+            (
+                sink.filter.is_some(),
+                stream.sink_added_at(name),
+                sink.kind != SinkType::Files,
+                *name != WAREHOUSE,
+            )
         });
         if let Some((sink, spec)) = oldest {
             if let Some(filter) = &spec.filter {
@@ -53,29 +57,12 @@ impl Snapshot {
                     stream.name()
                 ));
             }
-            if !has_adopted(&catalog, &stream, sink).await? {
+            if spec.kind == SinkType::Files && !has_adopted(&catalog, &stream, sink).await? {
                 warnings.push(format!("sink {sink} has not yet listed its directory, so any files of an earlier stream are left out"));
             }
-            let mut view = catalog.view().await?;
-            let survey = view.survey(stream.id, None).await?;
-            from.iter_mut().zip(0..).for_each(|(from, index)| *from = survey.of(sink, index).position);
-            let location = engine.0.locations.of(&stream, sink, spec);
-            let (parquet, other): (Vec<_>, Vec<_>) = view
-                .files(stream.id, sink)
-                .await?
-                .into_iter()
-                .partition(|file| file.path.ends_with(".parquet"));
-            let committed = parquet.len();
-            drop(view);
-            let present =
-                location.present(parquet).await.map_err(|error| Error::Failed(error.to_string()))?;
-            files = present.into_iter().map(|file| (location.clone(), file)).collect();
-            if files.len() < committed {
-                warnings.push(format!("{} of the files of sink {sink} have been deleted or moved, and their events are left out", committed - files.len()));
-            }
-            if !other.is_empty() {
-                warnings.push(format!("the {} NDJSON files of sink {sink} are not read", other.len()));
-            }
+            let stored = Stored::of(engine, &stream, (sink, spec)).await?;
+            (files, from) = (stored.files, stored.ends);
+            warnings.extend(stored.warnings);
         } else {
             warnings
                 .push(format!("stream {} has no Parquet sink, so only its buffer is read", stream.name()));
@@ -87,11 +74,31 @@ impl Snapshot {
         }
         let (sink, filter) =
             (oldest.map(|(name, _)| name.clone()), oldest.and_then(|(_, spec)| spec.filter.clone()));
-        let mut snapshot = Self { stream, files, warnings, catalog, sink, filter: None, stretches };
+        let mut snapshot = Self {
+            stream,
+            files,
+            warnings,
+            strays: Mutex::default(),
+            catalog,
+            sink,
+            filter: None,
+            stretches,
+        };
         // Decoding no column still registers the ones that no sink has met yet.
         snapshot.read_buffer(Projection::NONE, |_| Ok(())).await?;
         snapshot.stream = snapshot.catalog.refresh(&snapshot.stream)?;
         Ok(Self { filter, ..snapshot })
+    }
+
+    /// What to say once a query has read its rows.
+    pub(crate) fn warning_of_strays(&self) -> Option<String> {
+        let strays = lancer_tasks::lock(&self.strays);
+        let names = Vec::from_iter(strays.iter().take(10).map(|name| format!("`{name}`"))).join(", ");
+        Some(format!(
+            "some values of {names} in stream {} did not fit their column, and are only in _extra; declare a type that holds them, such as `schema: {{{}: string}}`, to bring them back",
+            self.stream.name(),
+            strays.first()?
+        ))
     }
 
     /// Only the events that arrived from a time on, and some before it: from the buffer if that goes
@@ -160,7 +167,7 @@ impl Snapshot {
     /// Whether events that have left the buffer are in files newer than this snapshot, and would be missed.
     async fn is_delivered_past(&self, partition: &Partition, from: Position) -> Result<bool> {
         let Some(sink) = &self.sink else { return Ok(false) };
-        Ok(self.catalog.survey(self.stream.id).await?.of(sink, partition.index()).position != from)
+        Ok(self.catalog.survey(self.stream.id).await?.of(sink, partition.index()).position > from)
     }
 }
 

@@ -13,18 +13,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPu
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use lancer_catalog::DataFile;
-use lancer_decode::{Projection, Rows, arrow_schema};
-use lancer_files::Location;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::statistics::Statistics;
-use tokio::runtime::Handle;
+use lancer_decode::{Projection, Rows, arrow_schema, conform, find_strays};
 use tokio::sync::mpsc::Sender;
 
 use crate::Error;
-use crate::conform::conform;
 use crate::snapshot::Snapshot;
 
 /// A table smaller than this is read by one thread, and so in order.
@@ -37,8 +29,8 @@ pub(crate) struct StreamTable {
 }
 
 impl StreamTable {
-    pub(crate) fn new(snapshot: Snapshot) -> Self {
-        Self { schema: arrow_schema(&snapshot.stream.schema, &Projection::All), snapshot: Arc::new(snapshot) }
+    pub(crate) fn new(snapshot: Arc<Snapshot>) -> Self {
+        Self { schema: arrow_schema(&snapshot.stream.schema, &Projection::All), snapshot }
     }
 }
 
@@ -71,11 +63,11 @@ impl TableProvider for StreamTable {
             projection.map_or(Ok(self.schema()), |columns| self.schema.project(columns).map(Arc::new))?;
         let wanted: Vec<_> = filters.iter().filter_map(times_of).collect();
         let may_match = |at: &usize| {
-            let (first, last) = self.snapshot.files[*at].1.time_us;
+            let (first, last) = self.snapshot.files[*at].time_us;
             wanted.iter().all(|times| first <= *times.end() && *times.start() <= last)
         };
         let files: Vec<usize> = (0..self.snapshot.files.len()).filter(may_match).collect();
-        let events: u64 = files.iter().map(|at| self.snapshot.files[*at].1.events).sum();
+        let events: u64 = files.iter().map(|at| self.snapshot.files[*at].events).sum();
         let threads = session.config().target_partitions().min(1 + (events / EVENTS_PER_THREAD) as usize);
 
         let part = |thread| {
@@ -136,8 +128,7 @@ impl PartitionStream for Part {
             let (files, sender) = (part.clone(), batches.clone());
             lancer_tasks::blocking(move || files.read_files(&sender)).await?;
             if part.has_buffer {
-                let projection =
-                    Projection::Only(part.schema.fields().iter().map(|field| field.name().clone()).collect());
+                let projection = part.projection();
                 let snapshot = part.snapshot.clone();
                 let send = move |rows: Rows| part.send(&rows.batch, &batches).map_err(Error::from);
                 snapshot
@@ -152,51 +143,26 @@ impl PartitionStream for Part {
 }
 
 impl Part {
+    /// What it reads. With any column of the events that is `_extra` too, which may have values of theirs.
+    fn projection(&self) -> Projection {
+        let names = || self.schema.fields().iter().map(|field| field.name().clone());
+        let has_own = names().any(|name| self.snapshot.stream.schema.named(None, &name).is_some());
+        Projection::Only(names().chain(has_own.then(|| "_extra".to_owned())).collect())
+    }
+
     fn read_files(&self, batches: &Sender<Result<RecordBatch>>) -> Result<()> {
-        let mut files = self.files.iter().map(|at| &self.snapshot.files[*at]);
-        files.try_for_each(|(location, file)| {
-            read_file(location, file, &self.schema, i64::MIN, |batch| self.send(&batch, batches))
+        let columns = arrow_schema(&self.snapshot.stream.schema, &self.projection());
+        self.files.iter().try_for_each(|at| {
+            self.snapshot.files[*at].read(&columns, i64::MIN, |batch| self.send(&batch, batches))
         })
     }
 
     fn send(&self, batch: &RecordBatch, batches: &Sender<Result<RecordBatch>>) -> Result<()> {
+        let mut strays = lancer_tasks::lock(&self.snapshot.strays).clone();
+        find_strays(batch, &self.snapshot.stream.schema, &mut strays);
+        lancer_tasks::lock(&self.snapshot.strays).extend(strays);
         batches
             .blocking_send(Ok(conform(batch, &self.schema, &self.snapshot.stream.spec.time.zone)?))
             .map_err(|_| exec_datafusion_err!("the query has ended"))
     }
-}
-
-/// Gives `each` those of `schema`'s columns that a committed file has. It passes over row groups in
-/// which everything arrived before `since_ms`. It blocks.
-pub(crate) fn read_file(
-    location: &Location,
-    file: &DataFile,
-    schema: &SchemaRef,
-    since_ms: i64,
-    mut each: impl FnMut(RecordBatch) -> Result<()>,
-) -> Result<()> {
-    let unreadable =
-        |error: &dyn std::fmt::Display| exec_datafusion_err!("cannot read {}: {error}", file.path);
-    let opened =
-        Handle::current().block_on(location.open(file)).map_err(|error| exec_datafusion_err!("{error}"))?;
-    let builder = ParquetRecordBatchReaderBuilder::try_new(opened).map_err(|error| unreadable(&error))?;
-    let columns = schema.fields().iter().filter_map(|field| builder.schema().index_of(field.name()).ok());
-    let mask = ProjectionMask::roots(builder.parquet_schema(), columns);
-    let is_earlier = |column: &ColumnChunkMetaData| match column.statistics() {
-        Some(Statistics::Int64(bounds)) => {
-            column.column_path().parts() == ["_received"]
-                && bounds.max_opt().is_some_and(|us| us / 1000 < since_ms)
-        }
-        _ => false,
-    };
-    let groups = builder.metadata().row_groups().iter().enumerate();
-    let wanted =
-        groups.filter(|(_, group)| !group.columns().iter().any(is_earlier)).map(|(at, _)| at).collect();
-    let mut batches = builder
-        .with_projection(mask)
-        .with_row_groups(wanted)
-        .with_batch_size(8192)
-        .build()
-        .map_err(|error| unreadable(&error))?;
-    batches.try_for_each(|batch| each(batch.map_err(|error| unreadable(&error))?))
 }

@@ -6,6 +6,7 @@
 //! Batches are cut into [`jobs`], which are decoded side by side into [`piece`]s. A reader is given those in order,
 //! and they are [`shared`] with the other readers of its partition.
 
+mod hiding;
 mod jobs;
 mod pace;
 mod piece;
@@ -21,7 +22,7 @@ use jobs::{Decoders, Halt, Job};
 use lancer_buffer::{Content, Entry};
 use lancer_catalog::Catalog;
 use lancer_decode::{Projection, Rows, SchemaId};
-use lancer_model::Stream;
+use lancer_model::{Erasure, Stream};
 use lancer_tasks::{SideBySide, lock};
 use lancer_wire::Batch;
 use pace::Pace;
@@ -57,6 +58,8 @@ pub struct Run<'a> {
     pub rows: Option<Rows>,
     /// How many more the stream's `filter` has dropped.
     pub filtered: usize,
+    /// How many more have been erased.
+    pub erased: usize,
     /// The stream, with the schema that those rows have.
     pub stream: &'a Stream,
     /// Those that could not.
@@ -83,6 +86,8 @@ pub struct RowDecoder {
     runtime: Handle,
     projection: Projection,
     decoders: Arc<Decoders>,
+    /// The erased events that the buffer may still hold.
+    hidden: Arc<Erasure>,
     seat: Option<Seat>,
     /// Decoded, and not all given out yet.
     ready: VecDeque<Arc<Piece>>,
@@ -127,6 +132,7 @@ impl RowDecoder {
             runtime: Handle::current(),
             decoders: Arc::new(Decoders::new(stream, projection.clone())),
             projection,
+            hidden: Arc::default(),
             seat: None,
             ready: VecDeque::new(),
             pace: Pace::FULL,
@@ -170,6 +176,10 @@ impl RowDecoder {
         each: impl FnMut(Run<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         self.follow(self.catalog.refresh(&self.decoders.stream).map_err(Error::from)?);
+        if self.decoders.stream.erasures > 0 {
+            self.hidden =
+                self.runtime.block_on(self.catalog.hidden(&self.decoders.stream)).map_err(Error::from)?;
+        }
         let mut turn = Turn { entries, deadline: Instant::now() + TURN, each };
         while let Some(first) = turn.first().filter(|_| self.awaited.is_none()) {
             self.step(first, &mut turn)?;
@@ -302,11 +312,15 @@ impl RowDecoder {
         let rows =
             piece.rows.as_ref().ok().map(|rows| rows.slice(from..from + events).project(&self.projection));
         let rejected = rejected(&piece, from, rows.as_ref(), &parts, turn.entries);
-        let filtered = rows.as_ref().map_or(0, Rows::filtered);
+        let count = |rows: &Option<Rows>| rows.as_ref().map_or(0, |rows| rows.batch.num_rows());
+        let (all, rows) =
+            (count(&rows), rows.map(|rows| hiding::without(rows, &self.hidden, &parts, turn.entries)));
+        let (erased, filtered) = (all - count(&rows), rows.as_ref().map_or(0, Rows::filtered));
         (turn.each)(Run {
             received_ms: first.time_ms,
             rows: rows.map(Rows::kept),
             filtered,
+            erased,
             stream,
             rejected,
         })?;

@@ -3,12 +3,15 @@
 //! This reads the rows again, with all their columns, and so is done only for failures.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use arrow::error::ArrowError;
 use arrow::json::writer::make_encoder;
+use lancer_decode::Rows;
+use lancer_model::Type;
 use lancer_model::api::{Cause, RuleResult};
 use serde_json::{Map, Value};
 
@@ -25,6 +28,7 @@ const MAX_COMPARED: usize = 5000;
 /// A field with more values than this is an id, not a cause.
 const MAX_VALUES: usize = 200;
 const MAX_CAUSES: usize = 3;
+const MAX_MENDS: usize = 10;
 
 const MAX_KEYS: usize = 1_000_000;
 
@@ -46,6 +50,8 @@ pub(crate) struct Case {
     /// By field. `None` for a field with too many values.
     tallies: BTreeMap<String, Option<Tally>>,
     keys: foldhash::HashSet<u128>,
+    /// By a column's dotted name: the type that would hold its values of the wrong type.
+    mends: BTreeMap<Arc<str>, Type>,
 }
 
 impl Case {
@@ -62,6 +68,7 @@ impl Case {
             compared: [0; 2],
             tallies: BTreeMap::new(),
             keys: Default::default(),
+            mends: BTreeMap::new(),
         }
     }
 
@@ -79,6 +86,9 @@ impl Case {
     ) -> Result<(), ArrowError> {
         self.rows_left = self.rows_left.saturating_sub(members.count_set_bits() as u64);
         let batch = &metrics[0].rows.batch;
+        if rule.counts_any_wrong_type() {
+            self.find_mends(metrics[0].rows, members);
+        }
         let Some(culprits) = metrics
             .iter()
             .find_map(|columns| self.culprits(rule, columns, members).transpose())
@@ -105,6 +115,35 @@ impl Case {
             .zip(batch.columns())
             .filter(|(field, _)| !is_lancers(field.name()));
         own.into_iter().try_for_each(|(field, values)| self.tally(field.name().clone(), field, values, &rows))
+    }
+
+    fn find_mends(&mut self, rows: &Rows, members: &BooleanBuffer) {
+        for (name, wrong) in &rows.wrong_type {
+            let texts = rows
+                .written
+                .iter()
+                .find(|(other, _)| other == name)
+                .map(|(_, texts)| texts.as_string::<i32>());
+            let held = type_of(rows.batch.schema_ref().fields(), name);
+            for row in (wrong & members).set_indices() {
+                let text = texts.filter(|texts| texts.is_valid(row)).map_or("", |texts| texts.value(row));
+                let kind = match text.parse::<f64>() {
+                    _ if held.is_some_and(DataType::is_nested) || text.starts_with(['{', '[']) => Type::Json,
+                    Ok(number)
+                        if held.is_some_and(DataType::is_numeric)
+                            && number.fract() != 0.0
+                            && number.is_finite() =>
+                    {
+                        Type::Float
+                    }
+                    _ => Type::String,
+                };
+                let known = self.mends.entry(name.clone()).or_insert(kind);
+                if *known == Type::Float || kind == Type::Json {
+                    *known = kind;
+                }
+            }
+        }
     }
 
     /// The rows that this metric blames, if it can blame any.
@@ -216,7 +255,28 @@ impl Case {
         causes.sort_by(|a, b| (b.percent - b.others_percent).total_cmp(&(a.percent - a.others_percent)));
         causes.truncate(MAX_CAUSES);
         (result.causes, result.samples) = (causes, self.samples);
+        if !self.mends.is_empty() {
+            let declare = |(name, kind): (&Arc<str>, _)| match name
+                .chars()
+                .all(|c| c.is_alphanumeric() || "._".contains(c))
+            {
+                true => format!("{name}: {kind}"),
+                false => format!("{}: {kind}", Value::from(&**name)),
+            };
+            let all = Vec::from_iter(self.mends.iter().take(MAX_MENDS).map(declare)).join(", ");
+            let advice = format!("declare `schema: {{{all}}}` to bring these values back from _extra");
+            result.note = Some(result.note.take().map_or(advice.clone(), |note| format!("{note}; {advice}")));
+        }
     }
+}
+
+/// The type of the column with a dotted name.
+fn type_of<'a>(fields: &'a Fields, path: &str) -> Option<&'a DataType> {
+    fields.iter().find_map(|field| match (field.data_type(), path.strip_prefix(field.name().as_str())?) {
+        (kind, "") => Some(kind),
+        (DataType::Struct(members), rest) => type_of(members, rest.strip_prefix('.')?),
+        _ => None,
+    })
 }
 
 /// The columns that say where a row came from, not what it holds.

@@ -8,14 +8,14 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{cast, filter_record_batch};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::DataType;
 use lancer_model::Period;
 use lancer_sql_client::Dialect;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::columns::{DAY_US, Scale};
+use crate::merge::{Keys, fingerprints};
 use crate::source::Source;
 use crate::{Error, Increment, Result};
 
@@ -28,8 +28,10 @@ const MAX_WINDOW_ROWS: usize = 10_000_000;
 pub(crate) struct Window {
     /// `None` takes in every row.
     pub(crate) floor: Option<i128>,
-    /// The names of the columns that fingerprints are of.
+    /// The names of the columns that tell rows apart.
     pub(crate) key: Vec<String>,
+    /// Whether a changed row replaces its old version. Fingerprints are then of all columns.
+    pub(crate) merges: bool,
     /// In order, with one for each row, even of two that are alike.
     pub(crate) fingerprints: Vec<u64>,
 }
@@ -46,6 +48,8 @@ pub(crate) struct Cursor {
     floor: Option<i128>,
     fingerprints: Mutex<Vec<u64>>,
     repeats: AtomicU64,
+    /// Those of the new rows, unless no old row can have them and they are known to differ.
+    changed: Option<Mutex<Keys>>,
 }
 
 impl Cursor {
@@ -92,15 +96,25 @@ impl Cursor {
             (Some(floor), _) => format!("{name} >= {} OR {name} IS NULL", scale.literal(floor)),
         };
 
-        if last.key.is_empty() {
+        let is_first = last.key.is_empty();
+        if is_first {
             last.key =
                 if increment.key.is_empty() { source.primary_key().await? } else { increment.key.clone() };
+            last.merges = !last.key.is_empty() && !increment.keeps_versions;
         }
         if last.key.is_empty() {
             last.key = source.columns.iter().map(|column| column.name.clone()).collect();
         }
-        let key =
+        if increment.keeps_versions && last.merges {
+            return Err(Error("the output has only each row's last version; --full with --keep-versions starts one that keeps them".into()));
+        } else if increment.deletes && !last.merges {
+            return Err(Error("--deletes needs an output that merges by a key; give a --key if the table has none, and --full to start again".into()));
+        }
+        let own =
             last.key.iter().map(|name| source.find("--key", name)).chain([Ok(at)]).collect::<Result<_>>()?;
+        // A row may change twice while its cursor has one value.
+        let key = if last.merges { (0..source.columns.len()).collect() } else { own };
+        let changed = (last.merges && !(is_first && increment.key.is_empty())).then(Mutex::default);
         let met = last.fingerprints.iter().map(|_| AtomicBool::new(false)).collect();
         Ok(Self {
             at,
@@ -112,6 +126,7 @@ impl Cursor {
             floor,
             fingerprints: Mutex::default(),
             repeats: AtomicU64::new(0),
+            changed,
         })
     }
 
@@ -129,14 +144,14 @@ impl Cursor {
         let (numbers, mut kept) = (self.scale.numbers(batch.column(self.at)), Vec::new());
         let is_within = |number: Option<i128>, floor: Option<i128>| number.is_none() || number >= floor;
         let matters = !self.met.is_empty() || numbers.iter().any(|number| is_within(*number, self.floor));
-        let fingerprints = if matters { self.fingerprints(batch) } else { Ok(vec![0; batch.num_rows()]) };
+        let fingerprints =
+            if matters { fingerprints(batch, &self.key, 0)? } else { vec![0; batch.num_rows()] };
         let is_new = |(number, fingerprint): (Option<i128>, u64)| {
             kept.extend(is_within(number, self.floor).then_some(fingerprint));
             Some(is_within(number, self.last.floor) && !self.meet(fingerprint))
         };
-        let failed = |error: arrow::error::ArrowError| Error(error.to_string());
-        let is_new: BooleanArray =
-            numbers.into_iter().zip(fingerprints.map_err(failed)?).map(is_new).collect();
+
+        let is_new: BooleanArray = numbers.into_iter().zip(fingerprints).map(is_new).collect();
         self.repeats.fetch_add(is_new.false_count() as u64, Relaxed);
         let mut all = lancer_tasks::lock(&self.fingerprints);
         all.extend(kept);
@@ -145,7 +160,27 @@ impl Cursor {
                 "over {MAX_WINDOW_ROWS} rows have a null cursor, or one within --lookback of the highest; shorten that, or choose another column"
             )));
         }
-        filter_record_batch(batch, &is_new).map_err(failed)
+        drop(all);
+        let new = filter_record_batch(batch, &is_new)?;
+        self.changed.iter().try_for_each(|keys| lancer_tasks::lock(keys).add(&new, &self.last.key))?;
+        Ok(new)
+    }
+
+    /// The names of the columns that tell rows apart.
+    pub(crate) fn key(&self) -> &[String] {
+        &self.last.key
+    }
+
+    /// The keys of the new rows, once it has seen them all, if they replace old ones.
+    pub(crate) fn take_changed(&self) -> Result<Option<Keys>> {
+        let mut changed = self.changed.as_ref().map(|keys| std::mem::take(&mut *lancer_tasks::lock(keys)));
+        if changed.as_mut().is_some_and(|keys| !keys.sort()) {
+            return Err(Error(format!(
+                "two rows have the same {}, so one would replace the other; give a --key that tells them apart, or --keep-versions",
+                self.last.key.join(" and ")
+            )));
+        }
+        Ok(changed)
     }
 
     /// Uses up one of the last window's fingerprints, if one like this is left.
@@ -159,31 +194,10 @@ impl Cursor {
             .any(|is_met| !is_met.swap(true, Relaxed))
     }
 
-    /// Of the values as text, so that they outlast a change from one type of integer to another.
-    fn fingerprints(&self, batch: &RecordBatch) -> std::result::Result<Vec<u64>, arrow::error::ArrowError> {
-        let mut all = vec![0; batch.num_rows()];
-        for values in self.key.iter().map(|at| batch.column(*at)) {
-            let values = if values.data_type().is_temporal() {
-                cast(values, &DataType::Int64)?
-            } else {
-                values.clone()
-            };
-            let values = if *values.data_type() == DataType::Binary {
-                values
-            } else {
-                cast(&cast(&values, &DataType::Utf8)?, &DataType::Binary)?
-            };
-            for (hash, value) in all.iter_mut().zip(values.as_binary::<i32>()) {
-                *hash = xxh3_64_with_seed(value.unwrap_or_default(), *hash ^ u64::from(value.is_none()));
-            }
-        }
-        Ok(all)
-    }
-
     /// What the next run must know, once this one has seen every row.
     pub(crate) fn next_window(&self) -> Window {
         let mut fingerprints = std::mem::take(&mut *lancer_tasks::lock(&self.fingerprints));
         fingerprints.sort_unstable();
-        Window { floor: self.floor, key: self.last.key.clone(), fingerprints }
+        Window { floor: self.floor, key: self.last.key.clone(), merges: self.last.merges, fingerprints }
     }
 }

@@ -3,15 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use lancer_files::{Draft, ParquetWriter, STAGING, Store, hidden};
+use lancer_files::{Draft, Encodings, ParquetWriter, STAGING, Store, hidden};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::Result;
-use crate::cursor::Cursor;
 
 const FILE_BYTES: usize = 256 << 20;
 
@@ -20,7 +18,6 @@ pub(crate) struct Files {
     scratch: PathBuf,
     /// What their names start with.
     prefix: String,
-    cursor: Option<Arc<Cursor>>,
     /// The last of the drafts, until it is finished.
     writer: Option<ParquetWriter>,
     /// Each with the name that it will be published under.
@@ -28,13 +25,12 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub(crate) fn new(store: Store, scratch: &Path, prefix: String, cursor: Option<Arc<Cursor>>) -> Self {
-        Self { store, scratch: scratch.to_owned(), prefix, cursor, writer: None, drafts: Vec::new() }
+    pub(crate) fn new(store: Store, scratch: &Path, prefix: String) -> Self {
+        Self { store, scratch: scratch.to_owned(), prefix, writer: None, drafts: Vec::new() }
     }
 
-    pub(crate) fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let batch = self.cursor.as_ref().map_or(Ok(batch.clone()), |cursor| cursor.only_new(&batch))?;
-        Ok(if batch.num_rows() > 0 { self.append(&batch) } else { Ok(()) }?)
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        Ok(if batch.num_rows() > 0 { self.append(batch) } else { Ok(()) }?)
     }
 
     fn append(&mut self, batch: &RecordBatch) -> io::Result<()> {
@@ -44,7 +40,7 @@ impl Files {
                 let name = format!("{}-{:04}.parquet", self.prefix, self.drafts.len());
                 let (file, draft) = self.store.draft(hidden(STAGING, &name), &self.scratch)?;
                 self.drafts.push((name, draft));
-                slot.insert(ParquetWriter::new(file, batch.schema())?)
+                slot.insert(ParquetWriter::new(file, batch.schema(), Encodings::Delta)?)
             }
         };
         writer.gather(batch.clone())?;
@@ -55,9 +51,9 @@ impl Files {
         self.writer.take().map_or(Ok(()), ParquetWriter::finish)
     }
 
-    pub(crate) fn finish(mut self) -> Result<Vec<(String, Draft)>> {
+    pub(crate) fn finish(&mut self) -> Result<Vec<(String, Draft)>> {
         self.close()?;
-        Ok(self.drafts)
+        Ok(std::mem::take(&mut self.drafts))
     }
 
     /// A file with no rows, so that readers of an empty table still find its columns.

@@ -1,11 +1,13 @@
 //! Copies a MySQL, PostgreSQL or SQLite table or query into Parquet. `docs/sync.md` is the reference.
 //!
 //! A [`source`] is read as of one moment, in ranges side by side, into hidden [`files`]. They are counted against it, and
-//! replace the old [`output`] only once they are whole. With a [`cursor`], they hold only what is new, and are added to it.
+//! replace the old [`output`] only once they are whole. With a [`cursor`], they hold only what is new, and are added to it,
+//! where they may [`merge`] with older versions of their rows.
 
 mod columns;
 mod cursor;
 mod files;
+mod merge;
 mod output;
 mod source;
 
@@ -17,8 +19,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::datatypes::SchemaRef;
 use cursor::{Cursor, Window};
 use files::Files;
-use lancer_files::{Draft, Store};
+use lancer_files::Draft;
 use lancer_hive::Address;
+use merge::{Merge, Merged};
+pub use output::Destination;
 use output::Output;
 use serde::{Deserialize, Serialize};
 use source::Source;
@@ -45,6 +49,12 @@ impl From<lancer_sql_client::Error> for Error {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         lancer_sql_client::Error::from(error).into()
+    }
+}
+
+impl From<lancer_iceberg::Error> for Error {
+    fn from(error: lancer_iceberg::Error) -> Self {
+        Self(error.to_string())
     }
 }
 
@@ -97,6 +107,10 @@ pub struct Increment {
     pub key: Vec<String>,
     /// Whether to start again from nothing.
     pub is_afresh: bool,
+    /// Whether a new output keeps every version of a row, and not only the last.
+    pub keeps_versions: bool,
+    /// Whether to remove the rows whose keys the database no longer has.
+    pub deletes: bool,
 }
 
 /// How far the reading has come.
@@ -117,7 +131,11 @@ pub struct Report {
     pub rows: u64,
     /// Those that it read, which the database counted too. With a cursor, they include some that it had.
     pub source_rows: u64,
-    /// The files that it wrote.
+    /// The old versions of changed rows that it took away.
+    pub replaced: u64,
+    /// The rows that it took away because the database no longer has them.
+    pub deleted: u64,
+    /// The files of new rows that it wrote.
     pub files: usize,
     /// Their size.
     pub bytes: u64,
@@ -130,6 +148,7 @@ pub struct Report {
 pub struct Copy {
     output: Output,
     drafts: Vec<(String, Draft)>,
+    merged: Merged,
     schema: SchemaRef,
     window: Option<Window>,
     /// What it has done so far.
@@ -138,10 +157,10 @@ pub struct Copy {
 }
 
 impl Copy {
-    /// Reads rows for a directory. First it finishes any earlier run that was cut short while it was publishing.
-    pub async fn read(request: &Request, store: Store, progress: Arc<Progress>) -> Result<Self> {
+    /// Reads rows for a destination. First it finishes any earlier run that was cut short while it was publishing.
+    pub async fn read(request: &Request, destination: Destination, progress: Arc<Progress>) -> Result<Self> {
         let scratch = TempDir::new()?;
-        let mut output = Output::open(store, request, scratch.path()).await?;
+        let mut output = Output::open(destination, request, scratch.path()).await?;
         let mut source = Source::open(request).await?;
         let mut others =
             source.take_snapshot(request.split_by.as_ref().map_or(0, |_| request.parallel - 1)).await?;
@@ -155,15 +174,20 @@ impl Copy {
         let condition = cursor.as_ref().map_or("1 = 1", |cursor| cursor.condition());
         let (total, ranges) = source.plan(condition, request.split_by.as_deref(), others.len() + 1).await?;
         progress.total.store(total, Relaxed);
+        let live = match cursor
+            .as_ref()
+            .filter(|_| !output.replaces() && request.increment.iter().any(|asked| asked.deletes))
+        {
+            Some(cursor) => Some(source.keys(cursor.key()).await?),
+            None => None,
+        };
 
         let (schema, mut warnings, mut readers) =
             (source.schema(), std::mem::take(&mut source.warnings), JoinSet::new());
         others.push(source);
         for (number, (source, range)) in others.into_iter().zip(ranges).enumerate() {
-            let files = Files::new(
-                output.store.clone(),
-                scratch.path(),
-                format!("part-{}-{number:02}", output.run),
+            let files = (
+                Files::new(output.drafts.clone(), scratch.path(), format!("part-{}-{number:02}", output.run)),
                 cursor.clone(),
             );
             readers.spawn(source.read(format!("({condition}) AND ({range})"), files, progress.clone()));
@@ -178,11 +202,19 @@ impl Copy {
                 "the database counts {total} rows, but gave {read}; a table without transactions must not change meanwhile, and a query must give the same rows each time"
             )));
         }
-        if drafts.is_empty() && output.replaces() {
-            drafts.extend(
-                Files::new(output.store.clone(), scratch.path(), format!("part-{}-00", output.run), None)
-                    .only_columns(schema.clone())?,
-            );
+        let changed = cursor.as_ref().map(|cursor| cursor.take_changed()).transpose()?.flatten();
+        let merged = match cursor.as_ref().zip(changed).filter(|_| !output.replaces()) {
+            Some((cursor, changed)) => {
+                Merge { key: cursor.key().to_vec(), changed, live }.run(&output, scratch.path()).await?
+            }
+            None => Merged::default(),
+        };
+        let is_emptied = merged.drafts.is_empty()
+            && !merged.outdated.is_empty()
+            && merged.outdated.len() == output.files().await?.len();
+        if drafts.is_empty() && (output.replaces() || is_emptied) {
+            drafts = Files::new(output.drafts.clone(), scratch.path(), format!("part-{}-00", output.run))
+                .only_columns(schema.clone())?;
         }
         let (rows, bytes) = files::measure(&drafts)?;
         let wanted = read - cursor.as_ref().map_or(0, |cursor| cursor.repeats());
@@ -194,10 +226,19 @@ impl Copy {
                 .filter(|count| *count > 0)
                 .map(|count| format!("{count} invalid values were made null")),
         );
-        let report = Report { rows, source_rows: total, files: drafts.len(), bytes, warnings };
+        let report = Report {
+            rows,
+            source_rows: total,
+            replaced: merged.replaced,
+            deleted: merged.deleted,
+            files: drafts.len(),
+            bytes,
+            warnings,
+        };
         Ok(Self {
             output,
             drafts,
+            merged,
             schema,
             window: cursor.map(|cursor| cursor.next_window()),
             report,
@@ -211,14 +252,17 @@ impl Copy {
     }
 
     /// Puts its files in their place, and registers them in Hive.
-    pub async fn publish(self, hive: Option<&Address>) -> Result<Report> {
-        let (uri, unusable) =
-            (self.output.store.uri(), |error| Error(format!("cannot keep the Hive table: {error}")));
-        let layout = lancer_hive::Layout { location: &uri, partition_keys: &[] };
-        if let Some(address) = hive {
+    pub async fn publish(mut self, hive: Option<&Address>) -> Result<Report> {
+        let unusable = |error| Error(format!("cannot keep the Hive table: {error}"));
+        if let Some((address, uri)) = hive.zip(self.output.uri()) {
+            let layout = lancer_hive::Layout { location: &uri, partition_keys: &[] };
             // Before the files, so that a metastore that refuses leaves the old output as it was.
             address.open().await.map_err(unusable)?.ensure(layout, &self.schema).await.map_err(unusable)?;
         }
-        self.output.commit(self.drafts, self.window).await.map(|()| self.report)
+        self.drafts.extend(self.merged.drafts);
+        self.output
+            .commit((self.drafts, self.schema), self.merged.outdated, self.window)
+            .await
+            .map(|()| self.report)
     }
 }

@@ -248,6 +248,7 @@ pub async fn audit(
             "verified",
             "counted_only",
             "expired",
+            "erased",
             "discarded",
             "inherited",
             "paused",

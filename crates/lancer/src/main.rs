@@ -6,6 +6,7 @@ mod client;
 mod commands;
 mod data_dir;
 mod demo;
+mod erase;
 mod influx_proxy;
 mod offline;
 mod output;
@@ -15,6 +16,7 @@ mod send;
 mod serve;
 mod sinks;
 mod sync;
+mod tables;
 mod tokens;
 mod yaml_files;
 
@@ -191,6 +193,8 @@ enum ClientCommand {
     DeadLetters(sinks::DeadLetters),
     /// Stop a stream's sinks; their events wait in the buffer
     Pause(sinks::Which),
+    /// Remove the events that match a condition from all of a stream's sinks, for good
+    Erase(erase::Flags),
     /// Let paused sinks go on
     Resume(sinks::Which),
     /// Return once an hour is complete in all of a stream's sinks
@@ -287,6 +291,7 @@ async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> an
         }
         Import { contract, object, queries } => offline::import(&contract, object.as_deref(), queries)?,
         DeadLetters(command) => sinks::dead_letters(client, output, command).await?,
+        Erase(flags) => erase::run(client, output, flags).await?,
         Pause(which) => sinks::steer(client, "pause", which).await?,
         Resume(which) => sinks::steer(client, "resume", which).await?,
         Wait(flags) => sinks::wait(client, flags).await?,

@@ -7,17 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use lancer_check::{Check, FileFormat};
 use lancer_files::Store;
 use lancer_hive::Address;
-use lancer_sync::{Copy, Increment, MAX_PARALLEL, Progress, Relation, Request};
+use lancer_sync::{Copy, Destination, Increment, MAX_PARALLEL, Progress, Relation, Request};
 
 use crate::offline::check::read_rules;
 use crate::offline::with_inputs;
 use crate::output::{self, Output};
-use crate::{Exit, results};
+use crate::{Exit, results, tables};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -30,9 +30,14 @@ pub struct Flags {
     /// A SELECT, in place of a table
     #[arg(long, value_name = "SQL", conflicts_with = "table")]
     query: Option<String>,
-    /// A directory of its own: a path, s3:// or hdfs://
-    #[arg(long, value_name = "DIR|URL")]
+    /// A directory of its own: a path, s3:// or hdfs://. With iceberg: in front, an Iceberg table there. With --catalog, NAMESPACE.NAME
+    #[arg(long, value_name = "DIR|URL|TABLE")]
     to: String,
+    /// The URL of the Iceberg REST catalog that has the table of --to
+    #[arg(long, value_name = "URL")]
+    catalog: Option<String>,
+    #[command(flatten)]
+    catalog_flags: tables::CatalogFlags,
     /// PostgreSQL: copy only the rows that row-level security shows this account, instead of refusing
     #[arg(long)]
     row_security: bool,
@@ -51,6 +56,12 @@ pub struct Flags {
     /// The columns that tell rows apart [default: the primary key, or else all]
     #[arg(long, value_name = "COLUMN,…", value_delimiter = ',', requires = "cursor")]
     key: Vec<String>,
+    /// Keep every version of a changed row, instead of only the last
+    #[arg(long, requires = "cursor")]
+    keep_versions: bool,
+    /// Also remove the rows whose keys the database no longer has
+    #[arg(long, requires = "cursor", conflicts_with = "keep_versions")]
+    deletes: bool,
     /// Replace the output, and start the cursor again
     #[arg(long)]
     full: bool,
@@ -76,10 +87,10 @@ pub fn open_store(url: &str) -> io::Result<Store> {
 }
 
 /// Reads rows, with a progress bar if that takes a while.
-pub async fn read(request: Request, store: Store) -> Result<Copy> {
+pub async fn read(request: Request, destination: Destination) -> Result<Copy> {
     let (progress, bar) = (Arc::new(Progress::default()), ProgressBar::no_length());
     bar.set_style(ProgressStyle::with_template("{bar:30} {human_pos}/{human_len} rows  {eta} left")?);
-    let mut reading = std::pin::pin!(Copy::read(&request, store, progress.clone()));
+    let mut reading = std::pin::pin!(Copy::read(&request, destination, progress.clone()));
     let copy = loop {
         match tokio::time::timeout(Duration::from_millis(200), &mut reading).await {
             Ok(copy) => break copy,
@@ -100,6 +111,10 @@ pub async fn run(output: Output, flags: Flags) -> Result<Exit> {
         table,
         query,
         to,
+        catalog,
+        catalog_flags,
+        keep_versions,
+        deletes,
         row_security,
         split_by,
         parallel,
@@ -124,11 +139,27 @@ pub async fn run(output: Output, flags: Flags) -> Result<Exit> {
         row_security,
         split_by,
         parallel: parallel.into(),
-        increment: cursor.map(|cursor| Increment { cursor, lookback, key, is_afresh: full }),
+        increment: cursor.map(|cursor| Increment {
+            cursor,
+            lookback,
+            key,
+            is_afresh: full,
+            keeps_versions: keep_versions,
+            deletes,
+        }),
         nulls_invalid: null_invalid,
         measures_numbers: false,
     };
-    let copy = read(request, open_store(&to).context("--to")?).await?;
+    let destination = match (catalog, to.strip_prefix(tables::PREFIX)) {
+        (Some(catalog), _) => Destination::Table(catalog_flags.address(&catalog, &to)?),
+        (None, Some(directory)) => Destination::Table(tables::in_directory(directory).context("--to")?),
+        (None, None) => Destination::Directory(open_store(&to).context("--to")?),
+    };
+    ensure!(
+        hive.is_none() || matches!(destination, Destination::Directory(_)),
+        "--hive registers a directory, and not an Iceberg table"
+    );
+    let copy = read(request, destination).await?;
 
     if let Some(check) = check.filter(|_| copy.report.files > 0) {
         let paths: Vec<_> = copy
@@ -153,15 +184,25 @@ pub async fn run(output: Output, flags: Flags) -> Result<Exit> {
     let report = copy.publish(hive.as_ref()).await?;
     match output {
         Output::Json => output::document(&report)?,
-        Output::Csv => output::list(output, &[report], &["rows", "source_rows", "files", "bytes"])?,
+        Output::Csv => output::list(
+            output,
+            &[report],
+            &["rows", "source_rows", "files", "bytes", "replaced", "deleted"],
+        )?,
         Output::Table => {
             let (rows, files, size) = (report.rows, report.files, indicatif::HumanBytes(report.bytes));
             let known = Some(report.source_rows - rows)
                 .filter(|known| *known > 0)
                 .map(|known| format!(", of which {known} were there already"));
+            let removed = [(report.replaced, "older versions replaced"), (report.deleted, "rows deleted")];
+            let removed: String = removed
+                .iter()
+                .filter(|(rows, _)| *rows > 0)
+                .map(|(rows, what)| format!("; {rows} {what}"))
+                .collect();
             writeln!(
                 io::stdout(),
-                "{rows} rows written to {to} (files: {files}, {size}); the database counts {}{}",
+                "{rows} rows written to {to} (files: {files}, {size}); the database counts {}{}{removed}",
                 report.source_rows,
                 known.unwrap_or_default()
             )?;

@@ -55,6 +55,10 @@ impl Story {
         world::set_weather(weather);
         for _ in 0..self.rng.u32(1..6) {
             sleep(Duration::from_millis(self.pick([0, 30, 300, 1500])));
+            if self.plan.erases && self.rng.bool() {
+                info!("an erasure begins");
+                self.server.start_erasure();
+            }
             let harm = self.pick(harms);
             info!("{harm:?}");
             self.do_harm(harm, weather)?;
@@ -82,7 +86,11 @@ impl Story {
                 self.harm_disk(sender, aim, 60, is_quiet)?;
             }
             Harm::CutConnection => sender.disconnect(),
-            Harm::ClockJump => self.server.host.shift_clock(self.rng.i64(-10..30)),
+            Harm::ClockJump => {
+                let seconds = self.rng.i64(-10..30);
+                self.was_behind |= seconds < 0;
+                self.server.host.shift_clock(seconds);
+            }
             Harm::WrongClock => {
                 let seconds = self.pick([8 * 3600, 40 * 86_400, -8 * 3600]);
                 self.was_behind |= seconds < 0;

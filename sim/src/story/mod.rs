@@ -44,7 +44,9 @@ struct Story {
 
 /// Runs a seed in an empty directory, and reports its [`Outcome`].
 pub fn tell(seed: u64, dir: &Path, report: PipeWriter) {
-    let mut rng = Rng::with_seed(seed);
+    // A table's metadata has its directory's path, which must be the same in every run of a seed.
+    std::env::set_current_dir(dir).expect("the directory has just been made");
+    let (dir, mut rng) = (Path::new("/proc/self/cwd"), Rng::with_seed(seed));
     world::begin(rng.u64(..), AN_HOUR_ENDS - Duration::from_secs(rng.u64(1..12)));
     let report = &*Box::leak(Box::new(report));
     let finish = move |failure| {

@@ -11,6 +11,10 @@ pub const STREAM: &str = "story";
 pub const PICKY: &str = "picky";
 /// The sink that cannot be written to until the very end.
 pub const DEAD: &str = "dead";
+/// The sink that is an Iceberg table.
+pub const TABLE: &str = "table";
+/// The events that a story may erase.
+pub const ERASED: &str = "id % 7 = 3";
 pub const WINDOW_SECONDS: u64 = 5;
 
 #[derive(Clone)]
@@ -20,6 +24,8 @@ pub struct Plan {
     pub obstacle: PathBuf,
     /// Whether the quota is so small that producers are held back, and rules may skip.
     pub is_cramped: bool,
+    /// Whether the events that [`ERASED`] names are erased, now and then and at the end.
+    pub erases: bool,
 }
 
 impl Plan {
@@ -35,7 +41,7 @@ impl Plan {
             "rules": [],
             "sinks": {},
         });
-        let mut plan = Self { spec, obstacle: dir.join("obstacle"), is_cramped };
+        let mut plan = Self { spec, obstacle: dir.join("obstacle"), is_cramped, erases: false };
         std::fs::write(&plan.obstacle, "")?;
         if rng.u32(..3) == 0 {
             plan.spec["transform"] =
@@ -50,6 +56,13 @@ impl Plan {
             }
             2 | 3 => plan.spec["rules"] = json!([rule("events", "count()"), rule("ids", "sum(id)")]),
             _ => {}
+        }
+        if !plan.has_rules() {
+            plan.erases = rng.u32(..3) == 0;
+            if rng.u32(..3) == 0 {
+                let interval = format!("{}ms", rng.u32(100..600));
+                plan.spec["sinks"][TABLE] = json!({"type": "iceberg", "url": TABLE, "commit_interval": interval, "snapshots": rng.u32(1..6)});
+            }
         }
         Ok(plan)
     }
@@ -95,6 +108,10 @@ impl Plan {
     /// Whether its rows have `next`, which follows their `id`, in place of `padding`.
     pub fn has_transform(&self) -> bool {
         self.spec.get("transform").is_some()
+    }
+
+    pub fn is_erased(&self, id: u64) -> bool {
+        self.erases && id % 7 == 3
     }
 
     pub fn has_rules(&self) -> bool {

@@ -60,6 +60,10 @@ fn event(id: u64) -> String {
     format!(r#"{{"id":{id},{rare}"padding":"{padding}"{}"#, if is_malformed(id) { "" } else { "}" })
 }
 
+pub fn has_rare_column(id: u64) -> bool {
+    event(id).contains("\"rare")
+}
+
 /// The id of an event, if it is exactly as it was sent.
 pub fn id_of(text: &str) -> Option<u64> {
     let id = text.strip_prefix(r#"{"id":"#)?.split_once(',')?.0.parse().ok()?;

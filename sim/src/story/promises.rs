@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use lancer_catalog::{Commit, Error, RESULTS, WindowResults};
 use lancer_model::api::Audit;
+use lancer_model::clock::is_future;
 
 use super::Story;
-use super::files::Ids;
-use super::plan::{DEAD, PICKY};
+use super::files::{self, Ids};
+use super::plan::{DEAD, PICKY, TABLE};
 use super::producer::{id_of, is_malformed};
 use crate::world;
 
@@ -26,6 +27,11 @@ impl Story {
         self.settle()?;
         self.a_replaced_owner_can_record_nothing()?;
         self.an_hour_that_is_over_is_marked()?;
+        if self.plan.erases {
+            self.an_erasure_is_finished()?;
+        }
+        self.a_table_keeps_no_orphan()?;
+        self.every_file_is_as_it_was_committed()?;
         if self.plan.has_rules() && !self.plan.is_cramped {
             self.all_rules_share_one_read()?;
         }
@@ -96,11 +102,50 @@ impl Story {
         })
     }
 
+    fn an_erasure_is_finished(&mut self) -> Result<()> {
+        self.wait_until("an erasure is not finished", |story| {
+            // No event may have had the column.
+            let is_empty = story.audit()?.sinks["lake"].delivered == 0;
+            let left = if is_empty {
+                Vec::new()
+            } else {
+                story.server.ask(|parts| async move { parts.erase().await })?
+            };
+            ensure!(left.is_empty(), "{left:?}");
+            Ok(true)
+        })?;
+        world::count("events erased", self.audit()?.sinks["lake"].erased);
+        Ok(())
+    }
+
+    fn a_table_keeps_no_orphan(&mut self) -> Result<()> {
+        let dir = self.server.dir.join(TABLE);
+        if dir.exists() && self.rng.u32(..16) == 0 {
+            sleep(Duration::from_secs(40 * 60));
+            let orphans = files::orphans(&dir)?;
+            ensure!(orphans.is_empty(), "the table has the orphans {orphans:?}");
+            world::count("tables swept", 1);
+        }
+        Ok(())
+    }
+
+    fn every_file_is_as_it_was_committed(&mut self) -> Result<()> {
+        self.settle()?;
+        balances(
+            &self
+                .server
+                .ask(|parts| async move { Ok(parts.collector.audit(&parts.stream()?, None, true).await?) })?,
+        )?;
+        files::have_one_type(&self.server.dir, &self.plan)
+    }
+
     /// That nothing is there twice is checked at every look.
     fn what_was_acknowledged_is_there(&self, held: &BTreeMap<String, Ids>) -> Result<()> {
         let diaries: Vec<_> = self.senders.iter().map(|sender| sender.diary()).collect();
         for (sink, ids) in held {
-            let is_wanted = |id: &&u64| !is_malformed(**id) && (sink != PICKY || id.is_multiple_of(2));
+            let is_wanted = |id: &&u64| {
+                !is_malformed(**id) && !self.plan.is_erased(**id) && (sink != PICKY || id.is_multiple_of(2))
+            };
             let promised = diaries.iter().flat_map(|diary| &diary.promised);
             let lost: Vec<_> =
                 promised.chain(&held["lake"]).filter(is_wanted).filter(|id| !ids.contains(id)).collect();
@@ -129,10 +174,7 @@ impl Story {
         })?;
         for (name, sink) in &audit.sinks {
             let events = held[name].len() as u64;
-            ensure!(
-                sink.delivered == events,
-                "sink {name} holds {events} events, and the ledger says {sink:?}"
-            );
+            ensure!(sink.kept() == events, "sink {name} holds {events} events, and the ledger says {sink:?}");
             let letters = all_letters.iter().filter(|letter| letter.sink == *name);
             let letters = Vec::from_iter(letters.map(|letter| id_of(&letter.event)));
             let ids: Ids = letters.iter().flatten().copied().filter(|id| is_malformed(*id)).collect();
@@ -147,13 +189,22 @@ impl Story {
         Ok(())
     }
 
-    fn results(&mut self) -> Result<Vec<WindowResults>> {
+    fn last_window_end_ms(&self) -> Result<i64> {
         let last_ms = self.server.ask(|parts| async move {
             let partitions = parts.buffer.partitions(&*parts.stream()?).await?;
-            Ok(partitions.iter().map(|partition| partition.end().clock_ms).max().unwrap_or(0))
+            let last_ms = || partitions.iter().map(|partition| partition.end().clock_ms).max().unwrap_or(0);
+            // A server that has just started takes a second to set back an arrival time that is in the future.
+            while is_future(last_ms()) {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            Ok(last_ms())
         })?;
-        let end_ms = (last_ms as u64 + 1).next_multiple_of(super::plan::WINDOW_SECONDS * 1000) as i64;
-        self.wait_until("the last window is not judged", |story| {
+        Ok((last_ms as u64 + 1).next_multiple_of(super::plan::WINDOW_SECONDS * 1000) as i64)
+    }
+
+    fn results(&mut self) -> Result<Vec<WindowResults>> {
+        let end_ms = self.last_window_end_ms()?;
+        self.wait_until(&format!("the window that ends at {end_ms} is not judged"), |story| {
             story.server.ask(|parts| async move {
                 let survey = parts.buffer.catalog().survey(parts.stream()?.id).await?;
                 Ok(survey.of(RESULTS, 0).position.clock_ms >= end_ms)
@@ -162,11 +213,9 @@ impl Story {
         self.server.ask(|parts| async move {
             let (mut all, id) = (Vec::<WindowResults>::new(), parts.stream()?.id);
             loop {
-                let page = parts.buffer.catalog().results(
-                    id,
-                    None,
-                    all.last().map_or((0, 0, 0), WindowResults::cursor),
-                );
+                // Events that were judged under a clock that was ahead have results in the future.
+                let after = all.last().map_or((0, 0, 0), WindowResults::cursor);
+                let page = parts.buffer.catalog().results_until(id, None, after, i64::MAX);
                 match page.await? {
                     page if page.is_empty() => return Ok(all),
                     page => all.extend(page),
@@ -178,6 +227,7 @@ impl Story {
     /// A rule may miss events only if its result says so.
     fn rules_count_each_event_once(&mut self, events: &Ids) -> Result<()> {
         let (mut values, mut has_skipped) = (BTreeMap::<_, BTreeMap<_, _>>::new(), false);
+        let judged_ms = self.last_window_end_ms()?;
         for WindowResults { rule, end_ms, results, .. } in self.results()? {
             has_skipped |= results.iter().any(|result| result.note.is_some());
             let value =
@@ -200,10 +250,15 @@ impl Story {
                 continue;
             };
             let since = values["events"].range(*windows.keys().next().unwrap_or(&0)..);
+            // Under a clock that was ahead, each rule has judged its own share of the empty windows that are yet to come.
+            let is_past = |(end, count): &(&i64, &u64)| **end <= judged_ms || **count > 0;
             // If the clock has gone back, it may begin before the stream did, with windows that must be empty.
             let first_end = values["events"].keys().next();
             let own = windows.iter().skip_while(|(end, count)| Some(*end) < first_end && **count == 0);
-            ensure!(since.eq(own), "rule {rule}, which was added later, has missed events");
+            ensure!(
+                since.filter(is_past).eq(own.filter(is_past)),
+                "rule {rule}, which was added later, has missed events"
+            );
         }
         Ok(())
     }
@@ -228,10 +283,7 @@ impl Story {
         let (audit, mut held) = (self.audit()?, self.sightings.look(&self.server.dir, &self.plan)?);
         let (new, sink) = (held.remove("new").unwrap_or_default(), &audit.sinks["new"]);
         balances(&audit)?;
-        ensure!(
-            sink.pending == 0 && sink.delivered == new.len() as u64,
-            "after 2 s, a new sink is at {sink:?}"
-        );
+        ensure!(sink.pending == 0 && sink.kept() == new.len() as u64, "after 2 s, a new sink is at {sink:?}");
         ensure!(
             new.is_subset(&before["lake"]) && held == *before,
             "a new sink has changed what the sinks hold"

@@ -15,7 +15,7 @@ use lancer_quality::Quality;
 use lancer_tasks::{Failpoints, Stop};
 use tokio::runtime::Handle;
 
-use super::plan::{Plan, STREAM};
+use super::plan::{ERASED, Plan, STREAM};
 use super::{PATIENCE, block_on};
 use crate::world::Host;
 
@@ -40,6 +40,12 @@ pub struct Parts {
 impl Parts {
     pub fn stream(&self) -> Result<Arc<Stream>> {
         self.buffer.catalog().stream(STREAM).context("the stream is gone")
+    }
+
+    /// Erases all that match by now, and returns what is left to do.
+    pub async fn erase(&self) -> Result<Vec<String>> {
+        let (erasure, _) = self.collector.find(&self.stream()?, ERASED).await?;
+        Ok(self.collector.erase(self.stream()?, erasure, Duration::ZERO).await?)
     }
 
     /// Delivers and checks, as the owner of every checkpoint.
@@ -101,6 +107,11 @@ impl Server {
     pub fn apply_elsewhere(&self, plan: &Plan) -> Result<()> {
         let (plan, file) = (plan.clone(), self.dir.join(CATALOG));
         self.ask(|_| async move { apply(&Catalog::open_sqlite(&file, 1).await?, &plan).await })
+    }
+
+    /// Does not wait for it, so that faults strike meanwhile.
+    pub fn start_erasure(&self) {
+        _ = self.ask(|parts| async move { Ok(tokio::spawn(async move { parts.erase().await })) });
     }
 
     /// Takes over the first partition of a sink.

@@ -60,7 +60,7 @@ impl Node {
 impl Disk {
     pub(super) fn new(root: &Path) -> io::Result<Self> {
         fs::create_dir(root)?;
-        let mut disk = Self { root: root.to_owned(), nodes: Vec::new(), by_inode: HashMap::new() };
+        let mut disk = Self { root: root.canonicalize()?, nodes: Vec::new(), by_inode: HashMap::new() };
         disk.node(&root.metadata()?);
         Ok(disk)
     }

@@ -7,6 +7,7 @@ mod cluster;
 mod cost;
 mod decode;
 mod http;
+mod iceberg;
 mod influx;
 mod inputs;
 mod memory;
@@ -58,6 +59,8 @@ enum Case {
     Append,
     Parquet,
     Shares,
+    Iceberg,
+    Commits,
     Sparse,
     Years,
     Backlog,
@@ -160,6 +163,8 @@ pub fn run(flags: &Flags) -> Result<()> {
             Case::Append => append::run(&bench)?,
             Case::Parquet => pipeline::parquet(&bench)?,
             Case::Shares => shapes::shares(&bench)?,
+            Case::Iceberg => iceberg::rate(&bench)?,
+            Case::Commits => iceberg::commits(&bench)?,
             Case::Sparse => shapes::sparse(&bench)?,
             Case::Years => shapes::years(&bench)?,
             Case::Backlog => memory::backlog(&bench)?,

@@ -9,11 +9,12 @@ use anyhow::{Context, Result};
 use super::{is_root, run};
 
 /// A directory with these artifacts and all that they need, but for the names in `without`. An artifact is
-/// written `group:name:version`.
+/// written `group:name:version`, and perhaps `:classifier`.
 pub fn maven(name: &str, artifacts: &[&str], without: &[&str]) -> Result<PathBuf> {
     cached(name, "maven", |jars| {
         let id = |artifact: &str| {
-            let parts = ["groupId", "artifactId", "version"].into_iter().zip(artifact.split(':'));
+            let parts =
+                ["groupId", "artifactId", "version", "classifier"].into_iter().zip(artifact.split(':'));
             parts.map(|(tag, value)| format!("<{tag}>{value}</{tag}>")).collect::<Vec<_>>().concat()
         };
         let dependencies: Vec<_> =

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use super::{PASSWORD, USER, Variables, free_ports, install, jvm, run, spawn, stop, wait_for_log};
 
-const VERSION: &str = "4.1.1";
+pub const VERSION: &str = "4.1.1";
 const CLUSTER_ID: &str = "TGFuY2VyIHRlc3RzIG9ubA";
 
 /// Starts brokers that listen on one of this machine's addresses.

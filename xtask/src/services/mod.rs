@@ -4,6 +4,7 @@
 mod hbase;
 mod hdfs;
 mod hive;
+pub mod iceberg;
 pub mod install;
 mod jvm;
 pub mod kafka;
@@ -61,10 +62,12 @@ pub enum Service {
     Hdfs,
     /// The Hive metastore
     Hive,
-    /// No server, but a script that runs a query through a metastore
+    /// No server, but a script that runs a query through a metastore or an Iceberg catalog
     Spark,
     /// HBase with its REST gateway
     Hbase,
+    /// Iceberg's REST catalog
+    Iceberg,
 }
 
 impl Service {
@@ -91,6 +94,7 @@ impl Service {
             Self::Hive => hive::up(dir),
             Self::Spark => spark::up(dir),
             Self::Hbase => hbase::up(dir),
+            Self::Iceberg => iceberg::up(dir),
         }
     }
 
@@ -113,6 +117,7 @@ impl Service {
             Self::OldKafka => old_kafka::restart(dir),
             Self::Spark | Self::Registry => Ok(()),
             Self::Hbase => hbase::restart(dir),
+            Self::Iceberg => iceberg::restart(dir),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Spark from Maven Central, as another program's view of a Hive table. Nothing keeps running:
-//! `$SPARK_SQL thrift://HOST:PORT STATEMENT…` prints the rows, and exits.
+//! Spark from Maven Central, as another program's view of a table. Nothing keeps running:
+//! `$SPARK_SQL URL STATEMENT…` prints the rows, and exits. The URL is a metastore's, or that of the Iceberg catalog `lake`.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -7,13 +7,15 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Variables, hive, install, jvm};
+use super::{Variables, hive, iceberg, install, jvm};
 
 const VERSION: &str = "4.1.4";
 
 pub(super) fn up(dir: &Path) -> Result<Variables> {
     let spark = format!("org.apache.spark:spark-hive_2.13:{VERSION}");
-    let jars = install::maven(&format!("spark-{VERSION}"), &[&spark], &[])?;
+    let iceberg = format!("org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:{}", iceberg::VERSION);
+    let jars =
+        install::maven(&format!("spark-{VERSION}-iceberg-{}", iceberg::VERSION), &[&spark, &iceberg], &[])?;
     // Its own client is Hive 2.3's, which calls methods that the metastore no longer has.
     let hive = |part| format!("org.apache.hive:hive-{part}:{}", hive::VERSION);
     let client =

@@ -1,9 +1,10 @@
 //! Files that were in a sink's directory before its channel began.
 //!
 //! Those of a stream that has been deleted are listed so that queries read them, as any other reader of the directory
-//! does. They are in no ledger, and are never merged or deleted. Those of a recovered stream are its own again.
+//! does. They are in no ledger, and only an erasure changes them. Those of a recovered stream are its own again.
 
 use std::collections::BTreeSet;
+use std::io;
 
 use lancer_catalog::{Commit, DataFile};
 use lancer_model::{Count, Minutes};
@@ -69,12 +70,10 @@ impl FilesSink {
 
     pub(super) async fn visit_files(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()> {
         for file in self.all_own_files(journal).await? {
-            let (opened, mut events) = (self.location.open(&file).await?, Vec::new());
-            let read = blocking(move || inspect(opened, &file, |event| events.push(event)).map(|_| events));
-            read.await
-                .map_err(self.location.failing("read"))?
-                .into_iter()
-                .for_each(|event| each(event.held()));
+            let events = self.events_of(&file, |_| true).await?;
+            let events =
+                events.unwrap_or_else(|| Err(io::Error::other(format!("there is no {}", file.path))));
+            events.map_err(self.location.failing("read"))?.into_iter().for_each(|event| each(event.held()));
         }
         Ok(())
     }

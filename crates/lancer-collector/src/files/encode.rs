@@ -4,27 +4,29 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, StructArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray, StructArray};
 use arrow::compute::concat;
 use arrow::datatypes::{Field, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::make_encoder;
 use lancer_catalog::DataFile;
-use lancer_files::{Draft, ParquetWriter};
+use lancer_files::{Draft, Encodings, ParquetWriter};
 use lancer_model::{DIGEST_MODULUS, FileFormat};
 
-use super::Location;
 use super::waiting::Waiting;
 use crate::cells::micros;
-use crate::{Result, identity};
+use crate::identity;
 
 /// How many rows are made NDJSON at once.
 const LINES: usize = 512;
+const CHANNEL_ROWS: usize = 1024;
 
 pub(super) struct OpenFile {
     listing: DataFile,
     draft: Draft,
     writer: Writer,
+    /// In a table: the position of `_channel`, which no waiting row has, and many times its one value.
+    channel: Option<(usize, ArrayRef)>,
 }
 
 enum Writer {
@@ -65,26 +67,22 @@ impl Group {
 }
 
 impl OpenFile {
-    /// Starts a hidden file.
+    /// Starts the file that `listing` names. Only a table's has a `channel`.
     pub(super) fn create(
-        location: &Location,
-        path: String,
-        format: FileFormat,
-        schema: SchemaRef,
-    ) -> Result<Self> {
-        let (file, draft) = location.draft(&path)?;
+        listing: DataFile,
+        (file, draft): (File, Draft),
+        (format, columns): (FileFormat, SchemaRef),
+        channel: Option<&str>,
+    ) -> io::Result<Self> {
+        let channel = channel.map(|text| {
+            (columns.fields().len() - 1, Arc::new(StringArray::new_repeated(text, CHANNEL_ROWS)) as _)
+        });
+        let encodings = if channel.is_some() { Encodings::Plain } else { Encodings::Delta };
         let writer = match format {
-            FileFormat::Ndjson => Writer::Ndjson(file, schema),
-            FileFormat::Parquet => Writer::Parquet(Box::new(
-                ParquetWriter::new(file, schema).map_err(location.failing("write to"))?,
-            )),
+            FileFormat::Ndjson => Writer::Ndjson(file, columns),
+            FileFormat::Parquet => Writer::Parquet(ParquetWriter::new(file, columns, encodings)?.into()),
         };
-        let url = location.url().map(str::to_owned);
-        Ok(Self {
-            listing: DataFile { url, path, time_us: (i64::MAX, i64::MIN), ..DataFile::default() },
-            draft,
-            writer,
-        })
+        Ok(Self { listing: DataFile { time_us: (i64::MAX, i64::MIN), ..listing }, draft, writer, channel })
     }
 
     /// Writes a row group, keeps none of its rows in memory, and returns the bytes added.
@@ -101,7 +99,13 @@ impl OpenFile {
         match &mut self.writer {
             Writer::Parquet(writer) => {
                 let (before, waiting) = (writer.bytes_written(), waiting.clone());
-                writer.write_group(move |column| waiting.values(column, &rows))?;
+                let channel = self.channel.clone();
+                writer.write_group(move |column| match channel.as_ref().filter(|(at, _)| *at == column) {
+                    Some((_, texts)) => {
+                        Ok(rows.chunks(CHANNEL_ROWS).map(|some| texts.slice(0, some.len())).collect())
+                    }
+                    None => waiting.values(column, &rows),
+                })?;
                 Ok((writer.bytes_written() - before) as u64)
             }
             Writer::Ndjson(file, schema) => {
@@ -125,7 +129,12 @@ impl OpenFile {
             Writer::Parquet(writer) => writer.end()?,
             Writer::Ndjson(file, _) => file,
         };
-        let hash = Some(super::inspect::hash(&File::open(self.draft.local_path())?)?);
+        // Other programs rewrite a table's files, so the catalog keeps no list of them.
+        let hash = self
+            .channel
+            .is_none()
+            .then(|| super::inspect::hash(&File::open(self.draft.local_path())?))
+            .transpose()?;
         Ok((DataFile { hash, ..self.listing }, self.draft, file))
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 
 use lancer_files::{SUCCESS, Store, file_name, is_data};
-use lancer_model::Count;
 use lancer_model::clock::proved_ms;
+use lancer_model::{Count, DataFile, Minutes};
 
 use super::names::directory_of;
 use super::{FilesSink, routes};
@@ -15,7 +15,7 @@ use crate::journal::Journal;
 const FILES_AT_ONCE: usize = 1000;
 
 impl FilesSink {
-    /// Partitions go first, then files, then their rows in the catalog, so that a crash leaves nothing behind for good.
+    /// Partitions and markers go before the commit, and files after it, so that a crash leaves nothing behind for good.
     pub(super) async fn expire(&mut self, journal: &mut Journal) -> Result<()> {
         let first = self.spec.retention.map(|retention| self.calendar.hour_of(proved_ms() - retention.ms()));
         let Some(first) = first.filter(|first| self.kept_from != Some(*first)) else { return Ok(()) };
@@ -32,17 +32,18 @@ impl FilesSink {
             if let Some(registrar) = &mut self.registrar {
                 registrar.forget(&directories).await?;
             }
-            let mut commit = journal.unmoved();
-            for file in files {
-                store.delete(&file.path).await.map_err(&failed)?;
-                commit.counts.at(file.received_ms)[Count::Expired] += file.events as i64;
-                commit.removed_files.push(file.path.clone());
-            }
+            let mut counts = Minutes::default();
+            files.iter().for_each(|file| counts.at(file.received_ms)[Count::Expired] += file.events as i64);
             let hours = files.iter().map(|file| routes::hour_directory(&file.path));
-            for hour in BTreeSet::from_iter(hours.filter(|hour| !routes::split(hour).0.is_empty())) {
-                delete_markers_in(store, hour, &end).await.map_err(&failed)?;
+            let routed = BTreeSet::from_iter(hours.filter(|hour| !routes::split(hour).0.is_empty()));
+            for hour in &routed {
+                delete_markers_in(store, hour, &end, files).await.map_err(&failed)?;
             }
-            journal.record(commit).await?;
+            self.replace(journal, files.to_vec(), None, counts).await?;
+            // Again, in case another partition's files went at the same time.
+            for hour in &routed {
+                delete_markers_in(store, hour, &end, &[]).await.map_err(&failed)?;
+            }
             for directory in &directories {
                 prune(store, directory).await;
             }
@@ -57,15 +58,16 @@ impl FilesSink {
 async fn delete_markers(store: &Store, end: &str) -> io::Result<()> {
     for day in store.directories().await? {
         if day.starts_with("dt=") && day.as_str() < end {
-            delete_markers_in(store, &day, end).await?;
+            delete_markers_in(store, &day, end, &[]).await?;
         }
     }
     Ok(())
 }
 
-/// A marker stays for as long as its hour has data, which may be somebody else's.
-async fn delete_markers_in(store: &Store, directory: &str, end: &str) -> io::Result<()> {
-    let files = store.list(directory).await?;
+/// A marker stays for as long as its hour has data, which may be somebody else's. The files that are `going`, in order, are none.
+async fn delete_markers_in(store: &Store, directory: &str, end: &str, going: &[DataFile]) -> io::Result<()> {
+    let mut files = store.list(directory).await?;
+    files.retain(|file| going.binary_search_by(|other| other.path.cmp(&file.path)).is_err());
     let has_data = |hour: &str| files.iter().any(|file| file.path.starts_with(hour) && is_data(&file.path));
     for marker in files.iter().map(|file| file.path.as_str()).filter(|path| file_name(path) == SUCCESS) {
         if routes::split(marker).1 < end && !has_data(directory_of(marker)) {

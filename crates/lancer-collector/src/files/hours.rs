@@ -20,6 +20,19 @@ pub(crate) struct Calendar {
     late: Late,
 }
 
+impl Hour {
+    /// The last hour of the UTC day of each row's time. An Iceberg table's partition is that day, whatever the time is.
+    pub(super) fn days_of(rows: &Rows) -> Vec<Self> {
+        let day = |time_us: &i64| Self((time_us.div_euclid(24_000 * HOUR_MS) + 1) * 24 * HOUR_MS);
+        micros(&rows.batch, "_time").iter().map(day).collect()
+    }
+
+    /// Its date in UTC.
+    pub(super) fn date(self) -> String {
+        timestamp(self.0 - 1).strftime("%Y-%m-%d").to_string()
+    }
+}
+
 impl Calendar {
     pub(crate) fn new(zone: &Zone, spec: &SinkSpec) -> Self {
         Self { zone: zone.0.clone(), grace_ms: spec.grace().ms(), late: spec.late }

@@ -67,6 +67,13 @@ fn read_parquet(file: File, mut each: impl FnMut(Identity, i64)) -> io::Result<(
 }
 
 fn read_ndjson(file: File, mut each: impl FnMut(Identity, i64)) -> io::Result<()> {
+    BufReader::new(file)
+        .lines()
+        .try_for_each(|line| identity_of_line(&line?).map(|(event, time_us)| each(event, time_us)))
+}
+
+/// The event of a line of NDJSON, and its time.
+pub(super) fn identity_of_line(line: &str) -> io::Result<(Identity, i64)> {
     #[derive(serde::Deserialize)]
     struct Row {
         _time: String,
@@ -74,12 +81,9 @@ fn read_ndjson(file: File, mut each: impl FnMut(Identity, i64)) -> io::Result<()
         _producer: String,
         _seq: u64,
     }
-    for line in BufReader::new(file).lines() {
-        let Row { _time: time, _received: received, _producer: producer, _seq: seq } =
-            serde_json::from_str(&line?)?;
-        let producer = u128::from_str_radix(&producer, 16).map_err(io::Error::other)?;
-        let time_us = time.parse().unwrap_or(received).as_microsecond();
-        each(Identity { received_ms: received.as_millisecond(), producer, seq }, time_us);
-    }
-    Ok(())
+    let Row { _time: time, _received: received, _producer: producer, _seq: seq } =
+        serde_json::from_str(line)?;
+    let producer = u128::from_str_radix(&producer, 16).map_err(io::Error::other)?;
+    let time_us = time.parse().unwrap_or(received).as_microsecond();
+    Ok((Identity { received_ms: received.as_millisecond(), producer, seq }, time_us))
 }

@@ -2,23 +2,25 @@
 //!
 //! The [`writer`] makes files under `_staging`, with names that no reader takes for data. They are published by a
 //! rename after their commit, and registered in [`hive`]. When an hour is over, its small files are [`merge`]d
-//! and it is marked; in the end it may [`expire`].
+//! and it is marked; in the end it may [`expire`]. To [`retype`] a file or [`erase`] from it is to [`replace`] it.
 
 mod adopt;
 mod encode;
+mod erase;
 mod expire;
 mod hive;
 mod hours;
 mod inspect;
 mod merge;
 mod names;
+mod replace;
+mod retype;
 mod routes;
 mod verify;
 mod waiting;
 mod writer;
 
 use std::collections::BTreeSet;
-use std::io;
 use std::sync::Arc;
 
 use crate::Location;
@@ -28,27 +30,30 @@ use hive::Registrar;
 pub(crate) use hours::Calendar;
 use hours::Hour;
 use lancer_catalog::{Commit, DataFile};
-use lancer_decode::Rows;
+use lancer_decode::{Rows, stored_schema};
 use lancer_files::{STAGING, SUCCESS, Store};
 use lancer_model::clock::{SLACK_MS, is_future, unsettled_until_ms};
-use lancer_model::{Counts, HiveSpec, Schema, SinkSpec, Stream};
-use names::Namer;
+use lancer_model::{Counts, Erasure, HiveSpec, Schema, SinkSpec, Stream};
+pub(crate) use names::Namer;
 pub(crate) use routes::Routes;
 use serde::{Deserialize, Serialize};
 pub(crate) use verify::{list, verify};
-use writer::Writer;
+pub(crate) use writer::{Destination, Writer};
 
 use crate::identity::Visitor;
 use crate::journal::Journal;
 use crate::sink::{Refusal, Sink};
+use crate::upkeep::Upkeep;
 use crate::{Collector, Error, Result};
 
 /// So many files are synced, renamed or uploaded at once. A disk then needs one flush for many.
 const AT_ONCE: usize = 16;
 
 /// Runs steps of which each touches another file.
-async fn all(steps: Vec<impl Future<Output = std::result::Result<(), lancer_files::Error>>>) -> Result<()> {
-    Ok(futures::stream::iter(steps).buffer_unordered(AT_ONCE).try_collect().await?)
+pub(crate) async fn all<E>(
+    steps: Vec<impl Future<Output = std::result::Result<(), E>>>,
+) -> std::result::Result<(), E> {
+    futures::stream::iter(steps).buffer_unordered(AT_ONCE).try_collect().await
 }
 
 /// What the sink stores with each checkpoint, to finish its work after a crash.
@@ -60,7 +65,9 @@ pub(crate) struct Output {
     unpublished: Vec<String>,
     /// The paths of the files that those were merged from, which may not have been hidden.
     replaced: Vec<String>,
-    /// When files were last hidden so, unless they have been deleted since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    swaps: Vec<replace::Swap>,
+    /// When merged parts were last hidden, unless they have been deleted since.
     replaced_ms: Option<i64>,
     /// Hours that have files of this channel's, and may not be marked.
     unmarked: BTreeSet<Hour>,
@@ -79,6 +86,7 @@ impl Output {
     pub(crate) fn forget_published(&mut self) {
         self.unpublished.clear();
         self.replaced.clear();
+        self.swaps.clear();
     }
 }
 
@@ -94,6 +102,10 @@ pub(crate) struct FilesSink {
     prepared: Vec<(Hour, DataFile)>,
     /// The first hour that was kept when it last looked for older ones.
     kept_from: Option<Hour>,
+    /// That of the rows that it was last given.
+    schema: Option<Schema>,
+    outdated: Option<retype::Outdated>,
+    erasing: erase::Progress,
 }
 
 pub(crate) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
@@ -134,8 +146,7 @@ impl FilesSink {
             writer: Writer::new(
                 collector,
                 spec,
-                location.clone(),
-                calendar.clone(),
+                Destination::Directory(location.clone(), calendar.clone()),
                 Namer::new(&journal.claim),
             ),
             registrar: Registrar::new(spec),
@@ -143,15 +154,21 @@ impl FilesSink {
             calendar,
             prepared: Vec::new(),
             kept_from: None,
+            schema: None,
+            outdated: None,
+            erasing: Default::default(),
         }
     }
 
     /// Gives committed files their real names, and hides those that they replace. It can be repeated.
     async fn publish(&mut self, journal: &mut Journal) -> Result<()> {
         let location = self.location.with_url(journal.state.output.url.as_deref());
-        merge::hide(&location, &journal.state.output.replaced).await?;
+        all(journal.state.output.swaps.iter().map(|swap| swap.carry_out(&self.location)).collect()).await?;
+        for part in &journal.state.output.replaced {
+            location.retire(part).await?;
+        }
         let rename = async |path| {
-            location.publish(path).await.map(|()| self.collector.failpoints.reach("files.renamed"))
+            location.publish(path, path).await.map(|()| self.collector.failpoints.reach("files.renamed"))
         };
         all(journal.state.output.unpublished.iter().map(|path| rename(path.as_str())).collect()).await?;
         if let Some(registrar) = self.registrar.as_mut().filter(|_| location.url() == self.location.url()) {
@@ -165,14 +182,7 @@ impl FilesSink {
 
     /// Deletes the hidden files of this channel's earlier owners. Committed ones must be published first.
     async fn clean_staging(&mut self, location: &Location) -> Result<()> {
-        let (store, namer) = (location.store()?, &self.writer.namer);
-        let clean = async {
-            for file in store.list(STAGING).await?.iter().filter(|file| namer.is_stale(&file.path)) {
-                store.delete(&file.path).await?;
-            }
-            io::Result::Ok(())
-        };
-        Ok(clean.await.map_err(location.failing("write to"))?)
+        Ok(location.clear(STAGING, |path| self.writer.namer.is_stale(path)).await?)
     }
 
     /// The `url` that its files are recorded under.
@@ -266,6 +276,9 @@ impl FilesSink {
 #[async_trait]
 impl Sink for FilesSink {
     fn write(&mut self, rows: Rows, schema: &Schema, refusals: &mut Vec<Refusal>) -> Result<Counts> {
+        if self.schema.as_ref() != Some(schema) {
+            self.writer.set_columns(stored_schema(self.schema.insert(schema.clone())), schema.version())?;
+        }
         self.writer.write(rows, schema, refusals)
     }
 
@@ -278,17 +291,17 @@ impl Sink for FilesSink {
     }
 
     async fn prepare(&mut self) -> Result<Vec<Refusal>> {
-        let (location, mut steps) = (&self.location, Vec::new());
+        let mut steps = Vec::new();
         for (hour, file, draft) in self.writer.take_finished() {
-            steps.push(
-                async move { location.store()?.keep(draft).await.map_err(location.failing("write to")) },
-            );
+            steps.push(draft.keep());
             self.prepared.push((hour, file));
         }
-        all(steps).await.map(|()| Vec::new())
+        all(steps).await.map_err(self.location.failing("write to"))?;
+        Ok(Vec::new())
     }
 
     async fn commit(&mut self, journal: &mut Journal, commit: Commit) -> Result<()> {
+        self.make_way(journal).await?;
         let (hours, files): (Vec<_>, Vec<_>) = self.prepared.drain(..).unzip();
         // An hour that is long over may have been given files again.
         self.kept_from.take_if(|first| hours.iter().any(|hour| hour < first));
@@ -313,6 +326,7 @@ impl Sink for FilesSink {
             _ = tokio::time::timeout(std::time::Duration::from_secs(3), self.clean_staging(&old)).await;
             (journal.state.output.url, journal.state.output.hive) = (self.url(), None);
         }
+        new.prepare().await?;
         self.clean_staging(&new).await?;
         if journal.state.output.hive != self.spec.hive {
             let paths: Vec<_> =
@@ -331,6 +345,18 @@ impl Sink for FilesSink {
 
     async fn visit(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()> {
         self.visit_files(journal, each).await
+    }
+
+    async fn tend(&mut self, journal: &mut Journal) -> Result<Upkeep> {
+        Ok(if self.spec.has_parquet() && self.retype_some(journal).await? {
+            Upkeep::More
+        } else {
+            Upkeep::Done
+        })
+    }
+
+    async fn erase(&mut self, journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<bool> {
+        self.erase_some(journal, erasure).await
     }
 
     async fn close_hours(&mut self, journal: &mut Journal) -> Result<()> {

@@ -68,14 +68,14 @@ pub(super) fn directory_of(path: &str) -> &str {
 
 /// Names files `STREAM_ID-PARTITION-SINK-EPOCH-NUMBER`, which no other owner of any channel can.
 #[derive(Debug)]
-pub(super) struct Namer {
+pub(crate) struct Namer {
     channel: String,
     epoch: i64,
     files: u64,
 }
 
 impl Namer {
-    pub(super) fn new(claim: &Claim) -> Self {
+    pub(crate) fn new(claim: &Claim) -> Self {
         Self {
             channel: format!("{}-{}-{}", claim.stream, claim.partition, claim.reader),
             epoch: claim.epoch,
@@ -83,15 +83,30 @@ impl Namer {
         }
     }
 
-    pub(super) fn next(&mut self, format: FileFormat) -> String {
+    /// What the names of this owner's files start with.
+    pub(crate) fn prefix(&self) -> String {
+        format!("{}-{:06}", self.channel, self.epoch)
+    }
+
+    /// A name that every owner of the channel gives to the same thing.
+    pub(crate) fn lasting(&self, digest: &str) -> String {
+        format!("{}-000000-{digest}.parquet", self.channel)
+    }
+
+    pub(crate) fn next(&mut self, format: FileFormat) -> String {
         self.files += 1;
         let extension = if format == FileFormat::Parquet { "parquet" } else { "ndjson" };
-        format!("{}-{:06}-{:08}.{extension}", self.channel, self.epoch, self.files)
+        format!("{}-{:08}.{extension}", self.prefix(), self.files)
     }
 
     /// Whether a file, hidden or not, is of one of this channel's earlier owners.
-    pub(super) fn is_stale(&self, path: &str) -> bool {
+    pub(crate) fn is_stale(&self, path: &str) -> bool {
         Self::split(path).is_some_and(|(channel, epoch)| channel == self.channel && epoch < self.epoch)
+    }
+
+    /// Whether it is of this owner or an earlier one.
+    pub(crate) fn is_known(&self, path: &str) -> bool {
+        Self::split(path).is_some_and(|(channel, epoch)| channel == self.channel && epoch <= self.epoch)
     }
 
     /// Whether it is this channel's at all.
@@ -100,7 +115,7 @@ impl Namer {
     }
 
     /// The stream that wrote a file, if it has such a name.
-    pub(super) fn stream_of(path: &str) -> Option<StreamId> {
+    pub(crate) fn stream_of(path: &str) -> Option<StreamId> {
         let id = Self::split(path)?.0.split_once('-').filter(|(id, _)| id.len() == 16)?.0;
         i64::from_str_radix(id, 16).ok().map(StreamId)
     }

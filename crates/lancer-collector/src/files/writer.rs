@@ -8,9 +8,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use lancer_catalog::DataFile;
-use lancer_decode::{Rows, stored_schema};
+use lancer_decode::Rows;
 use lancer_files::{Draft, ROW_GROUP_ROWS};
-use lancer_model::{Counts, FileFormat, Schema, SinkSpec, partition_name};
+use lancer_model::{Count, Counts, FileFormat, Schema, SinkSpec, partition_name};
 use lancer_tasks::Failpoints;
 
 use super::encode::{Group, OpenFile, sync_together};
@@ -22,7 +22,7 @@ use super::{AT_ONCE, Location};
 use crate::budget::Share;
 use crate::identity::Identity;
 use crate::sink::{Refusal, Variety};
-use crate::{Collector, Result, cells};
+use crate::{Collector, Error, Result, cells};
 
 /// A backfill may touch thousands of hours, and each open file takes a descriptor. The second is for when events name directories.
 const MAX_OPEN_FILES: [usize; 2] = [8, 256];
@@ -36,12 +36,31 @@ const COMMIT_FILES: usize = 1000;
 /// An hour, its route, and the path below its directory.
 type Directory = (Hour, String, String);
 
-pub(super) struct Writer {
-    pub(super) namer: Namer,
+/// Starts the file at a path in a table.
+type Drafts = Box<dyn Fn(&str) -> io::Result<(File, Draft)> + Send + Sync>;
+
+/// Where files go.
+pub(crate) enum Destination {
+    /// Into hours of a directory, hidden until they are published.
+    Directory(Location, Calendar),
+    /// Into days of an Iceberg table. Their last column is `_channel`, which has this text.
+    Table(Drafts, String),
+}
+
+impl Destination {
+    fn failed(&self, cause: io::Error) -> Error {
+        match self {
+            Self::Directory(location, _) => location.failing("write to")(cause).into(),
+            Self::Table(..) => lancer_iceberg::Error::from(cause).into(),
+        }
+    }
+}
+
+pub(crate) struct Writer {
+    pub(crate) namer: Namer,
     /// No row is filed as having arrived before this.
     pub(super) floor_ms: i64,
-    location: Location,
-    calendar: Calendar,
+    destination: Destination,
     format: FileFormat,
     pub(super) routes: Option<Routes>,
     partition_by: Vec<String>,
@@ -51,8 +70,8 @@ pub(super) struct Writer {
     memory: Share,
     waiting: Waiting,
     groups: BTreeMap<Directory, Group>,
-    /// The stream's schema when the last rows were decoded, and how files have it.
-    schema: (Schema, SchemaRef),
+    /// Those of the rows that are waiting, as files have them, and the version of the stream's schema that they are of.
+    columns: (SchemaRef, u32),
     open: BTreeMap<Directory, OpenFile>,
     finished: Vec<(Hour, DataFile, Draft)>,
     /// The last of those.
@@ -61,18 +80,16 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(
+    pub(crate) fn new(
         collector: &Collector,
         spec: &SinkSpec,
-        location: Location,
-        calendar: Calendar,
+        destination: Destination,
         namer: Namer,
     ) -> Self {
         Self {
             namer,
             floor_ms: 0,
-            location,
-            calendar,
+            destination,
             format: spec.format,
             routes: Routes::of(spec).ok().flatten(),
             partition_by: spec.partition_by.clone(),
@@ -82,7 +99,7 @@ impl Writer {
             memory: collector.budget.share(),
             waiting: Waiting::default(),
             groups: BTreeMap::new(),
-            schema: (Schema::default(), stored_schema(&Schema::default())),
+            columns: (arrow::datatypes::Schema::empty().into(), 0),
             open: BTreeMap::new(),
             finished: Vec::new(),
             unsynced: Vec::new(),
@@ -90,29 +107,36 @@ impl Writer {
         }
     }
 
-    pub(super) fn write(
+    /// Says which columns the next rows have. A file has one set of them.
+    pub(crate) fn set_columns(&mut self, columns: SchemaRef, version: u32) -> Result<()> {
+        if (&columns, version) != (&self.columns.0, self.columns.1) {
+            self.write_waiting(0)?;
+        }
+        self.columns = (columns, version);
+        Ok(())
+    }
+
+    pub(crate) fn write(
         &mut self,
         rows: Rows,
         schema: &Schema,
         refusals: &mut Vec<Refusal>,
     ) -> Result<Counts> {
-        if self.schema.0 != *schema {
-            let stored = stored_schema(schema);
-            if stored != self.schema.1 {
-                self.write_waiting(0)?;
-            }
-            self.schema = (schema.clone(), stored);
-        }
         if lancer_model::clock::is_future(self.floor_ms) {
             self.floor_ms = lancer_model::now_ms();
         }
-        let (hours, counts) = self.calendar.file(&rows, self.floor_ms);
+        let (hours, counts) = match &self.destination {
+            Destination::Directory(_, calendar) => calendar.file(&rows, self.floor_ms),
+            Destination::Table(..) => {
+                (Hour::days_of(&rows), Counts::of(Count::Untimed, rows.untimed.count_set_bits() as u64))
+            }
+        };
         self.sort(&rows.batch, schema, &hours, refusals);
         let bytes = self
             .waiting
             .add(&rows.batch)
             .map_err(io::Error::other)
-            .map_err(self.location.failing("write to"))?;
+            .map_err(|cause| self.destination.failed(cause))?;
         if !self.memory.grow(bytes + 4 * hours.len())
             || self.waiting.rows >= ROW_GROUP_ROWS
             || self.groups.len() >= COMMIT_FILES
@@ -155,7 +179,13 @@ impl Writer {
                 let (route, mut below) =
                     (route_of.as_ref().map_or(Ok(String::new()), |of| of(row))?, String::new());
                 for (key, column) in &levels {
-                    push_partition(&mut below, key, column.and_then(|column| column.text(row)).as_deref())?;
+                    let value = column.and_then(|column| column.text(row));
+                    push_partition(&mut below, key, value.as_deref())?;
+                    // A table tells an empty text from a null.
+                    below.extend(
+                        (value.is_none() && matches!(self.destination, Destination::Table(..)))
+                            .then_some('?'),
+                    );
                 }
                 if self.has_hive {
                     check_for_hive(&below)?;
@@ -174,21 +204,16 @@ impl Writer {
     }
 
     /// Writes a row group for each directory that has rows, and leaves at most `keep_open` files open.
-    pub(super) fn write_waiting(&mut self, keep_open: usize) -> Result<()> {
-        self.waiting.close().map_err(io::Error::other).map_err(self.location.failing("write to"))?;
+    pub(crate) fn write_waiting(&mut self, keep_open: usize) -> Result<()> {
+        self.waiting.close().map_err(io::Error::other).map_err(|cause| self.destination.failed(cause))?;
         let waiting = Arc::new(std::mem::take(&mut self.waiting));
         while let Some((directory, group)) = self.groups.pop_first() {
             let mut file = match self.open.remove(&directory) {
                 Some(file) => file,
-                None => {
-                    let (hour, route, below) = &directory;
-                    let (hour, name) = (self.calendar.directory(*hour), self.namer.next(self.format));
-                    let path = format!("{route}{hour}{below}/{name}");
-                    OpenFile::create(&self.location, path, self.format, self.schema.1.clone())?
-                }
+                None => self.create(&directory)?,
             };
             self.uncommitted_bytes +=
-                file.write(&waiting, group).map_err(self.location.failing("write to"))?;
+                file.write(&waiting, group).map_err(|cause| self.destination.failed(cause))?;
             self.failpoints.reach("files.written");
             if self.open.values().chain([&file]).map(OpenFile::chunks).sum::<usize>() > MAX_OPEN_CHUNKS {
                 self.finish_file(directory.0, file)?;
@@ -200,6 +225,28 @@ impl Writer {
         self.memory.release();
         self.finish_files(keep_open)?;
         self.sync()
+    }
+
+    fn create(&mut self, (hour, route, below): &Directory) -> Result<OpenFile> {
+        let (name, (columns, version)) = (self.namer.next(self.format), self.columns.clone());
+        let (url, path, draft, channel) = match &self.destination {
+            Destination::Directory(location, calendar) => {
+                let path = format!("{route}{}{below}/{name}", calendar.directory(*hour));
+                (location.url().map(str::to_owned), path.clone(), location.draft(&path)?, None)
+            }
+            Destination::Table(drafts, channel) => {
+                let path = format!("data/{}/{name}", hour.date());
+                (
+                    None,
+                    path.clone(),
+                    drafts(&path).map_err(|cause| self.destination.failed(cause))?,
+                    Some(channel.as_str()),
+                )
+            }
+        };
+        let listing = DataFile { url, path, schema: Some(version), ..DataFile::default() };
+        OpenFile::create(listing, draft, (self.format, columns), channel)
+            .map_err(|cause| self.destination.failed(cause))
     }
 
     /// Finishes the files of the earliest directories that have no rows waiting.
@@ -215,21 +262,21 @@ impl Writer {
     }
 
     fn finish_file(&mut self, hour: Hour, file: OpenFile) -> Result<()> {
-        let (listing, draft, file) = file.end().map_err(self.location.failing("write to"))?;
+        let (listing, draft, file) = file.end().map_err(|cause| self.destination.failed(cause))?;
         self.finished.push((hour, listing, draft));
         self.unsynced.push(file);
         if self.unsynced.len() >= AT_ONCE { self.sync() } else { Ok(()) }
     }
 
     fn sync(&mut self) -> Result<()> {
-        Ok(sync_together(&std::mem::take(&mut self.unsynced)).map_err(self.location.failing("write to"))?)
+        sync_together(&std::mem::take(&mut self.unsynced)).map_err(|cause| self.destination.failed(cause))
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.uncommitted_bytes >= COMMIT_BYTES || self.finished.len() >= COMMIT_FILES
     }
 
-    pub(super) fn take_finished(&mut self) -> Vec<(Hour, DataFile, Draft)> {
+    pub(crate) fn take_finished(&mut self) -> Vec<(Hour, DataFile, Draft)> {
         self.uncommitted_bytes = 0;
         std::mem::take(&mut self.finished)
     }

@@ -114,6 +114,12 @@ impl Elasticsearch {
         Self { http: Http::new("Elasticsearch", &sender.spec), naming, sender }
     }
 
+    /// A pattern of all the indexes that its events could name.
+    fn indexes(&self) -> String {
+        let (prefix, is_whole) = self.naming.prefix();
+        format!("{prefix}{}", if is_whole { "" } else { "*" })
+    }
+
     /// Sends records until each is in or refused. False if they are too many for one request.
     async fn bulk(&mut self, part: &[&Record], refusals: &mut Vec<Refusal>) -> Result<bool> {
         let (mut unsent, mut backoff) = (part.to_vec(), BACKOFF_MS.into_iter());
@@ -205,10 +211,19 @@ impl Target for Elasticsearch {
         Ok(parts.refusals)
     }
 
+    async fn delete(&mut self, events: &[Identity]) -> Result<()> {
+        let ids = Vec::from_iter(events.iter().map(|event| self.sender.key_of(*event)));
+        let (query, indexes) = (json!({"query": {"ids": {"values": ids}}}), self.indexes());
+        let options = [("ignore_unavailable", "true"), ("conflicts", "proceed")];
+        let answer = self
+            .http
+            .ask(Method::POST, &[&indexes, "_delete_by_query"], &options, query.to_string().into())
+            .await?;
+        self.http.require(answer).map(drop)
+    }
+
     async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {
-        let (prefix, is_whole) = self.naming.prefix();
-        let (indexes, options) =
-            (format!("{prefix}{}", if is_whole { "" } else { "*" }), [("ignore_unavailable", "true")]);
+        let (indexes, options) = (self.indexes(), [("ignore_unavailable", "true")]);
         let refreshed = self.http.ask(Method::POST, &[&indexes, "_refresh"], &options, Vec::new()).await?;
         self.http.require(refreshed)?;
         let query = json!({"size": 5000, "sort": ["_doc"], "_source": ["_received", "_producer", "_seq"], "query": {"bool": {"filter": [

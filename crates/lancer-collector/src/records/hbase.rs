@@ -15,7 +15,7 @@ use super::http::Http;
 use super::naming::{Naming, TABLE};
 use super::{Encoded, Parcel, Record, Sender, Target};
 use crate::cells::{self, Column};
-use crate::identity::{self, Identity, Visitor};
+use crate::identity::{self, Held, Identity, Visitor};
 use crate::sink::Refusal;
 use crate::{Error, Result};
 
@@ -26,6 +26,9 @@ const MAX_CELL_BYTES: usize = (10 << 20) - (64 << 10);
 
 /// What a scan reads of each row.
 const SCANNED: [&str; 3] = [CHANNEL_COLUMN, "_producer", "_seq"];
+
+/// Is told of each event, with its table and its row's key in Base64.
+type RowVisitor<'a> = &'a mut (dyn FnMut(Held, &str, &Value) + Send);
 
 pub(super) struct Hbase {
     sender: Sender,
@@ -188,7 +191,7 @@ impl Hbase {
         table: &str,
         scanner: &str,
         final_key: Option<Vec<u8>>,
-        each: Visitor<'_>,
+        each: RowVisitor<'_>,
     ) -> Result<()> {
         // The end of a page may cut a row in two, so the cells of the last are kept.
         let (names, mut key, mut cells) =
@@ -220,7 +223,11 @@ impl Hbase {
                         names.each_ref().map(|name| cells.get(name).map(String::as_str))
                         && channel == self.sender.channel
                     {
-                        each((cell["timestamp"].as_i64().unwrap_or(0), identity::parse(producer, seq)));
+                        each(
+                            (cell["timestamp"].as_i64().unwrap_or(0), identity::parse(producer, seq)),
+                            table,
+                            &key,
+                        );
                     }
                 }
             }
@@ -295,6 +302,31 @@ impl Target for Hbase {
     }
 
     async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {
+        self.scan_rows(since_ms, &mut |held, _, _| each(held)).await
+    }
+
+    /// A row's key may start with a field of its event, so the rows are looked for.
+    async fn delete(&mut self, events: &[Identity]) -> Result<()> {
+        let mut rows = Vec::new();
+        let mut note = |(received_ms, identity): Held, table: &str, key: &Value| {
+            if identity.is_some_and(|(producer, seq)| {
+                events.binary_search(&Identity { received_ms, producer, seq }).is_ok()
+            }) {
+                let key = BASE64_STANDARD.decode(key.as_str().unwrap_or_default()).unwrap_or_default();
+                rows.push((table.to_owned(), String::from_utf8_lossy(&key).into_owned()));
+            }
+        };
+        self.scan_rows(events.first().map_or(0, |first| first.received_ms), &mut note).await?;
+        for (table, key) in rows {
+            let answer = self.http.ask(Method::DELETE, &[&table, &key], &[], Vec::new()).await?;
+            self.http.require(answer)?;
+        }
+        Ok(())
+    }
+}
+
+impl Hbase {
+    async fn scan_rows(&mut self, since_ms: i64, each: RowVisitor<'_>) -> Result<()> {
         let scan = json!({
             "column": SCANNED.map(|name| self.column(name)), "startTime": since_ms, "endTime": i64::MAX,
             "batch": 10_000, "caching": 10_000, "cacheBlocks": false,

@@ -2,38 +2,36 @@
 //!
 //! Records gather in memory, and are sent at their commit. In the first two, an event's identity is its key, so a
 //! repeat changes nothing. The others have transactions. There the commit is first noted in the catalog as an
-//! [`Intent`], then the transaction ends with a mark in the store, and then the commit is recorded. After a crash,
+//! [intent](crate::intent), then the transaction ends with a mark in the store, and then the commit is recorded. After a crash,
 //! the mark tells whether the intent came true.
 
 mod elasticsearch;
+mod erase;
 mod halving;
 mod hbase;
 mod http;
-mod intent;
 mod kafka;
 mod naming;
 mod sql;
 mod verify;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub(crate) use intent::{Intent, settle};
 use lancer_catalog::{Claim, Commit};
 use lancer_decode::Rows;
-use lancer_model::{Count, Counts, Minutes, RecordStore, Schema, SinkSpec, Stream, Type, Zone};
+use lancer_model::{Counts, Erasure, Minutes, RecordStore, Schema, SinkSpec, Stream, Type, Zone};
 use lancer_sql_client::Dialect;
-use lancer_tasks::Failpoints;
-use lancer_wire::ProducerId;
 pub(crate) use verify::Tally;
 
 use crate::budget::Share;
 use crate::cells::{self, Column};
-use crate::identity::{Held, Identity, Visitor, digest_into};
+use crate::identity::{Identity, Visitor, digest_into};
 use crate::journal::Journal;
-use crate::sink::{Refusal, Sink};
-use crate::{Collector, Error, Result};
+use crate::sink::{Refusal, Sink, adopt_rows, channel_name};
+use crate::{Collector, Error, Result, intent};
 
 /// A commit is made early once it has this much.
 const COMMIT_BYTES: usize = 4 << 20;
@@ -62,7 +60,7 @@ struct Sender {
     spec: SinkSpec,
     stream: String,
     zone: Zone,
-    /// `STREAM/SINK/STREAM_ID`, which is stored with each event.
+    /// What is stored with each event.
     channel: String,
     /// A source has no repeats, and its events' times of arrival may differ when they are read again.
     is_source: bool,
@@ -97,6 +95,11 @@ trait Target: Send {
 
     /// Tells of each of this sink's events in the store that arrived from a time on, which is after 1970.
     async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()>;
+
+    /// Deletes some of this sink's events, which are in order.
+    async fn delete(&mut self, _events: &[Identity]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A record's place, key and body, or why the row cannot have one.
@@ -104,7 +107,7 @@ type Encoded = std::result::Result<(String, Option<String>, Vec<u8>), String>;
 
 impl Sender {
     fn new(stream: &Stream, sink: &str, spec: &SinkSpec, partition: u32) -> Self {
-        let channel = format!("{}/{sink}/{}", stream.name(), stream.id);
+        let channel = channel_name(stream, sink);
         Self {
             spec: spec.clone(),
             stream: stream.name().to_owned(),
@@ -166,6 +169,16 @@ pub(crate) async fn probe(store: RecordStore, stream: &Stream, sink: &str) -> Re
     Sender::new(stream, sink, &stream.spec.sinks[sink], 0).target(store).probe().await
 }
 
+/// See [`Target::fence`].
+pub(crate) async fn fence(
+    store: RecordStore,
+    stream: &Stream,
+    spec: &SinkSpec,
+    claim: &Claim,
+) -> Result<Option<i64>> {
+    in_time(Sender::new(stream, &claim.reader, spec, claim.partition).target(store).fence(claim.epoch)).await
+}
+
 /// Tells of each event of a sink that arrived from a time on.
 pub(crate) async fn scan(
     store: RecordStore,
@@ -189,7 +202,7 @@ pub(crate) struct RecordsSink {
     target: Box<dyn Target>,
     /// Of the records that the store has taken since the last commit.
     digests: Minutes,
-    failpoints: Failpoints,
+    collector: Collector,
     parcels: Vec<Parcel>,
     memory: Share,
     is_within_budget: bool,
@@ -197,6 +210,8 @@ pub(crate) struct RecordsSink {
     has_sent: bool,
     /// That of the last commit in the store.
     mark: Option<i64>,
+    /// How many events of an erasure the store had at the last step.
+    unerased: usize,
 }
 
 impl RecordsSink {
@@ -208,12 +223,13 @@ impl RecordsSink {
             spec: spec.clone(),
             digests: Minutes::default(),
             target: Sender::new(stream, &claim.reader, spec, claim.partition).target(store),
-            failpoints: collector.failpoints.clone(),
+            collector: collector.clone(),
             parcels: Vec::new(),
             memory: collector.records_budget.share(),
             is_within_budget: true,
             has_sent: false,
             mark: None,
+            unerased: usize::MAX,
         }
     }
 }
@@ -265,44 +281,29 @@ impl Sink for RecordsSink {
     async fn commit(&mut self, journal: &mut Journal, mut commit: Commit) -> Result<()> {
         commit.counts.add(&std::mem::take(&mut self.digests));
         if self.has_sent && self.target.has_transactions() {
-            // Higher than any of an earlier owner's, and than this one's last.
-            let mark = (journal.claim.epoch << 32).max(self.mark.unwrap_or(0) + 1);
-            journal.state.intent = Some(Intent::new(&self.spec, self.mark, mark, &commit));
-            journal.record(journal.unmoved()).await?;
-            self.failpoints.reach("records.intended");
+            let mark = intent::intend(journal, &self.spec, self.mark, &commit).await?;
+            self.collector.failpoints.reach("records.intended");
             in_time(self.target.commit(mark, commit.position.offset)).await?;
-            self.failpoints.reach("records.committed");
+            self.collector.failpoints.reach("records.committed");
             (self.mark, journal.state.intent) = (Some(mark), None);
         }
         journal.record(commit).await?;
-        self.failpoints.reach("channel.recorded");
+        self.collector.failpoints.reach("channel.recorded");
         Ok(())
     }
 
-    /// Only a recovered stream's events are in the store already: a new stream is another channel there.
     async fn adopt(&mut self, journal: &mut Journal) -> Result<()> {
-        let mut commit = Commit { has_adopted: true, ..journal.unmoved() };
-        if !self.stream.recovered_to.is_empty() {
-            let mut inherit = |(received_ms, identity): Held| {
-                let counts = commit.counts.at(received_ms);
-                counts[Count::Inherited] += 1;
-                identity.into_iter().for_each(|identity| digest_into(counts, identity));
-            };
-            self.visit(journal, &mut inherit).await?;
-        }
-        journal.record(commit).await
+        let stream = self.stream.clone();
+        adopt_rows(self, &stream, journal).await
     }
 
     async fn visit(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()> {
-        let (partitions, own) = (self.stream.partitions(), journal.claim.partition);
-        let mut visit = |held: Held| {
-            if held.1.map_or(0, |(producer, _)| lancer_buffer::partition_of(ProducerId(producer), partitions))
-                == own
-            {
-                each(held);
-            }
-        };
-        scan(self.store, &self.stream, &journal.claim.reader, 0, &mut visit).await
+        self.collector.scan_channel(&self.stream, &journal.claim, 0, each).await
+    }
+
+    async fn erase(&mut self, journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<bool> {
+        // A topic cannot delete a record.
+        if self.store == RecordStore::Kafka { Ok(true) } else { self.erase_some(journal, erasure).await }
     }
 
     async fn recover(&mut self, journal: &mut Journal) -> Result<()> {

@@ -1,5 +1,6 @@
 mod blocks;
 mod cases;
+mod refits;
 mod routes;
 mod types;
 

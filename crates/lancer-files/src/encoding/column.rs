@@ -14,6 +14,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type, TypePtr};
 
+use super::Encodings;
 use super::repeated::Repeated;
 
 /// How many numbers are looked at to tell whether a column repeats itself.
@@ -42,7 +43,12 @@ pub(super) fn properties() -> WriterPropertiesBuilder {
 }
 
 /// A chunk for each leaf of a column, whose type in the file is `stored`.
-pub(super) fn encode(field: &FieldRef, stored: &TypePtr, pieces: &[ArrayRef]) -> Result<Vec<Chunk>> {
+pub(super) fn encode(
+    field: &FieldRef,
+    stored: &TypePtr,
+    pieces: &[ArrayRef],
+    encodings: Encodings,
+) -> Result<Vec<Chunk>> {
     let alone =
         SchemaDescriptor::new(Type::group_type_builder("").with_fields(vec![stored.clone()]).build()?.into());
     let own = alone
@@ -57,7 +63,7 @@ pub(super) fn encode(field: &FieldRef, stored: &TypePtr, pieces: &[ArrayRef]) ->
     let sample = pieces.iter().max_by_key(|piece| piece.len() - piece.null_count());
     let properties = sample
         .into_iter()
-        .fold(properties(), |builder, values| tune(builder, vec![field.name().clone()], values));
+        .fold(properties(), |builder, values| tune(builder, vec![field.name().clone()], values, encodings));
     let file =
         SerializedFileWriter::new(std::io::sink(), alone.root_schema_ptr(), properties.build().into())?;
     let mut writers = ArrowRowGroupWriterFactory::try_new(&file, Arc::new(Schema::new([field.clone()])))?
@@ -85,6 +91,7 @@ fn tune(
     mut builder: WriterPropertiesBuilder,
     path: Vec<String>,
     values: &ArrayRef,
+    encodings: Encodings,
 ) -> WriterPropertiesBuilder {
     let below = |names: &[&str]| {
         path.iter().map(String::as_str).chain(names.iter().copied()).map(str::to_owned).collect()
@@ -92,17 +99,19 @@ fn tune(
     let encoding = match values.data_type() {
         DataType::Struct(fields) => {
             let members = fields.iter().zip(values.as_struct().columns());
-            return members
-                .fold(builder, |builder, (field, values)| tune(builder, below(&[field.name()]), values));
+            return members.fold(builder, |builder, (field, values)| {
+                tune(builder, below(&[field.name()]), values, encodings)
+            });
         }
         DataType::List(item) => {
-            return tune(builder, below(&["list", item.name()]), values.as_list::<i32>().values());
+            return tune(builder, below(&["list", item.name()]), values.as_list::<i32>().values(), encodings);
         }
         DataType::Map(entry, _) => {
             return tune(
                 builder,
                 below(&[entry.name()]),
                 &(Arc::new(values.as_map().entries().clone()) as _),
+                encodings,
             );
         }
         // Outside lists and maps, text that repeats never comes here.
@@ -110,6 +119,8 @@ fn tune(
             return builder;
         }
         kind if path == ["_seq"] || kind.is_temporal() => Encoding::DELTA_BINARY_PACKED,
+        // Its count of nulls tells a rewrite that there is nothing to bring back.
+        DataType::Utf8 if path == ["_extra"] => Encoding::DELTA_BYTE_ARRAY,
         DataType::Utf8 => {
             // The least and greatest of ids or free text cost two comparisons a row, and rule nothing out.
             builder = builder.set_column_statistics_enabled(path.clone().into(), EnabledStatistics::None);
@@ -125,7 +136,8 @@ fn tune(
         }
         _ => return builder,
     };
-    let path = ColumnPath::new(path);
+    let (path, encoding) =
+        (ColumnPath::new(path), if encodings == Encodings::Plain { Encoding::PLAIN } else { encoding });
     builder.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, encoding)
 }
 

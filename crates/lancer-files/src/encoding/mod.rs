@@ -19,20 +19,30 @@ pub const ROW_GROUP_ROWS: usize = 128 << 10;
 /// And at this many bytes in memory, when it is gathered here.
 const GATHERED_BYTES: usize = 16 << 20;
 
+/// Which of Parquet's encodings a file's readers must know.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Encodings {
+    /// The delta encodings too, which make the smallest files soonest.
+    Delta,
+    /// Only plain values and dictionaries. Iceberg's vectorised reader for Spark knew no others before version 1.11.
+    Plain,
+}
+
 /// Writes one Parquet file.
 pub struct ParquetWriter {
     schema: SchemaRef,
     file: SerializedFileWriter<File>,
     gathered: Vec<RecordBatch>,
     gathered_bytes: usize,
+    encodings: Encodings,
 }
 
 impl ParquetWriter {
     /// A writer of rows with these columns. A field's `PARQUET:field_id` is stored with it.
-    pub fn new(file: File, schema: SchemaRef) -> io::Result<Self> {
+    pub fn new(file: File, schema: SchemaRef, encodings: Encodings) -> io::Result<Self> {
         let stored = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let file = SerializedFileWriter::new(file, stored, column::properties().build().into())?;
-        Ok(Self { schema, file, gathered: Vec::new(), gathered_bytes: 0 })
+        Ok(Self { schema, file, gathered: Vec::new(), gathered_bytes: 0, encodings })
     }
 
     /// The columns of its rows.
@@ -73,7 +83,9 @@ impl ParquetWriter {
         values: impl Fn(usize) -> Result<Vec<ArrayRef>, ArrowError> + Send + Sync + 'static,
     ) -> io::Result<()> {
         let (schema, stored) = (self.schema.clone(), self.file.schema_descr().root_schema_ptr());
-        let encode = move |at| column::encode(&schema.fields()[at], &stored.get_fields()[at], &values(at)?);
+        let encodings = self.encodings;
+        let encode =
+            move |at| column::encode(&schema.fields()[at], &stored.get_fields()[at], &values(at)?, encodings);
         let mut group = self.file.next_row_group()?;
         for chunks in SideBySide::new(0..self.schema.fields().len(), 16, encode) {
             chunks?.into_iter().try_for_each(|chunk| chunk.append_to(&mut group))?;

@@ -14,7 +14,8 @@ use super::ParquetWriter;
 /// Writes each batch as a row group of several pieces, and checks that the same rows are read back.
 fn round_trip(batch: &RecordBatch) -> Arc<ParquetMetaData> {
     let (file, rows) = (tempfile::tempfile().unwrap(), batch.num_rows());
-    let mut writer = ParquetWriter::new(file.try_clone().unwrap(), batch.schema()).unwrap();
+    let mut writer =
+        ParquetWriter::new(file.try_clone().unwrap(), batch.schema(), super::Encodings::Delta).unwrap();
     let pieces = [batch.slice(0, rows / 3), batch.slice(rows / 3, rows - rows / 3)];
     writer.write_group(move |at| Ok(pieces.iter().map(|piece| piece.column(at).clone()).collect())).unwrap();
     writer.gather(batch.clone()).unwrap();

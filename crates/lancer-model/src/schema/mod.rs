@@ -4,9 +4,12 @@ mod declare;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Type;
+use crate::spec::is_default;
 
 /// The most columns that a stream has, containers included. Further keys go to `_extra`.
 pub const MAX_COLUMNS: usize = 1000;
@@ -62,6 +65,12 @@ pub struct Schema {
     ids: u32,
     /// Events that arrived up to this time add no column, or they would bring back those that were removed then.
     removed_ms: Option<i64>,
+    /// Counts the stored changes of its columns.
+    #[serde(skip_serializing_if = "is_default")]
+    version: u32,
+    /// The last version that made earlier files wrong, and not just lack a column.
+    #[serde(skip_serializing_if = "is_default")]
+    retyped: u32,
     /// Those of the warehouse's directory names that a column may have, because these rows never go there.
     #[serde(skip)]
     freed: Vec<&'static str>,
@@ -71,7 +80,15 @@ pub struct Schema {
 #[serde(untagged)]
 enum Stored {
     V1(Vec<Column>),
-    V2 { columns: Vec<Column>, ids: u32, removed_ms: Option<i64> },
+    V2 {
+        columns: Vec<Column>,
+        ids: u32,
+        removed_ms: Option<i64>,
+        #[serde(default)]
+        version: u32,
+        #[serde(default)]
+        retyped: u32,
+    },
 }
 
 impl From<Stored> for Schema {
@@ -84,7 +101,9 @@ impl From<Stored> for Schema {
                 }
                 Self { ids: columns.len() as u32, columns, ..Self::default() }
             }
-            Stored::V2 { columns, ids, removed_ms } => Self { columns, ids, removed_ms, ..Self::default() },
+            Stored::V2 { columns, ids, removed_ms, version, retyped } => {
+                Self { columns, ids, removed_ms, version, retyped, ..Self::default() }
+            }
         }
     }
 }
@@ -96,6 +115,41 @@ impl Schema {
             freed: PARTITION_COLUMNS.into_iter().filter(|name| is_wanted(name)).collect(),
             ..Self::default()
         }
+    }
+
+    /// Rises whenever a change of its columns is stored.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// The last version in which a column changed its type, or was declared. Files from before it may need rewriting.
+    pub fn retyped(&self) -> u32 {
+        self.retyped
+    }
+
+    /// Gives it the version that follows that of the stored schema, if their columns differ.
+    pub fn succeed(&mut self, stored: &Self) {
+        let before: HashMap<_, _> = stored.columns.iter().map(|column| (column.id, column)).collect();
+        let is_retyped = self.columns.iter().any(|column| match before.get(&column.id) {
+            Some(old) => old.kind != column.kind || (column.declared && !old.declared),
+            // Earlier files may have a removed column of the same name.
+            None => column.declared || stored.removed_ms.is_some(),
+        });
+        let has_changed = is_retyped || (self.ids, self.columns.len()) != (stored.ids, stored.columns.len());
+        self.version = stored.version + u32::from(has_changed);
+        self.retyped = if is_retyped { self.version } else { stored.retyped };
+    }
+
+    /// The same columns, to which events with an arrival time of 0 add none. With `is_pinned` they widen none either.
+    pub fn frozen(&self, is_pinned: bool) -> Self {
+        let mut frozen = Self { removed_ms: Some(0), ..self.clone() };
+        frozen.columns.iter_mut().for_each(|column| column.pinned |= is_pinned);
+        frozen
+    }
+
+    /// The column with a name inside `parent`.
+    pub fn named(&self, parent: Option<usize>, name: &str) -> Option<usize> {
+        self.children(parent).find(|at| self.columns[*at].name == name)
     }
 
     /// Every column, containers included.

@@ -4,17 +4,21 @@ mod mysql;
 mod postgres;
 mod sqlite;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use lancer_files::Draft;
 use lancer_model::suggest;
 use lancer_sql_client::{Connection, Dialect};
+use lancer_tasks::lock;
 use tokio::task::JoinHandle;
 
 use crate::columns::{Rows, Scale};
+use crate::cursor::Cursor;
 use crate::files::Files;
+use crate::merge::Keys;
 use crate::{Error, Progress, Relation, Request, Result};
 
 #[derive(Debug, Clone)]
@@ -35,23 +39,26 @@ pub(crate) struct Source {
     pub(crate) warnings: Vec<String>,
 }
 
-/// Takes rows, and has each batch encoded on another thread while the next is read.
+/// Takes batches of rows, and may block.
+type Consumer = Box<dyn FnMut(RecordBatch) -> Result<()> + Send>;
+
+/// Takes rows, and has each batch dealt with on another thread while the next is read.
 struct Sink {
     rows: Rows,
     progress: Arc<Progress>,
-    writing: JoinHandle<Result<Files>>,
+    writing: JoinHandle<Result<Consumer>>,
 }
 
 impl Sink {
     async fn flush(&mut self) -> Result<()> {
-        let (batch, mut files) = (self.rows.take()?, self.written().await?);
+        let (batch, mut each) = (self.rows.take()?, self.written().await?);
         self.progress.done.fetch_add(batch.num_rows() as u64, Relaxed);
         self.progress.nulled.fetch_add(std::mem::take(&mut self.rows.nulled), Relaxed);
-        self.writing = tokio::task::spawn_blocking(move || files.write(batch).map(|()| files));
+        self.writing = tokio::task::spawn_blocking(move || each(batch).map(|()| each));
         Ok(())
     }
 
-    async fn written(&mut self) -> Result<Files> {
+    async fn written(&mut self) -> Result<Consumer> {
         (&mut self.writing).await.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
     }
 }
@@ -191,19 +198,45 @@ impl Source {
         Ok((count, outer.into_iter().chain(middle).collect()))
     }
 
-    /// Writes the rows that meet a condition to files.
+    /// The keys of all its rows.
+    pub(crate) async fn keys(&mut self, key: &[String]) -> Result<Keys> {
+        let own = key
+            .iter()
+            .map(|name| Ok(self.columns[self.find("--key", name)?].clone()))
+            .collect::<Result<_>>()?;
+        let (all, keys) = (std::mem::replace(&mut self.columns, own), Arc::new(Mutex::new(Keys::default())));
+        let (key, gathered) = (key.to_vec(), keys.clone());
+        self.read_into("1 = 1", Box::new(move |batch| lock(&gathered).add(&batch, &key)), Arc::default())
+            .await?;
+        self.columns = all;
+        let mut keys = std::mem::take(&mut *lock(&keys));
+        keys.sort();
+        Ok(keys)
+    }
+
+    /// Writes the rows that meet a condition to files. With a cursor, only the new ones.
     pub(crate) async fn read(
         mut self,
         condition: String,
-        files: Files,
+        (files, cursor): (Files, Option<Arc<Cursor>>),
         progress: Arc<Progress>,
     ) -> Result<Vec<(String, Draft)>> {
+        let files = Arc::new(Mutex::new(files));
+        let own = files.clone();
+        let write = move |batch: RecordBatch| {
+            lock(&own).write(&cursor.as_ref().map_or(Ok(batch.clone()), |cursor| cursor.only_new(&batch))?)
+        };
+        self.read_into(&condition, Box::new(write), progress).await?;
+        lancer_tasks::blocking(move || lock(&files).finish()).await
+    }
+
+    async fn read_into(&mut self, condition: &str, each: Consumer, progress: Arc<Progress>) -> Result<()> {
         let selected: Vec<_> = self.columns.iter().map(|column| column.select.as_str()).collect();
         let select = format!("SELECT {} FROM {} WHERE {condition}", selected.join(", "), self.from);
         let mut sink = Sink {
             rows: Rows::new(self.schema(), self.request.nulls_invalid),
             progress,
-            writing: tokio::spawn(async { Ok(files) }),
+            writing: tokio::spawn(async { Ok(each) }),
         };
         match &mut self.connection {
             Connection::Mysql(connection) => mysql::read(connection, select, &mut sink).await?,
@@ -213,7 +246,6 @@ impl Source {
             Connection::Sqlite(connection) => sqlite::read(connection, select, &mut sink).await?,
         }
         sink.flush().await?;
-        let files = sink.written().await?;
-        lancer_tasks::blocking(move || files.finish()).await
+        sink.written().await.map(drop)
     }
 }

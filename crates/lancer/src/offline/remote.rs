@@ -1,4 +1,4 @@
-//! Inputs that are not on this machine: S3, HDFS, Hive tables and database tables.
+//! Inputs that are not on this machine: S3, HDFS, and tables of Hive, Iceberg and databases.
 //!
 //! A check may pass over its input several times, so each is first copied to a temporary directory.
 
@@ -6,17 +6,18 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use lancer_files::{file_name, is_data};
+use lancer_files::{Encodings, ParquetWriter, file_name, is_data};
 use lancer_hive::Address;
 use lancer_sql_client::{Dialect, split_table};
-use lancer_sync::{Relation, Request};
+use lancer_sync::{Destination, Relation, Request};
 use tempfile::TempDir;
 
 use crate::sync::{database_url, open_store};
+use crate::tables;
 
 #[derive(clap::Args)]
 pub struct TableFlags {
-    /// Of a database or a Hive metastore: the table; may be repeated
+    /// Of a database, a Hive metastore or an Iceberg catalog: the table; may be repeated
     #[arg(long = "table", value_name = "NAME")]
     tables: Vec<String>,
     /// Of a database: a SELECT, in place of a table
@@ -28,6 +29,8 @@ pub struct TableFlags {
     /// Of PostgreSQL: read only the rows that row-level security shows this account, instead of refusing
     #[arg(long)]
     row_security: bool,
+    #[command(flatten)]
+    catalog: tables::CatalogFlags,
 }
 
 /// Arguments with each remote one replaced by a local copy, which lasts as long as this does.
@@ -46,7 +49,15 @@ impl Local {
                 .split_once('=')
                 .filter(|(name, _)| name.chars().all(|c| c.is_alphanumeric() || c == '_'));
             let (name, url) = named.map_or((None, &*text), |(name, url)| (Some(name), url));
-            if argument.exists() {
+            if let Some(directory) = table_directory(if argument.exists() { &text } else { url }).await? {
+                let own_name = file_name(directory.trim_end_matches('/'));
+                local
+                    .add_table(
+                        name.filter(|_| !argument.exists()).unwrap_or(own_name),
+                        tables::in_directory(directory)?,
+                    )
+                    .await?;
+            } else if argument.exists() {
                 local.paths.push(argument.clone());
             } else if Dialect::of(url).is_some() || url.starts_with("${") {
                 has_tables = true;
@@ -54,6 +65,13 @@ impl Local {
             } else if url.starts_with("thrift://") || url.starts_with("hive://") {
                 has_tables = true;
                 local.add_hive(name, url, &flags.tables).await?;
+            } else if (url.starts_with("http://") || url.starts_with("https://")) && !flags.tables.is_empty()
+            {
+                has_tables = true;
+                for table in &flags.tables {
+                    let own_name = table.rsplit('.').next().unwrap_or(table);
+                    local.add_table(name.unwrap_or(own_name), flags.catalog.address(url, table)?).await?;
+                }
             } else if lancer_files::Store::is_remote_url(url) {
                 let last = url
                     .rsplit('/')
@@ -105,10 +123,32 @@ impl Local {
                 measures_numbers: true,
                 row_security: flags.row_security,
             };
-            let store = open_store(&self.add(name.unwrap_or(own_name))?.to_string_lossy())?;
-            crate::sync::read(request, store).await?.publish(None).await?;
+            let store = open_store(&self.add(name.unwrap_or(own_name))?.join("rows").to_string_lossy())?;
+            crate::sync::read(request, Destination::Directory(store)).await?.publish(None).await?;
         }
         Ok(())
+    }
+
+    /// Copies the rows of a table's current snapshot, with the columns that the table has now.
+    async fn add_table(&mut self, name: &str, address: lancer_iceberg::Address) -> Result<()> {
+        let (into, scratch) = (self.add(name)?, TempDir::new()?);
+        let copy = async {
+            let scan =
+                address.open(scratch.path()).await?.context("there is no such table")?.scan(&[]).await?;
+            let mut writer = ParquetWriter::new(
+                File::create(into.join(format!("{}.parquet", name.replace('/', "_"))))?,
+                scan.schema.to_arrow(),
+                Encodings::Delta,
+            )?;
+            let bar = crate::send::progress_bar(Some(scan.files.iter().map(|live| live.file.bytes).sum()));
+            for live in &scan.files {
+                scan.read(&live.file, |_| true).await?.try_for_each(|batch| writer.gather(batch?))?;
+                bar.inc(live.file.bytes);
+            }
+            bar.finish_and_clear();
+            anyhow::Ok(writer.end().map(drop)?)
+        };
+        copy.await.with_context(|| format!("cannot read the Iceberg table {name}"))
     }
 
     async fn add_hive(&mut self, name: Option<&str>, url: &str, tables: &[String]) -> Result<()> {
@@ -132,6 +172,18 @@ impl Local {
         }
         Ok(())
     }
+}
+
+/// The directory that an argument names, if that is an Iceberg table's. Its files alone would have rows of old snapshots too.
+async fn table_directory(argument: &str) -> Result<Option<&str>> {
+    let is_remote = lancer_files::Store::is_remote_url(argument) && !argument.contains(['*', '?', '[']);
+    if !is_remote && !Path::new(argument).join("metadata").is_dir() {
+        return Ok(argument.strip_prefix(tables::PREFIX));
+    }
+    let listed = async { open_store(argument)?.list("metadata").await };
+    let is_table =
+        listed.await.is_ok_and(|files| files.iter().any(|file| file.path.ends_with(".metadata.json")));
+    Ok(is_table.then_some(argument))
 }
 
 /// Copies a file, a directory or the matches of a glob, and returns how many files that was.

@@ -53,7 +53,7 @@ fn duckdb_reads_the_warehouse_as_it_is() {
     server.send("s", event(1).to_string());
     server.run(&["flush"]);
     server.wait();
-    assert!(files_under(&server.path("warehouse/s")).iter().any(|file| file.starts_with("_staging")));
+    assert!(!files_under(&server.path("warehouse/.s.lancer/_staging")).is_empty());
 
     let sql = "select dt::text as dt, hour::int as hour, count(distinct (_producer, _seq)) as events, sum(n)::int as n, count_if(ok)::int as ok,
         min(_time)::text as first, min(seen)::text as seen, min(device.os) as os, max((tags::json->>0)::int) as tag from warehouse group by all order by hour";

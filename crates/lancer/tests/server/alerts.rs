@@ -165,7 +165,7 @@ fn the_built_in_checks_need_no_rule() {
         "lancer.malformed fail",
         "lancer.new-fields warn",
         "lancer.sink-lag fail",
-        "lancer.wrong-types warn",
+        "lancer.wrong-types fail",
     ];
     eventually("what they find", || {
         let all = server.json(&["results", "s", "--all"]);

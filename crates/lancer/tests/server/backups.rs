@@ -105,6 +105,11 @@ fn what_version_1_stored_opens_whole() {
     let mut server = restored(stored.join("backup").to_str().unwrap());
     server.variables.push(("LANCER_TOKEN", token.into()));
     assert_eq!(server.ledger("orders", "warehouse"), [10, 1, 0, 15, 0]);
+    let verified = || {
+        let audit = server.run(&["audit", "orders", "--verify", "--output", "json"]).ok().json();
+        ["verified", "counted_only"].map(|key| audit["sinks"]["warehouse"][key].as_u64().unwrap_or(0))
+    };
+    assert_eq!(verified(), [10, 10]);
     assert!(server.run(&["get", "orders"]).ok().stdout.contains("check: distinct_count(n) > 0"));
     assert_eq!(server.json(&["receivers"]).as_array().unwrap().len(), 1);
 
@@ -123,6 +128,6 @@ fn what_version_1_stored_opens_whole() {
     eventually("the rest", || (server.warehouse("orders").len() >= 30).then_some(()));
     assert_eq!(numbers(&server.warehouse("orders"), "n"), Vec::from_iter(0..30));
     assert_eq!(server.ledger("orders", "warehouse"), [30, 1, 0, 0, 0]);
-    let audit = server.run(&["audit", "orders", "--verify", "--output", "json"]).ok().json();
-    assert_eq!(["verified", "counted_only"].map(|key| &audit["sinks"]["warehouse"][key]), [30, 10]);
+    // The stored file has been rewritten with today's columns, and has a hash from then on.
+    assert_eq!(verified(), [30, 0]);
 }

@@ -60,7 +60,7 @@ fn assert_each_event_once(server: &Server, sent: u64) {
         (files().iter().filter(|file| file.starts_with("dt=2023") && file.ends_with("_SUCCESS")).count() == 3)
             .then_some(())
     });
-    assert!(files().iter().all(|file| !file.starts_with("_staging")), "{:?}", files());
+    assert_eq!(files_under(&server.path("warehouse/.s.lancer/_staging")), [""; 0]);
 }
 
 /// Producers that take events from one counter until they are told to stop, and then see theirs acknowledged.

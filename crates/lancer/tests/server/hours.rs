@@ -18,7 +18,7 @@ fn data_files(server: &Server) -> Vec<String> {
 
 #[test]
 fn small_files_are_merged_before_their_hour_is_marked_whenever_the_server_dies() {
-    for failpoint in [None, Some("merge.prepared"), Some("merge.recorded"), Some("files.renamed")] {
+    for failpoint in [None, Some("rewrite.prepared"), Some("rewrite.recorded"), Some("files.renamed")] {
         let (mut server, time) =
             (Server::with(&spec("grace: 5h")), Timestamp::now() - SignedDuration::from_hours(2));
         for n in 0..4 {

@@ -220,7 +220,7 @@ fn a_backfill_may_touch_more_hours_than_the_server_can_open_files() {
 fn a_hidden_file_that_is_deleted_before_its_commit_is_written_again() {
     let server = Server::with("stream: s\nsinks: {warehouse: {type: files, commit_interval: 1h}}");
     server.send("s", numbered(0..140_000));
-    let staging = server.path("warehouse/s/_staging");
+    let staging = server.path("warehouse/.s.lancer/_staging");
     fs::remove_file(staging.join(eventually("a row group", || files_under(&staging).pop()))).unwrap();
     server.flush();
     assert_eq!(

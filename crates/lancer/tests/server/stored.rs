@@ -24,7 +24,7 @@ pub fn copy(name: &str, to: &Path) {
 }
 
 /// Changes its catalog between a stop and a start.
-fn restart_after(server: &mut Server, sql: &'static str) {
+pub fn restart_after(server: &mut Server, sql: &'static str) {
     server.signal(Signal::TERM);
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let options = SqliteConnectOptions::new().filename(server.path("catalog.db"));

@@ -113,9 +113,63 @@ fn the_state_of_version_1_says_what_is_new_and_a_newer_one_is_refused() {
     crate::stored::copy("sync", folder.path("out").as_ref());
     let state = std::fs::read_to_string(folder.path("out/_sync.json")).unwrap();
 
-    folder.write("out/_sync.json", r#"{"version": 2}"#);
-    sync(&folder, &flags).fails_with("_sync.json has format version 2, and this Lancer reads 1: upgrade it");
+    folder.write("out/_sync.json", r#"{"version": 3}"#);
+    sync(&folder, &flags).fails_with("_sync.json has format version 3, and this Lancer reads 2: upgrade it");
     folder.write("out/_sync.json", state);
     sync(&folder, &flags).ok();
     assert_eq!(ids(&folder), [19, 21]);
+    assert!(
+        files_under(folder.path("out").as_ref())
+            .iter()
+            .all(|file| file.ends_with(".parquet") || file == "_SUCCESS")
+    );
+    sync(&folder, &[&flags[..], &["--deletes"]].concat()).fails_with("--deletes needs an output that merges");
+}
+
+#[test]
+fn a_changed_row_replaces_its_old_version_in_a_directory_or_a_table() {
+    for to in ["out", "iceberg:out"] {
+        let folder = shop();
+        let sync = |flags: &[&str]| {
+            folder.run(
+                &[&["sync", "sqlite:shop.db", "--table", "t", "--cursor", "at", "--to", to], flags].concat(),
+            )
+        };
+        let measures = || {
+            ["count()", "sum(price)"].map(|metric| {
+                folder.check(&["--rule", &format!("{metric} >= 0"), "out"])[0]["value"].as_f64()
+            })
+        };
+        sync(&[]).ok();
+        // One row's cursor moves, and the other's does not.
+        change(
+            &folder,
+            "update t set price = 10.5, at = '2026-01-03 00:00:00' where id = 1; update t set price = 20 where id = 2",
+        );
+        assert!(sync(&[]).ok().stdout.contains("2 older versions replaced"));
+        assert_eq!(measures(), [Some(2.0), Some(30.5)], "{to}");
+        assert!(sync(&[]).ok().stdout.starts_with("0 rows"));
+
+        change(&folder, "delete from t where id = 2; insert into t values (3, 0.25, '2026-01-03 00:00:00')");
+        sync(&[]).ok();
+        assert_eq!(measures(), [Some(3.0), Some(30.75)], "{to}");
+        assert!(sync(&["--deletes"]).ok().stdout.contains("1 rows deleted"));
+        assert_eq!(measures(), [Some(2.0), Some(10.75)], "{to}");
+
+        sync(&["--keep-versions"]).fails_with("only each row's last version");
+        sync(&["--full", "--key", "at"]).fails_with("two rows have the same at");
+        sync(&["--full", "--keep-versions"]).ok();
+        change(&folder, "update t set at = '2026-01-04 00:00:00' where id = 1");
+        sync(&[]).ok();
+        assert_eq!(measures(), [Some(3.0), Some(21.25)], "{to}");
+    }
+}
+
+#[test]
+fn an_output_that_has_been_deleted_starts_again() {
+    let folder = shop();
+    sync(&folder, &["--cursor", "id"]).ok();
+    std::fs::remove_dir_all(folder.path("out")).unwrap();
+    sync(&folder, &["--cursor", "id"]).ok();
+    assert_eq!(ids(&folder), [1, 2]);
 }

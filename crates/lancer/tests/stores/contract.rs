@@ -83,6 +83,62 @@ pub fn holds(
     server
 }
 
+/// Erases some events, and kills Lancer at a step of that. The store must then hold just the others.
+pub fn erases(sink: &Value, step: &str) {
+    let mut server = Server::with(&format!("partitions: 2\n{}", spec(sink)));
+    for first in [0, 10, 20] {
+        server.send(
+            "s",
+            lines(&Vec::from_iter(
+                (first..first + 10).map(|n| json!({"n": n, "user": format!("{HOSTILE},+{}", n % 3)})),
+            )),
+        );
+    }
+    server.flush();
+    server.signal(Signal::TERM);
+    server.start(&["--failpoint", step]);
+    let erase = ["erase", "s", "--where", "n % 3 = 0", "--yes", "--output", "json"];
+    server.run(&erase);
+    assert_eq!(server.wait().signal(), Some(9));
+    server.start(&[]);
+    assert_eq!(server.run(&erase).ok().json()["unreached"], json!([]));
+    let audit = server.run(&["audit", "s", "--verify", "--output", "json"]).ok().json();
+    assert_eq!([&audit["sinks"]["out"]["erased"], &audit["sinks"]["out"]["verified"]], [10, 20]);
+}
+
+#[test]
+fn every_store_that_can_delete_erases() {
+    for database in Database::each() {
+        erases(&database.sink("events"), "records.erased");
+    }
+    for (service, sink, step) in [
+        (
+            Service::Opensearch,
+            json!({"type": "elasticsearch", "url": variable("ELASTICSEARCH_URL"), "index": fresh()}),
+            "records.erased",
+        ),
+        (
+            Service::Hbase,
+            json!({"type": "hbase", "url": variable("HBASE_URL"), "table": fresh(), "key": "user"}),
+            "records.erased",
+        ),
+        (Service::S3, json!({"type": "files", "url": lakes::s3_url()}), "rewrite.recorded"),
+        (
+            Service::Hdfs,
+            json!({"type": "files", "url": format!("{}/{}", variable("HDFS_URL"), fresh())}),
+            "rewrite.recorded",
+        ),
+        (
+            Service::Iceberg,
+            json!({"type": "iceberg", "catalog": variable("ICEBERG_URL"), "table": format!("{}.t", fresh())}),
+            "iceberg.committed",
+        ),
+    ] {
+        let _turn = reserve(service);
+        erases(&sink, step);
+    }
+}
+
 /// Has a store commit while Lancer lives on and never hears that it did. The sink must go through `relay`.
 pub fn survives_lost_answers(sink: &Value, relay: &Relay, answers: usize, read: impl FnOnce() -> Vec<Value>) {
     let server = server_with(sink);

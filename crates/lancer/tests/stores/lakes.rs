@@ -37,9 +37,15 @@ pub fn checked_rows(input: &[&str]) -> Value {
     Folder::with(&[]).check(&[&["--rule", "count() > 0"], input].concat())[0]["value"].clone()
 }
 
+/// The URL of the directory in which a table's files await their commit.
+fn staging(url: &str) -> String {
+    let (parent, name) = url.rsplit_once('/').unwrap();
+    format!("{parent}/.{name}.lancer/_staging")
+}
+
 fn is_marked_and_can_be_read(server: &Server, url: &str) {
-    let (paths, rows) = read(url);
-    assert!(paths.iter().all(|path| !path.starts_with("_staging")), "{paths:?}");
+    let rows = read(url).1;
+    assert_eq!(read(&staging(url)).0, [""; 0]);
     server.run(&["wait", "s", "--hour", "2023-11-14T22", "--timeout", "1m"]).ok();
     assert!(read(url).0.contains(&"dt=2023-11-14/hour=22/_SUCCESS".to_owned()));
     assert_eq!(server.query("select count(*) as n from s where n % 10 <> 3"), json!([{"n": rows.len()}]));
@@ -67,20 +73,21 @@ fn a_crash_between_the_copy_and_the_delete_on_s3_leaves_one_file() {
     assert_eq!(server.wait().signal(), Some(9));
 
     // Both steps are one call of S3's client, with no place for a failpoint, so the copy is made from here.
-    let hidden = read(&url).0.into_iter().find(|path| path.starts_with("_staging/")).unwrap();
-    let name = hidden.strip_prefix("_staging/.").and_then(|name| name.strip_suffix(".tmp")).unwrap();
+    let hidden = read(&staging(&url)).0.remove(0);
+    let name = hidden.strip_prefix('.').and_then(|name| name.strip_suffix(".tmp")).unwrap();
     let published = format!("dt=2023-11-14/hour=22/{name}");
     runtime().block_on(async {
-        let (store, mut bytes) =
-            (Store::open(&url, Path::new("/"), &Default::default()).unwrap(), Vec::new());
-        let mut file = store.read(&hidden, &std::env::temp_dir()).await.unwrap().unwrap();
+        let (open, mut bytes) =
+            (|url| Store::open(url, Path::new("/"), &Default::default()).unwrap(), Vec::new());
+        let staging = staging(&url);
+        let mut file = open(&staging).read(&hidden, &std::env::temp_dir()).await.unwrap().unwrap();
         file.read_to_end(&mut bytes).unwrap();
-        store.put(&published, bytes).await.unwrap();
+        open(&url).put(&published, bytes).await.unwrap();
     });
 
     server.start(&[]);
     server.run(&["wait", "s", "--hour", "2023-11-14T22", "--timeout", "1m"]).ok();
-    eventually("the hidden file to go", || (!read(&url).0.contains(&hidden)).then_some(()));
+    eventually("the hidden file to go", || (!read(&staging(&url)).0.contains(&hidden)).then_some(()));
     let (mut paths, rows) = read(&url);
     paths.retain(|path| !path.ends_with("_SUCCESS"));
     assert_eq!((paths, numbers(&rows, "n")), (vec![published], vec![0, 1, 2]));

@@ -7,6 +7,7 @@ mod elasticsearch;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod hbase;
+mod iceberg;
 mod kafka;
 mod lakes;
 mod relay;
@@ -14,6 +15,9 @@ mod relay;
 #[path = "../../../../xtask/src/services/mod.rs"]
 mod services;
 mod sync;
+#[allow(dead_code, reason = "the rest is for xtask")]
+#[path = "../../../../xtask/src/workload/mod.rs"]
+mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

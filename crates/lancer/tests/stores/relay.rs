@@ -1,10 +1,12 @@
-//! A relay to a real store, which loses the answers to commits that the store has made.
+//! A relay to a real store, which loses the answers to commits that the store has made, or holds a commit back.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
+
+use crate::eventually;
 
 pub struct Relay {
     pub address: SocketAddr,
@@ -12,6 +14,16 @@ pub struct Relay {
     is_commit: fn(&[u8]) -> bool,
     to_lose: AtomicUsize,
     lost: AtomicUsize,
+    held: Mutex<Held>,
+}
+
+#[derive(PartialEq)]
+enum Held {
+    Nothing,
+    Next,
+    Waiting,
+    Released,
+    Answered(String),
 }
 
 impl Relay {
@@ -19,7 +31,14 @@ impl Relay {
     pub fn to(store: &str, is_commit: fn(&[u8]) -> bool) -> Arc<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, store) = (listener.local_addr().unwrap(), store.parse().unwrap());
-        let relay = Arc::new(Self { address, store, is_commit, to_lose: 0.into(), lost: 0.into() });
+        let relay = Arc::new(Self {
+            address,
+            store,
+            is_commit,
+            to_lose: 0.into(),
+            lost: 0.into(),
+            held: Held::Nothing.into(),
+        });
         let serving = relay.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -39,6 +58,40 @@ impl Relay {
         self.lost.load(SeqCst)
     }
 
+    /// Keeps the next commit from the store, even if its client goes away.
+    pub fn hold_next(&self) {
+        *self.held.lock().unwrap() = Held::Next;
+    }
+
+    pub fn is_holding(&self) -> bool {
+        *self.held.lock().unwrap() == Held::Waiting
+    }
+
+    /// Passes that commit on, and returns the store's answer.
+    pub fn release(&self) -> String {
+        *self.held.lock().unwrap() = Held::Released;
+        eventually("the answer", || {
+            if let Held::Answered(answer) = &*self.held.lock().unwrap() { Some(answer.clone()) } else { None }
+        })
+    }
+
+    /// Returns whether it has held this request, and dealt with it. The client must be killed meanwhile.
+    fn hold(&self, start: &[u8], mut client: &TcpStream) -> bool {
+        let mut held = self.held.lock().unwrap();
+        if *held != Held::Next || !(self.is_commit)(start) {
+            return false;
+        }
+        *held = Held::Waiting;
+        drop(held);
+        let (mut request, mut answer) = (start.to_vec(), [0; 100]);
+        _ = client.read_to_end(&mut request);
+        eventually("the release", || (*self.held.lock().unwrap() == Held::Released).then_some(()));
+        let mut store = TcpStream::connect(self.store).unwrap();
+        let len = store.write_all(&request).and_then(|()| store.read(&mut answer)).unwrap();
+        *self.held.lock().unwrap() = Held::Answered(String::from_utf8_lossy(&answer[..len]).into());
+        true
+    }
+
     fn serve(&self, client: &TcpStream) -> io::Result<()> {
         let (store, is_doomed) = (&TcpStream::connect(self.store)?, AtomicBool::new(false));
         std::thread::scope(|scope| {
@@ -50,7 +103,7 @@ impl Relay {
                     {
                         is_doomed.store(true, SeqCst);
                     }
-                    true
+                    !self.hold(request, client)
                 });
             });
             pump(store, client, |answer| {

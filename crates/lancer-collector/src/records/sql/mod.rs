@@ -14,7 +14,7 @@ use super::halving::Halving;
 use super::naming::{Naming, TABLE};
 use super::{Encoded, Parcel, Record, Sender, Target};
 use crate::cells::{self, Column};
-use crate::identity::{self, Visitor};
+use crate::identity::{self, Identity, Visitor};
 use crate::sink::Refusal;
 use crate::{Error, Result, resolved_url};
 
@@ -327,6 +327,27 @@ impl Target for Sql {
             return Err(lancer_catalog::Error::Superseded.into());
         }
         connection.execute("COMMIT").await.map(drop).map_err(|error| failed(dialect, error))
+    }
+
+    async fn delete(&mut self, events: &[Identity]) -> Result<()> {
+        let dialect = self.dialect;
+        let row = |Identity { received_ms, producer, seq }: &Identity| {
+            format!("('{}', '{producer:032x}', {seq})", datetime(&timestamp(*received_ms).to_string()))
+        };
+        let condition = format!(
+            "{CHANNEL_COLUMN} = {} AND (_received, _producer, _seq) IN ({})",
+            dialect.literal(&self.sender.channel),
+            Vec::from_iter(events.iter().map(row)).join(",")
+        );
+        let delete = async {
+            let mut connection = self.connect().await?;
+            for place in self.places(&mut connection).await? {
+                let table = dialect.table(&self.table(&place).name);
+                connection.execute(format!("DELETE FROM {table} WHERE {condition}")).await?;
+            }
+            Ok(())
+        };
+        delete.await.map_err(|error| failed(dialect, error))
     }
 
     async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()> {

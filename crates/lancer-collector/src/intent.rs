@@ -1,13 +1,12 @@
 //! A commit that has been noted in the catalog, and whose transaction in the store may or may not have ended.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lancer_catalog::{Commit, DeadLetters, Position};
+use lancer_catalog::{Claim, Commit, DeadLetters, Position};
 use lancer_model::{Counts, DataFile, SinkSpec, Stream};
 use serde::{Deserialize, Serialize};
 
-use super::{Sender, in_time};
 use crate::journal::Journal;
-use crate::{Error, Result};
+use crate::{Collector, Error, Result, iceberg, records};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Intent {
@@ -30,8 +29,8 @@ pub(crate) struct Intent {
 }
 
 impl Intent {
-    pub(super) fn new(sink: &SinkSpec, before: Option<i64>, after: i64, commit: &Commit) -> Self {
-        // Every field is named, so that a new one cannot be forgotten. Those left out are of rules, or only statistics.
+    fn new(sink: &SinkSpec, before: Option<i64>, after: i64, commit: &Commit) -> Self {
+        // Every field is named, so that a new one cannot be forgotten. Those left out are of rules, have commits of their own, or are only statistics.
         let Commit {
             position: Position { offset, events, clock_ms },
             counts,
@@ -45,6 +44,8 @@ impl Intent {
             if_revision: _,
             timing: _,
             has_adopted: _,
+            schema: _,
+            erasures: _,
             stepped_back: _,
             partials: _,
             merged: _,
@@ -93,25 +94,45 @@ impl Intent {
     }
 }
 
+/// Notes that a commit is about to be made in a store whose mark is `before`, and returns the mark that it must end with.
+pub(crate) async fn intend(
+    journal: &mut Journal,
+    sink: &SinkSpec,
+    before: Option<i64>,
+    commit: &Commit,
+) -> Result<i64> {
+    // Higher than any of an earlier owner's, and than this one's last.
+    let mark = (journal.claim.epoch << 32).max(before.unwrap_or(0) + 1);
+    journal.state.intent = Some(Intent::new(sink, before, mark, commit));
+    journal.record(journal.unmoved()).await.map(|()| mark)
+}
+
 /// Asks the store whether an earlier owner's intent came true, and records it if so.
-pub(crate) async fn settle(stream: &Stream, journal: &mut Journal) -> Result<()> {
+pub(crate) async fn settle(collector: &Collector, stream: &Stream, journal: &mut Journal) -> Result<()> {
     let Some(intent) = journal.state.intent.take() else { return Ok(()) };
     let claim = journal.claim.clone();
-    let mark_at = |spec: &SinkSpec| {
-        let sender = Sender::new(stream, &claim.reader, spec, claim.partition);
-        let target = spec.kind.records().map(|store| sender.target(store));
-        async move {
-            let Some(mut target) = target else { return Ok(None) };
-            in_time(target.fence(claim.epoch)).await
-        }
-    };
     // Its settings may have changed. If they lead to the same store, as with a new password, that has one of the two marks.
     let spec = &stream.spec.sinks[&claim.reader];
-    let mut mark = mark_at(spec).await?;
+    let mut mark = fence(collector, stream, spec, &claim).await?;
     if *spec != *intent.sink && mark != Some(intent.after) && (mark.is_none() || mark != intent.before) {
         let hint = "its last commit may be there, so mend that place before the sink can move";
-        mark = mark_at(&intent.sink).await.map_err(|error| Error::Sink(format!("{error}; {hint}")))?;
+        mark = fence(collector, stream, &intent.sink, &claim)
+            .await
+            .map_err(|error| Error::Sink(format!("{error}; {hint}")))?;
     }
     let commit = if mark == Some(intent.after) { intent.into_commit()? } else { journal.unmoved() };
     journal.record(commit).await
+}
+
+/// Makes sure that no earlier owner can commit to a store, and returns the mark of the last commit there.
+async fn fence(
+    collector: &Collector,
+    stream: &Stream,
+    spec: &SinkSpec,
+    claim: &Claim,
+) -> Result<Option<i64>> {
+    match spec.kind.records() {
+        Some(store) => records::fence(store, stream, spec, claim).await,
+        None => iceberg::fence(collector, stream, spec, claim).await,
+    }
 }

@@ -1,0 +1,42 @@
+//! Erasing events.
+
+use axum::Json;
+use axum::extract::State;
+use lancer_model::api::{EraseReport, EraseRequest};
+
+use crate::ledger::FLUSH_PATIENCE;
+use crate::{Api, Error, Named, Result};
+
+/// Counts the events that match a predicate. With `confirm`, it removes them from the stream's sinks, dead letters and samples, and hides them in its buffer.
+#[utoipa::path(post, path = "/v1/streams/{stream}/erase", params(("stream" = String, Path)), request_body = EraseRequest, responses((status = OK, body = EraseReport)))]
+pub(crate) async fn erase(
+    State(api): State<Api>,
+    Named(stream): Named,
+    Json(request): Json<EraseRequest>,
+) -> Result<Json<EraseReport>> {
+    let erase = async {
+        let (erasure, mut report) = api.collector.find(&stream, &request.filter).await?;
+        if api.influx.is_some() && stream.is_checked() {
+            report.unreached.push(
+                "InfluxDB keeps the fields that rules have written there, until its own retention ends"
+                    .into(),
+            );
+        }
+        if request.confirm {
+            let catalog = api.buffer.catalog();
+            let has_any = report.matched > 0;
+            report.unreached.extend(api.collector.erase(stream.clone(), erasure, FLUSH_PATIENCE).await?);
+            if has_any {
+                let locked = catalog.lock_alerts(stream.id).await?;
+                lancer_alerts::update(locked, &*catalog.refresh(&stream)?, |session| {
+                    session.alerts.drop_evidence()
+                })
+                .await?;
+            }
+            catalog.purge_log().await?;
+            report.erased = true;
+        }
+        Ok(Json(report))
+    };
+    api.stop.run_until_cancelled(erase).await.ok_or_else(|| Error::unavailable("the server is stopping"))?
+}

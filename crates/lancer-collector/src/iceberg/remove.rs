@@ -1,0 +1,186 @@
+//! Rewriting a table's files, and taking rows out of them for an erasure or for retention.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use lancer_catalog::Commit;
+use lancer_files::{Batches, Encodings, ParquetFile};
+use lancer_iceberg::{Change, DataFile, LiveFile, Operation, Scan};
+use lancer_model::{CHANNEL_COLUMN, Count, Erasure, FileFormat, Minutes};
+
+use super::unreadable;
+use super::writing::Writing;
+use crate::Result;
+use crate::identity::{self, Identity, undigest};
+use crate::journal::Journal;
+use crate::rewrite::{Rewrite, pieces, without};
+use crate::sink::channel_name;
+
+/// How far an erasure has come. After a restart it begins again, and finds nothing in the files that it has been through.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// A scan, and the positions in it of the files that are yet to be read.
+    unread: Option<(Scan, Vec<usize>)>,
+    /// The URLs of the files that have none of the events.
+    clean: BTreeSet<String>,
+    has_found_any: bool,
+}
+
+/// Which of a sink's rows go.
+#[derive(Clone)]
+struct Choice {
+    /// How the `_channel` of its rows starts, and all of that for the rows that are in its ledger.
+    channels: (String, String),
+    /// Without one, all do.
+    erasure: Option<Arc<Erasure>>,
+}
+
+impl Choice {
+    /// For each row: its event if it goes, and whether that is in the ledger.
+    fn of(&self, batch: &RecordBatch) -> Vec<Option<(Identity, bool)>> {
+        let (identity, channels) = (Identity::of(batch), batch[CHANNEL_COLUMN].as_string::<i32>());
+        let choose = |(row, channel): (usize, Option<&str>)| {
+            let channel = channel.filter(|channel| channel.starts_with(&self.channels.0))?;
+            let event = Some(identity(row))
+                .filter(|event| self.erasure.as_ref().is_none_or(|erasure| event.is_in(erasure)))?;
+            Some((event, channel == self.channels.1))
+        };
+        channels.iter().enumerate().map(choose).collect()
+    }
+}
+
+impl Writing {
+    /// Writes some files' rows, as `edit` leaves them, to a new file with `columns` in their partition.
+    pub(super) async fn rewrite(
+        &mut self,
+        (scan, parts): (&Scan, &[&LiveFile]),
+        columns: SchemaRef,
+        edit: impl Fn(Batches) -> Batches,
+    ) -> Result<DataFile> {
+        let (first, name) = (parts[0].file.clone(), self.writer.namer.next(FileFormat::Parquet));
+        let (path, failed) =
+            (format!("{}/{name}", directory_for(&first)), |error| unreadable(&parts[0].file.path, &error));
+        let draft = self.table.drafts()(&path).map_err(lancer_iceberg::Error::from)?;
+        let mut rewrite =
+            Rewrite::new(&self.collector, draft, Some((columns, Encodings::Plain))).map_err(failed)?;
+        for LiveFile { file, .. } in parts {
+            let rows = pieces(edit(scan.read(file, |_| true).await?));
+            rewrite = rewrite.add(rows).await.map_err(|error| unreadable(&file.path, &error))?;
+        }
+        let url = self.table.url(&path);
+        let describe = move |file: std::fs::File| {
+            Ok(first.replacement(url, (file.metadata()?.len(), ParquetFile::open(file)?.footer())))
+        };
+        let (file, draft) = rewrite.finish(describe).await.map_err(failed)?;
+        draft.keep().await.map_err(lancer_iceberg::Error::from)?;
+        self.collector.failpoints.reach("rewrite.prepared");
+        Ok(file)
+    }
+
+    /// Takes the sink's rows out of some files: those of an erasure, or else all. Returns how many went, or `None` if
+    /// the files are no longer the table's.
+    pub(super) async fn remove(
+        &mut self,
+        journal: &mut Journal,
+        (scan, files): (&Scan, &[&LiveFile]),
+        erasure: Option<&Arc<Erasure>>,
+    ) -> Result<Option<u64>> {
+        if scan.schema.id(CHANNEL_COLUMN).is_none() {
+            return Ok(Some(0));
+        }
+        let channels = (self.stream.channel_prefix(&self.sink), channel_name(&self.stream, &self.sink));
+        let (choice, mut counts) = (Choice { channels, erasure: erasure.cloned() }, Minutes::default());
+        let (mut added, mut removed, mut total) = (Vec::new(), Vec::new(), 0);
+        for live in files {
+            let batches = scan
+                .read(&live.file, |name| name == CHANNEL_COLUMN || identity::COLUMNS.contains(&name))
+                .await?;
+            let tally = |(choice, counts, rows, going): &mut (Choice, Minutes, u64, u64),
+                         batch: RecordBatch| {
+                *rows += batch.num_rows() as u64;
+                for (event, is_counted) in choice.of(&batch).into_iter().flatten() {
+                    *going += 1;
+                    if is_counted {
+                        let counts = counts.at(event.received_ms);
+                        counts[if choice.erasure.is_some() { Count::Erased } else { Count::Expired }] += 1;
+                        undigest(counts, (event.producer, event.seq));
+                    }
+                }
+                Ok(())
+            };
+            let tallied = self.collector.fold(batches, (choice.clone(), counts, 0, 0), tally).await;
+            let (rows, going);
+            (_, counts, rows, going) = tallied.map_err(|error| unreadable(&live.file.path, &error))?;
+            if 0 < going && going < rows {
+                let edit = |batches| {
+                    let choice = choice.clone();
+                    without(batches, move |batch| choice.of(batch).iter().map(Option::is_some).collect())
+                };
+                added.push(self.rewrite((scan, &[live]), scan.schema.to_arrow(), edit).await?);
+            }
+            removed.extend((going > 0).then_some(*live));
+            total += going;
+        }
+        self.erasing.clean.extend(added.iter().filter(|_| erasure.is_some()).map(|file| file.path.clone()));
+        let change = Change {
+            operation: Operation::Overwrite,
+            added: &added,
+            removed: Some((scan, removed)),
+            ..Change::default()
+        };
+        Ok((total == 0 || self.commit(journal, change, Commit { counts, ..journal.unmoved() }).await?)
+            .then_some(total))
+    }
+
+    /// Looks at one file. Returns whether neither the table nor its history has any of the events.
+    pub(super) async fn erase_some(&mut self, journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<bool> {
+        let Some((scan, mut unread)) = self.erasing.unread.take() else {
+            self.table.refresh().await?;
+            let (received, arrivals) =
+                (self.table.metadata().schema().id("_received").unwrap_or(0), erasure.arrivals_ms());
+            let scan = self.table.scan(&[received]).await?;
+            let may_hold = |file: &DataFile| {
+                !self.erasing.clean.contains(&file.path)
+                    && file.range(received).is_none_or(|(first, last)| {
+                        first / 1000 < arrivals.end && arrivals.start <= last / 1000
+                    })
+            };
+            let unread = Vec::from_iter((0..scan.files.len()).filter(|at| may_hold(&scan.files[*at].file)));
+            if unread.is_empty() {
+                return self.forget_erased(journal).await.map(|()| true);
+            }
+            self.erasing.unread = Some((scan, unread));
+            return Ok(false);
+        };
+        let Some(live) = unread.pop().map(|at| &scan.files[at]) else { return Ok(false) };
+        match self.remove(journal, (&scan, &[live]), Some(erasure)).await? {
+            Some(0) if !scan.has_deletes(&live.file) => _ = self.erasing.clean.insert(live.file.path.clone()),
+            // Rows that another writer has deleted are still in the file, and may be among the events.
+            Some(0) => self.compact(journal, (&scan, &[live])).await?,
+            Some(_) => self.erasing.has_found_any = true,
+            None => return Ok(false),
+        }
+        self.erasing.unread = Some((scan, unread));
+        Ok(false)
+    }
+
+    /// Earlier snapshots have the events still, and so may files that none has any more.
+    async fn forget_erased(&mut self, journal: &Journal) -> Result<()> {
+        if self.erasing.has_found_any || self.last_mark(journal)?.number != 0 {
+            self.table.forget_history().await?;
+        }
+        let namer = &self.writer.namer;
+        for url in self.table.orphans(|name| namer.is_stale(name)).await? {
+            self.table.delete(&url).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Where a file that replaces another goes: beside it if that is in a day's directory.
+pub(super) fn directory_for(old: &DataFile) -> String {
+    let directory = old.path.rsplit('/').nth(1).filter(|name| name.parse::<jiff::civil::Date>().is_ok());
+    directory.map_or("data".to_owned(), |day| format!("data/{day}"))
+}

@@ -1,0 +1,160 @@
+//! Giving a table's column another type.
+//!
+//! That is a new column of the same name, which older files lack. So all of them are rewritten first, and one commit
+//! then swaps the files and the schema. Until then the table stays as it was, and the sink's events wait in the buffer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lancer_iceberg::{Change, DataFile, Layout, LiveFile, Operation, Scan};
+use lancer_model::Stream;
+
+use super::remove::directory_for;
+use super::unreadable;
+use super::writing::Writing;
+use crate::journal::Journal;
+use crate::rewrite::refitted;
+use crate::upkeep::Upkeep;
+use crate::{Error, Result};
+
+/// How often the other partitions' channels look whether the first has finished.
+const POLL: Duration = Duration::from_millis(250);
+
+pub(super) struct Progress {
+    stream: Arc<Stream>,
+    layout: Layout,
+    scan: Scan,
+    /// The positions in the scan of the files that are yet to be looked at.
+    unread: Vec<usize>,
+    /// By the URL of the file that each replaces.
+    rewritten: BTreeMap<String, DataFile>,
+}
+
+impl Progress {
+    /// If it only brings values back from `_extra`, events can go on meanwhile.
+    fn urgency(&self) -> Upkeep {
+        if self.layout.replaced.is_empty() { Upkeep::More } else { Upkeep::Urgent }
+    }
+}
+
+impl Writing {
+    /// Does one step towards a table that has the stream's types. `Done` means that it has them.
+    pub(super) async fn retype_some(&mut self, journal: &mut Journal) -> Result<Upkeep> {
+        if let Some(progress) = self.retyping.take() {
+            return self.go_on(journal, progress).await;
+        }
+        let stream = journal.catalog.refresh(&self.stream)?;
+        let (version, is_declared) =
+            (stream.schema.version(), journal.schema.is_some_and(|known| known < stream.schema.retyped()));
+        if journal.schema >= Some(version) && self.schedule.has_looked_at_types {
+            return Ok(Upkeep::Done);
+        } else if self.has_rows() {
+            // Its rows have the table's field ids, so it may not learn of other writers' before their commit.
+            return if is_declared { Err(Error::Again) } else { Ok(Upkeep::Done) };
+        }
+        self.table.refresh().await?;
+        let layout = self.layout(&stream.schema)?;
+        match (layout.replaced.is_empty(), journal.claim.partition) {
+            (false, 1..) => {
+                tokio::time::sleep(POLL).await;
+                return Ok(Upkeep::Urgent);
+            }
+            (false, 0) => return self.begin(stream, layout, BTreeMap::new()).await,
+            (true, 0) if is_declared => return self.begin(stream, layout, BTreeMap::new()).await,
+            (true, _) => self.schedule.has_looked_at_types = true,
+        }
+        if journal.schema < Some(version) {
+            journal.record_schema(version).await?;
+        }
+        Ok(Upkeep::Done)
+    }
+
+    async fn begin(
+        &mut self,
+        stream: Arc<Stream>,
+        layout: Layout,
+        rewritten: BTreeMap<String, DataFile>,
+    ) -> Result<Upkeep> {
+        let ids = Vec::from_iter(layout.replaced.iter().copied().chain(layout.schema.id("_extra")));
+        let scan = self.table.scan(&ids).await?;
+        let may_change = |file: &DataFile| ids.iter().any(|id| file.may_have(*id));
+        let is_left = |file: &DataFile| {
+            may_change(file) && (!rewritten.contains_key(&file.path) || scan.has_deletes(file))
+        };
+        let unread = (0..scan.files.len()).filter(|at| is_left(&scan.files[*at].file)).collect();
+        Ok(self.retyping.insert(Progress { stream, layout, scan, unread, rewritten }).urgency())
+    }
+
+    async fn go_on(&mut self, journal: &mut Journal, mut progress: Progress) -> Result<Upkeep> {
+        let Some(at) = progress.unread.pop() else { return self.swap(journal, progress).await };
+        let (Progress { stream, layout, scan, .. }, live) = (&progress, &progress.scan.files[at]);
+        let is_needed = layout.replaced.iter().any(|id| live.file.may_have(*id)) || {
+            let gains = self.collector.gains_from_extra(
+                scan.read(&live.file, |_| true).await?,
+                stream,
+                layout.schema.to_arrow(),
+            );
+            gains.await.map_err(|error| unreadable(&live.file.path, &error))?
+        };
+        if is_needed {
+            let new = self.rewrite_once(&progress, live).await?;
+            progress.rewritten.insert(live.file.path.clone(), new);
+        }
+        Ok(self.retyping.insert(progress).urgency())
+    }
+
+    /// The new file's name follows from all that it is made of, so that after a restart it is found, and not made again.
+    async fn rewrite_once(
+        &mut self,
+        Progress { stream, layout, scan, .. }: &Progress,
+        live: &LiveFile,
+    ) -> Result<DataFile> {
+        let recipe = serde_json::json!([
+            live.file.path,
+            layout.schema,
+            stream.schema,
+            stream.spec.time,
+            env!("CARGO_PKG_VERSION")
+        ]);
+        let name = self.writer.namer.lasting(&blake3::hash(recipe.to_string().as_bytes()).to_hex()[..32]);
+        let (url, columns) =
+            (self.table.url(&format!("{}/{name}", directory_for(&live.file))), layout.schema.to_arrow());
+        // With no change of schema, it could have been committed and replaced already, and be about to go as an orphan.
+        let is_lasting = !scan.has_deletes(&live.file) && !layout.replaced.is_empty();
+        if is_lasting
+            && let Some((bytes, footer)) =
+                self.table.footer(&url).await.map_err(lancer_iceberg::Error::from)?
+        {
+            return Ok(live.file.replacement(url, (bytes, &footer)));
+        }
+        let mut new = self
+            .rewrite((scan, &[live]), columns.clone(), |rows| refitted(rows, stream, columns.clone()))
+            .await?;
+        if is_lasting {
+            self.table.rename(&std::mem::replace(&mut new.path, url), &new.path).await?;
+        }
+        Ok(new)
+    }
+
+    async fn swap(
+        &mut self,
+        journal: &mut Journal,
+        Progress { stream, layout, scan, rewritten, .. }: Progress,
+    ) -> Result<Upkeep> {
+        let pairs =
+            scan.files.iter().filter_map(|live| Some((live, rewritten.get(&live.file.path)?.clone())));
+        let (removed, added): (Vec<_>, Vec<_>) = pairs.unzip();
+        let is_idle = removed.is_empty() && layout.replaced.is_empty();
+        let (operation, removed) = (Operation::Replace, Some((&scan, removed)));
+        let change = Change { operation, layout: Some(&layout), added: &added, removed, ..Change::default() };
+        if is_idle || self.commit(journal, change, journal.unmoved()).await? {
+            return journal.record_schema(stream.schema.version()).await.map(|()| Upkeep::More);
+        }
+        // Another writer has added or compacted files. What has been rewritten of the others still serves.
+        self.table.refresh().await?;
+        let again = self.layout(&stream.schema)?;
+        let rewritten = if again == layout { rewritten } else { BTreeMap::new() };
+        self.begin(stream, again, rewritten).await
+    }
+}

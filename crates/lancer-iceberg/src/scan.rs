@@ -1,0 +1,204 @@
+//! Reading a table: which files it has, and their rows.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, RecordBatch, RecordBatchOptions,
+    StructArray, new_null_array,
+};
+use arrow::compute::{cast, filter_record_batch};
+use arrow::datatypes::{DataType, Field, Fields, Int64Type};
+use arrow::error::ArrowError;
+use lancer_files::{Batches, ParquetFile, edited, file_name};
+use lancer_tasks::blocking;
+
+use crate::commit::MAX_ENTRIES;
+use crate::manifest::{DATA, POSITION_DELETES};
+use crate::schema::id_of;
+use crate::storage::Storage;
+use crate::{DataFile, Error, Result, Schema, Table, unreadable};
+
+/// The most rows that other writers may have deleted by position. Each takes 8 bytes.
+const MAX_DELETED_ROWS: usize = 20_000_000;
+
+/// A data file of a snapshot.
+#[derive(Debug, Clone)]
+pub struct LiveFile {
+    /// What its manifest says of it.
+    pub file: DataFile,
+    pub(crate) manifest: Arc<str>,
+}
+
+/// A table's files as of one snapshot.
+#[derive(Debug)]
+pub struct Scan {
+    /// Its data files, by their URLs.
+    pub files: Vec<LiveFile>,
+    /// The table's columns then.
+    pub schema: Schema,
+    /// The URLs of its manifests.
+    pub(crate) manifests: BTreeSet<String>,
+    /// By a data file's URL: the positions of its deleted rows, in order.
+    deleted: HashMap<String, Arc<Vec<i64>>>,
+    storage: Storage,
+}
+
+impl Table {
+    /// Lists its files, with what is known of the columns that have these ids.
+    pub async fn scan(&mut self, ids: &[i32]) -> Result<Scan> {
+        self.scan_some(ids, i64::MAX).await
+    }
+
+    /// The same for the files of its small manifests, which are the latest. That takes no longer as the table grows.
+    pub async fn scan_latest(&mut self, ids: &[i32]) -> Result<Scan> {
+        self.scan_some(ids, MAX_ENTRIES as i64 / 2).await
+    }
+
+    async fn scan_some(&mut self, ids: &[i32], below: i64) -> Result<Scan> {
+        let (manifests, mut files) = (self.current_manifests().await?, Vec::new());
+        let mut deleted = HashMap::<_, Vec<_>>::new();
+        for manifest in
+            manifests.iter().filter(|manifest| manifest.content != DATA || manifest.live_files() < below)
+        {
+            let url = Arc::<str>::from(manifest.path.as_str());
+            for mut entry in self.entries(manifest).await? {
+                if !entry.file.format.eq_ignore_ascii_case("parquet") {
+                    return Err(Error::Lasting(format!(
+                        "the table has {} files, and Lancer reads only Parquet",
+                        entry.file.format
+                    )));
+                }
+                match entry.file.content {
+                    DATA => {
+                        entry.file.keep_only(ids);
+                        files.push(LiveFile { file: entry.file, manifest: url.clone() });
+                    }
+                    POSITION_DELETES => self.read_deletes(&entry.file, &mut deleted).await?,
+                    _ => {
+                        return Err(Error::Lasting(
+                            "the table has equality deletes, which Lancer cannot read; compact it first"
+                                .into(),
+                        ));
+                    }
+                }
+            }
+        }
+        files.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+        let sorted = |(url, mut rows): (String, Vec<i64>)| {
+            rows.sort_unstable();
+            (url, rows.into())
+        };
+        Ok(Scan {
+            files,
+            schema: self.metadata.schema().clone(),
+            manifests: manifests.into_iter().map(|manifest| manifest.path).collect(),
+            deleted: deleted.into_iter().map(sorted).collect(),
+            storage: self.storage.clone(),
+        })
+    }
+
+    async fn read_deletes(&self, file: &DataFile, deleted: &mut HashMap<String, Vec<i64>>) -> Result<()> {
+        if deleted.values().map(Vec::len).sum::<usize>() + file.rows as usize > MAX_DELETED_ROWS {
+            return Err(Error::Lasting(format!(
+                "the table has over {MAX_DELETED_ROWS} deleted rows; compact it first"
+            )));
+        }
+        let (opened, mut all, storage) =
+            (self.storage.open(&file.path).await?, std::mem::take(deleted), self.storage.clone());
+        let read = move || {
+            for batch in ParquetFile::open(opened)?.read(|field| field.name() != "row")? {
+                let batch = batch?;
+                let urls = batch.column_by_name("file_path").and_then(|urls| urls.as_string_opt::<i32>());
+                let rows = batch.column_by_name("pos").and_then(|rows| rows.as_primitive_opt::<Int64Type>());
+                let (urls, rows) =
+                    urls.zip(rows).ok_or_else(|| unreadable("deletes", "they lack a column"))?;
+                for (url, row) in urls.iter().flatten().zip(rows.values()) {
+                    all.entry(storage.present_url(url)).or_default().push(*row);
+                }
+            }
+            Result::Ok(all)
+        };
+        *deleted = blocking(read).await?;
+        Ok(())
+    }
+}
+
+impl Scan {
+    /// Whether another writer has deleted some of a file's rows.
+    pub fn has_deletes(&self, file: &DataFile) -> bool {
+        self.deleted.contains_key(&file.path)
+    }
+
+    /// A file's rows that have not been deleted, with those of the table's top-level columns that `is_wanted` chooses.
+    pub async fn read(&self, file: &DataFile, is_wanted: impl Fn(&str) -> bool) -> Result<Batches> {
+        let wanted = Vec::from_iter(
+            self.schema.fields.iter().filter(|field| is_wanted(&field.name)).map(|field| field.to_arrow()),
+        );
+        let (opened, schema) =
+            (self.storage.open(&file.path).await?, Arc::new(arrow::datatypes::Schema::new(wanted)));
+        let damaged = |error| Error::Passing(format!("{} cannot be read: {error}", file_name(&file.path)));
+        let stored = blocking(move || ParquetFile::open(opened)).await.map_err(damaged)?;
+        let batches = stored.read(|field| schema.fields().iter().any(|wanted| is_column(field, wanted)))?;
+        let (deleted, mut next_row) = (self.deleted.get(&file.path).cloned(), 0);
+        Ok(edited(batches, move |batch| {
+            let rows = batch.num_rows();
+            let columns =
+                project_members(batch.schema_ref().fields(), batch.columns(), schema.fields(), rows)?;
+            let batch = RecordBatch::try_new_with_options(
+                schema.clone(),
+                columns,
+                &RecordBatchOptions::new().with_row_count(Some(rows)),
+            )?;
+            next_row += rows as i64;
+            let Some(deleted) = &deleted else { return Ok(batch) };
+            let is_kept =
+                (next_row - rows as i64..next_row).map(|row| Some(deleted.binary_search(&row).is_err()));
+            filter_record_batch(&batch, &BooleanArray::from_iter(is_kept))
+        }))
+    }
+}
+
+/// A file that was imported into the table has no ids.
+fn is_column(stored: &Field, wanted: &Field) -> bool {
+    id_of(stored).map_or(stored.name() == wanted.name(), |id| Some(id) == id_of(wanted))
+}
+
+fn project_members(
+    stored: &Fields,
+    values: &[ArrayRef],
+    wanted: &Fields,
+    rows: usize,
+) -> std::result::Result<Vec<ArrayRef>, ArrowError> {
+    let member = |field: &Arc<Field>| match stored.iter().position(|stored| is_column(stored, field)) {
+        Some(at) => project(&values[at], field.data_type()),
+        None => Ok(new_null_array(field.data_type(), rows)),
+    };
+    wanted.iter().map(member).collect()
+}
+
+/// Stored values as a column of the table: members are matched by id, and numbers are widened.
+fn project(values: &ArrayRef, to: &DataType) -> std::result::Result<ArrayRef, ArrowError> {
+    let nulls = values.nulls().cloned();
+    Ok(match (values.data_type(), to) {
+        (DataType::Struct(stored), DataType::Struct(wanted)) => {
+            let members = project_members(stored, values.as_struct().columns(), wanted, values.len())?;
+            Arc::new(StructArray::try_new_with_length(wanted.clone(), members, nulls, values.len())?)
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            let list = values.as_list::<i32>();
+            Arc::new(ListArray::try_new(
+                item.clone(),
+                list.offsets().clone(),
+                project(list.values(), item.data_type())?,
+                nulls,
+            )?)
+        }
+        (DataType::Map(..), DataType::Map(entry, _)) => {
+            let (map, entries) = (values.as_map(), Arc::new(values.as_map().entries().clone()) as ArrayRef);
+            let entries = project(&entries, entry.data_type())?.as_struct().clone();
+            Arc::new(MapArray::try_new(entry.clone(), map.offsets().clone(), entries, nulls, false)?)
+        }
+        _ => cast(values, to)?,
+    })
+}

@@ -1,0 +1,132 @@
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray,
+};
+use lancer_files::{Encodings, ParquetWriter, Store};
+use tempfile::TempDir;
+
+use super::*;
+
+fn rows<const COLUMNS: usize>(columns: [(&str, ArrayRef); COLUMNS]) -> RecordBatch {
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+fn longs(name: &str) -> RecordBatch {
+    rows([(name, Arc::new(Int64Array::from(vec![1, 2])))])
+}
+
+async fn open(dir: &TempDir, first: &RecordBatch) -> Table {
+    let address =
+        Address::Directory(Store::open("table", dir.path(), &BTreeMap::new()).unwrap(), BTreeMap::new());
+    address
+        .open_to_write((first.schema_ref().fields(), "mine"), BTreeMap::new(), "test".into(), dir.path())
+        .await
+        .unwrap()
+}
+
+/// A file of some rows, which no commit has added yet.
+async fn draft(table: &Table, batch: &RecordBatch) -> (Layout, DataFile) {
+    let (layout, path) = (
+        Layout::new(table.metadata(), batch.schema_ref().fields(), "mine").unwrap(),
+        format!("data/{}.parquet", fastrand::u64(..)),
+    );
+    let (file, draft) = table.drafts()(&path).unwrap();
+    let mut writer = ParquetWriter::new(file, layout.columns.clone(), Encodings::Plain).unwrap();
+    writer.gather(batch.clone()).and_then(|()| writer.finish()).unwrap();
+    let file =
+        DataFile::new(table.url(&path), File::open(draft.local_path()).unwrap(), &Spec::default()).unwrap();
+    draft.keep().await.map(|()| (layout, file)).unwrap()
+}
+
+async fn append(table: &mut Table, (layout, file): &(Layout, DataFile)) -> Outcome {
+    let expiry = Some(Expiry { kept: 3, since_ms: 0 });
+    table
+        .commit(&Change {
+            layout: Some(layout),
+            added: std::slice::from_ref(file),
+            expiry,
+            ..Change::default()
+        })
+        .await
+        .unwrap()
+}
+
+#[tokio::test]
+async fn two_writers_may_not_give_one_field_id_to_two_columns() {
+    let dir = TempDir::new().unwrap();
+    let (mut one, mut other) = (open(&dir, &longs("n")).await, open(&dir, &longs("n")).await);
+    let (first, same, second) =
+        (draft(&one, &longs("a")).await, draft(&other, &longs("a")).await, draft(&other, &longs("b")).await);
+    assert_eq!(
+        [append(&mut one, &first).await, append(&mut other, &second).await],
+        [Outcome::Done, Outcome::Overtaken]
+    );
+    other.refresh().await.unwrap();
+    assert_eq!(
+        [append(&mut other, &second).await, append(&mut other, &same).await],
+        [Outcome::Outdated, Outcome::Done]
+    );
+}
+
+#[tokio::test]
+async fn only_a_writers_own_column_is_replaced_and_none_is_narrowed() {
+    let (dir, floats) = (TempDir::new().unwrap(), rows([("n", Arc::new(Float64Array::from(vec![0.5])))]));
+    let table = open(&dir, &rows([("n", Arc::new(Int32Array::from(vec![1])))])).await;
+    let layout = |table: &Table, batch: &RecordBatch, signature| {
+        Layout::new(table.metadata(), batch.schema_ref().fields(), signature)
+    };
+    assert_eq!(layout(&table, &longs("N"), "theirs").unwrap().replaced, [0; 0]);
+    assert_eq!(layout(&table, &floats, "mine").unwrap().replaced, [1]);
+    assert!(
+        layout(&table, &floats, "theirs")
+            .unwrap_err()
+            .to_string()
+            .contains("`n` is int, and cannot hold double")
+    );
+
+    let table = open(&TempDir::new().unwrap(), &floats).await;
+    assert_eq!(
+        layout(&table, &longs("n"), "mine").unwrap().columns.field(0).data_type(),
+        floats.column(0).data_type()
+    );
+}
+
+#[tokio::test]
+async fn metadata_stays_small_and_a_writer_that_slept_through_it_commits_nothing() {
+    let dir = TempDir::new().unwrap();
+    let (mut table, mut sleeper) = (open(&dir, &longs("n")).await, open(&dir, &longs("n")).await);
+    for _ in 0..60 {
+        let file = draft(&table, &longs("n")).await;
+        assert_eq!(append(&mut table, &file).await, Outcome::Done);
+    }
+    let late = draft(&sleeper, &longs("n")).await;
+    assert_eq!(append(&mut sleeper, &late).await, Outcome::Overtaken);
+    // Two manifests have 20 files each, and the last 20 files have one each.
+    assert!(table.current_manifests().await.unwrap().len() <= 22 && table.metadata.snapshots.len() == 3);
+
+    for url in table.orphans(|name| name.ends_with(".avro") || name.ends_with(".parquet")).await.unwrap() {
+        table.delete(&url).await.unwrap();
+    }
+    assert_eq!(table.scan(&[]).await.unwrap().files.len(), 60);
+    assert_eq!(std::fs::read_dir(dir.path().join("table/data")).unwrap().count(), 60);
+}
+
+#[tokio::test]
+async fn bounds_are_written_as_the_specification_says() {
+    let decimals = Decimal128Array::from(vec![-129, 128]).with_precision_and_scale(9, 2).unwrap();
+    let batch = rows([
+        ("d", Arc::new(decimals)),
+        ("s", Arc::new(StringArray::from(vec![Some("b"), None]))),
+        ("n", Arc::new(Int64Array::from(vec![-1, 7]))),
+    ]);
+    let dir = TempDir::new().unwrap();
+    let (_, file) = draft(&open(&dir, &batch).await, &batch).await;
+    assert_eq!(
+        (&file.lower_bounds[0].1[..], &file.upper_bounds[0].1[..]),
+        (&[0xff, 0x7f][..], &[0x00, 0x80][..])
+    );
+    assert_eq!((file.range(3), file.null_counts.contains(&(2, 1))), (Some((-1, 7)), true));
+}
