@@ -33,7 +33,7 @@ const SYNCS: [(&str, &str); 5] = [
 ];
 
 /// What each is, its file, its expression or a part of its SQL, and what is left without it.
-const FENCES: [[&str; 4]; 13] = [
+const FENCES: [[&str; 4]; 15] = [
     [
         "a claim raises the epoch",
         "lancer-catalog/src/checkpoints.rs",
@@ -77,6 +77,18 @@ const FENCES: [[&str; 4]; 13] = [
         "false",
     ],
     [
+        "a table refuses an earlier epoch",
+        "lancer-collector/src/iceberg/mod.rs",
+        "last.epoch > claim.epoch",
+        "false",
+    ],
+    [
+        "an intent that came true is recorded",
+        "lancer-collector/src/intent.rs",
+        "mark == Some(intent.after)",
+        "false",
+    ],
+    [
         "a failed fsync stops its log",
         "lancer-buffer/src/disk/log.rs",
         "self.failure().map_or(Ok(()), Err)",
@@ -115,7 +127,7 @@ const FENCES: [[&str; 4]; 13] = [
 ];
 
 /// The fsyncs whose loss breaks no promise that the simulation checks: each one's file, a part of its line, and why.
-const HARMLESS: [[&str; 3]; 7] = [
+const HARMLESS: [[&str; 3]; 6] = [
     ["lancer-files/src/encoding/mod.rs", "self.end()", "only `lancer sync` ends a file this way"],
     [
         "lancer-buffer/src/orphans.rs",
@@ -138,14 +150,9 @@ const HARMLESS: [[&str; 3]; 7] = [
         "it takes back records that were never acknowledged",
     ],
     [
-        "lancer-files/src/disk.rs",
-        "fs::rename(draft, path)",
-        "only `lancer sync` puts a file with bytes in it",
-    ],
-    [
         "lancer-files/src/lib.rs",
         "remove_file",
-        "a channel deletes only hidden files here; expiry and `lancer sync` need it",
+        "a channel deletes here only files that no reader sees; expiry and `lancer sync` need it",
     ],
 ];
 

@@ -315,7 +315,8 @@ fn summary(change: &Change<'_>, parent: Option<&Snapshot>) -> BTreeMap<String, S
     let mut summary = change.properties.clone();
     summary.extend([("operation".into(), operation), (ENGINE.0.into(), ENGINE.1.into())]);
     let removed = || change.removed.iter().flat_map(|(_, files)| files).map(|live| &live.file);
-    let measures: [(_, _, fn(&DataFile) -> u64); 6] = [
+    type Measure = fn(&DataFile) -> u64;
+    let measures: [(_, _, Measure); 6] = [
         ("data-files", "deleted", |_| 1),
         ("records", "deleted", |file| file.rows),
         ("files-size", "removed", |file| file.bytes),
