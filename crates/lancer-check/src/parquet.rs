@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use lancer_decode::{Projection, ReadFields, Rows, arrow_type, known_types, values_of};
@@ -186,9 +188,15 @@ pub(crate) fn restore(rows: &mut Rows, batch: &RecordBatch, time: &TimeSpec) -> 
         && rows.batch.schema_ref().fields().iter().any(|field| stored(field).is_some())
     {
         let columns = rows.batch.schema_ref().fields().iter().zip(rows.batch.columns());
-        let columns: Vec<ArrayRef> =
-            columns.map(|(field, decoded)| stored(field).unwrap_or(decoded).clone()).collect();
-        rows.batch = RecordBatch::try_new(rows.batch.schema(), columns)?;
+        let restored = |(field, decoded): (&FieldRef, &ArrayRef)| match stored(field) {
+            // Another writer's rows in the same table have none.
+            Some(stored) if stored.null_count() > 0 && !field.is_nullable() => {
+                zip(&is_not_null(stored)?, stored, decoded)
+            }
+            stored => Ok(stored.unwrap_or(decoded).clone()),
+        };
+        rows.batch =
+            RecordBatch::try_new(rows.batch.schema(), columns.map(restored).collect::<Result<_, _>>()?)?;
         if time.field.is_none()
             && ["_time", "_received"].iter().all(|name| batch.column_by_name(name).is_some())
         {

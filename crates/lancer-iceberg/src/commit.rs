@@ -47,6 +47,8 @@ pub struct Change<'a> {
     pub removed: Option<(&'a Scan, Vec<&'a LiveFile>)>,
     /// Properties to set. They go in the snapshot's summary too.
     pub properties: BTreeMap<String, String>,
+    /// Whether to drop what the manifests say of files that were taken away before, such as their partitions' values.
+    pub forgets: bool,
     /// Which older snapshots go.
     pub expiry: Option<Expiry>,
 }
@@ -207,10 +209,13 @@ impl Table {
         }
         let replaced = change.layout.map_or(&[][..], |layout| &layout.replaced);
         let mut small = BTreeMap::<_, Vec<_>>::new();
+        // A file that is no longer in the manifest that the scan found it in is most likely in one of the newest.
+        let is_holder = |manifest: &Manifest| holders.contains(manifest.path.as_str());
+        current.sort_by_key(|manifest| (!is_holder(manifest), -manifest.sequence));
         for manifest in current {
-            if manifest.content == DATA
-                && (holders.contains(manifest.path.as_str()) || is_new(&manifest) || self.has_moved())
-            {
+            let is_outdated = self.has_moved() || (change.forgets && manifest.has_deletions());
+            let may_matter = is_new(&manifest) && !(unfound.is_empty() && replaced.is_empty());
+            if manifest.content == DATA && (is_holder(&manifest) || may_matter || is_outdated) {
                 let (mut entries, before) = (self.entries(&manifest).await?, unfound.len());
                 for entry in &mut entries {
                     if unfound.remove(entry.file.path.as_str()) {
@@ -221,7 +226,7 @@ impl Table {
                         return Ok(false);
                     }
                 }
-                if unfound.len() < before || self.has_moved() {
+                if unfound.len() < before || is_outdated {
                     self.add_manifest(change, making, entries).await?;
                     continue;
                 }

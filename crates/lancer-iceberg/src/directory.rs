@@ -2,7 +2,7 @@
 //!
 //! This is the layout of Iceberg's Hadoop tables, so other programs can read the directory as it is.
 
-use lancer_files::{Store, file_name};
+use lancer_files::{Store, file_name, is_data};
 
 use crate::metadata::Update;
 use crate::{Error, Metadata, Result};
@@ -65,6 +65,13 @@ impl Directory {
 
     /// Makes the first commit, unless another writer has.
     pub(crate) async fn create(&mut self, metadata: &Metadata) -> Result<()> {
+        let is_other =
+            |path: &String| is_data(path) && !["metadata/", "data/"].iter().any(|own| path.starts_with(own));
+        if let Some(other) = self.store.list("").await?.into_iter().map(|file| file.path).find(is_other) {
+            return Err(Error::Lasting(format!(
+                "a table needs a directory of its own, and this one has {other}"
+            )));
+        }
         // Some stores that speak S3 ignore the condition, and two writers would then lose each other's commits.
         let probe = format!("metadata/.{:016x}.tmp", fastrand::u64(..));
         let outcomes = [self.store.create(&probe, vec![0]).await?, self.store.create(&probe, vec![0]).await?];

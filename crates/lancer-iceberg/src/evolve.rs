@@ -191,10 +191,7 @@ impl Evolver<'_> {
             if is_promotion(&known, &to) {
                 *table = Kind::primitive_of(wanted);
             }
-            // A stream that starts again with whole numbers must not narrow what is there.
-            let is_wider =
-                is_promotion(&to, &known) || (&known, &to) == (&DataType::Float64, &DataType::Int64);
-            return Ok((is_wider || table.to_arrow() == to).then(|| table.clone()));
+            return Ok((is_promotion(&to, &known) || table.to_arrow() == to).then(|| table.clone()));
         };
         let own = match (&mut **nested, wanted) {
             (Nested::Struct { fields }, DataType::Struct(wanted)) => {

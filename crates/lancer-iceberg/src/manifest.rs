@@ -59,7 +59,7 @@ pub(crate) struct Manifest {
     bytes: i64,
     pub(crate) spec_id: i32,
     pub(crate) content: i32,
-    sequence: i64,
+    pub(crate) sequence: i64,
     least_sequence: i64,
     snapshot_id: i64,
     /// By [`Status`].
@@ -284,6 +284,11 @@ impl Manifest {
     /// How many files of the table it lists.
     pub(crate) fn live_files(&self) -> i64 {
         self.files[Status::Existing as usize] + self.files[Status::Added as usize]
+    }
+
+    /// Whether it names files that have been taken away.
+    pub(crate) fn has_deletions(&self) -> bool {
+        self.files[Status::Deleted as usize] > 0
     }
 
     /// Its entries that are not deletions, with what they inherit from it.

@@ -128,7 +128,12 @@ fn require((status, body): (StatusCode, Vec<u8>)) -> Result<Vec<u8>> {
         [&answer["error"]["message"], &answer["error_description"], &answer["error"], &answer["message"]];
     let reason: String =
         reason.into_iter().find_map(Value::as_str).unwrap_or("no reason").chars().take(300).collect();
-    let message = format!("the Iceberg catalog answered {status}: {reason}");
+    let message = match status {
+        StatusCode::UNAUTHORIZED => format!(
+            "the Iceberg catalog answered {status}; check the catalog property `token` or `credential`, or the SigV4 keys"
+        ),
+        _ => format!("the Iceberg catalog answered {status}: {reason}"),
+    };
     Err(if matches!(status.as_u16(), 408 | 429 | 500..) {
         Error::Passing(message)
     } else {

@@ -55,6 +55,18 @@ impl Table {
         self.scan_some(ids, MAX_ENTRIES as i64 / 2).await
     }
 
+    /// Lists the files of all its snapshots, to be read with the rows that other writers have deleted.
+    /// One that the current snapshot lacks is given with no `rows`, and may have been deleted.
+    pub async fn scan_history(&mut self) -> Result<Scan> {
+        let mut scan = self.scan(&[]).await?;
+        let mut older = self.reach(self.metadata.snapshots.iter().collect(), true).await?;
+        scan.files.iter().for_each(|live| _ = older.remove(&live.file.path));
+        // A file of position deletes has none of the table's columns, and so no rows of any channel.
+        let listed = |path| LiveFile { file: DataFile { path, ..DataFile::default() }, manifest: "".into() };
+        scan.files.extend(older.into_iter().filter(|url| url.ends_with(".parquet")).map(listed));
+        Ok(Scan { deleted: HashMap::new(), ..scan })
+    }
+
     async fn scan_some(&mut self, ids: &[i32], below: i64) -> Result<Scan> {
         let (manifests, mut files) = (self.current_manifests().await?, Vec::new());
         let mut deleted = HashMap::<_, Vec<_>>::new();

@@ -140,7 +140,11 @@ impl DataFile {
 
     /// Whether a column may have a value in it.
     pub fn may_have(&self, id: i32) -> bool {
-        let is_stored = self.column_sizes.is_empty() || self.column_sizes.iter().any(|(own, _)| *own == id);
+        // A sink's file, whose name starts with its stream's id, has the size of every column. Other writers leave some out.
+        let start = lancer_files::file_name(&self.path).split('-').next().unwrap_or_default();
+        let has_all_sizes =
+            start.len() == 16 && u64::from_str_radix(start, 16).is_ok() && !self.column_sizes.is_empty();
+        let is_stored = !has_all_sizes || self.column_sizes.iter().any(|(own, _)| *own == id);
         is_stored && !self.null_counts.contains(&(id, self.rows as i64))
     }
 

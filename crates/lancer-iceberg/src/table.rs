@@ -163,7 +163,7 @@ impl Table {
         store.footer(&path).await
     }
 
-    /// Gives a file in its directory another URL there.
+    /// Gives a file in its directory another URL there, if there is such a file.
     pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
         let ((store, from), (_, to)) = (self.storage.find(from)?, self.storage.find(to)?);
         Ok(store.move_to(&from, &store, &to).await.map(drop)?)

@@ -72,7 +72,7 @@ async fn two_writers_may_not_give_one_field_id_to_two_columns() {
 }
 
 #[tokio::test]
-async fn only_a_writers_own_column_is_replaced_and_none_is_narrowed() {
+async fn only_a_writers_own_column_is_replaced() {
     let (dir, floats) = (TempDir::new().unwrap(), rows([("n", Arc::new(Float64Array::from(vec![0.5])))]));
     let table = open(&dir, &rows([("n", Arc::new(Int32Array::from(vec![1])))])).await;
     let layout = |table: &Table, batch: &RecordBatch, signature| {
@@ -88,10 +88,19 @@ async fn only_a_writers_own_column_is_replaced_and_none_is_narrowed() {
     );
 
     let table = open(&TempDir::new().unwrap(), &floats).await;
-    assert_eq!(
-        layout(&table, &longs("n"), "mine").unwrap().columns.field(0).data_type(),
-        floats.column(0).data_type()
-    );
+    assert_eq!(layout(&table, &longs("n"), "mine").unwrap().replaced, [1], "a double would round a long");
+}
+
+#[test]
+fn a_column_with_no_size_is_absent_only_from_lancers_own_file() {
+    let file = |name: &str| DataFile {
+        path: format!("s3://b/data/{name}"),
+        rows: 1,
+        column_sizes: vec![(1, 9)],
+        ..DataFile::default()
+    };
+    assert!(!file("5c81a16e3b9bcd94-0-lake-000002-00000001.parquet").may_have(101));
+    assert!(file("00000-7-5c81a16e-3b9b-4d94-a16e-3b9bcd945c81-0-00001.parquet").may_have(101));
 }
 
 #[tokio::test]

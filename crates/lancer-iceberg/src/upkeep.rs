@@ -55,7 +55,11 @@ impl Table {
     }
 
     /// The URLs of the lists, manifests and files of some snapshots. With `may_be_gone`, a missing list or manifest is passed over.
-    async fn reach(&self, snapshots: Vec<&Snapshot>, may_be_gone: bool) -> Result<BTreeSet<String>> {
+    pub(crate) async fn reach(
+        &self,
+        snapshots: Vec<&Snapshot>,
+        may_be_gone: bool,
+    ) -> Result<BTreeSet<String>> {
         let mut urls = BTreeSet::new();
         let get = async |url: &str| match self.storage.get(url).await {
             Err(error) if may_be_gone && error.kind() == std::io::ErrorKind::NotFound => Ok(None),

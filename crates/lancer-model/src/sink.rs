@@ -226,6 +226,11 @@ impl SinkSpec {
             "a table has one directory, so it takes no `{field}`; use `partition_by`",
         )?;
         require(
+            !self.partition_by.iter().any(|field| field.ends_with(')')),
+            "partition_by",
+            "it takes the names of fields, and no functions; a table is always partitioned by day",
+        )?;
+        require(
             self.snapshots.is_none_or(|kept| (1..=10_000).contains(&kept)),
             "snapshots",
             "it is from 1 to 10000",

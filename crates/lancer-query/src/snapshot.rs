@@ -94,10 +94,9 @@ impl Snapshot {
     pub(crate) fn warning_of_strays(&self) -> Option<String> {
         let strays = lancer_tasks::lock(&self.strays);
         let names = Vec::from_iter(strays.iter().take(10).map(|name| format!("`{name}`"))).join(", ");
-        Some(format!(
-            "some values of {names} in stream {} did not fit their column, and are only in _extra; declare a type that holds them, such as `schema: {{{}: string}}`, to bring them back",
-            self.stream.name(),
-            strays.first()?
+        (!strays.is_empty()).then(|| format!(
+            "some values of {names} in stream {0} did not fit their column, and are only in _extra; `lancer results {0} --rule lancer.wrong-types` names the declaration that brings them back",
+            self.stream.name()
         ))
     }
 

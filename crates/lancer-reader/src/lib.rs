@@ -98,6 +98,7 @@ pub struct RowDecoder {
     is_impatient: bool,
     /// Whether its last job halted. Those after such a job would be done for nothing.
     has_halted: bool,
+    ignores_filter: bool,
 }
 
 /// What it has stopped short for.
@@ -139,6 +140,7 @@ impl RowDecoder {
             awaited: None,
             is_impatient: false,
             has_halted: false,
+            ignores_filter: false,
         }
     }
 
@@ -146,6 +148,12 @@ impl RowDecoder {
     #[must_use]
     pub fn for_expressions(self) -> Self {
         Self { pace: Pace::CAREFUL, ..self }
+    }
+
+    /// The same, with the rows that the stream's `filter` drops.
+    #[must_use]
+    pub fn unfiltered(self) -> Self {
+        Self { ignores_filter: true, ..self }
     }
 
     /// Shares its decoding with a partition's other readers. From here on, its entries must be that partition's own,
@@ -318,7 +326,7 @@ impl RowDecoder {
         let (erased, filtered) = (all - count(&rows), rows.as_ref().map_or(0, Rows::filtered));
         (turn.each)(Run {
             received_ms: first.time_ms,
-            rows: rows.map(Rows::kept),
+            rows: if self.ignores_filter { rows } else { rows.map(Rows::kept) },
             filtered,
             erased,
             stream,

@@ -162,6 +162,7 @@ impl Copy {
         let scratch = TempDir::new()?;
         let mut output = Output::open(destination, request, scratch.path()).await?;
         let mut source = Source::open(request).await?;
+        source.known_types = output.types.clone();
         let mut others =
             source.take_snapshot(request.split_by.as_ref().map_or(0, |_| request.parallel - 1)).await?;
         output.admit(&source.schema())?;

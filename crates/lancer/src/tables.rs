@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use lancer_iceberg::{Address, RestSettings};
 
 use crate::sync::open_store;
@@ -38,5 +38,6 @@ impl CatalogFlags {
 
 /// The table that is kept in a directory.
 pub fn in_directory(url: &str) -> Result<Address> {
+    ensure!(!url.starts_with("//"), "write {PREFIX}DIRECTORY, with no // after the colon");
     Ok(Address::Directory(open_store(url)?, BTreeMap::new()))
 }

@@ -2,6 +2,7 @@
 //!
 //! The buffer comes first. Whatever leaves it meanwhile has been delivered, and so is in the files that are listed after.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader};
 use std::sync::Arc;
 
@@ -9,10 +10,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use lancer_buffer::{Depth, Entry, Start};
 use lancer_catalog::Position;
-use lancer_decode::{Projection, arrow_schema, conform};
+use lancer_decode::{Projection, arrow_schema, conform, find_strays};
 use lancer_expr::Predicate;
 use lancer_files::{Batches, ParquetFile};
-use lancer_model::{Erased, Erasure, MAX_ERASED, SinkSpec, SinkType, Stream, Zone};
+use lancer_model::{Erased, Erasure, MAX_ERASED, Schema, SinkSpec, SinkType, Stream, Zone};
 use lancer_reader::RowDecoder;
 use lancer_tasks::blocking;
 
@@ -34,6 +35,8 @@ struct Matches {
     is_source: bool,
     /// The columns that stored rows are given, and the zone in which to read them.
     columns: (SchemaRef, Zone),
+    /// The stream's columns, and those of them that lack a value which is in `_extra`.
+    strays: (Schema, BTreeSet<String>),
     /// Why the search must end.
     refusal: Option<String>,
 }
@@ -46,6 +49,7 @@ impl Matches {
     /// `offset_of` tells where the buffer has an event.
     fn add(&mut self, batch: &RecordBatch, offset_of: impl Fn(Identity) -> Option<u64>) -> Result<()> {
         let (chosen, identity) = (self.predicate.select(batch).map_err(at_fault)?, Identity::of(batch));
+        find_strays(batch, &self.strays.0, &mut self.strays.1);
         let erased = |event @ Identity { received_ms, producer, seq }| Erased {
             producer,
             seq,
@@ -82,6 +86,7 @@ impl<'a> Search<'a> {
             events: Vec::new(),
             is_source: stream.spec.source.is_some(),
             columns: (arrow::datatypes::Schema::empty().into(), stream.spec.time.zone.clone()),
+            strays: Default::default(),
             refusal: None,
         };
         Ok(Self { collector, stream: stream.clone(), matches: Some(matches), unreached: Vec::new() })
@@ -101,13 +106,13 @@ impl<'a> Search<'a> {
         let (stream, matches) = (self.stream.clone(), self.matches());
         let all = arrow_schema(&stream.schema, &Projection::All);
         if let Some(unknown) = matches.predicate.check(&all).map_err(at_fault)?.first() {
-            return Err(at_fault(unknown));
+            let hint = "text goes in single quotes; a field that only `_extra` or older files have must first be declared in `schema`";
+            return Err(at_fault(format!("{unknown} ({hint})")));
         }
-        let names = all
-            .fields()
-            .iter()
-            .map(|field| field.name())
-            .filter(|name| identity::COLUMNS.contains(&name.as_str()) || matches.predicate.reads(name));
+        matches.strays.0 = stream.schema.clone();
+        let names = all.fields().iter().map(|field| field.name()).filter(|name| {
+            identity::COLUMNS.contains(&name.as_str()) || *name == "_extra" || matches.predicate.reads(name)
+        });
         let some = arrow_schema(&stream.schema, &Projection::Only(names.cloned().collect()));
         matches.columns.0 =
             if matches.predicate.check(&some).is_ok_and(|unknown| unknown.is_empty()) { some } else { all };
@@ -124,8 +129,14 @@ impl<'a> Search<'a> {
                 searched => searched?,
             }
         }
-        let Matches { events, is_source, .. } =
+        let Matches { events, is_source, predicate, strays: (_, mut strays), .. } =
             self.matches().settle().map(|()| self.matches.take())?.expect("they are back");
+        strays.retain(|name| {
+            predicate.reads(name.split('.').next().unwrap_or(name)) && !predicate.reads("_extra")
+        });
+        self.unreached.extend(strays.iter().map(|name| {
+            format!("some values of `{name}` did not fit their column, and are only in _extra; add `or _extra like '%TEXT%'` to match those too")
+        }));
         Ok((Erasure::new(events, is_source), self.unreached))
     }
 
@@ -144,6 +155,10 @@ impl<'a> Search<'a> {
                 |event| index.find(event).ok().filter(|_| is_buffer).map(|(_, entry, ..)| entry.offset);
             let outcome = decoder.decode(entries.clone(), |run| {
                 malformed += run.rejected.len() as u64;
+                if own.strays.0.version() != run.stream.schema.version() || own.strays.0.columns().is_empty()
+                {
+                    own.strays.0 = run.stream.schema.clone();
+                }
                 run.rows.map_or(Ok(()), |rows| own.add(&rows.batch, offset_of))
             });
             (outcome.map(|()| (decoder, malformed)), matches)
@@ -154,7 +169,7 @@ impl<'a> Search<'a> {
     }
 
     fn decoder(&self) -> RowDecoder {
-        RowDecoder::new(self.collector.catalog().clone(), self.stream.clone(), Projection::All)
+        RowDecoder::new(self.collector.catalog().clone(), self.stream.clone(), Projection::All).unfiltered()
     }
 
     async fn search_buffer(&mut self) -> Result<()> {
@@ -176,6 +191,7 @@ impl<'a> Search<'a> {
 
     async fn search_dead_letters(&mut self) -> Result<()> {
         let (catalog, stream, mut decoder) = (self.collector.catalog(), self.stream.clone(), self.decoder());
+        let mut unreadable = Vec::new();
         for sink in stream.spec.sinks.keys() {
             let mut unread = 0;
             for partition in 0..stream.partitions() {
@@ -188,10 +204,11 @@ impl<'a> Search<'a> {
                     (decoder, unread) = (malformed.0, unread + malformed.1 + u64::from(!is_unpacked));
                 }
             }
-            self.unreached.extend((unread > 0).then(|| {
-                format!("{unread} dead letters of sink {sink} are malformed, so no condition can match them; see `lancer dead-letters list` and `discard`")
-            }));
+            unreadable.extend((unread > 0).then(|| format!("{unread} of sink {sink}")));
         }
+        self.unreached.extend((!unreadable.is_empty()).then(|| {
+            format!("no condition can match a malformed dead letter ({}); see `lancer dead-letters list` and `discard`", unreadable.join(", "))
+        }));
         Ok(())
     }
 
@@ -264,11 +281,17 @@ impl<'a> Search<'a> {
             ));
         }
         let (scan, prefix, columns) =
-            (table.scan(&[]).await?, self.stream.channel_prefix(sink), self.matches().columns.0.clone());
+            (table.scan_history().await?, self.stream.channel_prefix(sink), self.matches().columns.0.clone());
         for live in &scan.files {
             let batches =
-                scan.read_channel(&live.file, &prefix, |name| columns.fields().find(name).is_some()).await?;
-            self.search_rows(Ok(batches), sink, &live.file.path).await?;
+                scan.read_channel(&live.file, &prefix, |name| columns.fields().find(name).is_some()).await;
+            if batches.is_err()
+                && live.file.rows == 0
+                && matches!(table.footer(&live.file.path).await, Ok(None))
+            {
+                continue;
+            }
+            self.search_rows(batches.map_err(io::Error::other), sink, &live.file.path).await?;
         }
         Ok(())
     }

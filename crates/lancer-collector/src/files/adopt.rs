@@ -1,7 +1,7 @@
 //! Files that were in a sink's directory before its channel began.
 //!
 //! Those of a stream that has been deleted are listed so that queries read them, as any other reader of the directory
-//! does. They are in no ledger, and only an erasure changes them. Those of a recovered stream are its own again.
+//! does. They are in no ledger, and only an erasure or a change of type rewrites them. Those of a recovered stream are its own again.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -41,6 +41,14 @@ impl FilesSink {
             known.iter().for_each(|file| _ = paths.remove(&file.path));
         }
         let mut commit = journal.unmoved();
+        while paths.iter().any(|path| is_deleted(path)) {
+            let stream = journal.catalog.refresh(&self.stream)?;
+            let schema = stream.schema.beside_earlier_files();
+            if schema == stream.schema {
+                break;
+            }
+            journal.catalog.register_schema(stream, schema).await?;
+        }
         for path in paths {
             let named = DataFile { url: self.url(), path, ..DataFile::default() };
             let (opened, is_own) = (self.location.open(&named).await?, self.writer.namer.is_own(&named.path));
@@ -66,6 +74,15 @@ impl FilesSink {
             }
         }
         journal.record(Commit { has_adopted: true, ..commit }).await
+    }
+
+    /// Whether this channel rewrites a file when that is needed. The first does so for an earlier stream's files.
+    pub(super) fn looks_after(&self, journal: &Journal, file: &DataFile) -> bool {
+        self.writer.namer.is_own(&file.path) || (journal.claim.partition == 0 && self.is_adopted(file))
+    }
+
+    pub(super) fn is_adopted(&self, file: &DataFile) -> bool {
+        Namer::stream_of(&file.path) != Some(self.stream.id)
     }
 
     pub(super) async fn visit_files(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()> {

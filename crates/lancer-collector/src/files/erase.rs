@@ -8,7 +8,8 @@ use lancer_files::MERGED;
 use lancer_model::{Count, Erasure, Minutes};
 
 use super::FilesSink;
-use super::names::Namer;
+use super::expire::prune;
+use super::names::directory_of;
 use super::replace::Edit;
 use crate::journal::Journal;
 use crate::{Error, Result};
@@ -33,12 +34,8 @@ impl FilesSink {
                 return self.finish_erasure().await;
             }
             let files = journal.catalog.view().await?.files(self.stream.id, &journal.claim.reader).await?;
-            let (first_ms, is_first) = (erasure.arrivals_ms().start, journal.claim.partition == 0);
-            let is_adopted = |path: &str| is_first && Namer::stream_of(path) != Some(self.stream.id);
-            let may_hold = |file: &DataFile| {
-                file.received_ms >= first_ms
-                    && (self.writer.namer.is_own(&file.path) || is_adopted(&file.path))
-            };
+            let first_ms = erasure.arrivals_ms().start;
+            let may_hold = |file: &DataFile| file.received_ms >= first_ms && self.looks_after(journal, file);
             let paths = Vec::from_iter(files.into_iter().filter(may_hold).map(|file| file.path));
             self.erasing.unread =
                 paths.into_iter().filter(|path| self.erasing.listed.insert(path.clone())).collect();
@@ -92,6 +89,11 @@ impl FilesSink {
                 Err(flaw) => return Ok(Err(flaw)),
             },
         };
-        self.replace(journal, vec![file], new, counts).await.map(Ok)
+        self.replace(journal, vec![file.clone()], new, counts).await?;
+        // A directory's name may be an erased value. Hive's readers need the directory of each partition.
+        if self.spec.hive.is_none() {
+            prune(self.location.with_url(file.url.as_deref()).store()?, directory_of(&file.path)).await;
+        }
+        Ok(Ok(()))
     }
 }

@@ -88,9 +88,9 @@ impl Namer {
         format!("{}-{:06}", self.channel, self.epoch)
     }
 
-    /// A name that every owner of the channel gives to the same thing.
-    pub(crate) fn lasting(&self, digest: &str) -> String {
-        format!("{}-000000-{digest}.parquet", self.channel)
+    /// A name with an ending that the caller has chosen, in place of a number.
+    pub(crate) fn ending_in(&self, ending: &str) -> String {
+        format!("{}-{ending}", self.prefix())
     }
 
     pub(crate) fn next(&mut self, format: FileFormat) -> String {

@@ -11,16 +11,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::datatypes::Fields;
 use lancer_catalog::{Commit, DataFile};
-use lancer_decode::has_types;
+use lancer_decode::{has_types, known_types};
 use lancer_files::STAGING;
 use lancer_model::{Minutes, Stream};
 use parquet::arrow::parquet_to_arrow_schema;
+use parquet::file::metadata::ParquetMetaData;
 use tokio::time::Instant;
 
 use super::FilesSink;
 use super::hours::Hour;
-use super::names::{Namer, directory_of};
+use super::names::directory_of;
 use super::replace::{Edit, Part, columns_for, is_parquet, unless_damaged};
 use crate::journal::Journal;
 use crate::{Error, Result};
@@ -52,7 +54,9 @@ impl Outdated {
 impl FilesSink {
     /// The first file of the table comes first, then the first of each directory from the newest back, and then the rest.
     async fn list_outdated(&mut self, journal: &Journal) -> Result<Outdated> {
-        let (stream, own) = (journal.catalog.refresh(&self.stream)?, self.all_own_files(journal).await?);
+        let stream = journal.catalog.refresh(&self.stream)?;
+        let mut own = journal.catalog.view().await?.files(stream.id, &journal.claim.reader).await?;
+        own.retain(|file| file.url.as_deref() == self.location.url() && self.looks_after(journal, file));
         let events: u64 =
             own.iter().chain(self.prepared.iter().map(|(_, file)| file)).map(|file| file.events).sum();
         let is_small = own.len() + self.prepared.len() <= SMALL.0 && events <= SMALL.1;
@@ -113,7 +117,17 @@ impl FilesSink {
 
     /// Rewrites a published file if it needs that, and says whether it did.
     async fn retype(&mut self, journal: &mut Journal, outdated: &Outdated, file: &DataFile) -> Result<bool> {
-        if !self.needs_rewrite(outdated, file).await? {
+        let footer = unless_damaged(&self.location, self.location.store()?.footer(&file.path).await)?;
+        let Ok(Some((_, footer))) = footer else { return Ok(false) };
+        let Ok(stored) = parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None) else {
+            return Ok(false);
+        };
+        // An earlier stream may have had fractions where this one has seen only whole numbers.
+        let wider = outdated.stream.schema.widened_for(&known_types(stored.fields()));
+        if let Some(wider) = wider.filter(|_| self.is_adopted(file)) {
+            journal.catalog.register_schema(outdated.stream.clone(), wider).await?;
+            return Err(Error::Again);
+        } else if !self.needs_rewrite(outdated, file, (&footer, stored.fields())).await? {
             return Ok(false);
         }
         match self.draft_from(&mut vec![file.clone()], Edit::Refit(outdated.stream.clone())).await? {
@@ -132,14 +146,10 @@ impl FilesSink {
         &self,
         Outdated { stream, is_small, .. }: &Outdated,
         file: &DataFile,
+        (footer, stored): (&ParquetMetaData, &Fields),
     ) -> Result<bool> {
-        let footer = unless_damaged(&self.location, self.location.store()?.footer(&file.path).await)?;
-        let Ok(Some((_, footer))) = footer else { return Ok(false) };
-        let Ok(stored) = parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None) else {
-            return Ok(false);
-        };
-        let columns = columns_for(stream, stored.fields());
-        if !has_types(stored.fields(), columns.fields(), *is_small) {
+        let columns = columns_for(stream, stored);
+        if !has_types(stored, columns.fields(), *is_small && !self.is_adopted(file)) {
             return Ok(true);
         }
         let mut extra = footer
@@ -185,7 +195,7 @@ impl FilesSink {
         }
         let deadline = Instant::now() + PATIENCE;
         while let Some(first) = self.first_in_the_way(journal, &stream).await? {
-            if self.writer.namer.is_own(&first.path) {
+            if self.looks_after(journal, &first) {
                 let outdated = Outdated { stream: stream.clone(), is_small: false, paths: Vec::new() };
                 if !self.retype(journal, &outdated, &first).await? {
                     self.record_examined(journal, vec![first], &outdated).await?;
@@ -214,11 +224,7 @@ impl FilesSink {
             return Ok(None);
         }
         let mut files = view.files(stream.id, sink).await?;
-        files.retain(|file| {
-            is_parquet(file)
-                && file.url.as_deref() == self.location.url()
-                && Namer::stream_of(&file.path) == Some(stream.id)
-        });
+        files.retain(|file| is_parquet(file) && file.url.as_deref() == self.location.url());
         let mut firsts = BTreeSet::new();
         for (_, new) in &self.prepared {
             for end in new.path.match_indices('/').map(|(at, _)| at + 1).chain([0]) {
@@ -234,7 +240,7 @@ impl FilesSink {
         Ok(firsts
             .into_iter()
             .map(|at| &files[at])
-            .min_by_key(|file| !self.writer.namer.is_own(&file.path))
+            .min_by_key(|file| !self.looks_after(journal, file))
             .cloned())
     }
 }

@@ -181,11 +181,10 @@ impl Writer {
                 for (key, column) in &levels {
                     let value = column.and_then(|column| column.text(row));
                     push_partition(&mut below, key, value.as_deref())?;
-                    // A table tells an empty text from a null.
-                    below.extend(
-                        (value.is_none() && matches!(self.destination, Destination::Table(..)))
-                            .then_some('?'),
-                    );
+                    // A table tells a null from an empty text, and both from the text that is Hive's name for them.
+                    if matches!(self.destination, Destination::Table(..)) {
+                        below.push_str(value.map_or("?", |text| if text.is_empty() { "*" } else { "" }));
+                    }
                 }
                 if self.has_hive {
                     check_for_hive(&below)?;

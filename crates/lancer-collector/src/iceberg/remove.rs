@@ -13,6 +13,7 @@ use lancer_model::{CHANNEL_COLUMN, Count, Erasure, FileFormat, Minutes};
 use super::unreadable;
 use super::writing::Writing;
 use crate::Result;
+use crate::files::Namer;
 use crate::identity::{self, Identity, undigest};
 use crate::journal::Journal;
 use crate::rewrite::{Rewrite, pieces, without};
@@ -167,12 +168,13 @@ impl Writing {
     }
 
     /// Earlier snapshots have the events still, and so may files that none has any more.
-    async fn forget_erased(&mut self, journal: &Journal) -> Result<()> {
-        if self.erasing.has_found_any || self.last_mark(journal)?.number != 0 {
+    async fn forget_erased(&mut self, journal: &mut Journal) -> Result<()> {
+        if self.erasing.has_found_any || self.last_mark(journal)?.number != 0 || journal.claim.partition == 0
+        {
+            self.commit(journal, Change { forgets: true, ..Change::default() }, journal.unmoved()).await?;
             self.table.forget_history().await?;
         }
-        let namer = &self.writer.namer;
-        for url in self.table.orphans(|name| namer.is_stale(name)).await? {
+        for url in self.orphans(journal, Namer::is_stale).await? {
             self.table.delete(&url).await?;
         }
         Ok(())

@@ -29,6 +29,8 @@ pub(super) struct Progress {
     unread: Vec<usize>,
     /// By the URL of the file that each replaces.
     rewritten: BTreeMap<String, DataFile>,
+    /// The URLs of the channel's files that no snapshot has, by the ends of their names.
+    uncommitted: BTreeMap<String, String>,
 }
 
 impl Progress {
@@ -54,6 +56,10 @@ impl Writing {
             return if is_declared { Err(Error::Again) } else { Ok(Upkeep::Done) };
         }
         self.table.refresh().await?;
+        if let Some(wider) = self.wider(&stream.schema) {
+            journal.catalog.register_schema(stream, wider).await?;
+            return Ok(Upkeep::Urgent);
+        }
         let layout = self.layout(&stream.schema)?;
         match (layout.replaced.is_empty(), journal.claim.partition) {
             (false, 1..) => {
@@ -77,13 +83,17 @@ impl Writing {
         rewritten: BTreeMap<String, DataFile>,
     ) -> Result<Upkeep> {
         let ids = Vec::from_iter(layout.replaced.iter().copied().chain(layout.schema.id("_extra")));
+        let namer = &self.writer.namer;
+        let orphans = self.table.orphans(|name| namer.is_stale(name)).await?;
+        let uncommitted =
+            orphans.into_iter().filter_map(|url| Some((url.rsplit_once('-')?.1.to_owned(), url))).collect();
         let scan = self.table.scan(&ids).await?;
         let may_change = |file: &DataFile| ids.iter().any(|id| file.may_have(*id));
         let is_left = |file: &DataFile| {
             may_change(file) && (!rewritten.contains_key(&file.path) || scan.has_deletes(file))
         };
         let unread = (0..scan.files.len()).filter(|at| is_left(&scan.files[*at].file)).collect();
-        Ok(self.retyping.insert(Progress { stream, layout, scan, unread, rewritten }).urgency())
+        Ok(self.retyping.insert(Progress { stream, layout, scan, unread, rewritten, uncommitted }).urgency())
     }
 
     async fn go_on(&mut self, journal: &mut Journal, mut progress: Progress) -> Result<Upkeep> {
@@ -104,10 +114,11 @@ impl Writing {
         Ok(self.retyping.insert(progress).urgency())
     }
 
-    /// The new file's name follows from all that it is made of, so that after a restart it is found, and not made again.
+    /// The end of the new file's name follows from all that it is made of, so that after a restart it is found, and not made
+    /// again. It then gets this owner's epoch, because an earlier owner may still delete its own orphans.
     async fn rewrite_once(
         &mut self,
-        Progress { stream, layout, scan, .. }: &Progress,
+        Progress { stream, layout, scan, uncommitted, .. }: &Progress,
         live: &LiveFile,
     ) -> Result<DataFile> {
         let recipe = serde_json::json!([
@@ -117,11 +128,15 @@ impl Writing {
             stream.spec.time,
             env!("CARGO_PKG_VERSION")
         ]);
-        let name = self.writer.namer.lasting(&blake3::hash(recipe.to_string().as_bytes()).to_hex()[..32]);
+        let ending = format!("{}.parquet", &blake3::hash(recipe.to_string().as_bytes()).to_hex()[..32]);
+        let name = self.writer.namer.ending_in(&ending);
         let (url, columns) =
             (self.table.url(&format!("{}/{name}", directory_for(&live.file))), layout.schema.to_arrow());
         // With no change of schema, it could have been committed and replaced already, and be about to go as an orphan.
         let is_lasting = !scan.has_deletes(&live.file) && !layout.replaced.is_empty();
+        if let Some(earlier) = uncommitted.get(&ending).filter(|_| is_lasting) {
+            self.table.rename(earlier, &url).await?;
+        }
         if is_lasting
             && let Some((bytes, footer)) =
                 self.table.footer(&url).await.map_err(lancer_iceberg::Error::from)?

@@ -97,7 +97,7 @@ impl Writing {
         let (now, is_first, schedule) = (Instant::now(), journal.claim.partition == 0, &mut self.schedule);
         if schedule.sweep_at <= now {
             schedule.sweep_at = now + SWEEP;
-            return self.sweep().await;
+            return self.sweep(journal).await;
         }
         let is_review = schedule.review_at <= now;
         let is_glance =
@@ -188,10 +188,32 @@ impl Writing {
         self.commit(journal, change, journal.unmoved()).await.map(drop)
     }
 
+    /// The files that no snapshot needs, among those that `is_own` chooses. The first channel also answers for those of
+    /// deleted streams, except in another catalog's table, where an unknown stream may be another installation's.
+    pub(super) async fn orphans(
+        &mut self,
+        journal: &Journal,
+        is_own: fn(&Namer, &str) -> bool,
+    ) -> Result<BTreeSet<String>> {
+        let (namer, is_heir) =
+            (&self.writer.namer, journal.claim.partition == 0 && self.spec().catalog.is_none());
+        let is_earlier =
+            |name: &str| is_heir && Namer::stream_of(name).is_some_and(|id| id != self.stream.id);
+        let mut orphans = self.table.orphans(|name| is_own(namer, name) || is_earlier(name)).await?;
+        // After the listing, so that a stream which has just been made again is not taken for a deleted one.
+        if orphans.iter().any(|url| is_earlier(url)) {
+            journal.catalog.sync().await?;
+            let streams = journal.catalog.streams();
+            orphans.retain(|url| {
+                !is_earlier(url) || streams.values().all(|stream| Some(stream.id) != Namer::stream_of(url))
+            });
+        }
+        Ok(orphans)
+    }
+
     /// Deletes this channel's files that no snapshot needs. It has none that await a commit, and earlier owners can commit none.
-    async fn sweep(&mut self) -> Result<()> {
-        let namer = &self.writer.namer;
-        let mut orphans = self.table.orphans(|name| namer.is_known(name)).await?;
+    async fn sweep(&mut self, journal: &Journal) -> Result<()> {
+        let mut orphans = self.orphans(journal, Namer::is_known).await?;
         for url in std::mem::take(&mut self.schedule.orphans) {
             if orphans.remove(&url) {
                 self.table.delete(&url).await?;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use lancer_catalog::{Commit, Position};
-use lancer_decode::{Projection, Rows, arrow_schema, conform, has_types};
+use lancer_decode::{Projection, Rows, arrow_schema, conform, has_types, known_types};
 use lancer_files::Draft;
 use lancer_iceberg::{Address, Change, DataFile, Expiry, Layout, Mark, Spec, Table};
 use lancer_model::clock::proved_ms;
-use lancer_model::{CHANNEL_COLUMN, Count, Counts, Period, Schema, SinkSpec, Stream};
+use lancer_model::{CHANNEL_COLUMN, Count, Counts, META_COLUMNS, Period, Schema, SinkSpec, Stream};
 
 use super::{remove, retype, upkeep};
 use crate::files::{Destination, Namer, Writer, all};
@@ -45,7 +45,7 @@ struct Uncommitted {
     schema: Schema,
     layout: Layout,
     spec: Spec,
-    /// The columns that rows must be cast to, if the table has a wider type than the stream.
+    /// The columns that rows must be cast to, if the table has a decimal with more digits than the stream's.
     wider: Option<SchemaRef>,
 }
 
@@ -80,6 +80,12 @@ impl Writing {
                 &scratch,
             )
             .await?;
+        let creator = table.metadata().properties.get(CREATOR).filter(|_| spec.catalog.is_none());
+        if let Some(other) = creator.filter(|name| *name != stream.name()) {
+            return Err(Error::Stopped(format!(
+                "its directory has the table of stream {other}; give it another `url`"
+            )));
+        }
         let destination = Destination::Table(Box::new(table.drafts()), channel_name(stream, &sink));
         let mut writing = Self {
             collector: collector.clone(),
@@ -107,6 +113,11 @@ impl Writing {
     /// How rows of a schema go into the table as it is.
     pub(super) fn layout(&self, schema: &Schema) -> Result<Layout> {
         Ok(Layout::new(self.table.metadata(), &columns_of(schema), &signature(&self.stream))?)
+    }
+
+    /// A schema whose numbers hold those that the table has from an earlier stream or another writer, if this one's do not.
+    pub(super) fn wider(&self, schema: &Schema) -> Option<Schema> {
+        schema.widened_for(&known_types(self.table.metadata().schema().to_arrow().fields()))
     }
 
     pub(super) fn has_rows(&self) -> bool {
@@ -138,6 +149,9 @@ impl Writing {
 
     /// Gives new columns their field ids. The table gets them with the commit, unless another writer takes them first.
     fn follow(&mut self, schema: &Schema) -> Result<()> {
+        if self.wider(schema).is_some() {
+            return Err(Error::Again);
+        }
         let (table, wanted) = (self.table.metadata(), columns_of(schema));
         let layout = match &self.rows {
             Some(rows) => rows.layout.extend(table, &wanted, &signature(&self.stream))?,
@@ -150,7 +164,11 @@ impl Writing {
         let own = Vec::from_iter(0..wanted.len() - 1);
         let is_wider = !has_types(&wanted, layout.columns.fields(), false);
         let wider = layout.columns.project(&own).ok().filter(|_| is_wider).map(Arc::new);
-        let spec = Spec::of(table, &layout.schema, Some("_time"), &self.spec().partition_by);
+        // The writer divides files only by a field that is spelled as the stream has it.
+        let paths = (0..schema.columns().len()).map(|at| schema.path(at));
+        let known = Vec::from_iter(paths.chain(META_COLUMNS.map(|(name, _)| name.to_owned())));
+        let by = Vec::from_iter(self.spec().partition_by.iter().filter(|name| known.contains(name)).cloned());
+        let spec = Spec::of(table, &layout.schema, Some("_time"), &by);
         self.rows = Some(Uncommitted { schema: schema.clone(), layout, spec, wider });
         Ok(())
     }

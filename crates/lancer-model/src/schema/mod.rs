@@ -134,10 +134,28 @@ impl Schema {
             Some(old) => old.kind != column.kind || (column.declared && !old.declared),
             // Earlier files may have a removed column of the same name.
             None => column.declared || stored.removed_ms.is_some(),
-        });
+        }) || (self.removed_ms.is_some(), stored.removed_ms) == (true, None);
         let has_changed = is_retyped || (self.ids, self.columns.len()) != (stored.ids, stored.columns.len());
         self.version = stored.version + u32::from(has_changed);
         self.retyped = if is_retyped { self.version } else { stored.retyped };
+    }
+
+    /// The same columns, for a stream whose files may have others of the same names and of any type.
+    pub fn beside_earlier_files(&self) -> Self {
+        Self { removed_ms: self.removed_ms.or(Some(0)), ..self.clone() }
+    }
+
+    /// The same columns, widened to hold the numbers of stored columns with their names. `None` if they do already.
+    pub fn widened_for(&self, stored: &[crate::KnownType]) -> Option<Self> {
+        let mut wider = self.clone();
+        for (names, kind) in stored {
+            if let Some(Some(at)) =
+                names.iter().try_fold(None, |parent, name| self.named(parent, name).map(Some))
+            {
+                wider.widen(at, *kind);
+            }
+        }
+        (wider != *self).then_some(wider)
     }
 
     /// The same columns, to which events with an arrival time of 0 add none. With `is_pinned` they widen none either.

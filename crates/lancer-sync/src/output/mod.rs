@@ -39,7 +39,7 @@ pub(crate) struct Output {
     scratch: PathBuf,
     database: String,
     source: Relation,
-    types: BTreeMap<String, String>,
+    pub(crate) types: BTreeMap<String, String>,
     cursor: Option<String>,
     /// As this run found it.
     last: Option<State>,

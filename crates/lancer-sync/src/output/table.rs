@@ -119,6 +119,7 @@ impl TableOutput {
             removed: Some((&scan, removed)),
             properties: [(PROPERTY.to_owned(), serde_json::json!(state).to_string())].into(),
             expiry: Some(SNAPSHOTS),
+            ..Change::default()
         };
         for _ in 0..MAX_ATTEMPTS {
             State::require_unchanged(state_of(&table)?.as_ref(), last)?;

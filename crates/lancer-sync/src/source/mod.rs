@@ -4,6 +4,7 @@ mod mysql;
 mod postgres;
 mod sqlite;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
@@ -36,6 +37,8 @@ pub(crate) struct Source {
     /// What follows `FROM`.
     from: String,
     pub(crate) columns: Vec<Column>,
+    /// By column: the type that the output has already.
+    pub(crate) known_types: BTreeMap<String, String>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -71,7 +74,14 @@ impl Source {
             // The line break ends a comment.
             Relation::Query(sql) => format!("({}\n) AS source", sql.trim().trim_end_matches(';')),
         };
-        Ok(Self { connection, request: request.clone(), from, columns: Vec::new(), warnings: Vec::new() })
+        Ok(Self {
+            connection,
+            request: request.clone(),
+            from,
+            columns: Vec::new(),
+            known_types: BTreeMap::new(),
+            warnings: Vec::new(),
+        })
     }
 
     pub(crate) fn dialect(&self) -> Dialect {

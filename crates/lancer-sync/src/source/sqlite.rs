@@ -27,7 +27,13 @@ pub(super) async fn begin(source: &mut Source) -> Result<Vec<Column>> {
     };
     let found = source.aggregate(&names.iter().map(widest).collect::<Vec<_>>().join(", "), "1 = 1").await?;
     let column = |((column, select), found): ((&sqlx::sqlite::SqliteColumn, String), Option<String>)| {
+        let known = source.known_types.get(column.name()).map(String::as_str);
         let kind = match (found.as_deref(), column.type_info().name()) {
+            // The output's type stays for as long as it holds the values.
+            (None, _) if known == Some("Integer") => DataType::Int64,
+            (None | Some("10"), _) if known == Some("Float64") => DataType::Float64,
+            _ if known == Some("Binary") => DataType::Binary,
+            (None | Some("10" | "11" | "20" | "21"), _) if known == Some("Utf8") => DataType::Utf8,
             (Some("10" | "11"), _) | (None, "INTEGER" | "BOOLEAN") => DataType::Int64,
             (Some("20"), _) | (None, "REAL") => DataType::Float64,
             (Some("40" | "41"), _) | (None, "BLOB") => DataType::Binary,

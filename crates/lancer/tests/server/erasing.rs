@@ -108,6 +108,65 @@ fn an_erasure_is_finished_whenever_the_server_dies() {
 }
 
 #[test]
+fn it_finds_events_that_a_filter_drops_by_now() {
+    let server = Server::with(SINKS);
+    server.send("s", events(0..30));
+    server.flush();
+    server.apply(&format!("{SINKS}\ntransform: {{filter: \"user not like 'gone%'\"}}")).ok();
+    erase(&server, &["--yes"]).ok();
+    server.apply(&SINKS.replace("lake:", "new: {type: files}, lake:")).ok();
+    server.flush();
+    is_erased(&server, 30);
+}
+
+#[test]
+fn no_partition_keeps_an_erased_value_and_a_value_in_extra_is_reported() {
+    let by_user = "partition_by: [user]";
+    let server = Server::with(&format!(
+        "stream: s\nsinks: {{warehouse: {{type: files, {by_user}}}, lake: {{type: iceberg, {by_user}}}}}"
+    ));
+    server.send("s", events(0..6));
+    server.flush();
+    erase(&server, &["--yes"]).ok();
+    let hour = std::fs::read_dir(server.path("warehouse/s/dt=2023-11-15/hour=00")).unwrap();
+    let names = Vec::from_iter(hour.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
+    assert!(names.len() >= 4 && !names.concat().contains(SECRET), "{names:?}");
+    let manifests = files_under(&server.path("sinks")).into_iter().filter(|path| path.ends_with(".avro"));
+    let read = |path: String| {
+        let file = std::fs::File::open(server.path("sinks").join(path)).unwrap();
+        format!("{:?}", Vec::from_iter(apache_avro::Reader::new(file).unwrap()))
+    };
+    let (text, bytes) = (manifests.map(read).collect::<String>(), format!("{:?}", SECRET.as_bytes()));
+    assert!(text.contains("user1@") && !text.contains(SECRET) && !text.contains(&bytes));
+
+    server.send("s", json!({"n": 6, "user": [SECRET]}).to_string());
+    assert!(erase(&server, &[]).ok().json()["unreached"][0].as_str().unwrap().contains("_extra like"));
+}
+
+#[test]
+fn it_reaches_rows_that_only_an_old_snapshot_has() {
+    let yaml = "stream: s\nbuffer: {retention: 1s}\nsinks: {lake: {type: iceberg}}";
+    let server = Server::with(yaml);
+    server.send("s", events(0..3));
+    server.flush();
+    server.run(&["delete", "s"]).ok();
+    server
+        .apply(
+            &yaml
+                .replace("iceberg", "iceberg, retention: 1d")
+                .replace("stream: s", "stream: s\nschema: {user: string}"),
+        )
+        .ok();
+    let table = server.path("sinks/lake/s").display().to_string();
+    let rows =
+        || Folder::with(&[]).check(&["--rule", "count() >= 0", "--allow-empty", &table])[0]["value"].clone();
+    eventually("the rows to expire", || (rows() == 0).then_some(()));
+    assert!(!traces(&server).is_empty());
+    assert_eq!(erase(&server, &["--yes"]).ok().json()["matched"], 1);
+    assert_eq!(traces(&server), [""; 0]);
+}
+
+#[test]
 fn it_reaches_dead_letters_samples_and_alerts() {
     let yaml = "stream: s\nwindow: 1s\nrules: [{name: none, check: \"count_if(user like 'gone%') = 0\"}]\nsinks: {warehouse: {type: files, partition_by: [team]}}";
     let server = Server::with(yaml);
@@ -139,7 +198,7 @@ fn it_says_what_it_cannot_reach_and_a_paused_sink_erases_when_it_goes_on() {
     for place in [
         "sink lines has been removed",
         "sink lake has not erased them yet",
-        "1 dead letters of sink warehouse are malformed",
+        "a malformed dead letter (1 of sink lake, 1 of sink warehouse)",
     ] {
         assert!(said.contains(place), "{said}");
     }

@@ -28,6 +28,47 @@ fn measure(server: &Server, metric: &str) -> Value {
 }
 
 #[test]
+fn a_partition_has_only_rows_with_its_value() {
+    let server = Server::with(&spec("partition_by: [Country, k]"));
+    let event = |(country, k)| format!("{}\n", json!({"country": country, "k": k}));
+    server.send("s", [("NZ", ""), ("FR", ""), ("FR", "__HIVE_DEFAULT_PARTITION__")].map(event).concat());
+    server.flush();
+    let spec = metadata(&server)["partition-specs"].as_array_mut().unwrap().pop().unwrap();
+    let names = Vec::from_iter(spec["fields"].as_array().unwrap().iter().map(|field| &field["name"]));
+    assert_eq!((json!(names), total(&server, "data-files")), (json!(["_time_day", "by_k"]), 2));
+}
+
+#[test]
+fn a_column_that_is_declared_int_gets_its_large_numbers_back_exactly() {
+    let (server, large) = (Server::with(&spec("partition_by: [id]")), (1_u64 << 53) + 1);
+    for id in [json!(1.5), json!(large)] {
+        server.send("s", json!({"id": id}).to_string());
+        server.flush();
+    }
+    server.apply(&format!("{}\nschema: {{id: int}}", spec("partition_by: [id]"))).ok();
+    server.send("s", json!({"id": large + 2}).to_string());
+    server.flush();
+    assert_eq!(
+        server.query("select id, _extra from s order by _received"),
+        json!([{"id": null, "_extra": r#"{"id":1.5}"#}, {"id": large, "_extra": null}, {"id": large + 2, "_extra": null}])
+    );
+}
+
+#[test]
+fn a_table_takes_no_directory_that_has_another_streams_data() {
+    let server = Server::with("stream: s\nsinks: {warehouse: {type: files}, lake: {type: iceberg}}");
+    server.send("s", numbered(0..3));
+    server.flush();
+    for (url, cause) in [("sinks/lake/s", "the table of stream s"), ("warehouse/s", "a directory of its own")]
+    {
+        server.apply(&format!("stream: t\nsinks: {{lake: {{type: iceberg, url: {url}}}}}")).ok();
+        server.send("t", numbered(0..3));
+        eventually(cause, || server.run(&["flush", "t"]).stderr.contains(cause).then_some(()));
+    }
+    server.apply(&spec("partition_by: [day(ts)]")).fails_with("no functions");
+}
+
+#[test]
 fn every_event_is_there_once_whenever_the_server_dies() {
     let (mut server, mut sent) = (Server::with(&format!("partitions: 2\n{}", spec(""))), 0);
     for step in [

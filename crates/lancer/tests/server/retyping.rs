@@ -75,7 +75,7 @@ fn a_declaration_brings_values_back_from_extra_and_loses_none() {
     }
     let warned = server.run(&["query", "select sum(amount) from s"]).ok().stderr;
     assert!(
-        warned.contains("some values of `amount`") && warned.contains("schema: {amount: string}"),
+        warned.contains("some values of `amount`") && warned.contains("--rule lancer.wrong-types"),
         "{warned}"
     );
     assert_eq!(server.run(&["query", "select sum(n) from s"]).ok().stderr, "");
@@ -97,6 +97,25 @@ fn a_declaration_brings_values_back_from_extra_and_loses_none() {
     assert_eq!(types(&server, "warehouse/s", "amount"), ["Boolean"; 3]);
     assert_eq!(values(&server, "_extra")[1], r#"{"amount":"02134"}"#);
     server.run(&["audit", "s", "--verify"]).ok();
+}
+
+#[test]
+fn a_stream_that_is_made_again_shares_one_type_with_its_earlier_files() {
+    let yaml = "stream: s\nsinks: {warehouse: {type: files}, lake: {type: iceberg, partition_by: [amount]}}";
+    for amounts in [[json!(20), json!(19.5)], [json!(19.5), json!(20)]] {
+        let server = Server::new();
+        for (n, amount) in (0..).zip(amounts) {
+            server.run(&["delete", "s"]);
+            server.apply(yaml).ok();
+            server.send("s", event(n, amount));
+            server.flush();
+        }
+        assert_eq!(types(&server, "warehouse/s", "amount"), ["Float64"; 2]);
+        assert_eq!(server.query("select sum(amount) as sum from s"), json!([{"sum": 39.5}]));
+        let table = server.path("sinks/lake/s").display().to_string();
+        assert_eq!(Folder::with(&[]).check(&["--rule", "sum(amount) > 0", &table])[0]["value"], 39.5);
+        server.run(&["audit", "s", "--verify"]).ok();
+    }
 }
 
 #[test]

@@ -71,6 +71,23 @@ fn a_catalog_of_version_2_opens_with_its_hashes_and_dead_letters() {
     assert_eq!(server.json(&["dead-letters", "list", "orders"])[0]["event"], "{oops}");
 }
 
+/// The event with the number 3 has been erased from the table. The other sink is paused, and still has it.
+#[test]
+fn a_catalog_of_version_3_opens_with_its_table_and_its_erasure() {
+    let (mut server, backup) = (Server::stopped(), Folder::with(&[]));
+    copy("../3/backup", backup.0.path());
+    backup.run(&["restore", ".", "--data-dir", server.dir.path().to_str().unwrap()]).ok();
+    server.start(&[]);
+    server.run(&["resume", "orders"]).ok();
+    server.send("orders", numbered(5..6));
+    server.flush();
+    eventually("the erasure", || {
+        (numbers(&server.warehouse("orders"), "n") == [0, 1, 2, 4, 5]).then_some(())
+    });
+    let audit = server.run(&["audit", "orders", "--verify", "--output", "json"]).ok().json();
+    assert_eq!(["verified", "erased"].map(|key| &audit["sinks"]["lake"][key]), [5, 1]);
+}
+
 #[test]
 fn newer_dead_letters_are_refused() {
     let mut server = Server::with("stream: s\nformat: json");

@@ -126,6 +126,36 @@ fn the_state_of_version_1_says_what_is_new_and_a_newer_one_is_refused() {
     sync(&folder, &[&flags[..], &["--deletes"]].concat()).fails_with("--deletes needs an output that merges");
 }
 
+/// The stored run saw the rows (1, 10) and (2, 20).
+#[test]
+fn the_state_of_version_2_goes_on_merging() {
+    let folder = Folder::with(&[]);
+    change(
+        &folder,
+        "create table t (id integer primary key, at integer); insert into t values (1, 30), (2, 20), (3, 30)",
+    );
+    crate::stored::copy("../3/sync", folder.0.path());
+    assert!(sync(&folder, &["--cursor", "at"]).ok().stdout.contains("1 older versions replaced"));
+    assert_eq!(ids(&folder), [1, 2, 3]);
+}
+
+#[test]
+fn a_column_of_sqlite_keeps_the_outputs_type_while_its_values_fit() {
+    let (folder, flags) = (Folder::with(&[]), ["--cursor", "at", "--deletes"]);
+    change(
+        &folder,
+        "create table t (id integer primary key, price numeric, at integer); insert into t values (1, 19.5, 1)",
+    );
+    sync(&folder, &flags).ok();
+    change(&folder, "update t set price = 20, at = 2");
+    sync(&folder, &flags).ok();
+    assert_eq!(parquet_rows(folder.path("out"))[0]["price"], 20.0);
+    change(&folder, "delete from t");
+    sync(&folder, &flags).ok();
+    assert_eq!(ids(&folder), [0; 0]);
+    folder.run(&["sync", "sqlite:shop.db", "--table", "t", "--to", "iceberg://out"]).fails_with("no //");
+}
+
 #[test]
 fn a_changed_row_replaces_its_old_version_in_a_directory_or_a_table() {
     for to in ["out", "iceberg:out"] {
