@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::StreamExt;
 use lancer_auth::{Caller, Denial};
-use lancer_model::api::{Accepted, QueryRequest, RowsLine};
+use lancer_model::api::{Accepted, QueryRequest, RowsLine, SearchRequest};
 use lancer_model::{Period, now_ms};
 use lancer_query::Answer;
 
@@ -64,7 +64,17 @@ pub(crate) async fn query(
     Extension(caller): Extension<Caller>,
     Json(request): Json<QueryRequest>,
 ) -> Result<Response> {
-    Ok(stream_lines(api.engine.query(request.sql, caller.grant.clone()).await?, api, caller))
+    Ok(stream_lines(api.engine.query(request, caller.grant.clone()).await?, api, caller))
+}
+
+/// Finds events in every stream that the token may read, the newest first.
+#[utoipa::path(post, path = "/v1/search", responses((status = OK, body = RowsLine, content_type = NDJSON)))]
+pub(crate) async fn search(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+    Json(request): Json<SearchRequest>,
+) -> Result<Response> {
+    Ok(stream_lines(api.engine.search(request, caller.grant.clone(), api.stop.clone()).await?, api, caller))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -30,7 +30,7 @@ fn need_of(method: &str, path: &str) -> Need {
         ("GET", "/v1/server" | "/v1/caller" | "/v1/openapi.json", _) => Need::AnyToken,
         ("GET", "/v1/streams" | "/v1/alerts" | "/v1/agents" | "/v1/status" | "/metrics", _)
         | ("GET", "/v1/overview" | "/v1/report" | "/v1/alerts/history" | "/v1/silences", _)
-        | ("POST", "/v1/query" | "/v1/backtest" | "/v1/flush", _) => Need::Some(Read),
+        | ("POST", "/v1/query" | "/v1/search" | "/v1/backtest" | "/v1/flush", _) => Need::Some(Read),
         ("GET", _, Some("/format")) => Need::Either(&[Read, Ingest]),
         ("POST", _, Some("/format" | "/agents")) => Need::All(&[Ingest]),
         ("GET", _, Some("" | "/schema" | "/schema/changes" | "/revisions" | "/suggestion" | "/tail"))

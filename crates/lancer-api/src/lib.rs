@@ -111,6 +111,7 @@ impl Api {
             .routes(routes!(sinks::resume))
             .routes(routes!(sinks::hour))
             .routes(routes!(events::query))
+            .routes(routes!(events::search))
             .routes(routes!(events::tail))
             .routes(routes!(results::list, results::record))
             .routes(routes!(results::daily))

@@ -7,7 +7,7 @@ use axum::{Extension, Json};
 use futures::StreamExt;
 use lancer_auth::Caller;
 use lancer_check::{Inputs, Options, Sample};
-use lancer_model::api::{ColumnChange, Revision, Suggestion};
+use lancer_model::api::{ColumnChange, QueryRequest, Revision, Suggestion};
 use lancer_model::{Type, yaml};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
@@ -66,7 +66,8 @@ pub(crate) async fn suggestion(
     let turn = TURN.acquire().await;
     let (stream, mut sample) =
         (api.engine.describe(stream).await?, Sample::new().map_err(Error::unavailable)?);
-    let mut chunks = api.engine.query(Sample::sql(stream.name(), SAMPLE_EVENTS), caller.grant).await?;
+    let mut chunks =
+        api.engine.query(QueryRequest::of(Sample::sql(stream.name(), SAMPLE_EVENTS)), caller.grant).await?;
     while let Some(chunk) = chunks.next().await {
         let mut lines = serde_json::Deserializer::from_slice(&chunk).into_iter();
         lines.try_for_each(|line| sample.add(line?)).map_err(Error::unavailable)?;

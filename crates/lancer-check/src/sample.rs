@@ -43,7 +43,7 @@ impl Sample {
                 writeln!(self.out, "{{{}}}", members.join(","))?;
             }
             RowsLine::Error(cause) => return Err(io::Error::other(cause)),
-            RowsLine::Warning(_) | RowsLine::Done(_) => {}
+            RowsLine::Types(_) | RowsLine::Warning(_) | RowsLine::Done(_) => {}
         }
         Ok(())
     }

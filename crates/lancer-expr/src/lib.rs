@@ -12,6 +12,7 @@ mod functions;
 mod input;
 mod predicate;
 mod predicates;
+mod search;
 mod sql;
 mod times;
 mod uses;
@@ -21,6 +22,7 @@ pub use compile::Compiled;
 pub use expression::{Expression, TypedExpression};
 pub use input::{Written, column_at};
 pub use predicate::{Predicate, is_present, is_true};
+pub use search::Search;
 pub use sql::{Sql, members_as_keys, plain_message};
 pub use uses::{Use, spelled_fields};
 
@@ -37,6 +39,7 @@ pub fn scalar_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr
         .chain(predicates::all())
         .chain(extract::all())
         .chain(bounded::all())
+        .chain([search::function()])
 }
 
 /// What an expression is for, which decides what becomes of a date that it cannot read.

@@ -405,16 +405,50 @@ pub struct HourState {
 /// A read-only SQL query.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct QueryRequest {
-    /// One `SELECT`, in which each stream is a table.
+    /// One `SELECT`, in which each stream is a table; or `SHOW TABLES`, or `DESCRIBE STREAM`.
     pub sql: String,
+    /// Whether a line of `types` follows that of `columns`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub types: bool,
 }
 
-/// One line of the NDJSON that answers a query or a tail.
+impl QueryRequest {
+    /// One that asks for no types.
+    pub fn of(sql: String) -> Self {
+        Self { sql, types: false }
+    }
+}
+
+/// A search of some streams. Each row of its answer has a `stream`, a `distance` from the event that matched, and an `event`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SearchRequest {
+    /// Words, "phrases", `field:value`, comparisons, `-not` and `or`.
+    pub query: String,
+    /// Names in which `*` stands for any text. By default, all that the token may read.
+    pub streams: Vec<String>,
+    /// The earliest `_time`.
+    #[schema(value_type = Option<String>)]
+    pub since: Option<jiff::Timestamp>,
+    /// The first `_time` that is too late.
+    #[schema(value_type = Option<String>)]
+    pub until: Option<jiff::Timestamp>,
+    /// How many events to give on either side of each.
+    pub context: u32,
+    /// The most events to find; 1,000 by default.
+    pub limit: Option<usize>,
+    /// Whether to give events as they arrive, without end.
+    pub follow: bool,
+}
+
+/// One line of the NDJSON that answers a query, a search or a tail.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RowsLine {
     /// The names of the values in the rows that follow.
     Columns(Vec<String>),
+    /// Their types, if the request asks for them.
+    Types(Vec<String>),
     /// One row.
     #[schema(value_type = Vec<Object>)]
     Row(Vec<Box<serde_json::value::RawValue>>),

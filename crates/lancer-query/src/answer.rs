@@ -86,7 +86,12 @@ impl Lines {
         Ok(())
     }
 
-    async fn line(&mut self, line: &RowsLine) {
+    pub(crate) async fn row(&mut self, row: RowsLine) {
+        self.rows += 1;
+        self.line(&row).await;
+    }
+
+    pub(crate) async fn line(&mut self, line: &RowsLine) {
         let mut chunk = serde_json::to_vec(line).unwrap_or_default();
         chunk.push(b'\n');
         self.send(chunk).await;

@@ -1,4 +1,4 @@
-//! Read-only SQL over streams, live samples of them, and rules tried on their past.
+//! Read-only SQL over streams, searches and live samples of them, and rules tried on their past.
 //!
 //! A stream is a table of each of its events once: the files that its warehouse has committed, and
 //! the buffer from where that commit left off. Both come from one view of the catalog. SQL is given
@@ -6,8 +6,11 @@
 
 mod answer;
 mod backtest;
+mod headings;
 mod memory;
+mod messages;
 mod offline;
+mod search;
 mod session;
 mod snapshot;
 mod stored;
@@ -27,6 +30,7 @@ use futures::StreamExt;
 use lancer_buffer::Buffer;
 use lancer_files::Locations;
 use lancer_model::access::Grant;
+use lancer_model::api::{QueryRequest, RowsLine};
 use lancer_model::{Size, Stream};
 pub use offline::{ReadTable, Table, query_offline};
 use snapshot::Snapshot;
@@ -91,7 +95,7 @@ impl From<DataFusionError> for Error {
                 "the query needs more disk than the limit of {} GiB of spill, which running queries share; read fewer rows or columns",
                 session::MAX_SPILL_BYTES >> 30
             )),
-            _ => Self::Refused(lancer_expr::plain_message(&error)),
+            _ => Self::Refused(messages::of(&error)),
         }
     }
 }
@@ -141,8 +145,8 @@ impl Engine {
     }
 
     /// Plans a query over the streams that a grant may read, and starts it. Dropping the answer cancels it.
-    pub async fn query(&self, sql: String, grant: Grant) -> Result<Answer> {
-        if sql.len() > MAX_SQL_BYTES {
+    pub async fn query(&self, request: QueryRequest, grant: Grant) -> Result<Answer> {
+        if request.sql.len() > MAX_SQL_BYTES {
             return Err(Error::Refused("a query is at most 64 KiB".into()));
         }
         let permit = self.permit()?;
@@ -150,7 +154,7 @@ impl Engine {
         Answer::start(&self.runtime()?.0, move |lines| {
             Box::pin(async move {
                 let _permit = permit;
-                within(TIMEOUT, engine.run(&sql, &grant, lines)).await
+                within(TIMEOUT, engine.run(&request, &grant, lines)).await
             })
         })
         .await
@@ -160,10 +164,20 @@ impl Engine {
         self.0.queries.clone().try_acquire_owned().map_err(|_| Error::Busy(format!("{MAX_QUERIES} queries")))
     }
 
-    async fn run(&self, sql: &str, grant: &Grant, lines: &mut Lines) -> Result<()> {
+    async fn run(
+        &self,
+        QueryRequest { sql, types }: &QueryRequest,
+        grant: &Grant,
+        lines: &mut Lines,
+    ) -> Result<()> {
         let (batches, snapshots) = session::plan(self, self.runtime()?.1.clone(), sql, grant).await?;
-        send(batches, snapshots.iter().flat_map(|snapshot| snapshot.warnings.clone()).collect(), lines)
-            .await?;
+        let (warnings, schema) =
+            (snapshots.iter().flat_map(|snapshot| snapshot.warnings.clone()), batches.schema());
+        let mut head = Vec::from_iter(warnings.map(RowsLine::Warning));
+        head.push(RowsLine::Columns(headings::names(sql, &schema)));
+        let kinds = schema.fields().iter().map(|field| headings::type_name(field.data_type()));
+        head.extend((*types).then(|| RowsLine::Types(kinds.collect())));
+        send(batches, head, lines).await?;
         for warning in snapshots.iter().filter_map(|snapshot| snapshot.warning_of_strays()) {
             lines.warn(warning).await;
         }
@@ -183,18 +197,13 @@ impl Engine {
     }
 }
 
-/// Writes a query's rows, up to their limit.
-async fn send(
-    mut batches: SendableRecordBatchStream,
-    warnings: Vec<String>,
-    lines: &mut Lines,
-) -> Result<()> {
+/// Writes some lines, and then a query's rows up to their limit.
+async fn send(mut batches: SendableRecordBatchStream, head: Vec<RowsLine>, lines: &mut Lines) -> Result<()> {
     // Waiting for the first rows lets most failures be a plain refusal.
     let mut next = batches.next().await.transpose()?;
-    for warning in warnings {
-        lines.warn(warning).await;
+    for line in &head {
+        lines.line(line).await;
     }
-    lines.columns(&batches.schema()).await;
     while let Some(batch) = next {
         if lines.rows_sent() + batch.num_rows() as u64 > MAX_ROWS {
             return Err(Error::Refused(format!(

@@ -1,8 +1,11 @@
 //! Planning one query, in a session that holds only the streams that it names.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::Field;
 use datafusion::common::TableReference;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -10,16 +13,21 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{
     FunctionRegistry, SendableRecordBatchStream, SessionStateBuilder, SessionStateDefaults,
 };
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use lancer_decode::{Projection, arrow_schema};
 use lancer_model::access::{Grant, Scope};
-use lancer_model::{Size, suggest};
+use lancer_model::{Schema, Size, Type, suggest};
 
+use crate::headings::type_name;
 use crate::memory::Pool;
 use crate::snapshot::Snapshot;
 use crate::table::StreamTable;
-use crate::{Engine, Error, Result};
+use crate::{Engine, Error, Result, messages};
 
 pub(crate) const MAX_SPILL_BYTES: u64 = 10 << 30;
 
@@ -70,11 +78,20 @@ pub(crate) async fn plan(
     sql: &str,
     grant: &Grant,
 ) -> Result<(SendableRecordBatchStream, Vec<Arc<Snapshot>>)> {
-    let (context, statement, tables) = parse(environment, sql)?;
-
     let (mut streams, mut snapshots) =
         (Arc::unwrap_or_clone(engine.0.buffer.catalog().streams()), Vec::new());
     streams.retain(|name, _| grant.may(Scope::Read, name));
+    let words = Vec::from_iter(sql.split([' ', '\t', '\r', '\n', ';']).filter(|word| !word.is_empty()));
+    if let [show, what] = words[..]
+        && show.eq_ignore_ascii_case("show")
+        && ["tables", "streams"].iter().any(|word| word.eq_ignore_ascii_case(what))
+    {
+        return Ok((listing([("table_name", streams.into_keys().collect())])?, snapshots));
+    }
+    let (context, mut statement, tables) = parse(environment, sql).map_err(|error| match error {
+        Error::Refused(cause) => Error::Refused(cause + &messages::quoting_hint(sql, streams.keys())),
+        error => error,
+    })?;
     for table in tables {
         if !grant.may(Scope::Read, &table.to_string()) && !grant.may(Scope::Read, table.table()) {
             return Err(Error::Forbidden(table.to_string()));
@@ -86,17 +103,82 @@ pub(crate) async fn plan(
             let hint = quoted.unwrap_or_else(|| suggest(&name, streams.keys().map(String::as_str)));
             Error::Refused(format!("there is no stream `{name}`{hint}"))
         })?;
-        let snapshot = loop {
-            match Snapshot::take(engine, stream.clone()).await {
-                Err(Error::Trimmed) => {}
-                snapshot => break snapshot?,
-            }
-        };
+        let snapshot = Snapshot::take_whole(engine, stream.clone()).await?;
         let snapshot = snapshots.push_mut(Arc::new(snapshot)).clone();
         context.register_table(TableReference::bare(stream.name()), Arc::new(StreamTable::new(snapshot)))?;
     }
 
+    if let (Statement::Statement(inner), [snapshot]) = (&statement, &snapshots[..])
+        && matches!(**inner, ast::Statement::ExplainTable { .. })
+    {
+        return Ok((describe(&snapshot.stream.schema)?, Vec::new()));
+    }
+    search_whole_events(&mut statement, &snapshots)?;
     Ok((execute(&context, statement).await?, snapshots))
+}
+
+/// Gives each `search('QUERY')` the stream's columns, as a struct in front of its query.
+fn search_whole_events(statement: &mut Statement, snapshots: &[Arc<Snapshot>]) -> Result<()> {
+    let Statement::Statement(query) = statement else { return Ok(()) };
+    let event = || {
+        let [snapshot] = snapshots else {
+            return Err(Error::Refused(
+                "in a query of several streams, write search(COLUMN, 'QUERY')".into(),
+            ));
+        };
+        let columns = arrow_schema(&snapshot.stream.schema, &Projection::All);
+        let pair =
+            |name: &String| format!("'{}', \"{}\"", name.replace('\'', "''"), name.replace('"', "\"\""));
+        let text = format!(
+            "named_struct({})",
+            Vec::from_iter(columns.fields().iter().map(|field| pair(field.name()))).join(", ")
+        );
+        let parsed =
+            Parser::new(&GenericDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_expr());
+        parsed.map_err(|error| Error::Failed(error.to_string()))
+    };
+    let flow = ast::visit_expressions_mut(query, |expr| {
+        if let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) =
+            expr
+            && name.to_string().eq_ignore_ascii_case("search")
+            && list.args.len() == 1
+        {
+            match event() {
+                Ok(event) => {
+                    list.args.insert(0, ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(event)))
+                }
+                Err(error) => return ControlFlow::Break(error),
+            }
+        }
+        ControlFlow::Continue(())
+    });
+    flow.break_value().map_or(Ok(()), Err)
+}
+
+fn describe(schema: &Schema) -> Result<SendableRecordBatchStream> {
+    let columns = arrow_schema(schema, &Projection::All);
+    let each =
+        |tell: &dyn Fn(&Field) -> String| Vec::from_iter(columns.fields().iter().map(|field| tell(field)));
+    let is_json = |name: &str| {
+        name == "_extra" || schema.named(None, name).is_some_and(|at| schema.columns()[at].kind == Type::Json)
+    };
+    listing([
+        ("column_name", each(&|field| field.name().clone())),
+        (
+            "data_type",
+            each(&|field| if is_json(field.name()) { "json".into() } else { type_name(field.data_type()) }),
+        ),
+        ("is_nullable", each(&|field| if field.is_nullable() { "YES" } else { "NO" }.into())),
+    ])
+}
+
+/// A result of some columns of text.
+fn listing<const COLUMNS: usize>(
+    columns: [(&str, Vec<String>); COLUMNS],
+) -> Result<SendableRecordBatchStream> {
+    let columns = columns.map(|(name, texts)| (name, Arc::new(StringArray::from(texts)) as ArrayRef));
+    let batch = RecordBatch::try_from_iter(columns).map_err(|error| Error::Failed(error.to_string()))?;
+    Ok(Box::pin(RecordBatchStreamAdapter::new(batch.schema(), futures::stream::iter([Ok(batch)]))))
 }
 
 pub(crate) async fn execute(
@@ -117,7 +199,7 @@ fn spell_members(statement: &mut Statement) {
         Statement::Statement(query) => {
             _ = ast::visit_expressions_mut(query, |expr| {
                 lancer_expr::members_as_keys(expr);
-                std::ops::ControlFlow::<()>::Continue(())
+                ControlFlow::<()>::Continue(())
             })
         }
         Statement::Explain(explain) => spell_members(&mut explain.statement),

@@ -90,6 +90,16 @@ impl Snapshot {
         Ok(Self { filter, ..snapshot })
     }
 
+    /// The same, taken again if retention overtakes it.
+    pub(crate) async fn take_whole(engine: &Engine, stream: Arc<Stream>) -> Result<Self> {
+        loop {
+            match Self::take(engine, stream.clone()).await {
+                Err(Error::Trimmed) => {}
+                snapshot => return snapshot,
+            }
+        }
+    }
+
     /// What to say once a query has read its rows.
     pub(crate) fn warning_of_strays(&self) -> Option<String> {
         let strays = lancer_tasks::lock(&self.strays);

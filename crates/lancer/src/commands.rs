@@ -161,13 +161,15 @@ pub async fn query(client: &Client, output: Output, sql: String) -> Result<()> {
     let mut printer = None;
     let print = |line| {
         match (line, &mut printer) {
-            (RowsLine::Columns(columns), printer) => *printer = Some(Printer::stdout(output, columns)?),
+            (RowsLine::Columns(columns), printer) => {
+                *printer = Some(Printer::stdout(output, columns)?.fitted())
+            }
             (RowsLine::Row(cells), Some(printer)) => printer.row(cells)?,
             _ => {}
         }
         Ok(ControlFlow::Continue(()))
     };
-    client.rows(client.request(Method::POST, &["query"]).json(&QueryRequest { sql }), print).await?;
+    client.rows(client.request(Method::POST, &["query"]).json(&QueryRequest::of(sql)), print).await?;
     Ok(printer.map_or(Ok(()), Printer::finish)?)
 }
 

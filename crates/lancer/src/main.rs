@@ -12,6 +12,7 @@ mod offline;
 mod output;
 mod report;
 mod results;
+mod search;
 mod send;
 mod serve;
 mod sinks;
@@ -120,6 +121,8 @@ enum ClientCommand {
         #[arg(long, short = 'n')]
         limit: Option<u64>,
     },
+    /// Find events in every stream by their words and fields, the newest first
+    Search(search::Flags),
     /// Run read-only SQL; each stream is a table of its warehouse and its buffer
     Query { sql: String },
     /// Show where a stream's events are; exits 1 if any were lost
@@ -155,6 +158,8 @@ enum ClientCommand {
     Check(Box<offline::check::Flags>),
     /// Describe the fields of files or of a stream, and suggest rules
     Profile(Box<offline::profile::Flags>),
+    /// Group the messages of files or of a stream into templates, and show which are new
+    Patterns(Box<offline::patterns::Flags>),
     /// Print what a stream's format and transform make of files
     Transform(Box<offline::transform::Flags>),
     /// Run unit tests of rules; exits 1 if one fails
@@ -272,6 +277,7 @@ async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> an
             commands::tail(client, output, &stream, filter, since, limit).await?
         }
         Status => commands::status(client, output).await?,
+        Search(flags) => search::run(client, output, flags).await?,
         Query { sql } => commands::query(client, output, sql).await?,
         Audit { stream, since, verify } => {
             return commands::audit(client, output, &stream, since, verify).await;
@@ -284,6 +290,7 @@ async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> an
         Backtest(flags) => return results::backtest(client, output, flags).await,
         Check(flags) => return offline::check::run(client, output, *flags).await,
         Transform(flags) => offline::transform::run(output, *flags).await?,
+        Patterns(flags) => offline::patterns::run(client, output, *flags).await?,
         Profile(flags) => offline::profile::run(client, output, *flags).await?,
         // A query rule runs on a runtime of its own, which cannot be started from within this one.
         Test { paths, junit } => {

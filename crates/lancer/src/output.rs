@@ -12,6 +12,8 @@ use unicode_width::UnicodeWidthStr;
 /// A table's columns are sized by this many of its first rows, and by cells up to this wide.
 const SIZING_ROWS: usize = 1000;
 const MAX_WIDTH: usize = 80;
+/// To fit a terminal, a column is cut down to this before any is left out.
+const MIN_WIDTH: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
 pub enum Output {
@@ -34,11 +36,19 @@ pub struct Printer<W: Write = BufWriter<io::Stdout>> {
     held: Vec<Vec<Cell>>,
     /// Each column's width, and whether it holds only numbers.
     layout: Option<Vec<(usize, bool)>>,
+    /// The width that a table must fit.
+    room: Option<usize>,
+    has_cut: bool,
 }
 
 impl Printer {
     pub fn stdout(output: Output, columns: Vec<String>) -> io::Result<Self> {
         Self::new(BufWriter::new(io::stdout()), output, columns)
+    }
+
+    /// On a terminal, a table's lines are then no wider than that.
+    pub fn fitted(self) -> Self {
+        Self { room: console::Term::stdout().size_checked().map(|(_, width)| width.into()), ..self }
     }
 }
 
@@ -47,7 +57,7 @@ impl<W: Write> Printer<W> {
         if output == Output::Csv {
             write_csv(&mut out, columns.iter().map(|name| defuse(name.clone())))?;
         }
-        Ok(Self { out, output, columns, rows: 0, held: Vec::new(), layout: None })
+        Ok(Self { out, output, columns, rows: 0, held: Vec::new(), layout: None, room: None, has_cut: false })
     }
 
     pub fn row(&mut self, cells: Vec<Cell>) -> io::Result<()> {
@@ -85,6 +95,11 @@ impl<W: Write> Printer<W> {
             Output::Csv => {}
             Output::Table => self.write_table()?,
         }
+        let left_out = self.columns.len() - self.layout.as_ref().map_or(self.columns.len(), Vec::len);
+        if self.has_cut || left_out > 0 {
+            let shown = self.columns.len() - left_out;
+            writeln!(self.out, "(cut to fit, {shown} of {} columns; -o json has all)", self.columns.len())?;
+        }
         self.flush()
     }
 
@@ -95,7 +110,11 @@ impl<W: Write> Printer<W> {
         let layout = self.layout.get_or_insert_with(|| {
             lines.insert(0, self.columns.iter().map(|name| printable(name)).collect());
             let column = |at: usize| {
-                let width = lines.iter().map(|line| line[at].width().min(MAX_WIDTH)).max().unwrap_or(0);
+                let width = lines
+                    .iter()
+                    .map(|line| line[at].width().min(self.room.unwrap_or(MAX_WIDTH)))
+                    .max()
+                    .unwrap_or(0);
                 (
                     width,
                     held.iter().all(|cells| {
@@ -103,9 +122,14 @@ impl<W: Write> Printer<W> {
                     }),
                 )
             };
-            (0..self.columns.len()).map(column).collect()
+            fit((0..self.columns.len()).map(column).collect(), self.room.unwrap_or(usize::MAX))
         });
-        for line in lines {
+        for mut line in lines {
+            for (cell, (width, _)) in line.iter_mut().zip(layout.iter()).filter(|_| self.room.is_some()) {
+                if cell.width() > *width {
+                    (*cell, self.has_cut) = (cut(cell, *width), true);
+                }
+            }
             let pad = |(cell, (width, is_numeric)): (&String, &(usize, bool))| match " "
                 .repeat(width.saturating_sub(cell.width()))
             {
@@ -120,6 +144,29 @@ impl<W: Write> Printer<W> {
         }
         Ok(())
     }
+}
+
+/// Narrows the widest columns of text, and then leaves out the last ones, until a line fits.
+fn fit(mut layout: Vec<(usize, bool)>, room: usize) -> Vec<(usize, bool)> {
+    let total = |layout: &[(usize, bool)], most: usize| {
+        layout
+            .iter()
+            .map(|(width, is_numeric)| 2 + if *is_numeric { *width } else { most.min(*width) })
+            .sum::<usize>()
+            .saturating_sub(2)
+    };
+    while layout.len() > 1 && total(&layout, MIN_WIDTH) > room {
+        layout.pop();
+    }
+    let widest = layout.iter().map(|(width, _)| *width).max().unwrap_or(0);
+    let most = (1..=widest).rfind(|most| total(&layout, *most) <= room).unwrap_or(1);
+    layout.iter_mut().filter(|(_, is_numeric)| !is_numeric).for_each(|(width, _)| *width = most.min(*width));
+    layout
+}
+
+fn cut(text: &str, width: usize) -> String {
+    let end = text.char_indices().map(|(at, _)| at).take_while(|at| text[..*at].width() < width).last();
+    format!("{}…", &text[..end.unwrap_or(0)])
 }
 
 /// Prints a list. JSON has each item whole; a table and CSV have the named members.
@@ -210,6 +257,19 @@ mod tests {
         }
         printer.finish().unwrap();
         String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_wide_table_fits_its_terminal_and_says_what_is_cut() {
+        let mut out = Vec::new();
+        let printer =
+            Printer::new(&mut out, Output::Table, ["n", "text", "more", "last"].map(String::from).into());
+        let mut printer = Printer { room: Some(40), ..printer.unwrap() };
+        let row = serde_json::json!([1234567, "播放".repeat(20), "short", "x".repeat(30)]);
+        printer.row(serde_json::from_str(&row.to_string()).unwrap()).and_then(|()| printer.finish()).unwrap();
+        let lines = Vec::from_iter(str::from_utf8(&out).unwrap().lines());
+        assert_eq!(lines[1], "1234567  播放播放播放播放播放播…   short");
+        assert!(lines[2].contains("3 of 4 columns"), "{lines:?}");
     }
 
     #[test]

@@ -1,6 +1,7 @@
-//! The commands that read files and need no server: `check`, `profile`, `transform`, `test` and `import`.
+//! The commands that read files and need no server: `check`, `profile`, `patterns`, `transform`, `test` and `import`.
 
 pub mod check;
+pub mod patterns;
 pub mod profile;
 mod remote;
 pub mod transform;
@@ -87,7 +88,25 @@ impl CsvFlags {
     }
 }
 
+/// The stream that the arguments name, if they are one name that no file has.
+fn stream_named(paths: &[PathBuf]) -> Option<&str> {
+    let [path] = paths else { return None };
+    path.to_str().filter(|name| !path.exists() && lancer_wire::check_name(name).is_ok())
+}
+
 impl InputFlags {
+    /// How to read inputs of which nothing else is known.
+    fn options(&self) -> Options {
+        let mut options = Options {
+            format: self.format.clone().unwrap_or_default(),
+            csv: self.csv.options(),
+            multiline: self.multiline.clone(),
+            ..Options::default()
+        };
+        self.overrule(&mut options.time);
+        options
+    }
+
     fn overrule(&self, time: &mut lancer_model::TimeSpec) {
         time.field = self.time.clone().or(time.field.take());
         self.zone.iter().for_each(|zone| time.zone = zone.clone());

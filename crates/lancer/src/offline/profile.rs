@@ -12,7 +12,7 @@ use reqwest::Method;
 use tempfile::TempPath;
 
 use super::remote::Local;
-use super::{InputFlags, with_inputs};
+use super::{InputFlags, stream_named, with_inputs};
 use crate::client::Client;
 use crate::output::{self, Output};
 
@@ -30,18 +30,8 @@ pub struct Flags {
 
 pub async fn run(client: &Client, output: Output, mut flags: Flags) -> Result<()> {
     ensure!(output != Output::Csv, "a profile is YAML, or JSON with --output json");
-    let mut options = Options {
-        format: flags.input.format.clone().unwrap_or_default(),
-        csv: flags.input.csv.options(),
-        multiline: flags.input.multiline.clone(),
-        ..Options::default()
-    };
-    flags.input.overrule(&mut options.time);
-    let mut copy = None;
-    if let [path] = &flags.paths[..]
-        && let Some(name) =
-            path.to_str().filter(|name| !path.exists() && lancer_wire::check_name(name).is_ok())
-    {
+    let (mut options, mut copy) = (flags.input.options(), None);
+    if let Some(name) = stream_named(&flags.paths) {
         let spec: StreamSpec = client
             .json(client.get(&["streams", name]))
             .await
@@ -61,7 +51,7 @@ pub async fn run(client: &Client, output: Output, mut flags: Flags) -> Result<()
 async fn download(client: &Client, stream: &str, limit: u64) -> Result<TempPath> {
     let mut sample = Sample::new()?;
     let request =
-        client.request(Method::POST, &["query"]).json(&QueryRequest { sql: Sample::sql(stream, limit) });
+        client.request(Method::POST, &["query"]).json(&QueryRequest::of(Sample::sql(stream, limit)));
     client.rows(request, |line| Ok(sample.add(line).map(ControlFlow::Continue)?)).await?;
     Ok(sample.finish()?)
 }

@@ -33,6 +33,7 @@ mod retyping;
 mod rule_limits;
 mod rules;
 mod sdk;
+mod search;
 mod shippers;
 mod sinks;
 mod sockets;

@@ -1,0 +1,141 @@
+//! Finding the shapes that are of one template.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+
+use crate::tokens::{Kind, Token, spell};
+
+/// A word is a value once so many take its place in shapes that are otherwise the same. Two or three are more often
+/// different events, such as `opened` and `closed`.
+const MANY: usize = 4;
+/// The first word is mostly the verb, and needs more.
+const MANY_FIRST: usize = 8;
+const PREPOSITIONS: [&str; 9] = ["for", "from", "by", "to", "on", "of", "as", "in", "at"];
+/// Each round may bring together shapes that differed in one more place.
+const MAX_ROUNDS: usize = 4;
+
+/// Some shapes, and what they have in common.
+struct Group {
+    tokens: Vec<Token>,
+    shapes: Vec<usize>,
+}
+
+impl Group {
+    fn absorb(&mut self, other: Self) {
+        for (own, other) in self.tokens.iter_mut().zip(other.tokens).filter(|(own, other)| **own != *other) {
+            let (blank, others) = (own.blanked(), other.blanked());
+            *own = if blank.text == others.text { blank } else { Token::word("").blanked() };
+            own.follows_space = other.follows_space;
+        }
+        self.shapes.extend(other.shapes);
+    }
+
+    fn words(&self) -> usize {
+        self.tokens.iter().filter(|token| token.kind == Kind::Word).count()
+    }
+}
+
+/// The template of each shape.
+pub(crate) fn templates(shapes: Vec<Vec<Token>>) -> Vec<String> {
+    let mut templates = vec![String::new(); shapes.len()];
+    let mut by_length = BTreeMap::<_, Vec<_>>::new();
+    for (number, tokens) in shapes.into_iter().enumerate() {
+        by_length.entry(tokens.len()).or_default().push(Group { tokens, shapes: vec![number] });
+    }
+    for (length, groups) in by_length {
+        let mut groups = gather(groups, |group| {
+            let has_words = group.words() > 0;
+            Vec::from_iter(
+                group
+                    .tokens
+                    .iter()
+                    .map(|token| key(token, has_words))
+                    .map(|(space, text)| (space, text.to_owned())),
+            )
+        });
+        for _ in 0..MAX_ROUNDS {
+            let before = groups.len();
+            groups = merge_words(groups, length);
+            if groups.len() == before {
+                break;
+            }
+        }
+        for group in groups {
+            let template = spell(&group.tokens);
+            group.shapes.into_iter().for_each(|number| templates[number] = template.clone());
+        }
+    }
+    templates
+}
+
+/// What of a token must be the same in one template. With `has_words` beside it, a doubtful one may be any value.
+fn key(token: &Token, has_words: bool) -> (bool, &str) {
+    let is_value = token.kind == Kind::Value || (token.kind == Kind::Doubtful && has_words);
+    (token.follows_space, if is_value { "" } else { &token.text })
+}
+
+/// Makes one group of all that have the same key.
+fn gather<K: Eq + std::hash::Hash>(groups: Vec<Group>, mut key: impl FnMut(&Group) -> K) -> Vec<Group> {
+    let (mut positions, mut all) = (HashMap::new(), Vec::<Group>::new());
+    for group in groups {
+        match *positions.entry(key(&group)).or_insert(all.len()) {
+            at if at == all.len() => all.push(group),
+            at => all[at].absorb(group),
+        }
+    }
+    all
+}
+
+/// For each place in turn, merges the groups that differ only there, if that looks like the place of a value.
+fn merge_words(mut groups: Vec<Group>, length: usize) -> Vec<Group> {
+    let hasher = RandomState::new();
+    let hash = |group: &Group, at: usize| hasher.hash_one((at, key(&group.tokens[at], true)));
+    // The sum of a group's hashes, less one of them, tells its other places apart in constant time.
+    let mut sums: HashMap<_, _> = groups
+        .iter()
+        .map(|group| (group.shapes[0], (0..length).map(|at| hash(group, at)).fold(0, u64::wrapping_add)))
+        .collect();
+    for at in (0..length).rev() {
+        let rests: HashMap<_, _> = groups
+            .iter()
+            .map(|group| (group.shapes[0], sums[&group.shapes[0]].wrapping_sub(hash(group, at))))
+            .collect();
+        let rest = |group: &Group| (rests[&group.shapes[0]], group.tokens[at].follows_space);
+        let mut siblings = HashMap::<_, Vec<_>>::new();
+        for group in groups.iter().filter(|group| group.tokens[at].kind != Kind::Mark) {
+            siblings.entry(rest(group)).or_default().push(group);
+        }
+        let merged: HashSet<_> =
+            siblings.into_iter().filter(|(_, alike)| is_value(alike, at)).map(|(rest, _)| rest).collect();
+        groups = gather(groups, |group| {
+            match group.tokens[at].kind != Kind::Mark && merged.contains(&rest(group)) {
+                true => Ok(rest(group)),
+                false => Err(group.shapes[0]),
+            }
+        });
+        sums = groups
+            .iter()
+            .map(|group| (group.shapes[0], rests[&group.shapes[0]].wrapping_add(hash(group, at))))
+            .collect();
+    }
+    groups
+}
+
+/// Whether the one place in which some groups differ is that of a value.
+fn is_value(alike: &[&Group], at: usize) -> bool {
+    let (count, tokens) = (alike.len(), &alike[0].tokens);
+    if count < 2 {
+        return false;
+    }
+    let other_words = alike[0].words() - usize::from(tokens[at].kind == Kind::Word);
+    let has_value = alike.iter().any(|group| group.tokens[at].kind != Kind::Word);
+    let is_announced =
+        at > 0 && (PREPOSITIONS.contains(&&*tokens[at - 1].text) || &*tokens[at - 1].text == ":");
+    match other_words {
+        0 => false,
+        _ if at == 0 => count >= MANY_FIRST && other_words > 1,
+        1 => count >= MANY_FIRST,
+        _ if has_value => true,
+        _ => count >= MANY - usize::from(is_announced),
+    }
+}

@@ -1,0 +1,76 @@
+use super::*;
+
+fn templates(messages: &[&str]) -> Vec<String> {
+    let mut miner = Miner::default();
+    let shapes = Vec::from_iter(messages.iter().map(|message| miner.add(message, None)));
+    let found = miner.finish();
+    shapes.into_iter().map(|shape| found.all[found.of_shapes[shape]].template.clone()).collect()
+}
+
+#[track_caller]
+fn are_one(messages: &[&str], template: &str) {
+    assert_eq!(templates(messages), vec![template; messages.len()]);
+}
+
+#[test]
+fn values_are_told_by_their_looks() {
+    are_one(
+        &["sent 5 B to 10.0.0.1:80 in 3 ms.", "sent 1.5 MB to 10.0.0.22:8443 in 2 s."],
+        "sent <*> to <*> in <*>.",
+    );
+    are_one(&["dropping blk_101", "dropping blk_102, blk_103 blk_104"], "dropping <*>");
+    are_one(
+        &["read /a/b.txt at Mon Jun 5 10:00:01 2026", "read s3://b/c?d=e at Sat Dec 12 23:59:59 2026"],
+        "read <*> at <*>",
+    );
+    are_one(
+        &["job 'send mail' ended state=ok [a, b]", "job 'tidy' ended state=late []"],
+        "job '<*>' ended state=<*> [<*>]",
+    );
+    are_one(&["订单1001支付失败", "订单7支付失败"], "订单<*>支付失败");
+    are_one(&["can't reach eth0 (ssh2)\n\tat One.run", "can't reach eth1 (ssh2)"], "can't reach <*> (ssh2)");
+}
+
+#[test]
+fn a_word_is_a_value_only_if_many_take_its_place() {
+    let apart = [
+        "the door was opened today",
+        "the door was closed today",
+        "Accepted key",
+        "Refused key",
+        r#"{"a":1}"#,
+        r#"{"b":1}"#,
+    ];
+    assert_eq!(HashMap::<_, _>::from_iter(templates(&apart).into_iter().zip(0..)).len(), apart.len());
+    are_one(
+        &["queue mail is full", "queue search is full", "queue orders is full", "queue refunds is full"],
+        "queue <*> is full",
+    );
+    are_one(&["login of user ada failed", "login of user bo failed"], "login of user <*> failed");
+}
+
+#[test]
+fn any_text_is_counted_once_and_the_order_changes_no_template() {
+    let (mut rng, parts) = (
+        fastrand::Rng::with_seed(1),
+        ["a", "bb", "to", "7", " ", " ", "(", ")", "'", "\"", "=", ":", ".", "/", "é", "错", "（", "\n"],
+    );
+    let mut message = |_| String::from_iter((0..rng.usize(..9)).map(|_| parts[rng.usize(..parts.len())]));
+    let messages = Vec::from_iter((0..20_000).map(&mut message));
+    let mut messages = Vec::from_iter(messages.iter().map(String::as_str));
+    let forwards = templates(&messages);
+    messages.reverse();
+    assert!(templates(&messages).iter().rev().eq(&forwards));
+}
+
+#[test]
+fn a_trend_shows_when_a_pattern_came() {
+    let mut miner = Miner::default();
+    for second in 0..12_000 {
+        miner.add("all is well", Some(second * 1000));
+        (second >= 11_500).then(|| miner.add("disk 3 is full", Some(second * 1000)));
+    }
+    let [usual, new] = &miner.finish().all[..] else { panic!("there are two") };
+    assert!(usual.trend.iter().all(|count| (850..1150).contains(count)), "{usual:?}");
+    assert_eq!((new.times_ms, new.trend[11], new.count), (Some((11_500_000, 11_999_000)), 500, 500));
+}
