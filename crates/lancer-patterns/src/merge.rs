@@ -11,6 +11,7 @@ const MANY: usize = 4;
 /// The first word is mostly the verb, and needs more.
 const MANY_FIRST: usize = 8;
 const PREPOSITIONS: [&str; 9] = ["for", "from", "by", "to", "on", "of", "as", "in", "at"];
+const LEVELS: [&str; 7] = ["trace", "debug", "info", "notice", "warn", "error", "fatal"];
 /// Each round may bring together shapes that differed in one more place.
 const MAX_ROUNDS: usize = 4;
 
@@ -121,10 +122,17 @@ fn merge_words(mut groups: Vec<Group>, length: usize) -> Vec<Group> {
     groups
 }
 
+/// Whether a word says what happened, as `failed`, `WARN` and `IOException` do, and so is seldom a value.
+fn tells_outcome(token: &Token) -> bool {
+    let is_level = LEVELS.iter().any(|level| level.eq_ignore_ascii_case(&token.text));
+    token.kind == Kind::Word
+        && (is_level || ["ed", "ing", "Exception", "Error"].iter().any(|ending| token.text.ends_with(ending)))
+}
+
 /// Whether the one place in which some groups differ is that of a value.
 fn is_value(alike: &[&Group], at: usize) -> bool {
     let (count, tokens) = (alike.len(), &alike[0].tokens);
-    if count < 2 {
+    if count < 2 || 2 * alike.iter().filter(|group| tells_outcome(&group.tokens[at])).count() >= count {
         return false;
     }
     let other_words = alike[0].words() - usize::from(tokens[at].kind == Kind::Word);

@@ -50,6 +50,19 @@ fn a_word_is_a_value_only_if_many_take_its_place() {
 }
 
 #[test]
+fn levels_outcomes_and_exceptions_stay_apart() {
+    for words in [
+        ["INFO", "WARN", "ERROR", "DEBUG"],
+        ["failed", "started", "succeeded", "done"],
+        ["a.IOException", "b.OutOfMemoryError", "c.EOFException", "TypeError"],
+    ] {
+        let messages = words.map(|word| format!("the payment is {word} now"));
+        assert_eq!(templates(&messages.each_ref().map(String::as_str)), messages);
+    }
+    are_one(&["\u{1b}[31mdisk 1 is full\u{1b}[0m", "disk 2 is full"], "disk <*> is full");
+}
+
+#[test]
 fn any_text_is_counted_once_and_the_order_changes_no_template() {
     let (mut rng, parts) = (
         fastrand::Rng::with_seed(1),

@@ -62,7 +62,13 @@ pub(crate) fn spell(tokens: &[Token]) -> String {
 /// Those of a message's first line.
 pub(crate) fn of(message: &str) -> Vec<Token> {
     let line = message.trim().lines().next().unwrap_or_default();
-    let line = &line[..line.floor_char_boundary(MAX_BYTES)];
+    let mut parts = line[..line.floor_char_boundary(MAX_BYTES)].split("\u{1b}[");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    // A terminal's codes for colours end with their first letter.
+    plain.extend(
+        parts.map(|part| part.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)),
+    );
+    let line = &plain;
     let tokens = cut(line, MAX_DEPTH);
     // A message that is all in brackets, as JSON is, has its words inside them.
     if tokens.iter().any(|token| token.kind == Kind::Word) { tokens } else { cut(line, 0) }
@@ -143,6 +149,8 @@ fn plain(text: &str, before: &[Token]) -> (usize, Kind, Box<str>) {
         return (word.len(), Kind::Value, WILDCARD.into());
     } else if !word.contains(char::is_alphabetic) {
         Kind::Mark
+    } else if word.ends_with("Exception") || word.ends_with("Error") {
+        Kind::Word
     } else if last == "="
         || word.contains(|c: char| c.is_ascii_digit() || "./@$\\".contains(c))
         || ["true", "false", "null"].iter().any(|constant| constant.eq_ignore_ascii_case(word))

@@ -20,7 +20,7 @@ const REWRITES: [(&str, &str); 20] = [
         "`$1` must be in GROUP BY, or inside an aggregate such as max()",
     ),
     (
-        r"^Projections require unique.*?expression .(.*?). at position.*",
+        r"^Projections require unique.*? the expression .(.*?). at position.*",
         "two columns are called `$1`; give one another name with AS",
     ),
     (

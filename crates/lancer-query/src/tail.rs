@@ -24,7 +24,7 @@ const MAX_LAG_MS: i64 = 10_000;
 
 /// What is sent of a stream's rows.
 enum Show {
-    Rows(Option<Predicate>),
+    Rows(Option<Box<Predicate>>),
     Hits(Wanted),
 }
 
@@ -32,6 +32,18 @@ struct Sampler {
     stream: Arc<Stream>,
     decoder: RowDecoder,
     show: Show,
+}
+
+/// Whether a search is of the stream with a name.
+type IsSearched = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+#[derive(Default)]
+struct Followed {
+    /// Each with the position of its stream's sampler.
+    readers: Vec<(Partition, Reader, usize)>,
+    samplers: Vec<Sampler>,
+    /// Which new streams join them, and what is looked for there.
+    newcomers: Option<(IsSearched, Wanted)>,
 }
 
 enum Shown {
@@ -55,68 +67,53 @@ impl Engine {
         let mut head =
             vec![RowsLine::Columns(schema.fields().iter().map(|field| field.name().clone()).collect())];
         head.extend(warnings.into_iter().map(|warning| RowsLine::Warning(warning.message)));
-        self.follow(vec![(stream, Show::Rows(filter))], since_ms, head, stop).await
+        let mut followed = Followed::default();
+        followed.add(self, stream, Show::Rows(filter.map(Box::new)), since_ms).await?;
+        self.follow(followed, head, stop).await
     }
 
     /// The same for what a search finds in several streams.
     pub(crate) async fn follow_search(
         &self,
-        streams: Vec<Arc<Stream>>,
+        (streams, is_searched): (Vec<Arc<Stream>>, IsSearched),
         wanted: Wanted,
         since_ms: Option<i64>,
         columns: RowsLine,
         stop: Stop,
     ) -> Result<Answer> {
-        let streams = streams.into_iter().map(|stream| (stream, Show::Hits(wanted.clone())));
-        self.follow(streams.collect(), since_ms, vec![columns], stop).await
+        let mut followed = Followed { newcomers: Some((is_searched, wanted.clone())), ..Followed::default() };
+        for stream in streams {
+            followed.add(self, stream, Show::Hits(wanted.clone()), since_ms).await?;
+        }
+        self.follow(followed, vec![columns], stop).await
     }
 
-    async fn follow(
-        &self,
-        streams: Vec<(Arc<Stream>, Show)>,
-        since_ms: Option<i64>,
-        head: Vec<RowsLine>,
-        stop: Stop,
-    ) -> Result<Answer> {
+    async fn follow(&self, followed: Followed, head: Vec<RowsLine>, stop: Stop) -> Result<Answer> {
         let permit = self
             .0
             .tails
             .clone()
             .try_acquire_owned()
             .map_err(|_| Error::Busy(format!("{MAX_TAILS} tails")))?;
-        let (catalog, mut readers, mut samplers) = (self.0.buffer.catalog().clone(), Vec::new(), Vec::new());
-        let followed = Vec::from_iter(streams.iter().map(|(stream, _)| stream.clone()));
-        for (stream, show) in streams {
-            for partition in self.0.buffer.partitions(&stream).await?.iter() {
-                let start = since_ms.map_or(Start::At(partition.latest().await?), |since| {
-                    Start::Since(Position::default(), since)
-                });
-                readers.push((
-                    partition.clone(),
-                    partition.reader(start, Depth::Events).await?,
-                    samplers.len(),
-                ));
-            }
-            let decoder = RowDecoder::new(catalog.clone(), stream.clone(), Projection::All);
-            samplers.push(Sampler { stream, decoder, show });
-        }
+        let (engine, first) =
+            (self.clone(), Vec::from_iter(followed.samplers.iter().map(|sampler| sampler.stream.clone())));
         Answer::start(&self.runtime()?.0, move |lines| {
             Box::pin(async move {
                 let _permit = permit;
                 for line in &head {
                     lines.line(line).await;
                 }
-                let mut streams = catalog.watch();
+                let mut streams = engine.0.buffer.catalog().watch();
                 let deleted = async {
                     let is_gone = |all: &Arc<Streams>| {
-                        followed
+                        first
                             .iter()
                             .any(|stream| all.get(stream.name()).is_none_or(|now| now.id != stream.id))
                     };
                     drop(streams.wait_for(is_gone).await)
                 };
                 tokio::select! {
-                    outcome = follow(readers, samplers, lines) => outcome,
+                    outcome = follow(&engine, followed, lines) => outcome,
                     () = deleted => Err(Error::Refused("the stream has been deleted".into())),
                     () = stop.cancelled() => Err(Error::Failed("the server is stopping".into())),
                 }
@@ -126,25 +123,65 @@ impl Engine {
     }
 }
 
+impl Followed {
+    async fn add(
+        &mut self,
+        engine: &Engine,
+        stream: Arc<Stream>,
+        show: Show,
+        since_ms: Option<i64>,
+    ) -> Result<()> {
+        for partition in engine.0.buffer.partitions(&stream).await?.iter() {
+            let start = since_ms.map_or(Start::At(partition.latest().await?), |since| {
+                Start::Since(Position::default(), since)
+            });
+            self.readers.push((
+                partition.clone(),
+                partition.reader(start, Depth::Events).await?,
+                self.samplers.len(),
+            ));
+        }
+        let decoder = RowDecoder::new(engine.0.buffer.catalog().clone(), stream.clone(), Projection::All);
+        self.samplers.push(Sampler { stream, decoder, show });
+        Ok(())
+    }
+
+    /// Adds the streams that have been made since it began, from their first events.
+    async fn add_newcomers(&mut self, engine: &Engine, all: Arc<Streams>) -> Result<()> {
+        let Some((is_searched, wanted)) = &self.newcomers else { return Ok(()) };
+        let is_new = |stream: &&Arc<Stream>| self.samplers.iter().all(|known| known.stream.id != stream.id);
+        let new = all.values().filter(|stream| is_searched(stream.name())).filter(is_new);
+        for (stream, wanted) in Vec::from_iter(new.map(|stream| (stream.clone(), wanted.clone()))) {
+            self.add(engine, stream, Show::Hits(wanted), Some(0)).await?;
+        }
+        Ok(())
+    }
+}
+
 fn bad_filter(problem: impl std::fmt::Display) -> Error {
     Error::Refused(format!("in the filter: {problem}"))
 }
 
-/// Each reader comes with the position of its stream's sampler.
-async fn follow(
-    mut readers: Vec<(Partition, Reader, usize)>,
-    mut samplers: Vec<Sampler>,
-    lines: &mut Lines,
-) -> Result<()> {
-    let (started_ms, mut schema) = (now_ms(), None);
+async fn follow(engine: &Engine, mut followed: Followed, lines: &mut Lines) -> Result<()> {
+    let (started_ms, mut schema, mut streams) = (now_ms(), None, engine.0.buffer.catalog().watch());
+    streams.mark_changed();
     loop {
-        select_all(
-            readers
-                .iter()
-                .map(|(partition, reader, _)| Box::pin(partition.reaches(reader.position().offset))),
-        )
-        .await;
-        for (partition, reader, at) in &mut readers {
+        let more = followed
+            .readers
+            .iter()
+            .map(|(partition, reader, _)| Box::pin(partition.reaches(reader.position().offset)));
+        let more = select_all(more);
+        let has_changed = tokio::select! {
+            _ = more => false,
+            Ok(()) = streams.changed() => true,
+        };
+        if has_changed {
+            let all = streams.borrow_and_update().clone();
+            followed.add_newcomers(engine, all).await?;
+            continue;
+        }
+        let Followed { readers, samplers, .. } = &mut followed;
+        for (partition, reader, at) in readers.iter_mut() {
             let entries = match reader.read().await {
                 Ok(entries)
                     if entries.first().is_none_or(|first| {
@@ -164,7 +201,8 @@ async fn follow(
             };
             let at = *at;
             let all;
-            (all, samplers) = blocking(move || (samplers[at].rows(entries), samplers)).await;
+            let mut own = std::mem::take(samplers);
+            (all, *samplers) = blocking(move || (own[at].rows(entries), own)).await;
             for shown in all? {
                 match shown {
                     Shown::Rows(batch) => {

@@ -46,6 +46,7 @@ enum Order {
     Below,
     AtMost,
     Equal,
+    Unequal,
     AtLeast,
     Above,
 }
@@ -125,14 +126,14 @@ fn with_any(offsets: &[i32], items: &BooleanBuffer) -> BooleanBuffer {
     })
 }
 
-/// The rows with a value, at any depth, that `select` chooses.
+/// The rows with a value or a map's key, at any depth, that `select` chooses.
 fn in_scalars(values: &ArrayRef, select: Select<'_>) -> BooleanBuffer {
     let chosen = if let Some(object) = values.as_struct_opt() {
         any(values.len(), object.columns().iter().map(|member| in_scalars(member, select)))
     } else if let Some(list) = values.as_list_opt::<i32>() {
         with_any(list.value_offsets(), &in_scalars(list.values(), select))
     } else if let Some(map) = values.as_map_opt() {
-        with_any(map.value_offsets(), &in_scalars(map.values(), select))
+        with_any(map.value_offsets(), &(&select(map.keys()) | &in_scalars(map.values(), select)))
     } else {
         select(values)
     };
@@ -163,7 +164,7 @@ fn at_path(object: &StructArray, path: &str, select: Select<'_>) -> Option<Boole
 /// Text that is compared with a number is read as one. A constant that is not of the values' type matches none.
 fn compare(values: &ArrayRef, order: Order, constant: &str) -> BooleanBuffer {
     let is_exact = (values.data_type().is_integer() && constant.parse::<i64>().is_ok())
-        || (matches!(order, Order::Equal) && values.data_type().is_string());
+        || (matches!(order, Order::Equal | Order::Unequal) && values.data_type().is_string());
     let is_number = constant.parse::<f64>().is_ok()
         && (values.data_type().is_numeric() || values.data_type().is_string());
     let kind = if is_number && !is_exact { &DataType::Float64 } else { values.data_type() };
@@ -174,6 +175,7 @@ fn compare(values: &ArrayRef, order: Order, constant: &str) -> BooleanBuffer {
             Order::Below => cmp::lt(&values, &constant),
             Order::AtMost => cmp::lt_eq(&values, &constant),
             Order::Equal => cmp::eq(&values, &constant),
+            Order::Unequal => cmp::neq(&values, &constant),
             Order::AtLeast => cmp::gt_eq(&values, &constant),
             Order::Above => cmp::gt(&values, &constant),
         }

@@ -6,7 +6,8 @@ const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 32;
 const MAX_TERMS: usize = 200;
 /// The longer spellings come first.
-const ORDERS: [(&str, Order); 5] = [
+const ORDERS: [(&str, Order); 6] = [
+    ("!=", Order::Unequal),
     (">=", Order::AtLeast),
     ("<=", Order::AtMost),
     (">", Order::Above),
@@ -102,7 +103,8 @@ impl Parser<'_> {
         let spaced = after.strip_prefix(':').unwrap_or(after.trim_start());
         let order =
             ORDERS.iter().find_map(|(mark, order)| Some((*order, spaced.strip_prefix(mark)?.trim_start())));
-        let value = order.map(|(_, value)| value).or(after.strip_prefix(':'));
+        let value =
+            order.map(|(_, value)| value).or(after.strip_prefix(':').filter(|rest| !rest.starts_with("//")));
         let is_name = name.starts_with(|c: char| c.is_alphabetic() || "_@".contains(c));
         let Some(value) =
             value.filter(|value| is_name && value.starts_with(|c: char| !c.is_whitespace() && c != ')'))
@@ -114,6 +116,9 @@ impl Parser<'_> {
                 Phrase::new(&text, is_prefix).map(Node::Text)
             };
         };
+        if value.starts_with('(') {
+            return Err(format!("a field takes one value; write ({name}:a or {name}:b)"));
+        }
         self.rest = value;
         let (text, is_prefix) = self.value()?;
         let whole = Phrase::new(&format!("{}{text}", &start[..start.len() - value.len()]), is_prefix)?;

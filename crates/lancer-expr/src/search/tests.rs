@@ -6,7 +6,7 @@ use arrow::json::reader::infer_json_schema;
 use super::*;
 
 const EVENTS: &str = r#"{"message":"GET /a failed: Read timed  out request=4f2a","status":500,"http":{"host":"web-1"},"took":1.5}
-{"message":"timeout; unread 4f2a9 at 10.0.0.12","status":200,"items":[{"sku":"A-7"},{"sku":"B"}],"took":20.0}
+{"message":"timeout; unread 4f2a9 at 10.0.0.12 http://a.example/b","status":200,"items":[{"sku":"A-7"},{"sku":"B"}],"took":20.0}
 {"message":"订单支付失败 user:7:cart ÉTÉ","status":-500,"code":"0042","ok":true}
 {"message":"and"}"#;
 
@@ -41,6 +41,8 @@ fn each_form_finds_its_rows() {
         ("status >= 200 took:<2", &[0]),
         ("code>41.5", &[2]),
         ("code=42", &[]),
+        ("status!=200", &[0, 2]),
+        ("http://a.example/b", &[1]),
         ("status>high", &[]),
         ("-status:*", &[3]),
         ("timeout or failed -read", &[1]),
@@ -60,6 +62,7 @@ fn a_mistake_is_named() {
         ("a)", "no `(`"),
         ("\"a", "not closed"),
         ("*a", "only end"),
+        ("a:(b or c)", "one value"),
         (&deep, "levels"),
     ] {
         assert!(found(query).unwrap_err().contains(cause), "{query}");

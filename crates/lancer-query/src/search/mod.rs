@@ -71,6 +71,11 @@ impl Engine {
             times_us: since.map_or(i64::MIN, |at| at.as_microsecond())
                 ..until.map_or(i64::MAX, |at| at.as_microsecond()),
         };
+        let (asked, allowed) = (patterns.clone(), grant.clone());
+        let is_searched = move |name: &str| {
+            allowed.may(Scope::Read, name)
+                && (asked.is_empty() || asked.iter().any(|pattern| matches(pattern, name)))
+        };
         let mut streams = Vec::from_iter(self.0.buffer.catalog().streams().values().cloned());
         streams.retain(|stream| grant.may(Scope::Read, stream.name()));
         if let Some(pattern) =
@@ -79,14 +84,14 @@ impl Engine {
             let hint = suggest(pattern, streams.iter().map(|stream| stream.name()));
             return Err(Error::Refused(format!("no stream that can be read is called `{pattern}`{hint}")));
         }
-        streams.retain(|stream| {
-            patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, stream.name()))
-        });
+        streams.retain(|stream| is_searched(stream.name()));
         if streams.is_empty() {
             return Err(Error::Refused("there is no stream to search".into()));
         } else if follow {
+            let (wanted, since_ms) =
+                (Wanted { times_us: i64::MIN..i64::MAX, ..wanted }, since.map(|at| at.as_millisecond()));
             return self
-                .follow_search(streams, wanted, since.map(|at| at.as_millisecond()), hits::columns(), stop)
+                .follow_search((streams, Box::new(is_searched)), wanted, since_ms, hits::columns(), stop)
                 .await;
         }
         let (permit, engine) = (self.permit()?, self.clone());
@@ -149,7 +154,11 @@ impl Engine {
             lines.warn(format!("these are the newest {limit} events that match; there are more")).await;
         }
         for name in unknown.into_iter().flatten().filter(|_| found == 0) {
-            lines.warn(format!("no stream has a field `{name}`, so its term was looked for as text")).await;
+            lines
+                .warn(format!(
+                    "no stream that was searched has a field `{name}`, so its term was looked for as text"
+                ))
+                .await;
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! `lancer search` and `lancer patterns`, and the help that SQL gives.
 
+use std::io::BufRead;
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -46,9 +48,7 @@ fn it_finds_the_newest_first_in_files_tables_and_buffers_as_sql_does() {
         "{limited:?}"
     );
     assert!(limited.stdout.lines().count() == 2 && limited.stderr.contains("there are more"), "{limited:?}");
-    assert!(
-        server.run(&["search", "htp.status:200"]).ok().stderr.contains("no stream has a field `htp.status`")
-    );
+    assert!(server.run(&["search", "htp.status:200"]).ok().stderr.contains("has a field `htp.status`"));
     server.run(&["search", "a", "--stream", "apy"]).fails_with("did you mean `api`?");
 
     let counted = server.query(
@@ -87,6 +87,19 @@ fn it_follows_every_stream_and_shows_a_token_only_its_own() {
     let printed = Outcome::of(&mut follower, b"").ok().stdout;
     let streams = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["stream"].take());
     assert_eq!(Value::from_iter(streams), json!(["api", "web-1"]));
+}
+
+#[test]
+fn it_follows_a_stream_that_is_made_meanwhile() {
+    let server = Server::new();
+    server.send("old", events(0..1));
+    let mut follower = server.client(&["search", "4f2a", "--follow", "--since", "1m", "-n", "2"]);
+    let mut follower = follower.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines = std::io::BufReader::new(follower.stdout.take().unwrap()).lines();
+    assert!(lines.next().unwrap().unwrap().contains("  old  "));
+    server.send("new", events(9..11));
+    assert!(lines.next().unwrap().unwrap().contains("  new  charge 10"));
+    assert!(follower.wait().unwrap().success());
 }
 
 #[test]
@@ -146,6 +159,7 @@ fn sql_lists_describes_and_names_as_the_user_does() {
         ("select Message from api", "there is no column `Message`; did you mean `message`?"),
         ("select sum(message) from api", "there is no sum(string); cast"),
         ("select n, count(*) from api", "`api.n` must be in GROUP BY"),
+        ("select n, n from api", "two columns are called `api.n`"),
         ("select n + message from api", "there is no int + string"),
         ("select * form api", "at line 1, column 10: expected end of statement, and found `form`"),
         ("select * from api pivot (sum(n) for message in ('a'))", "Lancer's SQL has no `Pivot`"),
