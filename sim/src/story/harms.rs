@@ -93,6 +93,7 @@ impl Story {
             }
             Harm::WrongClock => {
                 let seconds = self.pick([8 * 3600, 40 * 86_400, -8 * 3600]);
+                self.was_ahead |= seconds > 0;
                 self.was_behind |= seconds < 0;
                 self.server.host.shift_clock(seconds);
                 sleep(Duration::from_millis(self.rng.u64(..8000)));

@@ -40,6 +40,8 @@ struct Story {
     frozen: Vec<Claim>,
     /// Whether the server's clock has been behind, so that its correction may look like a long stop.
     was_behind: bool,
+    /// Whether it has been hours ahead.
+    was_ahead: bool,
 }
 
 /// Runs a seed in an empty directory, and reports its [`Outcome`].
@@ -75,6 +77,7 @@ impl Story {
             sightings: Sightings::default(),
             frozen: Vec::new(),
             was_behind: false,
+            was_ahead: false,
         })
     }
 

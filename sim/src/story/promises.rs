@@ -255,6 +255,13 @@ impl Story {
             // If the clock has gone back, it may begin before the stream did, with windows that must be empty.
             let first_end = values["events"].keys().next();
             let own = windows.iter().skip_while(|(end, count)| Some(*end) < first_end && **count == 0);
+            // Events of a window that was closed early count with the next, but not for a rule that only begins there.
+            let (mut since, mut own) = (since.peekable(), own.peekable());
+            if self.was_ahead
+                && since.peek().zip(own.peek()).is_some_and(|(all, own)| all.0 == own.0 && own.1 < all.1)
+            {
+                _ = (since.next(), own.next());
+            }
             ensure!(
                 since.filter(is_past).eq(own.filter(is_past)),
                 "rule {rule}, which was added later, has missed events"
