@@ -30,8 +30,9 @@ pub struct Metadata {
     /// Settings, and whatever writers keep there.
     #[serde(default)]
     pub properties: BTreeMap<String, String>,
+    /// That of its current snapshot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) current_snapshot_id: Option<i64>,
+    pub current_snapshot_id: Option<i64>,
     #[serde(default)]
     pub(crate) refs: BTreeMap<String, Reference>,
     #[serde(default)]

@@ -90,7 +90,9 @@ impl Table {
             own.extend(listed.into_iter().filter(|file| is_own(file_name(&file.path))).map(|file| file.path));
         }
         self.refresh().await?;
-        let needed = self.reach(self.metadata.snapshots.iter().collect(), false).await?;
+        // Another writer may be forgetting the history, and has then deleted some of it already.
+        let mut needed = self.reach(self.metadata.snapshots.iter().collect(), true).await?;
+        needed.extend(self.reach(Vec::from_iter(self.metadata.snapshot()), false).await?);
         // By name, because one place has several URLs.
         let needed = BTreeSet::from_iter(needed.iter().map(|url| file_name(url)));
         own.retain(|path| !needed.contains(file_name(path)));

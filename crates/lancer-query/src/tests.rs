@@ -23,7 +23,9 @@ fn answer(sizes: &[usize], limit: Duration) -> Result<Vec<Value>> {
         Box::pin(RecordBatchStreamAdapter::new(batch(0).schema(), endless));
     let runtime = threads().unwrap();
     let started = Answer::start(&runtime, move |lines| {
-        Box::pin(async move { within(limit, send(batches, Vec::new(), lines)).await })
+        Box::pin(async move {
+            within(limit, send(batches, vec![RowsLine::Columns(vec!["flag".into()])], lines)).await
+        })
     });
     let chunks: Vec<Vec<u8>> = runtime.block_on(runtime.block_on(started)?.collect());
     let text = String::from_utf8(chunks.concat()).unwrap();

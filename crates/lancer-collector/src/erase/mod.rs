@@ -11,15 +11,22 @@ use lancer_catalog::Duty;
 use lancer_model::api::EraseReport;
 use lancer_model::cluster::Role;
 use lancer_model::{Count, Erasure, SinkType, Stream};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{Collector, Result};
 
 const POLL: Duration = Duration::from_millis(50);
+/// How long a search waits for the sinks to finish earlier erasures.
+const EARLIER_WAIT: Duration = Duration::from_secs(30);
 
 impl Collector {
     /// The events of a stream that match a predicate, and the places in which an erasure would not reach them.
     pub async fn find(&self, stream: &Arc<Stream>, filter: &str) -> Result<(Arc<Erasure>, EraseReport)> {
+        // An earlier erasure would take files away from under the search.
+        let deadline = Instant::now() + EARLIER_WAIT;
+        for sink in stream.spec.sinks.keys() {
+            _ = timeout_at(deadline, self.wait_for_erasure(stream, sink, Instant::now())).await;
+        }
         let (erasure, mut unreached) = find::Search::new(self, stream, filter)?.run().await?;
         let survey = self.catalog().survey(stream.id).await?;
         let files =

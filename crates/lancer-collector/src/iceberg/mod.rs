@@ -198,6 +198,16 @@ impl Sink for IcebergSink {
     }
 
     async fn erase(&mut self, journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<bool> {
-        self.writing().erase_some(journal, erasure).await
+        let writing = self.writing();
+        let outcome = writing.erase_some(journal, erasure).await;
+        // Another partition's channel may have forgotten the snapshot that this one was reading.
+        let known = writing.table.metadata().current_snapshot_id;
+        if matches!(&outcome, Err(Error::Sink(cause) | Error::Stopped(cause)) if cause.ends_with(" is missing"))
+            && writing.table.refresh().await.is_ok()
+            && writing.table.metadata().current_snapshot_id != known
+        {
+            return Err(Error::Again);
+        }
+        outcome
     }
 }
