@@ -73,8 +73,8 @@ impl Http {
         };
         let mut url = base.clone();
         url.path_segments_mut().into_iter().for_each(|mut parts| _ = parts.pop_if_empty().extend(path));
-        // HBase reads a comma in a row's key as the start of a range.
-        url.set_path(&url.path().replace(',', "%2C").replace('+', "%2B"));
+        // HBase reads a comma in a row's key as the start of a range, and a semicolon as the key's end.
+        url.set_path(&url.path().replace(',', "%2C").replace('+', "%2B").replace(';', "%3B"));
         let unreachable = |error: reqwest::Error| {
             let error = error.without_url();
             let causes =
