@@ -10,7 +10,7 @@ use crate::manifest::{Context, DATA, Entry, Manifest, Status};
 use crate::metadata::{MAIN, Reference, Requirement, Snapshot, Update};
 use crate::table::Keeper;
 use crate::upkeep::Expiry;
-use crate::{DataFile, Layout, LiveFile, Result, Scan, Schema, Spec, Table};
+use crate::{DataFile, Error, Layout, LiveFile, Result, Scan, Schema, Spec, Table};
 
 /// So many manifests of about one size are merged into one. With [`MAX_ENTRIES`] that makes two levels, so an entry
 /// is written three times, and a commit does not get slower as the table grows.
@@ -137,7 +137,23 @@ impl Table {
     ) -> Result<Outcome> {
         let committed = match &mut self.keeper {
             Keeper::Directory(directory) => directory.commit(&self.metadata, updates).await?,
-            Keeper::Rest(rest) => rest.commit(requirements, updates).await?,
+            Keeper::Rest(rest) => {
+                let removed = updates.iter().find_map(|update| match update {
+                    Update::RemoveSnapshots { snapshot_ids } => Some(snapshot_ids.clone()),
+                    _ => None,
+                });
+                match (rest.commit(requirements, updates).await, removed) {
+                    // Apache's catalog may answer 400 if another writer has removed some of the snapshots first.
+                    (Err(refusal @ Error::Lasting(_)), Some(removed)) => {
+                        let now = rest.load().await?.map(|table| table.snapshots).unwrap_or_default();
+                        if removed.iter().all(|id| now.iter().any(|snapshot| snapshot.snapshot_id == *id)) {
+                            return Err(refusal);
+                        }
+                        None
+                    }
+                    (outcome, _) => outcome?,
+                }
+            }
         };
         let Some(metadata) = committed else { return Ok(Outcome::Overtaken) };
         self.metadata = metadata;
