@@ -14,6 +14,7 @@ use lancer_model::api::RowsLine;
 use lancer_model::{Stream, now_ms};
 use lancer_reader::RowDecoder;
 use lancer_tasks::{Stop, blocking};
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::answer::Lines;
 use crate::search::Wanted;
@@ -37,8 +38,9 @@ struct Sampler {
 /// Whether a search is of the stream with a name.
 type IsSearched = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
-#[derive(Default)]
 struct Followed {
+    /// Its place among the tails that the server runs at once.
+    _permit: OwnedSemaphorePermit,
     /// Each with the position of its stream's sampler.
     readers: Vec<(Partition, Reader, usize)>,
     samplers: Vec<Sampler>,
@@ -60,6 +62,7 @@ impl Engine {
         since_ms: Option<i64>,
         stop: Stop,
     ) -> Result<Answer> {
+        let mut followed = Followed::new(self, None)?;
         let schema = arrow_schema(&stream.schema, &Projection::All);
         let filter = filter.map(Predicate::parse).transpose().map_err(bad_filter)?;
         let warnings =
@@ -67,7 +70,6 @@ impl Engine {
         let mut head =
             vec![RowsLine::Columns(schema.fields().iter().map(|field| field.name().clone()).collect())];
         head.extend(warnings.into_iter().map(|warning| RowsLine::Warning(warning.message)));
-        let mut followed = Followed::default();
         followed.add(self, stream, Show::Rows(filter.map(Box::new)), since_ms).await?;
         self.follow(followed, head, stop).await
     }
@@ -81,7 +83,7 @@ impl Engine {
         columns: RowsLine,
         stop: Stop,
     ) -> Result<Answer> {
-        let mut followed = Followed { newcomers: Some((is_searched, wanted.clone())), ..Followed::default() };
+        let mut followed = Followed::new(self, Some((is_searched, wanted.clone())))?;
         for stream in streams {
             followed.add(self, stream, Show::Hits(wanted.clone()), since_ms).await?;
         }
@@ -89,17 +91,10 @@ impl Engine {
     }
 
     async fn follow(&self, followed: Followed, head: Vec<RowsLine>, stop: Stop) -> Result<Answer> {
-        let permit = self
-            .0
-            .tails
-            .clone()
-            .try_acquire_owned()
-            .map_err(|_| Error::Busy(format!("{MAX_TAILS} tails")))?;
         let (engine, first) =
             (self.clone(), Vec::from_iter(followed.samplers.iter().map(|sampler| sampler.stream.clone())));
         Answer::start(&self.runtime()?.0, move |lines| {
             Box::pin(async move {
-                let _permit = permit;
                 for line in &head {
                     lines.line(line).await;
                 }
@@ -124,6 +119,13 @@ impl Engine {
 }
 
 impl Followed {
+    /// Past the limit it is refused here, before any reader is opened.
+    fn new(engine: &Engine, newcomers: Option<(IsSearched, Wanted)>) -> Result<Self> {
+        let permit = engine.0.tails.clone().try_acquire_owned();
+        let permit = permit.map_err(|_| Error::Busy(format!("{MAX_TAILS} tails")))?;
+        Ok(Self { _permit: permit, readers: Vec::new(), samplers: Vec::new(), newcomers })
+    }
+
     async fn add(
         &mut self,
         engine: &Engine,

@@ -34,23 +34,16 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
-    fn hits(
-        &self,
-        batch: &RecordBatch,
-        stream: &Arc<Stream>,
-        mut each: impl FnMut(Hit) -> Result<()>,
-    ) -> Result<()> {
+    fn hits(&self, batch: &RecordBatch, stream: &Arc<Stream>) -> Result<Vec<Hit>> {
         let times = hits::times_us(batch);
         let chosen = self.search.select(&batch.clone().into());
         let rows = chosen.set_indices().filter(|row| self.times_us.contains(&times[*row]));
-        hits::of(batch, stream, rows)?.into_iter().try_for_each(&mut each)
+        hits::of(batch, stream, rows)
     }
 
     /// The lines for those of some rows that match, in their own order.
     pub(crate) fn lines(&self, batch: &RecordBatch, stream: &Arc<Stream>) -> Result<Vec<RowsLine>> {
-        let mut lines = Vec::new();
-        self.hits(batch, stream, |hit| hit.line(0).map(|line| lines.push(line)))?;
-        Ok(lines)
+        self.hits(batch, stream)?.into_iter().map(|hit| hit.line(0)).collect()
     }
 }
 
@@ -115,7 +108,9 @@ impl Engine {
         let (newest, mut files) = (Arc::new(Mutex::new(Newest::new(limit + 1))), Vec::new());
         let collect = |snapshot: &Arc<Snapshot>| {
             let (wanted, newest, stream) = (wanted.clone(), newest.clone(), snapshot.stream.clone());
-            move |batch: &RecordBatch| wanted.hits(batch, &stream, |hit| lock(&newest).add(hit))
+            move |batch: &RecordBatch| {
+                wanted.hits(batch, &stream)?.into_iter().try_for_each(|hit| lock(&newest).add(hit))
+            }
         };
         let (mut snapshots, mut unknown) = (Vec::new(), None::<BTreeSet<&str>>);
         for stream in streams {
