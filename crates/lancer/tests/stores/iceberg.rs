@@ -165,9 +165,12 @@ fn a_reader_always_sees_a_whole_table_while_lancer_dies_and_spark_compacts_and_e
     let compact = format!(
         "call lake.system.rewrite_data_files(table => '{table}', options => map('rewrite-all', 'true', 'partial-progress.enabled', 'true'))"
     );
-    let expire = format!(
-        "call lake.system.expire_snapshots(table => '{table}', older_than => timestamp '2100-01-01 00:00:00', retain_last => 40)"
-    );
+    let expire_all_but = |kept: u32| {
+        format!(
+            "call lake.system.expire_snapshots(table => '{table}', older_than => timestamp '2100-01-01 00:00:00', retain_last => {kept})"
+        )
+    };
+    let expire = expire_all_but(40);
     let retries = format!(
         "alter table lake.{table} set tblproperties ('commit.retry.num-retries' = '50', 'commit.retry.max-wait-ms' = '200')"
     );
@@ -214,7 +217,7 @@ fn a_reader_always_sees_a_whole_table_while_lancer_dies_and_spark_compacts_and_e
             &compact,
             &format!("insert into lake.{table} (n) values (-1)"),
             &format!("delete from lake.{table} where n = 3"),
-            &expire.replace("40", "1"),
+            &expire_all_but(1),
         ],
     );
     assert_eq!(printed[0], format!("{sent}\t{sent}\t{sent}"));
