@@ -19,6 +19,7 @@ fn every_promise_holds_through_every_kind_of_fault() {
         "fsyncs failed",
         "writes to a full disk",
         "second owners",
+        "traps",
         "clock jumps",
         "shared decodes",
     ] {

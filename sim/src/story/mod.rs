@@ -7,6 +7,7 @@ mod plan;
 mod producer;
 mod promises;
 mod server;
+mod traps;
 
 use std::io::PipeWriter;
 use std::path::Path;
@@ -59,7 +60,7 @@ pub fn tell(seed: u64, dir: &Path, report: PipeWriter) {
     std::panic::set_hook(Box::new(move |panic| finish(Some(panic.to_string()))));
     // It is not dropped, because that could wait for a thread of a host that is down.
     let story = Story::begin(rng, dir).map(|story| Box::leak(Box::new(story)));
-    finish(story.and_then(Story::run).err().map(|failure| format!("{failure:#}")));
+    finish(story.and_then(|story| story.run(seed)).err().map(|failure| format!("{failure:#}")));
 }
 
 impl Story {
@@ -81,9 +82,10 @@ impl Story {
         })
     }
 
-    fn run(&mut self) -> Result<()> {
+    fn run(&mut self, seed: u64) -> Result<()> {
         self.server.boot(&self.plan);
         self.senders.iter().for_each(Sender::boot);
+        self.set_trap(seed)?;
         self.do_harms()?;
 
         info!("no more is sent, and the disks are mended");

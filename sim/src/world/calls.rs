@@ -131,6 +131,11 @@ replace! {
         None
     }
 
+    fn opendir(path: *const libc::c_char) -> *mut libc::DIR {
+        host::begin_listing();
+        None
+    }
+
     fn fsync(fd: i32) -> i32 {
         Some(to_code(host::sync(&borrow(fd)).map(|()| 0)) as i32)
     }

@@ -34,14 +34,17 @@ pub enum Aim {
     Directories,
     /// The files whose names end so.
     Files(&'static str),
+    /// Only the start of an fsync of such a file.
+    Syncs(&'static str),
 }
 
 impl Aim {
-    fn is_at(self, file: &File) -> bool {
+    fn is_at(self, file: &File, starts_sync: bool) -> bool {
         match self {
             Self::Anything => true,
             Self::Directories => file.metadata().is_ok_and(|facts| facts.is_dir()),
             Self::Files(ending) => has_ending(file, ending),
+            Self::Syncs(ending) => starts_sync && has_ending(file, ending),
         }
     }
 }
@@ -56,6 +59,7 @@ pub(super) struct HostState {
     fuse: Option<(Fault, Aim, u32)>,
     fails_next_sync: bool,
     room: Option<u64>,
+    listing_delay: Option<Duration>,
     /// While it is being measured: how much has been read from the buffer's segments.
     segment_bytes_read: Option<u64>,
 }
@@ -70,6 +74,7 @@ impl HostState {
             fuse: None,
             fails_next_sync: false,
             room: None,
+            listing_delay: None,
             segment_bytes_read: None,
         }
     }
@@ -116,6 +121,11 @@ impl Host {
     /// Gives its disk room again, and calls off a failure that has not come yet.
     pub fn mend(self) {
         self.with(|world| (world.hosts[self.0].room, world.hosts[self.0].fails_next_sync) = (None, false));
+    }
+
+    /// Has each listing of a directory that begins from now on wait so long first.
+    pub fn delay_listings(self, delay: Option<Duration>) {
+        self.with(|world| world.hosts[self.0].listing_delay = delay);
     }
 
     /// Breaks all its connections.
@@ -180,9 +190,9 @@ impl World {
 }
 
 /// One step of work on the disk, at which the caller's host may crash. Then this never returns.
-fn step(file: &File) {
+fn step(file: &File, starts_sync: bool) {
     let has_crashed = enter(|world, me| {
-        match world.host_of(me).fuse.as_mut().filter(|(_, aim, _)| aim.is_at(file)) {
+        match world.host_of(me).fuse.as_mut().filter(|(_, aim, _)| aim.is_at(file, starts_sync)) {
             Some((.., 0)) => world.strike(world.threads[me].host),
             Some((.., steps)) => *steps -= 1,
             None => {}
@@ -203,7 +213,7 @@ pub(super) fn write(
 ) -> io::Result<usize> {
     // SQLite writes at places, twice for each page, and would leave few faults for the others.
     if at.is_none() {
-        step(file);
+        step(file, false);
     }
     let attempt = |world: &mut World, me| {
         let (facts, at) = (file.metadata()?, at.map_or_else(|| io::Seek::stream_position(&mut file), Ok)?);
@@ -223,7 +233,7 @@ pub(super) fn write(
 
 /// Syncs a file or a directory. It takes time, in which others run.
 pub(super) fn sync(file: &File) -> io::Result<()> {
-    step(file);
+    step(file, true);
     wait(Event::Nothing, enter(|world, _| world.some_time(world.weather.longest_sync)));
     let synced = enter(|world, me| {
         let host = world.host_of(me);
@@ -232,8 +242,14 @@ pub(super) fn sync(file: &File) -> io::Result<()> {
         world.count(if fails { "fsyncs failed" } else { "fsyncs" }, 1);
         if fails { Err(io::Error::from_raw_os_error(libc::EIO)) } else { Ok(()) }
     });
-    step(file);
+    step(file, false);
     synced.unwrap_or(Ok(()))
+}
+
+pub(super) fn begin_listing() {
+    if let Some(delay) = enter(|world, me| world.host_of(me).listing_delay).flatten() {
+        wait(Event::Nothing, Some(delay));
+    }
 }
 
 pub(super) fn note_read(file: &File, bytes: usize) {
