@@ -75,7 +75,9 @@ impl From<lancer_query::Error> for Error {
             lancer_query::Error::Refused(reason) => Self::invalid(reason),
             lancer_query::Error::Forbidden(_) => Self(StatusCode::FORBIDDEN, error.to_string()),
             lancer_query::Error::Busy(_) => Self(StatusCode::TOO_MANY_REQUESTS, error.to_string()),
-            lancer_query::Error::Failed(_) | lancer_query::Error::Trimmed => Self::unavailable(error),
+            lancer_query::Error::Failed(_)
+            | lancer_query::Error::Unreadable(_)
+            | lancer_query::Error::Trimmed => Self::unavailable(error),
         }
     }
 }

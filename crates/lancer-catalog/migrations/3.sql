@@ -14,3 +14,6 @@ CREATE TABLE erasures (
     body   BLOB   NOT NULL,
     PRIMARY KEY (stream, number)
 );
+
+-- A query of the last hour looks at no older file.
+CREATE INDEX files_by_time ON files (stream, sink, max_time_us);

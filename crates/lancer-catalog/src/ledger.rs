@@ -156,8 +156,7 @@ impl View {
         first: &str,
         end: &str,
     ) -> Result<Vec<DataFile>> {
-        type Row = (Option<String>, String, i64, i64, i64, i64, Option<String>, Option<i64>, Option<i64>);
-        let rows: Vec<Row> = select!(
+        let rows: Vec<FileRow> = select!(
             "SELECT url, path, events, min_time_us, max_time_us, received_ms, hash, digest, schema_version FROM files
              WHERE stream = $1 AND sink = $2 AND path >= $3 AND path < $4 ORDER BY path",
             stream.0,
@@ -167,18 +166,37 @@ impl View {
         )
         .fetch_all(&mut *self.0)
         .await?;
-        let file = |(url, path, events, min, max, received_ms, hash, digest, schema): Row| DataFile {
-            schema: schema.map(|version| version as u32),
-            hash,
-            digest,
-            url,
-            path,
-            events: events as u64,
-            time_us: (min, max),
-            received_ms,
-        };
-        Ok(rows.into_iter().map(file).collect())
+        Ok(rows.into_iter().map(file_of).collect())
     }
+
+    /// Those that may have events whose `_time` is in a range, in the order of their paths.
+    pub async fn files_during(
+        &mut self,
+        stream: StreamId,
+        sink: &str,
+        times_us: &std::ops::RangeInclusive<i64>,
+    ) -> Result<Vec<DataFile>> {
+        // With an ORDER BY, SQLite would choose the index of paths.
+        let mut rows: Vec<FileRow> = select!(
+            "SELECT url, path, events, min_time_us, max_time_us, received_ms, hash, digest, schema_version FROM files
+             WHERE stream = $1 AND sink = $2 AND max_time_us >= $3 AND min_time_us <= $4",
+            stream.0,
+            sink,
+            *times_us.start(),
+            *times_us.end(),
+        )
+        .fetch_all(&mut *self.0)
+        .await?;
+        rows.sort_by(|a, b| a.1.cmp(&b.1));
+        Ok(rows.into_iter().map(file_of).collect())
+    }
+}
+
+type FileRow = (Option<String>, String, i64, i64, i64, i64, Option<String>, Option<i64>, Option<i64>);
+
+fn file_of((url, path, events, min, max, received_ms, hash, digest, schema): FileRow) -> DataFile {
+    let (events, schema) = (events as u64, schema.map(|version| version as u32));
+    DataFile { url, path, events, time_us: (min, max), received_ms, hash, digest, schema }
 }
 
 impl Catalog {

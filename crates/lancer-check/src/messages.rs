@@ -3,10 +3,11 @@
 use std::ops::ControlFlow;
 use std::sync::Mutex;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use lancer_decode::{Projection, Rows};
+use lancer_expr::column_named;
 use lancer_model::suggest;
 
 use crate::scan::Pass;
@@ -22,7 +23,7 @@ pub fn messages(
         (Mutex::new(each), Pass { input: None, projection: Projection::All, schema: None, is_ordered: true });
     let give = |has_any: &mut bool, rows: &Rows| {
         let columns =
-            fields.iter().filter_map(|field| cast(column(&rows.batch, field)?, &DataType::Utf8).ok());
+            fields.iter().filter_map(|field| cast(column_named(&rows.batch, field)?, &DataType::Utf8).ok());
         let (columns, mut each) = (Vec::from_iter(columns), lock(&each));
         *has_any |= !columns.is_empty();
         for (row, us) in rows.micros("_time").iter().enumerate() {
@@ -45,21 +46,4 @@ pub fn messages(
         )));
     }
     Ok(())
-}
-
-/// The column with a dotted name, in any letter case.
-fn column<'a>(batch: &'a RecordBatch, path: &str) -> Option<&'a ArrayRef> {
-    let mut level = (batch.schema_ref().fields(), batch.columns());
-    let mut rest = path;
-    loop {
-        let find = |name: &str| {
-            level.0.iter().position(|field| field.name().eq_ignore_ascii_case(name)).map(|at| &level.1[at])
-        };
-        if let Some(values) = find(rest) {
-            return Some(values);
-        }
-        let (outer, inner) = rest.split_once('.')?;
-        let object = find(outer)?.as_struct_opt()?;
-        (level, rest) = ((object.fields(), object.columns()), inner);
-    }
 }

@@ -117,8 +117,10 @@ struct Settings {
 
 impl PartialEq for Settings {
     fn eq(&self, other: &Self) -> bool {
-        (&self.sink, &self.stream.spec.source, self.stream.partitions())
-            == (&other.sink, &other.stream.spec.source, other.stream.partitions())
+        let [own, others] = [self, other].map(|Self { sink, stream }| {
+            (sink, &stream.spec.source, stream.partitions(), stream.spec.is_indexed())
+        });
+        own == others
     }
 }
 

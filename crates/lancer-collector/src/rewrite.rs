@@ -85,13 +85,14 @@ impl Rewrite {
     /// Of Parquet with some columns, or else of lines.
     pub(crate) fn new(
         collector: &Collector,
+        stream: &Stream,
         (file, draft): (File, Draft),
         parquet: Option<(SchemaRef, Encodings)>,
     ) -> io::Result<Self> {
         let output = match parquet {
-            Some((columns, encodings)) => {
-                Output::Parquet(ParquetWriter::new(file, columns, encodings)?.into())
-            }
+            Some((columns, encodings)) => Output::Parquet(
+                ParquetWriter::new(file, columns, encodings)?.indexed(stream.spec.is_indexed()).into(),
+            ),
             None => Output::Lines(io::BufWriter::new(file)),
         };
         Ok(Self { collector: collector.clone(), output, draft })

@@ -84,3 +84,20 @@ impl Input {
 pub fn column_at<'a>(batch: &'a RecordBatch, path: &[usize]) -> &'a ArrayRef {
     path[1..].iter().fold(batch.column(path[0]), |outer, at| outer.as_struct().column(*at))
 }
+
+/// The column with a dotted name, in any letter case.
+pub fn column_named<'a>(batch: &'a RecordBatch, path: &str) -> Option<&'a ArrayRef> {
+    let mut level = (batch.schema_ref().fields(), batch.columns());
+    let mut rest = path;
+    loop {
+        let find = |name: &str| {
+            level.0.iter().position(|field| field.name().eq_ignore_ascii_case(name)).map(|at| &level.1[at])
+        };
+        if let Some(values) = find(rest) {
+            return Some(values);
+        }
+        let (outer, inner) = rest.split_once('.')?;
+        let object = find(outer)?.as_struct_opt()?;
+        (level, rest) = ((object.fields(), object.columns()), inner);
+    }
+}

@@ -20,9 +20,9 @@ mod uses;
 pub use comparisons::comparisons;
 pub use compile::Compiled;
 pub use expression::{Expression, TypedExpression};
-pub use input::{Written, column_at};
+pub use input::{Written, column_at, column_named};
 pub use predicate::{Predicate, is_present, is_true};
-pub use search::Search;
+pub use search::{Keys, Needs, Search};
 pub use sql::{Sql, members_as_keys, plain_message};
 pub use uses::{Use, spelled_fields};
 

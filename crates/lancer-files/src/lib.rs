@@ -5,10 +5,13 @@
 
 mod disk;
 mod encoding;
+mod index;
 mod location;
 mod profile;
+mod ranges;
 mod reading;
 mod remote;
+mod seeking;
 mod signer;
 mod work;
 
@@ -22,8 +25,10 @@ use lancer_tasks::{blocking, sync_dir};
 pub use location::{Error, Location, Locations, MERGED};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+pub use ranges::RangedFile;
 pub use reading::{Batches, ParquetFile, edited, invalid};
 use remote::Remote;
+pub use seeking::{Footers, SeekableFile};
 pub use signer::Signer;
 use tempfile::TempPath;
 

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use lancer_model::{DataFile, SinkSpec, Stream, WAREHOUSE, resolve};
 
-use crate::{Draft, STAGING, Store, hidden};
+use crate::{Draft, RangedFile, STAGING, Store, hidden};
 
 /// Under the data directory: files on their way to and from S3 or HDFS.
 const SCRATCH: &str = "scratch";
@@ -110,27 +110,13 @@ impl Location {
         Ok(None)
     }
 
-    /// Those of some committed files that nobody has taken away. On S3 and HDFS, that takes one listing.
-    pub async fn present(&self, mut files: Vec<DataFile>) -> Result<Vec<DataFile>> {
-        let mut kept = Vec::new();
-        while let Some(url) = files.first().map(|file| file.url.clone()) {
-            let location = self.with_url(url.as_deref());
-            let store = location.store()?;
-            let listed = if store.is_remote() {
-                store.list("").await.map_err(location.failing("list"))?
-            } else {
-                Vec::new()
-            };
-            for file in files.extract_if(.., |file| file.url == url).collect::<Vec<_>>() {
-                let mut is_there = listed.binary_search_by(|listed| listed.path.cmp(&file.path)).is_ok();
-                for (dir, path) in places(store, &file.path) {
-                    is_there = is_there
-                        || store.or_empty(&dir, dir.has(&path).await).map_err(location.failing("read"))?;
-                }
-                kept.extend(is_there.then_some(file));
-            }
-        }
-        Ok(kept)
+    /// The same, to read only parts of it. It blocks.
+    pub fn open_ranged(&self, file: &DataFile) -> Result<Option<RangedFile>> {
+        let (location, doing) = (self.with_url(file.url.as_deref()), format!("open {} in", file.path));
+        let (store, failed) = (location.store()?, location.failing(&doing));
+        let places = places(store, &file.path);
+        let open = |at: usize| store.or_empty(&places[at].0, RangedFile::open(&places[at..])).transpose();
+        (0..places.len()).find_map(open).transpose().map_err(failed)
     }
 
     /// Its sink's `url`, unresolved, and without any directories that events name.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,9 @@ use futures::TryStreamExt;
 use hdfs_native_object_store::HdfsObjectStoreBuilder;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{
+    ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
 use crate::{Listed, found};
@@ -29,6 +32,20 @@ pub(crate) struct Remote {
     objects: Arc<dyn ObjectStore>,
     root: Path,
     is_s3: bool,
+}
+
+/// What changes when a file is replaced.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Version {
+    pub(crate) size: u64,
+    /// Its ETag, or else its time of change.
+    tag: String,
+}
+
+impl From<&ObjectMeta> for Version {
+    fn from(meta: &ObjectMeta) -> Self {
+        Self { size: meta.size, tag: meta.e_tag.clone().unwrap_or_else(|| meta.last_modified.to_string()) }
+    }
 }
 
 /// A URL's scheme, its bucket or name node, and its path, which is taken as it is written.
@@ -129,6 +146,17 @@ impl Remote {
         let path = self.at(path)?;
         let size = step(self.objects.head(&path)).await?.size;
         Ok((size, step(self.objects.get_range(&path, size.saturating_sub(bytes)..size)).await?))
+    }
+
+    pub(crate) async fn version(&self, path: &str) -> io::Result<Version> {
+        Ok((&step(self.objects.head(&self.at(path)?)).await?).into())
+    }
+
+    /// Some of a file's bytes, and the version that they are of.
+    pub(crate) async fn read_range(&self, path: &str, range: Range<u64>) -> io::Result<(Version, Bytes)> {
+        let options = GetOptions::new().with_range(Some(range));
+        let answer = step(self.objects.get_opts(&self.at(path)?, options)).await?;
+        Ok(((&answer.meta).into(), step(answer.bytes()).await?))
     }
 
     /// The directory next to this one that has the name which `rename` gives. There is none at the top.

@@ -102,16 +102,23 @@ impl Gateway {
 
     /// The stream of this name, created with this format if it is new and that is allowed.
     async fn stream(&self, name: &str, format: &Format) -> Result<Arc<Stream>, Refusal> {
+        self.stream_of(name, format, false).await
+    }
+
+    /// The same. If its events `are_logs`, a new stream has a word index whatever its format.
+    async fn stream_of(&self, name: &str, format: &Format, are_logs: bool) -> Result<Arc<Stream>, Refusal> {
         match self.0.buffer.catalog().stream(name) {
             Some(stream) => Ok(stream),
-            None if self.0.settings.creates_streams => self.create(name, format).await,
+            None if self.0.settings.creates_streams => self.create(name, format, are_logs).await,
             None => Err(Refusal::UnknownStream(name.to_owned())),
         }
     }
 
-    async fn create(&self, name: &str, format: &Format) -> Result<Arc<Stream>, Refusal> {
+    async fn create(&self, name: &str, format: &Format, are_logs: bool) -> Result<Arc<Stream>, Refusal> {
         let catalog = self.0.buffer.catalog();
-        Ok(catalog.create_if_absent(catalog.defaults().spec(name, format.clone())).await?)
+        let mut spec = catalog.defaults().spec(name, format.clone());
+        spec.search = are_logs.then_some(true);
+        Ok(catalog.create_if_absent(spec).await?)
     }
 
     /// Queues a batch, and returns what resolves once it is durable. That then has the batch's `lease`.

@@ -47,6 +47,11 @@ impl Listener {
         Ok(Self { address: socket.local_addr()?, socket: socket.listen(BACKLOG)?, tls })
     }
 
+    /// Its socket and its TLS, for a protocol that agrees on TLS in its own way.
+    pub fn into_parts(self) -> (TcpListener, Option<Tls>) {
+        (self.socket, self.tls)
+    }
+
     /// Its address, with the port that it was given.
     pub fn address(&self) -> SocketAddr {
         self.address

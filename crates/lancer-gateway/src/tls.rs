@@ -90,7 +90,8 @@ impl Tls {
         Ok(Self { files, current: Arc::new(Mutex::new((contents, acceptor))) })
     }
 
-    pub(crate) fn acceptor(&self) -> TlsAcceptor {
+    /// What makes the handshake of the next connection.
+    pub fn acceptor(&self) -> TlsAcceptor {
         lock(&self.current).1.clone()
     }
 

@@ -10,7 +10,7 @@ use arrow::array::{
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use arrow::error::ArrowError;
-use lancer_files::{Batches, ParquetFile, edited, file_name};
+use lancer_files::{Batches, ParquetFile, RangedFile, edited, file_name};
 use lancer_tasks::blocking;
 
 use crate::commit::MAX_ENTRIES;
@@ -142,6 +142,16 @@ impl Scan {
         self.deleted.contains_key(&file.path)
     }
 
+    /// Opens a file to read only parts of it. It blocks.
+    pub fn open_ranged(&self, file: &DataFile) -> Result<RangedFile> {
+        Ok(self.storage.open_ranged(&file.path)?)
+    }
+
+    /// Whether a file with these columns can be read by their names, with no row left out. If not, it takes [`read`](Self::read).
+    pub fn is_plain(&self, file: &DataFile, stored: &Fields) -> bool {
+        !self.has_deletes(file) && has_same_names(stored, self.schema.to_arrow().fields())
+    }
+
     /// A file's rows that have not been deleted, with those of the table's top-level columns that `is_wanted` chooses.
     pub async fn read(&self, file: &DataFile, is_wanted: impl Fn(&str) -> bool) -> Result<Batches> {
         let wanted = Vec::from_iter(
@@ -174,6 +184,26 @@ impl Scan {
 /// A file that was imported into the table has no ids.
 fn is_column(stored: &Field, wanted: &Field) -> bool {
     id_of(stored).map_or(stored.name() == wanted.name(), |id| Some(id) == id_of(wanted))
+}
+
+/// Whether no column has been renamed, dropped or made again since a file was written.
+fn has_same_names(stored: &Fields, wanted: &Fields) -> bool {
+    fn members(kind: &DataType) -> Option<&Fields> {
+        match kind {
+            DataType::Struct(members) => Some(members),
+            DataType::List(item) | DataType::Map(item, _) => members(item.data_type()),
+            _ => None,
+        }
+    }
+    let wanted = HashMap::<_, _>::from_iter(wanted.iter().map(|field| (field.name(), field)));
+    stored.iter().all(|field| {
+        wanted.get(field.name()).is_some_and(|wanted| {
+            is_column(field, wanted)
+                && members(field.data_type())
+                    .zip(members(wanted.data_type()))
+                    .is_none_or(|(a, b)| has_same_names(a, b))
+        })
+    })
 }
 
 fn project_members(

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use lancer_files::{Draft, Store};
+use lancer_files::{Draft, RangedFile, Store};
 
 /// Iceberg's names for the properties of S3, and those of the store.
 const S3_PROPERTIES: [(&str, &str); 6] = [
@@ -101,6 +101,10 @@ impl Storage {
     pub(crate) async fn open(&self, url: &str) -> io::Result<File> {
         let (store, path) = self.find(url)?;
         store.read(&path, &self.scratch).await?.ok_or_else(|| missing(url))
+    }
+
+    pub(crate) fn open_ranged(&self, url: &str) -> io::Result<RangedFile> {
+        RangedFile::open(&[self.find(url)?])?.ok_or_else(|| missing(url))
     }
 
     pub(crate) async fn put(&self, url: &str, bytes: Vec<u8>) -> io::Result<()> {

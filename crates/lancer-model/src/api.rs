@@ -439,6 +439,26 @@ pub struct SearchRequest {
     pub limit: Option<usize>,
     /// Whether to give events as they arrive, without end.
     pub follow: bool,
+    /// What to give in place of the events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<SearchSummary>,
+}
+
+/// A summary of the events that a search finds.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum SearchSummary {
+    /// A row of `start` and `count` for each step from `since` to `until`, which must both be given.
+    Histogram {
+        /// How long a step is. There may be 2,000 of them.
+        step_ms: u64,
+    },
+    /// A row of `pattern`, `count`, `first`, `last`, `trend` and `example` for each template of their messages.
+    Patterns {
+        /// The field with the message. By default it is `message`, `msg`, `body`, `log` or `text`.
+        #[serde(default)]
+        field: Option<String>,
+    },
 }
 
 /// One line of the NDJSON that answers a query, a search or a tail.

@@ -63,6 +63,9 @@ pub struct StreamSpec<F: Default = Format> {
     /// Where its events go, by name.
     #[serde(default = "default_sinks")]
     pub sinks: BTreeMap<String, SinkSpec>,
+    /// Whether its Parquet files get a word index, for searches. By default they do if its format is `log`, `text`, `syslog` or `access_log`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub search: Option<bool>,
     /// The window of rules that name none.
     #[serde(default = "default_window")]
     pub window: Period,
@@ -101,6 +104,7 @@ impl<F: Default> StreamSpec<F> {
             rate_limit: RateLimit::default(),
             buffer: BufferSpec::default(),
             sinks: default_sinks(),
+            search: None,
             window: default_window(),
             clock: Clock::default(),
             grace: None,
@@ -131,6 +135,12 @@ impl<F: Default> StreamSpec<F> {
 }
 
 impl StreamSpec {
+    /// Whether its Parquet files get a word index.
+    pub fn is_indexed(&self) -> bool {
+        self.search
+            .unwrap_or(matches!(self.format, Format::Log | Format::Text | Format::Syslog | Format::AccessLog))
+    }
+
     /// The spec as it may be shown: without its secrets.
     pub fn masked(&self) -> Self {
         let mut shown = self.clone();

@@ -14,6 +14,8 @@ use std::collections::HashMap;
 use tokens::Token;
 use trend::Trend;
 
+/// The fields in which programs put an event's text.
+pub const USUAL_FIELDS: [&str; 5] = ["message", "msg", "body", "log", "text"];
 /// The most shapes that are kept apart. Messages of any others have the template [`OTHER`].
 pub const MAX_SHAPES: usize = 200_000;
 /// The template of the messages past that limit.

@@ -3,14 +3,15 @@
 use std::sync::{Arc, Mutex};
 
 use arrow::buffer::BooleanBuffer;
+use datafusion::logical_expr::ident;
 use lancer_decode::{Projection, Rows, arrow_schema};
 use lancer_model::api::RuleResult;
 use lancer_model::{Stream, Zone, now_ms};
 use lancer_rules::{Cut, Evaluator, Inquiry, Partials, Past, Rule, judge_each};
 use lancer_tasks::blocking;
 
-use crate::snapshot::Snapshot;
-use lancer_decode::conform;
+use crate::scan::{Filter, Scan, Share, time_literal};
+use crate::snapshot::{Snapshot, Wants};
 
 use crate::{Engine, Error, Result, TIMEOUT, within};
 
@@ -49,7 +50,7 @@ impl Engine {
             move |cut: &Cut| cut.windows().map_or(since_ms, |windows| windows.containing(since_ms).start);
         let (from_ms, now_ms) =
             (rules.iter().map(|(_, cut)| first_of(cut)).min().unwrap_or(since_ms), now_ms());
-        let snapshot = Arc::new(Snapshot::take(self, stream).await?.since(from_ms).await?);
+        let snapshot = Arc::new(Snapshot::take(self, stream, &Wants::ALL).await?.since(from_ms).await?);
 
         let evaluator = Evaluator::new(rules.clone());
         let (projection, counted) =
@@ -97,7 +98,10 @@ impl Engine {
                 .await?
                 .conclude(results.iter_mut().map(|(_, result)| result));
         }
-        Ok((results.into_iter().map(|(_, result)| result).collect(), snapshot.warnings.clone()))
+        Ok((
+            results.into_iter().map(|(_, result)| result).collect(),
+            snapshot.warnings.iter().cloned().chain(snapshot.later_warnings()).collect(),
+        ))
     }
 }
 
@@ -117,17 +121,19 @@ async fn fold<S: Send + 'static>(
         lancer_tasks::lock(&state).iter_mut().for_each(|state| add(state, &rows));
         Result::Ok(())
     };
-    let (files, schema, add_file) =
-        (snapshot.clone(), arrow_schema(&snapshot.stream.schema, &projection), add.clone());
+    let table = arrow_schema(&snapshot.stream.schema, &Projection::All);
+    let is_recent = ident("_received").gt_eq(time_literal(from_ms.saturating_mul(1000), &table));
+    let filter = Filter::new(&[is_recent], &table, &Default::default())?.into();
+    let (scan, add_file) = (Scan { filter, ..Scan::new(snapshot.clone(), &projection) }, add.clone());
     let read_files = move || {
-        let each = |batch| {
-            let mut rows = Rows::new(conform(&batch, &schema, &files.stream.spec.time.zone)?);
+        let mut each = |batch| {
+            let mut rows = Rows::new(batch);
             let (times, arrivals) = (rows.micros("_time"), rows.micros("_received"));
-            let keep = BooleanBuffer::collect_bool(arrivals.len(), |row| arrivals[row] / 1000 >= from_ms);
             rows.untimed = BooleanBuffer::collect_bool(times.len(), |row| times[row] == arrivals[row]);
-            add_file(rows.filter(keep)?).map_err(|error| datafusion::common::exec_datafusion_err!("{error}"))
+            add_file(rows)
         };
-        files.files.iter().try_for_each(|file| file.read(&schema, from_ms, each))
+        (0..scan.snapshot.files.len())
+            .try_for_each(|file| scan.read_file(Share { file, turn: 0, of: 1 }, &mut each))
     };
     blocking(read_files).await?;
     snapshot.read_buffer(projection, add).await?;

@@ -10,6 +10,8 @@ mod headings;
 mod memory;
 mod messages;
 mod offline;
+pub mod postgres;
+mod scan;
 mod search;
 mod session;
 mod snapshot;
@@ -28,12 +30,13 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::StreamExt;
 use lancer_buffer::Buffer;
-use lancer_files::Locations;
+use lancer_files::{Footers, Locations};
 use lancer_model::access::Grant;
 use lancer_model::api::{QueryRequest, RowsLine};
 use lancer_model::{Size, Stream};
 pub use offline::{ReadTable, Table, query_offline};
-use snapshot::Snapshot;
+use postgres::Binding;
+use snapshot::{Snapshot, Wants};
 use tokio::runtime::Runtime;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -44,7 +47,7 @@ const MAX_QUERIES: usize = 16;
 const MAX_TAILS: usize = 32;
 
 /// Why there is no answer, or no more of it.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     /// The question is at fault, or is past a limit.
     #[error("{0}")]
@@ -58,6 +61,9 @@ pub enum Error {
     /// Retention has overtaken the reading. A new snapshot will do better.
     #[error("the buffer was trimmed while it was being read; try again")]
     Trimmed,
+    /// A file cannot be read.
+    #[error("{0}")]
+    Unreadable(String),
     /// The server is at fault.
     #[error("{0}")]
     Failed(String),
@@ -69,6 +75,18 @@ impl From<lancer_buffer::Error> for Error {
             lancer_buffer::Error::Trimmed => Self::Trimmed,
             other => Self::Failed(other.to_string()),
         }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        DataFusionError::from(error).into()
     }
 }
 
@@ -87,6 +105,7 @@ impl From<lancer_reader::Error> for Error {
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         match error.find_root() {
+            DataFusionError::External(cause) if let Some(own) = cause.downcast_ref::<Self>() => own.clone(),
             DataFusionError::ResourcesExhausted(_) => {
                 Self::Refused("the query needs more memory than --query-memory allows".into())
             }
@@ -110,6 +129,7 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     buffer: Buffer,
     locations: Locations,
+    footers: Arc<Footers>,
     spill_dir: PathBuf,
     memory: Size,
     /// Made by the first query. Queries have threads of their own, so that none delays an acknowledgement.
@@ -131,6 +151,7 @@ impl Engine {
         Self(Arc::new(Shared {
             buffer,
             locations,
+            footers: Arc::default(),
             spill_dir: spill_dir.to_owned(),
             memory,
             runtime: OnceLock::new(),
@@ -141,11 +162,20 @@ impl Engine {
 
     /// The stream with the columns of every event that it has accepted, delivered yet or not.
     pub async fn describe(&self, stream: Arc<Stream>) -> Result<Arc<Stream>> {
-        Ok(Snapshot::take(self, stream).await?.stream)
+        Ok(Snapshot::take(self, stream, &Wants::NO_FILES).await?.stream)
     }
 
     /// Plans a query over the streams that a grant may read, and starts it. Dropping the answer cancels it.
     pub async fn query(&self, request: QueryRequest, grant: Grant) -> Result<Answer> {
+        self.start(request, None, grant).await
+    }
+
+    /// The same for a client of PostgreSQL, which may also ask about the streams in PostgreSQL's own terms.
+    pub async fn query_as_postgres(&self, sql: String, binding: Binding, grant: Grant) -> Result<Answer> {
+        self.start(QueryRequest { sql, types: true }, Some(binding), grant).await
+    }
+
+    async fn start(&self, request: QueryRequest, binding: Option<Binding>, grant: Grant) -> Result<Answer> {
         if request.sql.len() > MAX_SQL_BYTES {
             return Err(Error::Refused("a query is at most 64 KiB".into()));
         }
@@ -154,7 +184,7 @@ impl Engine {
         Answer::start(&self.runtime()?.0, move |lines| {
             Box::pin(async move {
                 let _permit = permit;
-                within(TIMEOUT, engine.run(&request, &grant, lines)).await
+                within(TIMEOUT, engine.run(&request, binding.as_ref(), &grant, lines)).await
             })
         })
         .await
@@ -167,18 +197,29 @@ impl Engine {
     async fn run(
         &self,
         QueryRequest { sql, types }: &QueryRequest,
+        binding: Option<&Binding>,
         grant: &Grant,
         lines: &mut Lines,
     ) -> Result<()> {
-        let (batches, snapshots) = session::plan(self, self.runtime()?.1.clone(), sql, grant).await?;
+        let environment = self.runtime()?.1.clone();
+        let (batches, names, snapshots) = match postgres::answer(self, &environment, (sql, binding), grant)
+            .await?
+        {
+            Some((batches, names)) => (batches, names, Vec::new()),
+            None => {
+                let (batches, snapshots) = session::plan(self, environment, (sql, binding), grant).await?;
+                let names = headings::names(sql, &batches.schema());
+                (batches, names, snapshots)
+            }
+        };
         let (warnings, schema) =
             (snapshots.iter().flat_map(|snapshot| snapshot.warnings.clone()), batches.schema());
         let mut head = Vec::from_iter(warnings.map(RowsLine::Warning));
-        head.push(RowsLine::Columns(headings::names(sql, &schema)));
+        head.push(RowsLine::Columns(names));
         let kinds = schema.fields().iter().map(|field| headings::type_name(field.data_type()));
         head.extend((*types).then(|| RowsLine::Types(kinds.collect())));
         send(batches, head, lines).await?;
-        for warning in snapshots.iter().filter_map(|snapshot| snapshot.warning_of_strays()) {
+        for warning in snapshots.iter().flat_map(|snapshot| snapshot.later_warnings()) {
             lines.warn(warning).await;
         }
         Ok(())

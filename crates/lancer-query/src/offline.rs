@@ -68,8 +68,9 @@ pub fn query_offline(
     mut open: impl FnMut(&str) -> std::result::Result<Table, String>,
     mut each: impl FnMut(RecordBatch),
 ) -> Result<()> {
-    let (context, mut statement, tables) =
-        session::parse(session::environment(&std::env::temp_dir(), MEMORY)?, sql)?;
+    let (mut statement, context) =
+        (session::parse(sql)?, session::begin(session::environment(&std::env::temp_dir(), MEMORY)?, false)?);
+    let tables = context.state().resolve_table_references(&statement)?;
     divide_as_rules_do(&mut statement);
     for name in tables {
         let table = open(&name.to_string()).map_err(Error::Refused)?;

@@ -11,9 +11,11 @@ use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{
-    FunctionRegistry, SendableRecordBatchStream, SessionStateBuilder, SessionStateDefaults,
+    FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder, SessionStateDefaults,
 };
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{EmptyRecordBatchStream, execute_stream};
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::ast;
@@ -21,12 +23,13 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use lancer_decode::{Projection, arrow_schema};
 use lancer_model::access::{Grant, Scope};
-use lancer_model::{Schema, Size, Type, suggest};
+use lancer_model::{Schema, Size, Stream, Type, suggest};
 
 use crate::headings::type_name;
 use crate::memory::Pool;
-use crate::snapshot::Snapshot;
-use crate::table::StreamTable;
+use crate::postgres::Binding;
+use crate::snapshot::{Snapshot, Wants};
+use crate::table::{self, StreamTable};
 use crate::{Engine, Error, Result, messages};
 
 pub(crate) const MAX_SPILL_BYTES: u64 = 10 << 30;
@@ -42,22 +45,34 @@ pub(crate) fn environment(spill_dir: &Path, memory: Size) -> Result<Arc<RuntimeE
     Ok(environment)
 }
 
-/// One statement that only reads, and the names of its tables.
-pub(crate) fn parse(
-    environment: Arc<RuntimeEnv>,
-    sql: &str,
-) -> Result<(SessionContext, Statement, Vec<TableReference>)> {
+/// One statement that only reads.
+pub(crate) fn parse(sql: &str) -> Result<Statement> {
     let mut statements = DFParser::parse_sql(sql)?;
     let Some(mut statement) =
         statements.pop_front().filter(|statement| statements.is_empty() && only_reads(statement))
     else {
         return Err(Error::Refused("queries are read-only: give one SELECT".into()));
     };
+    _ = ast::visit_expressions_mut(query_of(&mut statement), |expr| {
+        lancer_expr::members_as_keys(expr);
+        ControlFlow::<()>::Continue(())
+    });
+    Ok(statement)
+}
 
-    spell_members(&mut statement);
+/// The query itself, which may be inside an `EXPLAIN`.
+pub(crate) fn query_of(statement: &mut Statement) -> &mut ast::Statement {
+    match statement {
+        Statement::Statement(query) => query,
+        Statement::Explain(explain) => query_of(&mut explain.statement),
+        _ => unreachable!("only statements that read are parsed"),
+    }
+}
 
+/// A session with Lancer's functions and no table. Unless it `folds_case`, names are taken as they are written.
+pub(crate) fn begin(environment: Arc<RuntimeEnv>, folds_case: bool) -> Result<SessionContext> {
     let mut config = SessionConfig::new();
-    config.options_mut().sql_parser.enable_ident_normalization = false;
+    config.options_mut().sql_parser.enable_ident_normalization = folds_case;
     let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(environment)
@@ -67,72 +82,130 @@ pub(crate) fn parse(
         .with_window_functions(SessionStateDefaults::default_window_functions())
         .build();
     state.register_function_rewrite(lancer_expr::comparisons())?;
-    let tables = state.resolve_table_references(&statement)?;
-    Ok((SessionContext::new_with_state(state), statement, tables))
+    Ok(SessionContext::new_with_state(state))
 }
 
-/// The query's rows, and the snapshots that they are read from.
+/// A query's rows, and the snapshots that they are read from.
+pub(crate) type Planned = (SendableRecordBatchStream, Vec<Arc<Snapshot>>);
+
+/// Plans and starts a query. One that comes over the PostgreSQL protocol has a `binding`.
 pub(crate) async fn plan(
     engine: &Engine,
     environment: Arc<RuntimeEnv>,
-    sql: &str,
+    (sql, binding): (&str, Option<&Binding>),
     grant: &Grant,
-) -> Result<(SendableRecordBatchStream, Vec<Arc<Snapshot>>)> {
-    let (mut streams, mut snapshots) =
-        (Arc::unwrap_or_clone(engine.0.buffer.catalog().streams()), Vec::new());
+) -> Result<Planned> {
+    let mut streams = Arc::unwrap_or_clone(engine.0.buffer.catalog().streams());
     streams.retain(|name, _| grant.may(Scope::Read, name));
     let words = Vec::from_iter(sql.split([' ', '\t', '\r', '\n', ';']).filter(|word| !word.is_empty()));
     if let [show, what] = words[..]
         && show.eq_ignore_ascii_case("show")
         && ["tables", "streams"].iter().any(|word| word.eq_ignore_ascii_case(what))
     {
-        return Ok((listing([("table_name", streams.into_keys().collect())])?, snapshots));
+        return Ok((listing([("table_name", streams.into_keys().collect())])?, Vec::new()));
     }
-    let (context, mut statement, tables) = parse(environment, sql).map_err(|error| match error {
+    let mut statement = parse(sql).map_err(|error| match error {
         Error::Refused(cause) => Error::Refused(cause + &messages::quoting_hint(sql, streams.keys())),
         error => error,
     })?;
-    for table in tables {
+    binding.map_or(Ok(()), |binding| binding.apply(query_of(&mut statement)))?;
+    let context = begin(environment, false)?;
+    let find = |table: TableReference| {
         if !grant.may(Scope::Read, &table.to_string()) && !grant.may(Scope::Read, table.table()) {
             return Err(Error::Forbidden(table.to_string()));
         }
-        let stream = streams.get(table.table()).filter(|_| table.schema().is_none()).ok_or_else(|| {
+        streams.get(table.table()).filter(|_| table.schema().is_none()).cloned().ok_or_else(|| {
             let name = table.to_string();
             let quoted =
                 streams.contains_key(&name).then(|| format!("; write its name in quotes, as \"{name}\""));
             let hint = quoted.unwrap_or_else(|| suggest(&name, streams.keys().map(String::as_str)));
             Error::Refused(format!("there is no stream `{name}`{hint}"))
-        })?;
-        let snapshot = Snapshot::take_whole(engine, stream.clone()).await?;
-        let snapshot = snapshots.push_mut(Arc::new(snapshot)).clone();
-        context.register_table(TableReference::bare(stream.name()), Arc::new(StreamTable::new(snapshot)))?;
+        })
+    };
+    let named = context
+        .state()
+        .resolve_table_references(&statement)?
+        .into_iter()
+        .map(find)
+        .collect::<Result<Vec<_>>>()?;
+    if let (ast::Statement::ExplainTable { .. }, [stream]) = (query_of(&mut statement), &named[..]) {
+        return Ok((describe(&engine.describe(stream.clone()).await?.schema)?, Vec::new()));
     }
-
-    if let (Statement::Statement(inner), [snapshot]) = (&statement, &snapshots[..])
-        && matches!(**inner, ast::Statement::ExplainTable { .. })
-    {
-        return Ok((describe(&snapshot.stream.schema)?, Vec::new()));
+    let (state, plan, snapshots) = plan_with_snapshots(engine, &context, statement, named).await?;
+    if binding.is_some_and(|binding| binding.only_describes) {
+        return Ok((Box::pin(EmptyRecordBatchStream::new(plan.schema().inner().clone())), Vec::new()));
     }
-    search_whole_events(&mut statement, &snapshots)?;
-    Ok((execute(&context, statement).await?, snapshots))
+    let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
+    Ok((execute_stream(plan, state.task_ctx())?, snapshots))
 }
 
-/// Gives each `search('QUERY')` the stream's columns, as a struct in front of its query.
-fn search_whole_events(statement: &mut Statement, snapshots: &[Arc<Snapshot>]) -> Result<()> {
-    let Statement::Statement(query) = statement else { return Ok(()) };
-    let event = || {
-        let [snapshot] = snapshots else {
+/// A plan says which files and columns its snapshots need, and the snapshots say which columns the plan has. So it first
+/// plans with the columns that are known. Only if the buffer turns out to have others does it take whole snapshots and plan again.
+async fn plan_with_snapshots(
+    engine: &Engine,
+    context: &SessionContext,
+    statement: Statement,
+    streams: Vec<Arc<Stream>>,
+) -> Result<(SessionState, LogicalPlan, Vec<Arc<Snapshot>>)> {
+    let mut snapshots = Vec::new();
+    if let Ok((state, written, optimised)) = optimise(context, statement.clone(), &streams).await {
+        for stream in &streams {
+            snapshots.push(Arc::new(
+                Snapshot::take(engine, stream.clone(), &table::wants(&optimised, stream.id)?).await?,
+            ));
+        }
+        if snapshots.iter().zip(&streams).all(|(snapshot, stream)| snapshot.stream.schema == stream.schema) {
+            return Ok((state, table::bind(optimised, &written, &snapshots)?, snapshots));
+        }
+    }
+    snapshots.clear();
+    for stream in streams {
+        snapshots.push(Arc::new(Snapshot::take(engine, stream, &Wants::ALL).await?));
+    }
+    let streams = Vec::from_iter(snapshots.iter().map(|snapshot| snapshot.stream.clone()));
+    let (state, written, optimised) = optimise(context, statement, &streams).await?;
+    Ok((state, table::bind(optimised, &written, &snapshots)?, snapshots))
+}
+
+/// The plan of a query over some streams, as it is written and as it is to be run.
+async fn optimise(
+    context: &SessionContext,
+    mut statement: Statement,
+    streams: &[Arc<Stream>],
+) -> Result<(SessionState, LogicalPlan, LogicalPlan)> {
+    for stream in streams {
+        context.deregister_table(TableReference::bare(stream.name()))?;
+        context.register_table(TableReference::bare(stream.name()), Arc::new(StreamTable::new(stream)))?;
+    }
+    search_whole_events(query_of(&mut statement), streams)?;
+    let state = context.state();
+    let written = read_only(&state, statement).await?;
+    let optimised = state.optimize(&written)?;
+    Ok((state, written, optimised))
+}
+
+/// Gives each `search('QUERY')` the stream's columns that it looks at, as a struct in front of its query.
+fn search_whole_events(query: &mut ast::Statement, streams: &[Arc<Stream>]) -> Result<()> {
+    let event = |argument: &ast::FunctionArg| {
+        let [stream] = streams else {
             return Err(Error::Refused(
                 "in a query of several streams, write search(COLUMN, 'QUERY')".into(),
             ));
         };
-        let columns = arrow_schema(&snapshot.stream.schema, &Projection::All);
+        let text = match argument {
+            ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(ast::Expr::Value(text))) => {
+                text.value.clone().into_string()
+            }
+            _ => None,
+        };
+        let all = arrow_schema(&stream.schema, &Projection::All).fields().clone();
+        let read = text.and_then(|text| Some(lancer_expr::Search::parse(&text).ok()?.reads(&all)));
         let pair =
             |name: &String| format!("'{}', \"{}\"", name.replace('\'', "''"), name.replace('"', "\"\""));
-        let text = format!(
-            "named_struct({})",
-            Vec::from_iter(columns.fields().iter().map(|field| pair(field.name()))).join(", ")
+        let pairs = Vec::from_iter(
+            read.filter(|read| !read.is_empty()).unwrap_or(all).iter().map(|field| pair(field.name())),
         );
+        let text = format!("named_struct({})", pairs.join(", "));
         let parsed =
             Parser::new(&GenericDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_expr());
         parsed.map_err(|error| Error::Failed(error.to_string()))
@@ -141,9 +214,9 @@ fn search_whole_events(statement: &mut Statement, snapshots: &[Arc<Snapshot>]) -
         if let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) =
             expr
             && name.to_string().eq_ignore_ascii_case("search")
-            && list.args.len() == 1
+            && let [argument] = &list.args[..]
         {
-            match event() {
+            match event(argument) {
                 Ok(event) => {
                     list.args.insert(0, ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(event)))
                 }
@@ -181,30 +254,23 @@ fn listing<const COLUMNS: usize>(
     Ok(Box::pin(RecordBatchStreamAdapter::new(batch.schema(), futures::stream::iter([Ok(batch)]))))
 }
 
-pub(crate) async fn execute(
-    context: &SessionContext,
-    statement: Statement,
-) -> Result<SendableRecordBatchStream> {
-    let plan = context.state().statement_to_plan(statement).await?;
+async fn read_only(state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
+    let plan = state.statement_to_plan(statement).await?;
     SQLOptions::new()
         .with_allow_ddl(false)
         .with_allow_dml(false)
         .with_allow_statements(false)
         .verify_plan(&plan)?;
-    Ok(context.execute_logical_plan(plan).await?.execute_stream().await?)
+    Ok(plan)
 }
 
-fn spell_members(statement: &mut Statement) {
-    match statement {
-        Statement::Statement(query) => {
-            _ = ast::visit_expressions_mut(query, |expr| {
-                lancer_expr::members_as_keys(expr);
-                ControlFlow::<()>::Continue(())
-            })
-        }
-        Statement::Explain(explain) => spell_members(&mut explain.statement),
-        _ => {}
-    }
+/// Starts a query over tables that are not streams.
+pub(crate) async fn execute(
+    context: &SessionContext,
+    statement: Statement,
+) -> Result<SendableRecordBatchStream> {
+    let plan = read_only(&context.state(), statement).await?;
+    Ok(context.execute_logical_plan(plan).await?.execute_stream().await?)
 }
 
 fn only_reads(statement: &Statement) -> bool {

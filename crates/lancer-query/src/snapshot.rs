@@ -1,21 +1,42 @@
 //! Exactly which events a query sees.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use lancer_buffer::{Depth, Partition, Start};
 use lancer_catalog::{Catalog, Position};
 use lancer_decode::{Projection, Rows};
 use lancer_expr::Predicate;
+use lancer_files::{Footers, ROW_GROUP_ROWS};
 use lancer_model::{SinkType, Stream, WAREHOUSE};
 use lancer_reader::RowDecoder;
-use lancer_tasks::blocking;
+use lancer_tasks::{blocking, lock};
+
+use crate::scan::Share;
 
 use crate::stored::{Stored, StoredFile};
 use crate::{Engine, Error, Result};
 
 /// How often, and how many times, a query looks whether a new stream's sink has listed the files that it found.
 const ADOPTION_POLL: (std::time::Duration, usize) = (std::time::Duration::from_millis(20), 100);
+
+/// Up to this much of the buffer's rows is kept from finding their columns, so that they are decoded only once.
+const MAX_HELD_BYTES: usize = 32 << 20;
+
+/// What a snapshot is for.
+#[derive(Debug, Clone)]
+pub(crate) struct Wants {
+    /// It may lack the files that have none of these times.
+    pub(crate) times_us: RangeInclusive<i64>,
+    /// The columns that will be read of the buffer, if those are known.
+    pub(crate) held: Option<Projection>,
+}
+
+impl Wants {
+    pub(crate) const ALL: Self = Self { times_us: i64::MIN..=i64::MAX, held: None };
+    pub(crate) const NO_FILES: Self = Self { times_us: i64::MAX..=i64::MAX, held: None };
+}
 
 /// A stream's events as of one moment: committed files, and the stretches of the buffer after them.
 #[derive(Debug)]
@@ -26,6 +47,11 @@ pub(crate) struct Snapshot {
     pub(crate) warnings: Vec<String>,
     /// The columns that have been read, and found to have values in `_extra`.
     pub(crate) strays: Mutex<BTreeSet<String>>,
+    /// The positions of the files that somebody has been found to have taken away.
+    pub(crate) gone: Mutex<BTreeSet<usize>>,
+    pub(crate) footers: Arc<Footers>,
+    /// All the rows of the buffer, with the columns that were wanted.
+    held: Mutex<Option<Vec<Rows>>>,
     catalog: Catalog,
     sink: Option<String>,
     /// The sink's `where`, which the buffer's rows must pass as those in its files did.
@@ -34,7 +60,17 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    pub(crate) async fn take(engine: &Engine, stream: Arc<Stream>) -> Result<Self> {
+    /// It is taken again if retention overtakes it.
+    pub(crate) async fn take(engine: &Engine, stream: Arc<Stream>, wants: &Wants) -> Result<Self> {
+        loop {
+            match Self::take_once(engine, stream.clone(), wants).await {
+                Err(Error::Trimmed) => {}
+                snapshot => return snapshot,
+            }
+        }
+    }
+
+    async fn take_once(engine: &Engine, stream: Arc<Stream>, wants: &Wants) -> Result<Self> {
         let catalog = engine.0.buffer.catalog().clone();
         let partitions = engine.0.buffer.partitions(&stream).await?;
         let mut from = vec![Position::default(); partitions.len()];
@@ -60,7 +96,7 @@ impl Snapshot {
             if spec.kind == SinkType::Files && !has_adopted(&catalog, &stream, sink).await? {
                 warnings.push(format!("sink {sink} has not yet listed its directory, so any files of an earlier stream are left out"));
             }
-            let stored = Stored::of(engine, &stream, (sink, spec)).await?;
+            let stored = Stored::of(engine, &stream, (sink, spec), &wants.times_us).await?;
             (files, from) = (stored.files, stored.ends);
             warnings.extend(stored.warnings);
         } else {
@@ -79,30 +115,60 @@ impl Snapshot {
             files,
             warnings,
             strays: Mutex::default(),
+            gone: Mutex::default(),
+            footers: engine.0.footers.clone(),
+            held: Mutex::default(),
             catalog,
             sink,
-            filter: None,
+            filter: filter.clone().filter(|_| wants.held.is_some()),
             stretches,
         };
-        // Decoding no column still registers the ones that no sink has met yet.
-        snapshot.read_buffer(Projection::NONE, |_| Ok(())).await?;
+        // Decoding registers the columns that no sink has met yet, whether they are wanted or not.
+        let held = Arc::new(Mutex::new((wants.held.as_ref().map(|_| Vec::new()), 0)));
+        let holder = held.clone();
+        let hold = move |rows: Rows| {
+            let (all, bytes) = &mut *lock(&holder);
+            *bytes += rows.batch.get_array_memory_size();
+            all.take_if(|_| *bytes > MAX_HELD_BYTES);
+            all.iter_mut().for_each(|all| all.push(rows.clone()));
+            Ok(())
+        };
+        snapshot.read_buffer(wants.held.clone().unwrap_or(Projection::NONE), hold).await?;
         snapshot.stream = snapshot.catalog.refresh(&snapshot.stream)?;
-        Ok(Self { filter, ..snapshot })
+        let held = lock(&held).0.take().into();
+        Ok(Self { filter, held, ..snapshot })
     }
 
-    /// The same, taken again if retention overtakes it.
-    pub(crate) async fn take_whole(engine: &Engine, stream: Arc<Stream>) -> Result<Self> {
-        loop {
-            match Self::take(engine, stream.clone()).await {
-                Err(Error::Trimmed) => {}
-                snapshot => return snapshot,
-            }
-        }
+    /// Frees the rows that it holds. They are decoded again if they are read again.
+    pub(crate) fn let_go(&self) {
+        lock(&self.held).take();
     }
 
-    /// What to say once a query has read its rows.
-    pub(crate) fn warning_of_strays(&self) -> Option<String> {
-        let strays = lancer_tasks::lock(&self.strays);
+    /// The positions of the files that may have events in some times.
+    pub(crate) fn files_during(&self, times_us: &RangeInclusive<i64>) -> Vec<usize> {
+        let overlaps = |(first, last): (i64, i64)| first <= *times_us.end() && *times_us.start() <= last;
+        (0..self.files.len()).filter(|at| overlaps(self.files[*at].time_us)).collect()
+    }
+
+    /// A file's parts, for up to so many threads.
+    pub(crate) fn shares(&self, file: usize, threads: usize) -> impl Iterator<Item = Share> + use<> {
+        let of = (self.files[file].events as usize / ROW_GROUP_ROWS).clamp(1, threads);
+        (0..of).map(move |turn| Share { file, turn, of })
+    }
+
+    /// What to say once its rows have been read.
+    pub(crate) fn later_warnings(&self) -> impl Iterator<Item = String> + use<> {
+        let (gone, sink) = (lock(&self.gone).len(), self.sink.as_deref().unwrap_or_default());
+        let of_files = (gone > 0).then(|| {
+            format!(
+                "{gone} of the files of sink {sink} have been deleted or moved, and their events are left out"
+            )
+        });
+        of_files.into_iter().chain(self.warning_of_strays())
+    }
+
+    fn warning_of_strays(&self) -> Option<String> {
+        let strays = lock(&self.strays);
         let names = Vec::from_iter(strays.iter().take(10).map(|name| format!("`{name}`"))).join(", ");
         (!strays.is_empty()).then(|| format!(
             "some values of {names} in stream {0} did not fit their column, and are only in _extra; `lancer results {0} --rule lancer.wrong-types` names the declaration that brings them back",
@@ -136,6 +202,10 @@ impl Snapshot {
         projection: Projection,
         each: impl Fn(Rows) -> Result<()> + Clone + Send + 'static,
     ) -> Result<()> {
+        let held = lock(&self.held).clone();
+        if let Some(held) = held {
+            return blocking(move || held.into_iter().try_for_each(each)).await;
+        }
         let projection = if self.filter.is_some() { Projection::All } else { projection };
         let mut decoder = RowDecoder::new(self.catalog.clone(), self.stream.clone(), projection);
         for (partition, from, to) in self.stretches.iter().filter(|(_, from, to)| from.offset < to.offset) {

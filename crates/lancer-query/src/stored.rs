@@ -1,18 +1,13 @@
-//! The files that a query reads: those of a directory, or of an Iceberg table.
+//! The files that a query reads: those of a directory, or of an Iceberg table. No store is listed to find them.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use datafusion::common::exec_datafusion_err;
 use lancer_catalog::{DataFile, Position};
-use lancer_files::Location;
+use lancer_files::{Batches, Footers, Location, SeekableFile, Store};
 use lancer_iceberg::{Address, Mark, Scan};
 use lancer_model::{SinkSpec, SinkType, Stream};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::statistics::Statistics;
 use tokio::runtime::Handle;
 
 use crate::{Engine, Error, Result};
@@ -34,10 +29,20 @@ enum Place {
     Table(Arc<(Scan, String)>, usize),
 }
 
+/// How a file can be read.
+pub(crate) enum Opened<'a> {
+    /// Somebody has taken it away.
+    Gone,
+    /// In parts. In a table, the stream's rows are those whose `_channel` starts with this text.
+    Seekable(SeekableFile, Option<&'a str>),
+    /// Only from end to end, since another writer has deleted some of its rows or renamed its columns.
+    Whole(Batches),
+}
+
 /// What a sink holds.
 pub(crate) struct Stored {
     pub(crate) files: Vec<StoredFile>,
-    /// For each partition: where the events in them end.
+    /// For each partition: where the events in all its files end.
     pub(crate) ends: Vec<Position>,
     pub(crate) warnings: Vec<String>,
 }
@@ -47,43 +52,40 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl Stored {
+    /// With at least the files that have events in some times.
     pub(crate) async fn of(
         engine: &Engine,
         stream: &Stream,
         (sink, spec): (&str, &SinkSpec),
+        times_us: &RangeInclusive<i64>,
     ) -> Result<Self> {
         let mut view = engine.0.buffer.catalog().view().await?;
-        let (survey, listed) = (view.survey(stream.id, None).await?, view.files(stream.id, sink).await?);
+        let (survey, listed) =
+            (view.survey(stream.id, None).await?, view.files_during(stream.id, sink, times_us).await?);
         drop(view);
         let ends = (0..stream.partitions()).map(|index| survey.of(sink, index).position).collect();
         let mut stored = Self { files: Vec::new(), ends, warnings: Vec::new() };
         match spec.kind {
             SinkType::Iceberg => stored.add_table(engine, stream, (sink, spec)).await.map_err(failed)?,
-            _ => stored.add_directory(engine.0.locations.of(stream, sink, spec), sink, listed).await?,
+            _ => stored.add_directory(engine.0.locations.of(stream, sink, spec), sink, listed),
         }
         Ok(stored)
     }
 
-    async fn add_directory(&mut self, location: Location, sink: &str, listed: Vec<DataFile>) -> Result<()> {
+    fn add_directory(&mut self, location: Location, sink: &str, listed: Vec<DataFile>) {
         let (parquet, other): (Vec<_>, Vec<_>) =
             listed.into_iter().partition(|file| file.path.ends_with(".parquet"));
-        let committed = parquet.len();
-        let stored = |file: DataFile| StoredFile {
-            events: file.events,
-            time_us: file.time_us,
-            place: Place::Directory(location.clone(), file),
-        };
-        self.files = location.present(parquet).await.map_err(failed)?.into_iter().map(stored).collect();
-        if self.files.len() < committed {
-            let gone = committed - self.files.len();
-            self.warnings.push(format!(
-                "{gone} of the files of sink {sink} have been deleted or moved, and their events are left out"
-            ));
+        // The files of one place share its connections.
+        let mut places = BTreeMap::new();
+        for file in parquet {
+            let place =
+                places.entry(file.url.clone()).or_insert_with(|| location.with_url(file.url.as_deref()));
+            let (events, time_us) = (file.events, file.time_us);
+            self.files.push(StoredFile { events, time_us, place: Place::Directory(place.clone(), file) });
         }
         if !other.is_empty() {
             self.warnings.push(format!("the {} NDJSON files of sink {sink} are not read", other.len()));
         }
-        Ok(())
     }
 
     /// The table is read after the checkpoints, so it has all that they have, and its marks say how much more.
@@ -113,50 +115,47 @@ impl Stored {
 }
 
 impl StoredFile {
-    /// Gives `each` those of `schema`'s columns that it has. It may pass over rows that arrived before `since_ms`. It blocks.
-    pub(crate) fn read(
+    /// What messages call it.
+    pub(crate) fn name(&self) -> &str {
+        match &self.place {
+            Place::Directory(_, file) => &file.path,
+            Place::Table(table, at) => lancer_files::file_name(&table.0.files[*at].file.path),
+        }
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        match &self.place {
+            Place::Directory(location, _) => location.store().is_ok_and(Store::is_remote),
+            Place::Table(table, at) => Store::is_remote_url(&table.0.files[*at].file.path),
+        }
+    }
+
+    /// If it must be read whole, that is with some `columns`, and only by the thread that `is_first` of those that share it. It blocks.
+    pub(crate) fn open(
         &self,
-        schema: &SchemaRef,
-        since_ms: i64,
-        mut each: impl FnMut(RecordBatch) -> datafusion::error::Result<()>,
-    ) -> datafusion::error::Result<()> {
-        let (location, file) = match &self.place {
-            Place::Directory(location, file) => (location, file),
-            Place::Table(table, at) => {
-                let (scan, prefix) = &**table;
-                let (file, is_wanted) =
-                    (&scan.files[*at].file, |name: &str| schema.fields().find(name).is_some());
-                let batches = Handle::current().block_on(scan.read_channel(file, prefix, is_wanted));
-                let unreadable = |error| {
-                    exec_datafusion_err!("cannot read {}: {error}", lancer_files::file_name(&file.path))
+        footers: &Footers,
+        columns: &BTreeSet<String>,
+        is_first: bool,
+    ) -> Result<Opened<'_>> {
+        let refused = |error: &dyn std::fmt::Display| Error::Refused(error.to_string());
+        let (table, at) = match &self.place {
+            Place::Directory(location, file) => {
+                let Some(opened) = location.open_ranged(file).map_err(|error| refused(&error))? else {
+                    return Ok(Opened::Gone);
                 };
-                return batches
-                    .map_err(|error| exec_datafusion_err!("{error}"))?
-                    .try_for_each(|batch| each(batch.map_err(unreadable)?));
+                return Ok(Opened::Seekable(SeekableFile::open(opened, footers)?, None));
             }
+            Place::Table(table, at) => (table, *at),
         };
-        let unreadable =
-            |error: &dyn std::fmt::Display| exec_datafusion_err!("cannot read {}: {error}", file.path);
-        let opened = Handle::current()
-            .block_on(location.open(file))
-            .map_err(|error| exec_datafusion_err!("{error}"))?;
-        let builder = ParquetRecordBatchReaderBuilder::try_new(opened).map_err(|error| unreadable(&error))?;
-        let columns = schema.fields().iter().filter_map(|field| builder.schema().index_of(field.name()).ok());
-        let mask = ProjectionMask::roots(builder.parquet_schema(), columns);
-        let is_earlier = |column: &ColumnChunkMetaData| match column.statistics() {
-            Some(Statistics::Int64(bounds)) => {
-                column.column_path().parts() == ["_received"]
-                    && bounds.max_opt().is_some_and(|us| us / 1000 < since_ms)
-            }
-            _ => false,
-        };
-        let groups = builder.metadata().row_groups().iter().enumerate();
-        let wanted =
-            groups.filter(|(_, group)| !group.columns().iter().any(is_earlier)).map(|(at, _)| at).collect();
-        let builder = builder.with_projection(mask).with_row_groups(wanted).with_batch_size(8192);
-        builder
-            .build()
-            .map_err(|error| unreadable(&error))?
-            .try_for_each(|batch| each(batch.map_err(|error| unreadable(&error))?))
+        let ((scan, prefix), file) = (&**table, &table.0.files[at].file);
+        let opened = SeekableFile::open(scan.open_ranged(file).map_err(|error| refused(&error))?, footers)?;
+        if scan.is_plain(file, opened.schema().fields()) {
+            return Ok(Opened::Seekable(opened, Some(prefix)));
+        } else if !is_first {
+            return Ok(Opened::Whole(Box::new(std::iter::empty())));
+        }
+        let batches =
+            Handle::current().block_on(scan.read_channel(file, prefix, |name| columns.contains(name)));
+        batches.map(Opened::Whole).map_err(|error| refused(&error))
     }
 }

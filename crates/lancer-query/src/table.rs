@@ -1,37 +1,129 @@
-//! A stream as a table. Only the columns that a query uses are read, and only the files whose times it wants.
+//! A stream as a table of SQL. It is planned with the stream's columns alone, and then bound to a snapshot.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{ScalarValue, exec_datafusion_err};
-use datafusion::error::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use lancer_decode::{Projection, Rows, arrow_schema, conform, find_strays};
-use tokio::sync::mpsc::Sender;
+use lancer_decode::{Projection, arrow_schema};
+use lancer_model::{Stream, StreamId};
 
 use crate::Error;
-use crate::snapshot::Snapshot;
+use crate::scan::{Filter, Members, Newest, Scan, Share, times_of};
+use crate::snapshot::{Snapshot, Wants};
 
 /// A table smaller than this is read by one thread, and so in order.
 const EVENTS_PER_THREAD: u64 = 250_000;
+/// On S3 and HDFS a thread mostly waits, so there is one for each so many files, up to the most.
+const REMOTE_FILES_PER_THREAD: usize = 16;
+pub(crate) const MAX_REMOTE_THREADS: usize = 8;
+/// For a larger limit, keeping track of the newest rows would take more memory than it saves work.
+const MAX_NEWEST: usize = 1_000_000;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct StreamTable {
-    snapshot: Arc<Snapshot>,
+    stream: StreamId,
     schema: SchemaRef,
+    bound: Option<(Arc<Snapshot>, Arc<Members>)>,
+    /// If the query takes only so many rows, the newest first.
+    newest: Option<usize>,
 }
 
 impl StreamTable {
-    pub(crate) fn new(snapshot: Arc<Snapshot>) -> Self {
-        Self { schema: arrow_schema(&snapshot.stream.schema, &Projection::All), snapshot }
+    pub(crate) fn new(stream: &Stream) -> Self {
+        Self {
+            stream: stream.id,
+            schema: arrow_schema(&stream.schema, &Projection::All),
+            bound: None,
+            newest: None,
+        }
     }
+
+    fn of(step: &LogicalPlan) -> Option<(&TableScan, Self)> {
+        let LogicalPlan::TableScan(scan) = step else { return None };
+        Some((scan, source_as_provider(&scan.source).ok()?.downcast_ref::<Self>()?.clone()))
+    }
+
+    fn put_in(self, scan: &TableScan) -> LogicalPlan {
+        LogicalPlan::TableScan(TableScan { source: provider_as_source(Arc::new(self)), ..scan.clone() })
+    }
+}
+
+fn times_of_all(filters: &[Expr]) -> RangeInclusive<i64> {
+    let narrower = |(first, last): (i64, i64), times: RangeInclusive<i64>| {
+        (first.max(*times.start()), last.min(*times.end()))
+    };
+    let (first, last) = filters.iter().map(times_of).fold((i64::MIN, i64::MAX), narrower);
+    first..=last
+}
+
+/// What an optimised plan reads of a stream.
+pub(crate) fn wants(plan: &LogicalPlan, stream: StreamId) -> Result<Wants> {
+    let (mut first_us, mut last_us, mut names) =
+        (i64::MAX, i64::MIN, BTreeSet::from(["_time", "_extra"].map(String::from)));
+    plan.apply_with_subqueries(|step| {
+        if let Some((scan, _)) = StreamTable::of(step).filter(|(_, table)| table.stream == stream) {
+            let times = times_of_all(&scan.filters);
+            (first_us, last_us) = (first_us.min(*times.start()), last_us.max(*times.end()));
+            names.extend(scan.projected_schema.fields().iter().map(|field| field.name().clone()));
+            names.extend(scan.filters.iter().flat_map(Expr::column_refs).map(|column| column.name.clone()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(Wants { times_us: first_us..=last_us, held: Some(Projection::Only(names)) })
+}
+
+/// Gives the tables of an `optimised` plan their snapshots. `written` is the plan as it was before.
+pub(crate) fn bind(
+    optimised: LogicalPlan,
+    written: &LogicalPlan,
+    snapshots: &[Arc<Snapshot>],
+) -> Result<LogicalPlan> {
+    let bound = optimised.transform_up_with_subqueries(|step| {
+        if let LogicalPlan::Sort(sort) = &step
+            && let (Some(count), Some(first)) =
+                (sort.fetch.filter(|count| *count <= MAX_NEWEST), sort.expr.first())
+            && let (Expr::Column(column), false) = (&first.expr, first.asc)
+            && let Some(input) =
+                only_newest(&sort.input, sort.input.schema().maybe_index_of_column(column), count)
+        {
+            return Ok(Transformed::yes(step.with_new_exprs(step.expressions(), vec![input])?));
+        }
+        let Some((scan, table)) = StreamTable::of(&step) else { return Ok(Transformed::no(step)) };
+        let snapshot = snapshots.iter().find(|snapshot| snapshot.stream.id == table.stream).cloned();
+        let members = Arc::new(Members::of(written, table.schema.fields())?);
+        Ok(Transformed::yes(
+            StreamTable { bound: snapshot.map(|snapshot| (snapshot, members)), ..table }.put_in(scan),
+        ))
+    });
+    Ok(bound?.data)
+}
+
+/// A plan that need give only its newest rows, if it has a row for each of a stream's, with `_time` as its column `at`.
+fn only_newest(plan: &LogicalPlan, at: Option<usize>, count: usize) -> Option<LogicalPlan> {
+    let (input, at) = match (plan, at?) {
+        (LogicalPlan::SubqueryAlias(alias), at) => (&alias.input, Some(at)),
+        (LogicalPlan::Projection(projection), at) => {
+            let Expr::Column(column) = projection.expr[at].clone().unalias() else { return None };
+            (&projection.input, projection.input.schema().maybe_index_of_column(&column))
+        }
+        (_, at) => {
+            let (scan, table) = StreamTable::of(plan)?;
+            let is_by_time = scan.projected_schema.field(at).name() == "_time" && scan.fetch.is_none();
+            return is_by_time.then(|| StreamTable { newest: Some(count), ..table }.put_in(scan));
+        }
+    };
+    plan.with_new_exprs(plan.expressions(), vec![only_newest(input, at, count)?]).ok()
 }
 
 #[async_trait::async_trait]
@@ -45,11 +137,24 @@ impl TableProvider for StreamTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match times_of(filter) {
-            Some(_) => TableProviderFilterPushDown::Inexact,
-            None => TableProviderFilterPushDown::Unsupported,
+        let needs_more_than_a_row = |part: &Expr| {
+            use Expr::*;
+            let is_outside = matches!(
+                part,
+                ScalarSubquery(_)
+                    | InSubquery(_)
+                    | Exists(_)
+                    | SetComparison(_)
+                    | OuterReferenceColumn(..)
+                    | Placeholder(_)
+            );
+            Ok(is_outside || part.is_volatile_node())
         };
-        Ok(filters.iter().map(support).collect())
+        let support = |filter: &&Expr| match filter.exists(needs_more_than_a_row)? {
+            true => Ok(TableProviderFilterPushDown::Unsupported),
+            false => Ok(TableProviderFilterPushDown::Exact),
+        };
+        filters.iter().map(support).collect()
     }
 
     async fn scan(
@@ -59,28 +164,34 @@ impl TableProvider for StreamTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let schema =
+        let (snapshot, members) =
+            self.bound.clone().ok_or_else(|| to_engine(Error::Failed("a table has no snapshot".into())))?;
+        let columns =
             projection.map_or(Ok(self.schema()), |columns| self.schema.project(columns).map(Arc::new))?;
-        let wanted: Vec<_> = filters.iter().filter_map(times_of).collect();
-        let may_match = |at: &usize| {
-            let (first, last) = self.snapshot.files[*at].time_us;
-            wanted.iter().all(|times| first <= *times.end() && *times.start() <= last)
-        };
-        let files: Vec<usize> = (0..self.snapshot.files.len()).filter(may_match).collect();
-        let events: u64 = files.iter().map(|at| self.snapshot.files[*at].events).sum();
-        let threads = session.config().target_partitions().min(1 + (events / EVENTS_PER_THREAD) as usize);
+        let filter = Filter::new(filters, &self.schema, session.execution_props()).map_err(to_engine)?.into();
 
+        let mut files = snapshot.files_during(&times_of_all(filters));
+        if self.newest.is_some() {
+            files.sort_by_key(|at| std::cmp::Reverse(snapshot.files[*at].time_us.1));
+        }
+        let events: u64 = files.iter().map(|at| snapshot.files[*at].events).sum();
+        let remote = files.iter().filter(|at| snapshot.files[**at].is_remote()).count();
+        let threads = (session.config().target_partitions().min(1 + (events / EVENTS_PER_THREAD) as usize))
+            .max((remote / REMOTE_FILES_PER_THREAD).min(MAX_REMOTE_THREADS));
+        let shares = Vec::from_iter(files.into_iter().flat_map(|at| snapshot.shares(at, threads)));
+        let scan =
+            Scan { snapshot, columns: columns.clone(), members, filter, newest: None, finds_strays: true };
         let part = |thread| {
-            let files = files.iter().copied().skip(thread).step_by(threads).collect();
+            let shares = shares.iter().copied().skip(thread).step_by(threads).collect();
             Arc::new(Part {
-                snapshot: self.snapshot.clone(),
-                schema: schema.clone(),
-                files,
+                scan: scan.clone(),
+                shares,
+                newest: self.newest,
                 has_buffer: thread == threads - 1,
             }) as _
         };
         Ok(Arc::new(StreamingTableExec::try_new(
-            schema.clone(),
+            columns,
             (0..threads).map(part).collect(),
             None,
             [],
@@ -90,79 +201,63 @@ impl TableProvider for StreamTable {
     }
 }
 
-/// The times outside which a comparison of `_time` with a constant is false.
-fn times_of(filter: &Expr) -> Option<RangeInclusive<i64>> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
-    let (Expr::Column(column), Expr::Literal(ScalarValue::TimestampMicrosecond(Some(us), _), _)) =
-        (&**left, &**right)
-    else {
-        return None;
-    };
-    match op {
-        _ if column.name != "_time" => None,
-        Operator::Gt | Operator::GtEq => Some(*us..=i64::MAX),
-        Operator::Lt | Operator::LtEq => Some(i64::MIN..=*us),
-        Operator::Eq => Some(*us..=*us),
-        _ => None,
-    }
+fn to_engine(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
 }
 
-/// One thread's share of a scan.
-#[derive(Debug, Clone)]
+/// One thread's part of a scan.
+#[derive(Clone)]
 struct Part {
-    snapshot: Arc<Snapshot>,
-    schema: SchemaRef,
-    files: Vec<usize>,
+    scan: Scan,
+    shares: Vec<Share>,
+    newest: Option<usize>,
     has_buffer: bool,
+}
+
+impl std::fmt::Debug for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.shares.fmt(f)
+    }
 }
 
 impl PartitionStream for Part {
     fn schema(&self) -> &SchemaRef {
-        &self.schema
+        &self.scan.columns
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut builder = RecordBatchReceiverStream::builder(self.schema.clone(), 2);
-        let (part, batches) = (self.clone(), builder.tx());
-        builder.spawn(async move {
-            let (files, sender) = (part.clone(), batches.clone());
-            lancer_tasks::blocking(move || files.read_files(&sender)).await?;
-            if part.has_buffer {
-                let projection = part.projection();
-                let snapshot = part.snapshot.clone();
-                let send = move |rows: Rows| part.send(&rows.batch, &batches).map_err(Error::from);
-                snapshot
-                    .read_buffer(projection, send)
-                    .await
-                    .map_err(|error| exec_datafusion_err!("{error}"))?;
+        let mut builder = RecordBatchReceiverStream::builder(self.scan.columns.clone(), 2);
+        let (Self { mut scan, shares, newest, has_buffer }, batches) = (self.clone(), builder.tx());
+        // Made here, since a recursive query runs the same part again.
+        scan.newest = newest.map(|count| Newest::new(count).into());
+        let send = move |batch: RecordBatch| {
+            let is_open = if batch.num_rows() == 0 {
+                !batches.is_closed()
+            } else {
+                batches.blocking_send(Ok(batch)).is_ok()
+            };
+            is_open.then_some(()).ok_or_else(|| Error::Failed("the query has ended".into()))
+        };
+        let read = async move {
+            let (own, mut to_query) = (scan.clone(), send.clone());
+            if has_buffer && newest.is_some() {
+                scan.read_buffer(send.clone()).await?;
             }
-            Ok(())
-        });
+            lancer_tasks::blocking(move || {
+                let may_be_newest = |share: &&Share| {
+                    own.newest
+                        .as_ref()
+                        .is_none_or(|newest| own.snapshot.files[share.file].time_us.1 >= newest.floor_us())
+                };
+                shares
+                    .iter()
+                    .take_while(may_be_newest)
+                    .try_for_each(|share| own.read_file(*share, &mut to_query))
+            })
+            .await?;
+            if has_buffer && newest.is_none() { scan.read_buffer(send).await } else { Ok(()) }
+        };
+        builder.spawn(async move { read.await.map_err(to_engine) });
         builder.build()
-    }
-}
-
-impl Part {
-    /// What it reads. With any column of the events that is `_extra` too, which may have values of theirs.
-    fn projection(&self) -> Projection {
-        let names = || self.schema.fields().iter().map(|field| field.name().clone());
-        let has_own = names().any(|name| self.snapshot.stream.schema.named(None, &name).is_some());
-        Projection::Only(names().chain(has_own.then(|| "_extra".to_owned())).collect())
-    }
-
-    fn read_files(&self, batches: &Sender<Result<RecordBatch>>) -> Result<()> {
-        let columns = arrow_schema(&self.snapshot.stream.schema, &self.projection());
-        self.files.iter().try_for_each(|at| {
-            self.snapshot.files[*at].read(&columns, i64::MIN, |batch| self.send(&batch, batches))
-        })
-    }
-
-    fn send(&self, batch: &RecordBatch, batches: &Sender<Result<RecordBatch>>) -> Result<()> {
-        let mut strays = lancer_tasks::lock(&self.snapshot.strays).clone();
-        find_strays(batch, &self.snapshot.stream.schema, &mut strays);
-        lancer_tasks::lock(&self.snapshot.strays).extend(strays);
-        batches
-            .blocking_send(Ok(conform(batch, &self.schema, &self.snapshot.stream.spec.time.zone)?))
-            .map_err(|_| exec_datafusion_err!("the query has ended"))
     }
 }

@@ -43,7 +43,8 @@ pub fn look_up(reference: &str) -> Result<String, String> {
     }
 }
 
-fn cores() -> usize {
+/// How many cores this process may use.
+pub fn cores() -> usize {
     // Finding out reads several files.
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, std::num::NonZero::get));

@@ -85,8 +85,16 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<()> {
         }
         Ok(if follow && Some(rows) == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     };
-    let request =
-        SearchRequest { query, streams, since, until, context, limit: limit.filter(|_| !follow), follow };
+    let request = SearchRequest {
+        summary: None,
+        query,
+        streams,
+        since,
+        until,
+        context,
+        limit: limit.filter(|_| !follow),
+        follow,
+    };
     client.rows(client.request(Method::POST, &["search"]).json(&request), print).await?;
     if rows == 0 && output == Output::Table {
         eprintln!("no event matches");

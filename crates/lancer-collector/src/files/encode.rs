@@ -71,7 +71,7 @@ impl OpenFile {
     pub(super) fn create(
         listing: DataFile,
         (file, draft): (File, Draft),
-        (format, columns): (FileFormat, SchemaRef),
+        (format, columns, has_index): (FileFormat, SchemaRef, bool),
         channel: Option<&str>,
     ) -> io::Result<Self> {
         let channel = channel.map(|text| {
@@ -80,7 +80,9 @@ impl OpenFile {
         let encodings = if channel.is_some() { Encodings::Plain } else { Encodings::Delta };
         let writer = match format {
             FileFormat::Ndjson => Writer::Ndjson(file, columns),
-            FileFormat::Parquet => Writer::Parquet(ParquetWriter::new(file, columns, encodings)?.into()),
+            FileFormat::Parquet => {
+                Writer::Parquet(ParquetWriter::new(file, columns, encodings)?.indexed(has_index).into())
+            }
         };
         Ok(Self { listing: DataFile { time_us: (i64::MAX, i64::MIN), ..listing }, draft, writer, channel })
     }

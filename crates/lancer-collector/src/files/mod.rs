@@ -145,6 +145,7 @@ impl FilesSink {
             spec: spec.clone(),
             writer: Writer::new(
                 collector,
+                stream,
                 spec,
                 Destination::Directory(location.clone(), calendar.clone()),
                 Namer::new(&journal.claim),

@@ -157,6 +157,7 @@ impl FilesSink {
                 Some((rewrite, _)) => Ok(rewrite),
                 None => Rewrite::new(
                     &self.collector,
+                    &self.stream,
                     location.draft(&path)?,
                     columns.clone().map(|all| (all, Encodings::Delta)),
                 ),

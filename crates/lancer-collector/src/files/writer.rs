@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use lancer_catalog::DataFile;
 use lancer_decode::Rows;
 use lancer_files::{Draft, ROW_GROUP_ROWS};
-use lancer_model::{Count, Counts, FileFormat, Schema, SinkSpec, partition_name};
+use lancer_model::{Count, Counts, FileFormat, Schema, SinkSpec, Stream, partition_name};
 use lancer_tasks::Failpoints;
 
 use super::encode::{Group, OpenFile, sync_together};
@@ -62,6 +62,7 @@ pub(crate) struct Writer {
     pub(super) floor_ms: i64,
     destination: Destination,
     format: FileFormat,
+    has_index: bool,
     pub(super) routes: Option<Routes>,
     partition_by: Vec<String>,
     has_hive: bool,
@@ -82,6 +83,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn new(
         collector: &Collector,
+        stream: &Stream,
         spec: &SinkSpec,
         destination: Destination,
         namer: Namer,
@@ -91,6 +93,7 @@ impl Writer {
             floor_ms: 0,
             destination,
             format: spec.format,
+            has_index: stream.spec.is_indexed(),
             routes: Routes::of(spec).ok().flatten(),
             partition_by: spec.partition_by.clone(),
             has_hive: spec.hive.is_some(),
@@ -244,7 +247,7 @@ impl Writer {
             }
         };
         let listing = DataFile { url, path, schema: Some(version), ..DataFile::default() };
-        OpenFile::create(listing, draft, (self.format, columns), channel)
+        OpenFile::create(listing, draft, (self.format, columns, self.has_index), channel)
             .map_err(|cause| self.destination.failed(cause))
     }
 

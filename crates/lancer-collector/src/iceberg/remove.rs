@@ -65,7 +65,8 @@ impl Writing {
             (format!("{}/{name}", directory_for(&first)), |error| unreadable(&parts[0].file.path, &error));
         let draft = self.table.drafts()(&path).map_err(lancer_iceberg::Error::from)?;
         let mut rewrite =
-            Rewrite::new(&self.collector, draft, Some((columns, Encodings::Plain))).map_err(failed)?;
+            Rewrite::new(&self.collector, &self.stream, draft, Some((columns, Encodings::Plain)))
+                .map_err(failed)?;
         for LiveFile { file, .. } in parts {
             let rows = pieces(edit(scan.read(file, |_| true).await?));
             rewrite = rewrite.add(rows).await.map_err(|error| unreadable(&file.path, &error))?;

@@ -90,7 +90,7 @@ impl Writing {
         let mut writing = Self {
             collector: collector.clone(),
             stream: stream.clone(),
-            writer: Writer::new(collector, spec, destination, namer),
+            writer: Writer::new(collector, stream, spec, destination, namer),
             sink,
             table,
             rows: None,

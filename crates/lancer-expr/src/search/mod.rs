@@ -1,18 +1,22 @@
 //! The language of `lancer search`: words, phrases, fields and comparisons. `docs/search.md` is its reference.
 
 mod function;
+mod needs;
 mod parse;
 mod phrase;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Scalar, StringArray, StructArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Fields};
 pub(crate) use function::function;
+pub use needs::Needs;
 use phrase::Phrase;
+pub use words::Keys;
 
 use crate::{is_present, is_true};
 
@@ -62,17 +66,33 @@ impl Search {
         self.0.select(rows)
     }
 
-    /// The dotted names of the fields that it names, and that some rows have no column for.
-    pub fn unknown_fields(&self, rows: &StructArray) -> Vec<&str> {
+    /// The dotted names of the fields that it names, and that are not among some columns.
+    pub fn unknown_fields(&self, columns: &Fields) -> Vec<&str> {
+        let names = self.terms().into_iter().flatten();
+        names.filter(|name| at_path(&no_rows(columns), name, &is_present).is_none()).collect()
+    }
+
+    /// Those of some columns that it looks at. It chooses the same rows without the others.
+    pub fn reads(&self, columns: &Fields) -> Fields {
+        let names = Vec::from_iter(self.terms().into_iter().flatten());
+        let looks_anywhere = self.terms().contains(&None) || !self.unknown_fields(columns).is_empty();
+        let is_read = |field: &&arrow::datatypes::FieldRef| {
+            let alone = no_rows(&[(*field).clone()].into());
+            (looks_anywhere && !PROVENANCE.contains(&field.name().as_str()))
+                || names.iter().any(|name| at_path(&alone, name, &is_present).is_some())
+        };
+        columns.iter().filter(is_read).cloned().collect()
+    }
+
+    /// For each term: the field that it names, if any.
+    fn terms(&self) -> Vec<Option<&str>> {
         let (mut unread, mut names) = (vec![&self.0], Vec::new());
         while let Some(node) = unread.pop() {
             match node {
                 Node::All(nodes) | Node::Any(nodes) => unread.extend(nodes),
                 Node::Not(node) => unread.push(node),
-                Node::Field(name, ..) if at_path(rows, name, &is_present).is_none() => {
-                    names.push(name.as_str())
-                }
-                _ => {}
+                Node::Field(name, ..) => names.push(Some(name.as_str())),
+                Node::Text(_) => names.push(None),
             }
         }
         names
@@ -114,6 +134,10 @@ impl Node {
 }
 
 type Select<'a> = &'a dyn Fn(&ArrayRef) -> BooleanBuffer;
+
+fn no_rows(columns: &Fields) -> StructArray {
+    StructArray::new_null(columns.clone(), 0)
+}
 
 fn any(rows: usize, each: impl Iterator<Item = BooleanBuffer>) -> BooleanBuffer {
     each.fold(BooleanBuffer::new_unset(rows), |any, one| &any | &one)

@@ -6,18 +6,15 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use regex::{Regex, RegexBuilder};
 
+use super::words::continues_word;
+
 #[derive(Debug, Clone)]
 pub(super) struct Phrase {
     pattern: Regex,
+    pub(super) text: String,
     /// Whether a word may go on after it.
-    is_prefix: bool,
-    is_number: bool,
-}
-
-/// Chinese and Japanese have no spaces, so each of their characters is a word.
-fn continues_word(c: char) -> bool {
-    c.is_alphanumeric()
-        && !matches!(c, '\u{2e80}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{323af}')
+    pub(super) is_prefix: bool,
+    pub(super) is_number: bool,
 }
 
 impl Phrase {
@@ -30,7 +27,7 @@ impl Phrase {
             .case_insensitive(true)
             .build()
             .map_err(|_| "a phrase is too long")?;
-        Ok(Self { pattern, is_prefix, is_number: text.parse::<f64>().is_ok() })
+        Ok(Self { pattern, text: text.to_owned(), is_prefix, is_number: text.parse::<f64>().is_ok() })
     }
 
     /// The scalars that have it. A number or a truth value must be all of it. Unless its field `is_named`, a time has nothing.

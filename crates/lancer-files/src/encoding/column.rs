@@ -6,16 +6,20 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type, Schema};
 use bytes::Bytes;
+use lancer_expr::Keys;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::file::properties::{
+    DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
+};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type, TypePtr};
 
 use super::Encodings;
 use super::repeated::Repeated;
+use crate::index::add_leaves;
 
 /// How many numbers are looked at to tell whether a column repeats itself.
 const SAMPLE: usize = 1024;
@@ -39,31 +43,38 @@ pub(super) fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_offset_index_disabled(true)
 }
 
-/// A chunk for each leaf of a column, whose type in the file is `stored`.
+/// A chunk for each leaf of a column, whose type in the file is `stored`. Its words and numbers are added to any `keys`.
 pub(super) fn encode(
     field: &FieldRef,
     stored: &TypePtr,
     pieces: &[ArrayRef],
     encodings: Encodings,
+    keys: Option<&mut Keys>,
 ) -> Result<Vec<Chunk>> {
     let alone =
         SchemaDescriptor::new(Type::group_type_builder("").with_fields(vec![stored.clone()]).build()?.into());
-    let own = alone
-        .columns()
-        .iter()
-        .map(|leaf| Repeated::of(leaf, field, pieces).map(|values| values.encode(leaf.clone())).transpose());
+    let repeated = Vec::from_iter(alone.columns().iter().map(|leaf| Repeated::of(leaf, field, pieces)));
+    if let Some(keys) = keys {
+        repeated.iter().flatten().flat_map(Repeated::texts).for_each(|text| keys.add_text(text));
+        pieces.iter().for_each(|piece| add_leaves(keys, piece, &mut repeated.iter().map(Option::is_some)));
+    }
+    let own = repeated.into_iter().zip(alone.columns());
+    let own = own.map(|(values, leaf)| values.map(|values| values.encode(leaf.clone())).transpose());
     let own = own.collect::<Result<Vec<_>>>()?;
     if own.iter().all(Option::is_some) {
         return Ok(own.into_iter().flatten().map(|(bytes, closed)| Chunk::Own(bytes, closed)).collect());
     }
     // The `parquet` crate makes writers only for all of a file's columns, so they come from a file of this one alone.
     let sample = pieces.iter().max_by_key(|piece| piece.len() - piece.null_count());
+    // The bounds of each page are worth their room only where there are several pages.
+    let has_pages = pieces.iter().map(|piece| piece.len()).sum::<usize>() > DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT;
+    let properties =
+        if has_pages { properties().set_statistics_enabled(EnabledStatistics::Page) } else { properties() };
     let properties = sample
         .into_iter()
-        .fold(properties(), |builder, values| tune(builder, vec![field.name().clone()], values, encodings));
+        .fold(properties, |builder, values| tune(builder, vec![field.name().clone()], values, encodings));
     let file =
         SerializedFileWriter::new(std::io::sink(), alone.root_schema_ptr(), properties.build().into())?;
     let mut writers = ArrowRowGroupWriterFactory::try_new(&file, Arc::new(Schema::new([field.clone()])))?

@@ -10,9 +10,12 @@ use std::io;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
+use lancer_expr::{Keys, Needs};
 use lancer_tasks::SideBySide;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::file::writer::SerializedFileWriter;
+
+use crate::index::Index;
 
 /// A row group ends at about this many rows.
 pub const ROW_GROUP_ROWS: usize = 128 << 10;
@@ -35,6 +38,7 @@ pub struct ParquetWriter {
     gathered: Vec<RecordBatch>,
     gathered_bytes: usize,
     encodings: Encodings,
+    index: Option<Index>,
 }
 
 impl ParquetWriter {
@@ -42,7 +46,12 @@ impl ParquetWriter {
     pub fn new(file: File, schema: SchemaRef, encodings: Encodings) -> io::Result<Self> {
         let stored = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let file = SerializedFileWriter::new(file, stored, column::properties().build().into())?;
-        Ok(Self { schema, file, gathered: Vec::new(), gathered_bytes: 0, encodings })
+        Ok(Self { schema, file, gathered: Vec::new(), gathered_bytes: 0, encodings, index: None })
+    }
+
+    /// The same writer, before its first rows, with a word index or without.
+    pub fn indexed(self, has_index: bool) -> Self {
+        Self { index: has_index.then(Index::default), ..self }
     }
 
     /// The columns of its rows.
@@ -83,14 +92,24 @@ impl ParquetWriter {
         values: impl Fn(usize) -> Result<Vec<ArrayRef>, ArrowError> + Send + Sync + 'static,
     ) -> io::Result<()> {
         let (schema, stored) = (self.schema.clone(), self.file.schema_descr().root_schema_ptr());
-        let encodings = self.encodings;
-        let encode =
-            move |at| column::encode(&schema.fields()[at], &stored.get_fields()[at], &values(at)?, encodings);
+        let (encodings, has_index, mut keys) = (self.encodings, self.index.is_some(), Vec::new());
+        let encode = move |at: usize| {
+            let (field, stored) = (&schema.fields()[at], &stored.get_fields()[at]);
+            let mut keys: Option<Keys> = (has_index && Needs::is_indexed(field.name())).then(Keys::default);
+            let chunks = column::encode(field, stored, &values(at)?, encodings, keys.as_mut())?;
+            Ok::<_, parquet::errors::ParquetError>((chunks, keys.map_or(Vec::new(), Keys::finish)))
+        };
         let mut group = self.file.next_row_group()?;
-        for chunks in SideBySide::new(0..self.schema.fields().len(), 16, encode) {
-            chunks?.into_iter().try_for_each(|chunk| chunk.append_to(&mut group))?;
+        for encoded in SideBySide::new(0..self.schema.fields().len(), 16, encode) {
+            let (chunks, own) = encoded?;
+            chunks.into_iter().try_for_each(|chunk| chunk.append_to(&mut group))?;
+            keys.extend(own);
         }
-        Ok(group.close().map(drop)?)
+        group.close()?;
+        match &mut self.index {
+            Some(index) => self.file.write_all(&index.add_filter(&keys, self.file.bytes_written() as u64)),
+            None => Ok(()),
+        }
     }
 
     /// Ends the file, and makes its bytes durable.
@@ -101,6 +120,7 @@ impl ParquetWriter {
     /// Ends the file, and leaves it to the caller to sync it.
     pub fn end(mut self) -> io::Result<File> {
         self.flush()?;
+        self.index.iter().for_each(|index| self.file.append_key_value_metadata(index.to_entry()));
         Ok(self.file.into_inner()?)
     }
 }

@@ -13,7 +13,7 @@ use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::ByteArray;
 use parquet::errors::Result;
-use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats};
+use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder, PageEncodingStats};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
@@ -55,6 +55,11 @@ impl<'a> Repeated<'a> {
             }
         }
         Some(Self { dictionary: dictionary.filter(|dictionary| !dictionary.ids.is_empty())?, levels })
+    }
+
+    /// Each of its values once.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.dictionary.values.iter().filter_map(|value| str::from_utf8(value).ok())
     }
 
     /// The column chunk, and what the footer says of it.
@@ -99,7 +104,12 @@ impl<'a> Repeated<'a> {
             .set_data_page_offset(ids.offset as i64)
             .set_statistics(self.statistics())
             .build()?;
-        let (rows_written, (bloom_filter, column_index, offset_index)) = (rows as u64, Default::default());
+        // Some readers refuse a file in which only some chunks say where their pages are.
+        let mut places = OffsetIndexBuilder::new();
+        places.append_row_count(rows as i64);
+        places.append_offset_and_size(ids.offset as i64, ids.compressed_size as i32);
+        let (rows_written, offset_index, (bloom_filter, column_index)) =
+            (rows as u64, Some(places.build()), Default::default());
         let closed = ColumnCloseResult {
             bytes_written,
             rows_written,

@@ -31,6 +31,7 @@ pub(super) async fn post(
         };
         let key = request.headers.get("idempotency-key").filter(|key| !key.is_empty());
         Ok(Parcel {
+            are_logs: false,
             identity: numbered.or_else(|| key.map(|key| keyed(&stream, key.as_bytes(), &events))),
             stream,
             events,

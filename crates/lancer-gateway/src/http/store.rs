@@ -23,6 +23,8 @@ pub(super) struct Parcel {
     pub(super) events: BatchBuilder,
     /// The stream's, should it be new. `None` if the events are JSON whatever their stream.
     pub(super) format: Option<Format>,
+    /// Whether they are known to be logs, though they are JSON.
+    pub(super) are_logs: bool,
     /// Who numbers them, if a retry can be told.
     pub(super) identity: Option<Identity>,
     /// Whether its sender would drop it if it were told to send smaller requests.
@@ -106,12 +108,12 @@ impl Gateway {
     /// `None` if it has no events.
     async fn seal(
         &self,
-        Parcel { stream: name, mut events, format, identity, .. }: Parcel,
+        Parcel { stream: name, mut events, format, are_logs, identity, .. }: Parcel,
     ) -> Result<Option<(Arc<Stream>, Batch)>, Refusal> {
         if events.events() == 0 {
             return Ok(None);
         }
-        let stream = self.stream(&name, format.as_ref().unwrap_or(&Format::Json)).await?;
+        let stream = self.stream_of(&name, format.as_ref().unwrap_or(&Format::Json), are_logs).await?;
         let Identity { origin, producer, first_seq, dropped } =
             match identity {
                 Some(identity) => identity,

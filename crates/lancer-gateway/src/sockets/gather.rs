@@ -157,6 +157,6 @@ impl Gatherer {
 async fn stream_of(gateway: &Gateway, name: &str, format: &Format) -> Result<Arc<Stream>, Refusal> {
     match gateway.0.buffer.catalog().stream(name) {
         Some(stream) => Ok(stream),
-        None => gateway.create(name, format).await,
+        None => gateway.create(name, format, false).await,
     }
 }

@@ -4,15 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{AsArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use datafusion::logical_expr::{ident, lit};
+use lancer_decode::{Projection, arrow_schema};
+use lancer_expr::Needs;
 use lancer_tasks::lock;
 
 use super::hits::{self, Hit};
+use super::sources::Sources;
 use crate::Result;
 use crate::answer::Lines;
+use crate::scan::{Filter, Scan};
 use crate::snapshot::Snapshot;
 
 /// They are looked for in the files whose times come this near.
-const REACH_US: i64 = 3_600_000_000;
+pub(super) const REACH_US: i64 = 3_600_000_000;
 
 /// By stream, producer and sequence, and the bytes of them all.
 type Around = (BTreeMap<(i64, String, i64), Hit>, usize);
@@ -25,36 +31,52 @@ pub(super) async fn send(
     lines: &mut Lines,
 ) -> Result<()> {
     let (around, count) = (Arc::<Mutex<Around>>::default(), i64::from(count));
+    let collector = around.clone();
+    let mut sources = Sources::new(move |batch, stream| {
+        let (events, bytes) = &mut *lock(&collector);
+        for hit in hits::of(batch, stream, 0..batch.num_rows())? {
+            *bytes += hit.event.len();
+            events.insert((stream.id.0, hit.origin.0.clone(), hit.seq), hit);
+        }
+        hits::require_room(*bytes)
+    });
     for snapshot in snapshots {
         let own = || found.iter().filter(|hit| hit.stream.id == snapshot.stream.id);
+        let Some((least, greatest)) = own().map(|hit| hit.seq).min().zip(own().map(|hit| hit.seq).max())
+        else {
+            continue;
+        };
         let (times, mut seqs) =
             (BTreeSet::from_iter(own().map(|hit| hit.time_us)), BTreeMap::<_, BTreeSet<_>>::new());
         own().for_each(|hit| _ = seqs.entry(hit.origin.0.clone()).or_default().insert(hit.seq));
-        let (seqs, stream, around) = (Arc::new(seqs), snapshot.stream.clone(), around.clone());
-        let collect = move |batch: &RecordBatch| {
+        let are_near = move |batch: &RecordBatch| {
             let (producers, numbers) = (batch["_producer"].as_string::<i32>(), hits::seqs(batch));
-            let is_near = |row: &usize| {
-                let near = numbers[*row].saturating_sub(count)..=numbers[*row].saturating_add(count);
-                seqs.get(producers.value(*row)).is_some_and(|seqs| seqs.range(near).next().is_some())
-            };
-            let (events, bytes) = &mut *lock(&around);
-            for hit in hits::of(batch, &stream, (0..batch.num_rows()).filter(is_near))? {
-                *bytes += hit.event.len();
-                events.insert((stream.id.0, hit.origin.0.clone(), hit.seq), hit);
-            }
-            hits::require_room(*bytes)
+            BooleanBuffer::collect_bool(batch.num_rows(), |row| {
+                let near = numbers[row].saturating_sub(count)..=numbers[row].saturating_add(count);
+                seqs.get(producers.value(row)).is_some_and(|seqs| seqs.range(near).next().is_some())
+            })
         };
+        let identity = arrow_schema(
+            &snapshot.stream.schema,
+            &Projection::Only(["_producer", "_seq"].map(String::from).into()),
+        );
+        let within = [
+            ident("_seq").gt_eq(lit(least.saturating_sub(count))),
+            ident("_seq").lt_eq(lit(greatest.saturating_add(count))),
+        ];
+        let filter = Filter::new(&within, &identity, &Default::default())?.and(
+            identity.fields(),
+            Needs::NOTHING,
+            are_near,
+        );
         let is_near = |at: &usize| {
             let (first, last) = snapshot.files[*at].time_us;
             times.range(first.saturating_sub(REACH_US)..=last.saturating_add(REACH_US)).next().is_some()
         };
-        let buffer = (!times.is_empty()).then_some(None);
-        let places =
-            Vec::from_iter(buffer.into_iter().chain((0..snapshot.files.len()).filter(is_near).map(Some)));
-        for place in places {
-            super::read(snapshot, place, collect.clone()).await?;
-        }
+        let scan = Scan { filter: filter.into(), ..Scan::new(snapshot.clone(), &Projection::All) };
+        sources.add_files(scan, (0..snapshot.files.len()).filter(is_near).collect()).await?;
     }
+    sources.read_all().await?;
     let (events, _) = std::mem::take(&mut *lock(&around));
     for hit in found {
         let key = |seq| (hit.stream.id.0, hit.origin.0.clone(), seq);

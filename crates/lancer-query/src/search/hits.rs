@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, StructArray};
-use arrow::datatypes::{Field, Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::{Field, Int64Type};
 use arrow::json::writer::make_encoder;
 use lancer_model::Stream;
 use lancer_model::api::RowsLine;
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::scan::times_us;
 use crate::{Error, Result};
 
 /// The most text that a search holds, of events that may yet be overtaken or that wait for their context.
@@ -30,10 +31,6 @@ pub(super) type Origin = (String, Option<String>);
 
 pub(super) fn columns() -> RowsLine {
     RowsLine::Columns(["stream", "distance", "event"].map(String::from).into())
-}
-
-pub(super) fn times_us(batch: &RecordBatch) -> &[i64] {
-    batch["_time"].as_primitive::<TimestampMicrosecondType>().values()
 }
 
 pub(super) fn seqs(batch: &RecordBatch) -> &[i64] {
@@ -91,7 +88,7 @@ impl Hit {
 }
 
 /// The newest hits that have not been taken.
-pub(super) struct Newest {
+pub(super) struct Pending {
     /// By time, stream, producer and sequence.
     hits: BTreeMap<(i64, i64, String, i64), Hit>,
     /// How many may yet be taken.
@@ -99,7 +96,7 @@ pub(super) struct Newest {
     bytes: usize,
 }
 
-impl Newest {
+impl Pending {
     pub(super) fn new(room: usize) -> Self {
         Self { hits: BTreeMap::new(), room, bytes: 0 }
     }

@@ -5,21 +5,26 @@
 
 mod context;
 mod hits;
+mod sources;
+mod summary;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use arrow::array::{RecordBatch, StructArray};
-use hits::{Hit, Newest};
-use lancer_decode::{Projection, Rows, arrow_schema, conform};
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::ident;
+use hits::Pending;
+use lancer_decode::{Projection, arrow_schema};
 use lancer_expr::Search;
 use lancer_model::access::{Grant, Scope, matches};
-use lancer_model::api::{RowsLine, SearchRequest};
+use lancer_model::api::{RowsLine, SearchRequest, SearchSummary};
 use lancer_model::{Stream, suggest};
-use lancer_tasks::{Stop, blocking, lock};
+use lancer_tasks::{Stop, lock};
+use sources::Sources;
 
 use crate::answer::Lines;
-use crate::snapshot::Snapshot;
+use crate::scan::{Filter, Newest, Scan, time_literal, times_us};
+use crate::snapshot::{Snapshot, Wants};
 use crate::{Answer, Engine, Error, Result, TIMEOUT, within};
 
 const DEFAULT_LIMIT: usize = 1000;
@@ -34,23 +39,30 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
-    fn hits(&self, batch: &RecordBatch, stream: &Arc<Stream>) -> Result<Vec<Hit>> {
-        let times = hits::times_us(batch);
-        let chosen = self.search.select(&batch.clone().into());
-        let rows = chosen.set_indices().filter(|row| self.times_us.contains(&times[*row]));
-        hits::of(batch, stream, rows)
-    }
-
     /// The lines for those of some rows that match, in their own order.
     pub(crate) fn lines(&self, batch: &RecordBatch, stream: &Arc<Stream>) -> Result<Vec<RowsLine>> {
-        self.hits(batch, stream)?.into_iter().map(|hit| hit.line(0)).collect()
+        let (times, chosen) = (times_us(batch), self.search.select(&batch.clone().into()));
+        let rows = chosen.set_indices().filter(|row| self.times_us.contains(&times[*row]));
+        hits::of(batch, stream, rows)?.into_iter().map(|hit| hit.line(0)).collect()
+    }
+
+    fn filter(&self, stream: &Stream) -> Result<Filter> {
+        let (table, search) = (arrow_schema(&stream.schema, &Projection::All), self.search.clone());
+        let (start, end) = (self.times_us.start, self.times_us.end);
+        let since = (start > i64::MIN).then(|| ident("_time").gt_eq(time_literal(start, &table)));
+        let until = (end < i64::MAX).then(|| ident("_time").lt(time_literal(end, &table)));
+        let during =
+            Filter::new(&Vec::from_iter(since.into_iter().chain(until)), &table, &Default::default())?;
+        let (columns, needs) = (search.reads(table.fields()), search.needs(table.fields()));
+        Ok(during.and(&columns, needs, move |batch| search.select(&batch.clone().into())))
     }
 }
 
 impl Engine {
     /// Starts a search of the streams that a grant may read. One that follows goes on until it is dropped, or `stop` is asked.
     pub async fn search(&self, request: SearchRequest, grant: Grant, stop: Stop) -> Result<Answer> {
-        let SearchRequest { query, streams: patterns, since, until, context, limit, follow } = request;
+        let SearchRequest { query, streams: patterns, since, until, context, limit, follow, summary } =
+            request;
         let limit = limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) || context > MAX_CONTEXT {
             return Err(Error::Refused(format!(
@@ -58,6 +70,8 @@ impl Engine {
             )));
         } else if follow && (context > 0 || until.is_some()) {
             return Err(Error::Refused("a search that follows has no context and no end".into()));
+        } else if summary.is_some() && (follow || context > 0) {
+            return Err(Error::Refused("a summary does not follow, and has no context".into()));
         }
         let wanted = Wanted {
             search: Search::parse(&query).map_err(Error::Refused)?,
@@ -91,10 +105,44 @@ impl Engine {
         Answer::start(&self.runtime()?.0, move |lines| {
             Box::pin(async move {
                 let _permit = permit;
-                within(TIMEOUT, engine.find(streams, wanted, (limit, context), lines)).await
+                let answer = async {
+                    match summary {
+                        None => engine.find(streams, wanted, (limit, context), lines).await,
+                        Some(SearchSummary::Histogram { step_ms }) => {
+                            engine.histogram(streams, wanted, step_ms, lines).await
+                        }
+                        Some(SearchSummary::Patterns { field }) => {
+                            engine.patterns(streams, wanted, field, lines).await
+                        }
+                    }
+                };
+                within(TIMEOUT, answer).await
             })
         })
         .await
+    }
+
+    /// Adds to `sources` the events of some streams that are `wanted`, with the `columns` that a stream is given. The snapshots
+    /// also have the files within `reach_us` of the wanted times.
+    async fn open(
+        &self,
+        streams: Vec<Arc<Stream>>,
+        (wanted, reach_us): (&Wanted, i64),
+        (columns, newest): (impl Fn(&Stream) -> Projection, Option<Arc<Newest>>),
+        sources: &mut Sources,
+    ) -> Result<Vec<Arc<Snapshot>>> {
+        let (first_us, last_us, mut snapshots) = (wanted.times_us.start, wanted.times_us.end - 1, Vec::new());
+        let times_us = first_us.saturating_sub(reach_us)..=last_us.saturating_add(reach_us);
+        let wants = Wants { times_us, held: Some(Projection::All) };
+        for stream in streams {
+            let snapshot = snapshots.push_mut(Arc::new(Snapshot::take(self, stream, &wants).await?));
+            let (filter, scan) = (
+                wanted.filter(&snapshot.stream)?.into(),
+                Scan::new(snapshot.clone(), &columns(&snapshot.stream)),
+            );
+            sources.add(Scan { filter, newest: newest.clone(), ..scan }, &(first_us..=last_us)).await?;
+        }
+        Ok(snapshots)
     }
 
     async fn find(
@@ -105,34 +153,24 @@ impl Engine {
         lines: &mut Lines,
     ) -> Result<()> {
         // One more than the limit tells whether there are others.
-        let (newest, mut files) = (Arc::new(Mutex::new(Newest::new(limit + 1))), Vec::new());
-        let collect = |snapshot: &Arc<Snapshot>| {
-            let (wanted, newest, stream) = (wanted.clone(), newest.clone(), snapshot.stream.clone());
-            move |batch: &RecordBatch| {
-                wanted.hits(batch, &stream)?.into_iter().try_for_each(|hit| lock(&newest).add(hit))
-            }
-        };
-        let (mut snapshots, mut unknown) = (Vec::new(), None::<BTreeSet<&str>>);
-        for stream in streams {
-            let snapshot = snapshots.push_mut(Arc::new(Snapshot::take_whole(self, stream).await?)).clone();
-            read(&snapshot, None, collect(&snapshot)).await?;
-            let none = RecordBatch::new_empty(arrow_schema(&snapshot.stream.schema, &Projection::All));
-            let own = BTreeSet::from_iter(wanted.search.unknown_fields(&StructArray::from(none)));
-            unknown = Some(unknown.map_or(own.clone(), |others| &others & &own));
-            let times = snapshot.files.iter().map(|file| file.time_us).enumerate();
-            let overlapping = times
-                .filter(|(_, (first, last))| *first < wanted.times_us.end && wanted.times_us.start <= *last);
-            files.extend(overlapping.map(|(at, (_, last))| (last, snapshot.clone(), at)));
-        }
+        let (pending, newest) = (Arc::new(Mutex::new(Pending::new(limit + 1))), Newest::new(limit + 1));
+        let collector = pending.clone();
+        let mut sources = Sources::new(move |batch, stream| {
+            hits::of(batch, stream, 0..batch.num_rows())?
+                .into_iter()
+                .try_for_each(|hit| lock(&collector).add(hit))
+        });
+        let reach_us = if context > 0 { context::REACH_US } else { 0 };
+        let all = (|_: &Stream| Projection::All, Some(newest.into()));
+        let snapshots = self.open(streams, (&wanted, reach_us), all, &mut sources).await?;
         for warning in snapshots.iter().flat_map(|snapshot| &snapshot.warnings) {
             lines.warn(warning.clone()).await;
         }
         lines.line(&hits::columns()).await;
-        files.sort_by_key(|(last_us, ..)| *last_us);
+
         let (mut held, mut found) = (Vec::new(), 0);
         loop {
-            let next = files.pop();
-            let ready = lock(&newest).take_after(next.as_ref().map(|(last_us, ..)| *last_us), context > 0);
+            let ready = lock(&pending).take_after(sources.unread_us(), context > 0);
             for hit in ready {
                 found += 1;
                 match context {
@@ -141,13 +179,26 @@ impl Engine {
                     _ => held.push(hit),
                 }
             }
-            let Some((_, snapshot, at)) = next.filter(|_| found <= limit) else { break };
-            read(&snapshot, Some(at), collect(&snapshot)).await?;
+            if found > limit || sources.unread_us().is_none() {
+                break;
+            }
+            sources.read_some().await?;
         }
         context::send(held, &snapshots, context, lines).await?;
         if found > limit {
             lines.warn(format!("these are the newest {limit} events that match; there are more")).await;
         }
+        for warning in snapshots.iter().flat_map(|snapshot| snapshot.later_warnings()) {
+            lines.warn(warning).await;
+        }
+        let unknown_to = |snapshot: &Arc<Snapshot>| {
+            BTreeSet::from_iter(
+                wanted
+                    .search
+                    .unknown_fields(arrow_schema(&snapshot.stream.schema, &Projection::All).fields()),
+            )
+        };
+        let unknown = snapshots.iter().map(unknown_to).reduce(|a, b| &a & &b);
         for name in unknown.into_iter().flatten().filter(|_| found == 0) {
             lines
                 .warn(format!(
@@ -157,27 +208,4 @@ impl Engine {
         }
         Ok(())
     }
-}
-
-/// Gives `each` the rows of one of a snapshot's files, or else of its buffer, with all the stream's columns.
-async fn read(
-    snapshot: &Arc<Snapshot>,
-    file: Option<usize>,
-    each: impl Fn(&RecordBatch) -> Result<()> + Clone + Send + 'static,
-) -> Result<()> {
-    let (own, columns) = (snapshot.clone(), arrow_schema(&snapshot.stream.schema, &Projection::All));
-    let Some(at) = file else {
-        return snapshot.read_buffer(Projection::All, move |rows: Rows| each(&rows.batch)).await;
-    };
-    blocking(move || {
-        let mut outcome = Ok(());
-        own.files[at].read(&columns, i64::MIN, |batch| {
-            if outcome.is_ok() {
-                outcome = each(&conform(&batch, &columns, &own.stream.spec.time.zone)?);
-            }
-            Ok(())
-        })?;
-        outcome
-    })
-    .await
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use lancer_model::api::{QueryRequest, RowsLine};
 use lancer_model::timestamp;
-use lancer_patterns::{Miner, Pattern};
+use lancer_patterns::{Miner, Pattern, USUAL_FIELDS};
 use reqwest::Method;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
@@ -16,9 +16,6 @@ use super::remote::Local;
 use super::{InputFlags, stream_named, with_inputs};
 use crate::client::Client;
 use crate::output::{self, Output, Printer};
-
-/// Where programs put an event's text.
-const USUAL_FIELDS: [&str; 5] = ["message", "msg", "body", "log", "text"];
 
 #[derive(clap::Args)]
 pub struct Flags {

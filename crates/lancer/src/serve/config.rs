@@ -91,6 +91,10 @@ pub struct Flags {
     #[arg(long, env = "LANCER_SYSLOG", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
     syslog: Option<String>,
+    /// Where to answer queries over the PostgreSQL protocol, with a token as the password [default: off]
+    #[arg(long, env = "LANCER_POSTGRES", value_name = "ADDR")]
+    #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
+    postgres: Option<String>,
     /// The LogStream HOST or HOST:PORT that clients are told [default: the one it listens on]
     #[arg(long, env = "LANCER_ADVERTISE", value_name = "ADDR")]
     advertise: Option<String>,
@@ -179,6 +183,7 @@ pub struct Config {
     pub recover: bool,
     pub http: Option<SocketAddr>,
     pub logstream: Option<SocketAddr>,
+    pub postgres: Option<SocketAddr>,
     pub sockets: Vec<SocketConfig>,
     pub tls: Option<TlsFiles>,
     pub admin_token: Option<String>,
@@ -251,6 +256,7 @@ impl Config {
                 flags.logstream.or(file.logstream).as_deref().unwrap_or("127.0.0.1:7071"),
             )?
             .filter(|_| is_gateway),
+            postgres: address("--postgres", flags.postgres.or(file.postgres).as_deref().unwrap_or("off"))?,
             roles,
             buffer,
             catalog,
@@ -341,6 +347,7 @@ impl Config {
         self.http
             .into_iter()
             .chain(self.logstream)
+            .chain(self.postgres)
             .chain(self.sockets.iter().map(|socket| socket.address))
             .find(|address| !address.ip().is_loopback())
     }

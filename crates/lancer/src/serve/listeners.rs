@@ -126,6 +126,7 @@ pub fn address(setting: &str, text: &str) -> Result<Option<SocketAddr>> {
 pub struct Listeners {
     pub http: Option<Listener>,
     pub logstream: Option<Listener>,
+    pub postgres: Option<Listener>,
     pub sockets: Vec<SocketInput>,
     /// The certificates that they use.
     pub certificates: Vec<Tls>,
@@ -162,6 +163,8 @@ impl Listeners {
             .map(|address| address.unwrap_or_else(|| "off".into()));
         let (mut summary, mut sockets) =
             (format!("  http       {}\n  logstream  {}\n", shown[0], shown[1]), Vec::new());
+        let postgres = bind("--postgres", config.postgres)?;
+        summary.extend(postgres.as_ref().map(|listener| format!("  postgres   {}\n", listener.address())));
         for SocketConfig { protocol, address, stream, transport, tls } in &config.sockets {
             let tcp = (*transport != Transport::Udp).then_some(open(tls)?);
             let input = SocketInput::bind(*protocol, stream, *address, tcp, *transport != Transport::Tcp)
@@ -185,6 +188,6 @@ impl Listeners {
             }
             sockets.push(input);
         }
-        Ok(Self { http, logstream, sockets, certificates, summary, url })
+        Ok(Self { http, logstream, postgres, sockets, certificates, summary, url })
     }
 }

@@ -132,7 +132,8 @@ async fn serve(config: Config) -> Result<()> {
     let data_dir = std::path::absolute(&config.data_dir)?;
     let catalog = open_catalog(&config, &data_dir).await?;
     let access = access(&config, &catalog)?;
-    let Listeners { http, logstream, sockets, certificates, summary, url } = Listeners::bind(&config)?;
+    let Listeners { http, logstream, postgres, sockets, certificates, summary, url } =
+        Listeners::bind(&config)?;
     let buffer = open_buffer(&config, &data_dir, catalog.clone()).await?;
     recovery::settle(&buffer, config.recover).await?;
     let spill_dir = data_dir.join(data_dir::SCRATCH);
@@ -184,14 +185,16 @@ async fn serve(config: Config) -> Result<()> {
         failpoints: config.failpoints,
     };
     let gateway = Gateway::new(buffer.clone(), access.clone(), settings);
+    let engine = Engine::new(buffer.clone(), collector.locations().clone(), &spill_dir, config.query_memory);
+    if let Some(listener) = postgres {
+        listeners.spawn(
+            lancer_postgres::Server::new(engine.clone(), access.clone())
+                .serve(listener, stop_listeners.clone()),
+        );
+    }
     if let Some(listener) = http {
         let api = Api {
-            engine: Engine::new(
-                buffer.clone(),
-                collector.locations().clone(),
-                &spill_dir,
-                config.query_memory,
-            ),
+            engine,
             logstream: logstream
                 .as_ref()
                 .map(Listener::address)

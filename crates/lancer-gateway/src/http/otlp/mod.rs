@@ -59,14 +59,17 @@ async fn take(gateway: Gateway, request: Parts, body: Body, is_json: bool) -> Re
             Encoded::Protobuf(&body)
         };
         let (events, rejected) = events_of(request)?;
-        Ok((vec![Parcel { stream, events, is_indivisible: true, ..Parcel::default() }], rejected))
+        Ok((
+            vec![Parcel { stream, events, are_logs: true, is_indivisible: true, ..Parcel::default() }],
+            rejected,
+        ))
     };
     let (stored, partial_success) = gateway.store(lease, true, unpack).await?;
     stored.into_iter().sum::<Result<u64, _>>()?;
     if let Some(PartialSuccess { rejected_log_records: rejected, .. }) = partial_success {
         // The others are stored, so a failure here must not have them sent again.
         let count = async {
-            let stream = gateway.stream(&name, &lancer_model::Format::Json).await?;
+            let stream = gateway.stream_of(&name, &lancer_model::Format::Json, true).await?;
             Result::<_, Refusal>::Ok(
                 gateway.0.buffer.catalog().count_missing(&stream, rejected as u64).await?,
             )

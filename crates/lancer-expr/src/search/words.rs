@@ -1,0 +1,181 @@
+//! Values as the keys of a word index. Equal words, in any letter case, have equal keys, and so have equal numbers.
+//!
+//! Keys are stored in files, so nothing here may change without a new version of the index.
+
+use std::ops::Range;
+
+use arrow::array::{Array, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+
+const ONES: u64 = u64::MAX / 255;
+/// The bit that makes an ASCII letter small, in every byte. Digits have it already.
+const SMALL: u64 = ONES * 0x20;
+const RECENT: usize = 4096;
+
+/// Chinese and Japanese have no spaces, so each of their characters is a word.
+fn stands_alone(c: char) -> bool {
+    matches!(c, '\u{2e80}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{323af}')
+}
+
+pub(super) fn continues_word(c: char) -> bool {
+    c.is_alphanumeric() && !stands_alone(c)
+}
+
+/// Gathers the keys of values. A key that came shortly before is mostly left out.
+pub struct Keys {
+    all: Vec<u64>,
+    recent: Box<[u64; RECENT]>,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        // No key can be in these places, so none is taken for a repeat at first.
+        Self { all: Vec::new(), recent: Box::new(std::array::from_fn(|at| at as u64 + 1)) }
+    }
+}
+
+impl Keys {
+    #[inline]
+    fn add(&mut self, key: u64) {
+        if std::mem::replace(&mut self.recent[key as usize % RECENT], key) != key {
+            self.all.push(key);
+        }
+    }
+
+    /// Adds the words of one text.
+    pub fn add_text(&mut self, text: &str) {
+        words(text, |key, _| self.add(key));
+    }
+
+    /// Adds the words of texts, or numbers. Values of any other type have no keys.
+    pub fn add_scalars(&mut self, values: &dyn Array) {
+        if let Some(texts) = values.as_string_opt::<i32>() {
+            let (bytes, ends) = (texts.value_data(), texts.value_offsets());
+            for row in (0..texts.len()).filter(|row| texts.is_valid(*row)) {
+                match texts.value(row) {
+                    text if !text.is_ascii() => self.add_text(text),
+                    _ => ascii_words(bytes, ends[row] as usize..ends[row + 1] as usize, |key| self.add(key)),
+                }
+            }
+        } else if let Some(numbers) = values.as_primitive_opt::<Int64Type>() {
+            numbers.iter().flatten().for_each(|number| self.add(key_of_number(number as f64)));
+        } else if let Some(numbers) = values.as_primitive_opt::<Float64Type>() {
+            numbers.iter().flatten().for_each(|number| self.add(key_of_number(number)));
+        } else if values.data_type().is_decimal() {
+            // A comparison casts a decimal, and a word is matched with its text. The two can round differently.
+            let parsed = cast(values, &DataType::Utf8).and_then(|texts| cast(&texts, &DataType::Float64));
+            [cast(values, &DataType::Float64), parsed].iter().flatten().for_each(|all| self.add_scalars(all));
+        }
+    }
+
+    /// Each key at least once.
+    pub fn finish(self) -> Vec<u64> {
+        self.all
+    }
+}
+
+/// Whether values of this type have keys.
+pub(super) fn has_keys(kind: &DataType) -> bool {
+    matches!(kind, DataType::Utf8 | DataType::Int64 | DataType::Float64) || kind.is_decimal()
+}
+
+pub(super) fn key_of_number(number: f64) -> u64 {
+    let bits = if number.is_nan() { u64::MAX } else { (number + 0.0).to_bits() };
+    mix(mix(bits ^ 0xa409_3822_299f_31d0))
+}
+
+/// Gives `each` the key and the length of every word, and of every two Chinese or Japanese characters side by side.
+/// A pair tells far more than its characters, which nearly every row group has.
+pub(super) fn words(text: &str, mut each: impl FnMut(u64, usize)) {
+    let (mut word, mut previous) = (String::new(), None);
+    let mut end = |word: &mut String| {
+        if !word.is_empty() {
+            each(key_of(word.as_bytes(), 0..word.len()), word.len());
+            word.clear();
+        }
+    };
+    for c in text.chars() {
+        let before = previous.take();
+        if c.is_ascii_alphanumeric() {
+            word.push(c);
+        } else if c.is_ascii() || !c.is_alphanumeric() {
+            end(&mut word);
+        } else if stands_alone(c) {
+            end(&mut word);
+            word.push(c);
+            end(&mut word);
+            word.extend(before.into_iter().flat_map(|before| [before, c]));
+            end(&mut word);
+            previous = Some(c);
+        } else {
+            // There and back, since some letters have several small forms or several capitals.
+            word.extend(c.to_lowercase().flat_map(char::to_uppercase).flat_map(char::to_lowercase));
+        }
+    }
+    end(&mut word);
+}
+
+/// The same keys for a stretch of ASCII, which it looks at 64 bytes at a time.
+#[inline]
+fn ascii_words(bytes: &[u8], Range { start: mut at, end }: Range<usize>, mut each: impl FnMut(u64)) {
+    // Where a word began that has not ended yet.
+    let mut open = None;
+    while at < end {
+        let len = (end - at).min(64);
+        let letters = (0..len.div_ceil(8))
+            .fold(0, |all, part| all | letters_in(load(bytes, at + 8 * part)) << (8 * part))
+            & (u64::MAX >> (64 - len));
+        let after_letters = letters << 1 | u64::from(open.is_some());
+        let (mut starts, mut ends) = (letters & !after_letters, !letters & after_letters);
+        while ends != 0 {
+            let start = open.take().unwrap_or_else(|| at + take_lowest(&mut starts));
+            each(key_of(bytes, start..at + take_lowest(&mut ends)));
+        }
+        open = open.or((starts != 0).then(|| at + starts.trailing_zeros() as usize));
+        at += len;
+    }
+    open.into_iter().for_each(|start| each(key_of(bytes, start..end)));
+}
+
+#[inline]
+fn take_lowest(bits: &mut u64) -> usize {
+    std::mem::replace(bits, *bits & bits.wrapping_sub(1)).trailing_zeros() as usize
+}
+
+/// A bit for each of eight ASCII bytes that is a letter or a digit.
+#[inline]
+fn letters_in(eight: u64) -> u64 {
+    let within = |bytes: u64, first: u8, last: u8| {
+        bytes.wrapping_add(ONES * u64::from(0x80 - first))
+            & !bytes.wrapping_add(ONES * u64::from(0x7f - last))
+    };
+    let flags = (within(eight, b'0', b'9') | within(eight | SMALL, b'a', b'z')) >> 7 & ONES;
+    flags.wrapping_mul(0x0102_0408_1020_4080) >> 56
+}
+
+/// Eight bytes, with zeros past the end.
+#[inline]
+fn load(bytes: &[u8], at: usize) -> u64 {
+    match bytes[at..].first_chunk() {
+        Some(eight) => u64::from_le_bytes(*eight),
+        None => bytes[at..].iter().rev().fold(0, |all, byte| all << 8 | u64::from(*byte)),
+    }
+}
+
+/// A hash of its own, because a library's would need each word copied in small letters first.
+#[inline]
+fn key_of(bytes: &[u8], Range { start: mut at, end }: Range<usize>) -> u64 {
+    let mut key = 0x243f_6a88_85a3_08d3;
+    while end - at > 8 {
+        key = mix(key ^ (load(bytes, at) | SMALL));
+        at += 8;
+    }
+    mix(key ^ (load(bytes, at) | SMALL) << (64 - 8 * (end - at)))
+}
+
+#[inline]
+fn mix(bits: u64) -> u64 {
+    let product = u128::from(bits) * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
+}

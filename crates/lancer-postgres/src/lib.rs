@@ -1,0 +1,72 @@
+//! Read-only queries over the PostgreSQL protocol, with a token as the password.
+//!
+//! Messages are read and written by the `pgwire` crate. Its server loop is not used: that takes messages of 1 GiB before a
+//! password, and keeps any number of statements.
+
+mod greeting;
+mod parameters;
+mod results;
+mod session;
+mod values;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use lancer_auth::Access;
+use lancer_gateway::Listener;
+use lancer_query::Engine;
+use lancer_tasks::{Stop, pause};
+use tokio::sync::{Notify, Semaphore};
+
+const MAX_CONNECTIONS: usize = 200;
+/// Those past the limit are told so, until this many more are waiting to hear it.
+const MAX_REFUSED: usize = 56;
+
+/// What all connections share.
+#[derive(Clone)]
+pub struct Server {
+    engine: Engine,
+    access: Access,
+    /// By the key that a connection was given: what ends its running query.
+    cancellers: Arc<Mutex<HashMap<(i32, i32), Arc<Notify>>>>,
+}
+
+impl Server {
+    /// A server of an engine's queries, for those whom `access` lets in.
+    pub fn new(engine: Engine, access: Access) -> Self {
+        Self { engine, access, cancellers: Arc::default() }
+    }
+
+    /// Serves connections until asked to stop.
+    pub async fn serve(self, listener: Listener, stop: Stop) {
+        let ((socket, tls), room) =
+            (listener.into_parts(), Arc::new(Semaphore::new(MAX_CONNECTIONS + MAX_REFUSED)));
+        while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
+            let socket = match accepted {
+                Ok((socket, _)) => socket,
+                Err(error) => {
+                    tracing::warn!("cannot accept a PostgreSQL connection: {error}");
+                    pause(&stop, Duration::from_secs(1)).await;
+                    continue;
+                }
+            };
+            let Ok(permit) = room.clone().try_acquire_owned() else { continue };
+            let (server, tls, stop, has_room) =
+                (self.clone(), tls.clone(), stop.clone(), room.available_permits() >= MAX_REFUSED);
+            tokio::spawn(async move {
+                let converse = async {
+                    match server.greet(socket, tls, has_room).await? {
+                        Some((wire, caller)) => session::run(&server, wire, caller).await,
+                        None => Ok(()),
+                    }
+                };
+                if let Some(Err(error)) = stop.run_until_cancelled(converse).await {
+                    tracing::debug!("a PostgreSQL connection has ended: {error}");
+                }
+                drop(permit);
+            });
+        }
+    }
+}
