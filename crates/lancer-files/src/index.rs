@@ -114,3 +114,6 @@ impl Index {
             || place(key, 1).1.into_iter().all(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -64,7 +64,7 @@ fn of_text(text: &str, oid: u32) -> Option<Parameter> {
         )),
         DATE => Parameter::Typed(text.split(' ').next()?.into(), Type::Date),
         BYTEA => Parameter::Typed(text.strip_prefix("\\x")?.into(), Type::Bytea),
-        INTERVAL => Parameter::Interval(text.into()),
+        INTERVAL => Parameter::Interval(Vec::from_iter(text.split(' ').map(spelled_out)).join(" ")),
         _ if TIMES.contains(&oid) => Parameter::Typed(text.into(), Type::Timestamptz),
         _ if INTEGERS.contains(&oid) => Parameter::Number(text.trim().parse::<i64>().ok()?.to_string()),
         _ if oid == NUMERIC || FLOATS.contains(&oid) => match text.trim().parse::<f64>().ok()?.is_finite() {
@@ -81,6 +81,17 @@ fn of_text(text: &str, oid: u32) -> Option<Parameter> {
             None => Parameter::Text(text.into()),
         },
     })
+}
+
+/// A part of an interval, with `-1:30:00` as hours, minutes and seconds.
+fn spelled_out(part: &str) -> String {
+    let (sign, units) = (if part.starts_with('-') { "-" } else { "" }, ["hours", "minutes", "seconds"]);
+    let each = part
+        .trim_start_matches(['-', '+'])
+        .split(':')
+        .zip(units)
+        .map(|(count, unit)| format!("{sign}{count} {unit}"));
+    if part.contains(':') { Vec::from_iter(each).join(" ") } else { part.into() }
 }
 
 /// Those of `{a,"b c",NULL}`.

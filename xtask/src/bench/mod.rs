@@ -16,9 +16,11 @@ mod pages;
 mod peers;
 mod pipeline;
 pub mod process;
+mod queries;
 mod replay;
 mod rules;
 mod scale;
+mod search;
 mod shapes;
 mod sinks;
 mod sync;
@@ -47,6 +49,9 @@ pub struct Flags {
     /// Of the 200 streams behind the pages: how many have a past of one-minute windows, at 150 MB each, and not of hours
     #[arg(long, default_value_t = 20)]
     busy_streams: usize,
+    /// Events among which one id is looked for
+    #[arg(long, default_value_t = 50_000_000)]
+    searched: usize,
     /// Run only these
     #[arg(long, value_delimiter = ',')]
     only: Vec<Case>,
@@ -86,6 +91,11 @@ enum Case {
     Sync,
     Pages,
     Influx,
+    Search,
+    SearchS3,
+    Index,
+    Queries,
+    LastHour,
 }
 
 /// What every case works with.
@@ -190,6 +200,11 @@ pub fn run(flags: &Flags) -> Result<()> {
             Case::Pages => pages::run(&bench)?,
             Case::Influx => influx::run(&bench)?,
             Case::Sync => sync::run(&bench)?,
+            Case::Search => search::one_id(&bench)?,
+            Case::SearchS3 => search::on_s3(&bench)?,
+            Case::Index => search::index(&bench)?,
+            Case::Queries => queries::everyday(&bench)?,
+            Case::LastHour => queries::last_hour(&bench)?,
         };
     }
     ensure!(all_met, "a target was missed");

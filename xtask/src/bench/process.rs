@@ -177,6 +177,16 @@ impl Server {
             .parse()?)
     }
 
+    /// All that it has read from files so far, whether the kernel had that in memory or not.
+    pub fn bytes_read(&self) -> Result<u64> {
+        let counts = std::fs::read_to_string(format!("/proc/{}/io", self.process.0.id()))?;
+        Ok(counts
+            .lines()
+            .find_map(|line| line.strip_prefix("rchar: "))
+            .context("no count of bytes")?
+            .parse()?)
+    }
+
     pub fn threads(&self) -> Result<usize> {
         Ok(std::fs::read_dir(format!("/proc/{}/task", self.process.0.id()))?.count())
     }

@@ -269,7 +269,6 @@ fn free_ports(count: usize) -> Vec<u16> {
 }
 
 /// Stops what was started in a directory when it is dropped.
-#[allow(dead_code, reason = "it is for tests")]
 pub struct Down<'a>(pub &'a Path);
 
 impl Drop for Down<'_> {

@@ -31,7 +31,7 @@ use crate::{Engine, Error, Result, session};
 const FIRST_OID: i64 = 16_384;
 
 /// Each table that has rows, or that clients join on the outer side, as a view of `streams`, `fields` and `kinds`.
-const TABLES: [(&str, &str); 11] = [
+const TABLES: [(&str, &str); 12] = [
     (
         "pg_class",
         "select oid, name relname, 2200 relnamespace, 'r' relkind, 10 relowner, 2 relam, 0 relchecks, false relhasindex,
@@ -59,6 +59,7 @@ const TABLES: [(&str, &str); 11] = [
     ("pg_am", "select 2 oid, 'parquet' amname"),
     ("pg_tables", "select 'public' schemaname, name tablename, 'lancer' tableowner from streams"),
     ("pg_description", "select 0 objoid, 0 classoid, 0 objsubid, '' description where false"),
+    ("pg_index", "select 0 indexrelid, 0 indrelid where false"),
     ("pg_attrdef", "select 0 adrelid, 0 adnum, '' adbin where false"),
     ("tables", "select 'lancer' table_catalog, 'public' table_schema, name table_name, 'BASE TABLE' table_type from streams"),
     (

@@ -102,6 +102,10 @@ fn replacement(expr: &mut Expr, oid_of: &dyn Fn(&str) -> i64) -> Result<Option<E
             };
             (template, vec![(**expr).clone()])
         }
+        // `array(select …)`, which clients use to list a table's options.
+        Expr::Function(ast::Function { args: FunctionArguments::Subquery(_), .. }) => {
+            ("cast(null as text[])".into(), Vec::new())
+        }
         Expr::Function(call) => {
             call.name.0.drain(..call.name.0.len().saturating_sub(1));
             let Some(template) = template_of(&plain_name(&call.name)) else { return Ok(None) };

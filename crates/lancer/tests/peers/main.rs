@@ -10,6 +10,7 @@ mod influx;
 mod kubernetes;
 mod logs;
 mod metrics;
+mod postgres;
 mod prometheus;
 mod receivers;
 mod syslog;

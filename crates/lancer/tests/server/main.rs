@@ -18,6 +18,7 @@ mod history;
 mod hours;
 mod http;
 mod iceberg;
+mod indexing;
 mod influx_proxy;
 mod isolation;
 mod lifecycle;

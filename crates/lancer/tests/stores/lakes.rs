@@ -64,6 +64,38 @@ fn s3_keeps_the_contract() {
 }
 
 #[test]
+fn a_search_of_s3_lists_nothing_and_fetches_only_ranges() {
+    static REQUESTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let note = |request: &[u8]| {
+        REQUESTS.lock().unwrap().push(String::from_utf8_lossy(request).to_lowercase());
+        false
+    };
+    let (_turn, store) = (reserve(Service::S3), variable("AWS_ENDPOINT"));
+    let endpoint = format!("http://{}", Relay::to(store.trim_start_matches("http://"), note).address);
+    let sink = json!({"type": "files", "url": s3_url(), "properties": {"endpoint": endpoint}});
+    let server = Server::with(&format!("search: true\n{}", spec(&sink)));
+    for file in 0..3 {
+        server.send("s", lines(&[json!({"n": file, "message": format!("id{file}")})]));
+        server.flush();
+    }
+    // For each file: whether it is there, its footer unless that is known, and a block of its index. Then one row group.
+    for most in [10, 7] {
+        REQUESTS.lock().unwrap().clear();
+        assert_eq!(
+            server.query("select message from s where search(message, 'id1')"),
+            json!([{"message": "id1"}])
+        );
+        let mut requests = std::mem::take(&mut *REQUESTS.lock().unwrap());
+        requests.retain(|request| request.contains(".parquet") || request.contains("list-type"));
+        assert!(
+            requests.iter().all(|request| request.starts_with("head") || request.contains("range: bytes=")),
+            "{requests:?}"
+        );
+        assert!(requests.len() <= most, "{requests:?}");
+    }
+}
+
+#[test]
 fn a_crash_between_the_copy_and_the_delete_on_s3_leaves_one_file() {
     let (_turn, url, mut server) = (reserve(Service::S3), s3_url(), Server::stopped());
     server.start(&["--failpoint", "channel.recorded"]);

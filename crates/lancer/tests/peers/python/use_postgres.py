@@ -1,0 +1,69 @@
+"""Queries the stream `orders` with psycopg, and with pandas through SQLAlchemy."""
+
+import sys
+import threading
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pandas
+import psycopg
+import requests
+import sqlalchemy
+
+address, token, events, admin = sys.argv[1:]
+url = f"postgresql://anyone:{token}@{address}/lancer"
+time = datetime(2026, 12, 1, 8, 0, 0, 250_000, UTC)
+first = (1, time, "it's \\ 支", True, Decimal("19.99"), date(2026, 12, 1), b"\0\xff", 1.5)
+names = ["n", "_time", "who", "ok", "price", "day", "raw", "took"]
+
+with psycopg.connect(url) as connection:
+    for mark, binary in [("%t", False), ("%b", True), ("%s", False)]:
+        equal = " and ".join(f"{name} = {mark}" for name in names)
+        sql = f"select {', '.join(names)}, items from orders where {equal} and n = any({mark})"
+        rows = connection.execute(sql, (*first, [1, 7]), binary=binary).fetchall()
+        assert rows == [(*first, [{"sku": "a"}])], rows
+        sql = f"select price, ok from orders where _time > {mark} + {mark} and search({mark})"
+        rows = connection.execute(sql, (time, timedelta(minutes=1), "BO"), binary=binary).fetchall()
+        assert rows == [(Decimal("-0.05"), None)], rows
+
+    for text in ["' or true --", "\\'; select 1", "a''b", "$1"]:
+        assert connection.execute(
+            "select %s, count(*) from orders where who = %s", (text, text)
+        ).fetchall() == [(text, 0)]
+
+    sql = "select column_name, data_type from information_schema.columns where table_name = %s order by ordinal_position"
+    assert connection.execute(sql, ("orders",)).fetchall()[3] == ("n", "bigint")
+
+    # A prepared statement sees a column that comes later.
+    width = len(connection.execute("select * from orders", prepare=True).description)
+    requests.post(
+        events, json={"n": 3, "later": 1}, headers={"Authorization": f"Bearer {admin}"}
+    ).raise_for_status()
+    assert len(connection.execute("select * from orders", prepare=True).description) == width + 1
+
+    endless = "with recursive r(n) as (select 1 union all select n + 1 from r) select count(*) from r, orders"
+    is_over = threading.Event()
+
+    def cancel():
+        while not is_over.wait(0.1):
+            connection.cancel()
+
+    canceller = threading.Thread(target=cancel)
+    canceller.start()
+    try:
+        connection.execute(endless)
+        raise AssertionError("the query has ended by itself")
+    except psycopg.errors.QueryCanceled:
+        pass
+    finally:
+        is_over.set()
+        canceller.join()
+    assert connection.execute("select 1").fetchone() == (1,)
+
+engine = sqlalchemy.create_engine(url.replace("postgresql", "postgresql+psycopg"))
+frame = pandas.read_sql(
+    "select n, _time, took from orders where n < %(n)s order by n", engine, params={"n": 3}
+)
+assert list(frame["n"]) == [1, 2] and frame["_time"][0] == time and frame["took"].dtype == "float64", frame
+assert sqlalchemy.inspect(engine).get_table_names() == ["orders"]
+print("done")
