@@ -5,7 +5,9 @@ use std::io;
 use bytes::BytesMut;
 use futures::{SinkExt, StreamExt};
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
-use pgwire::messages::{DecodeContext, PgWireBackendMessage as Out, PgWireFrontendMessage as In};
+use pgwire::messages::{
+    DecodeContext, PgWireBackendMessage as Out, PgWireFrontendMessage as In, ProtocolVersion,
+};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Decoder, Encoder, Framed};
 
@@ -44,8 +46,13 @@ impl From<lancer_query::Error> for Failure {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Codec(pub(crate) DecodeContext);
+
+impl Default for Codec {
+    fn default() -> Self {
+        Self(DecodeContext::new(ProtocolVersion::PROTOCOL3_0))
+    }
+}
 
 impl Decoder for Codec {
     type Item = In;

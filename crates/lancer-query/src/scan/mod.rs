@@ -2,6 +2,9 @@
 //!
 //! Row groups are ruled out by their statistics, then by the word index, and pages by their own statistics. In what is left,
 //! the filter's columns are decoded first, and the others only for the rows that pass.
+//!
+//! DataFusion's own reader is not used: it knows nothing of the word index, of files that move while they are read, or of how
+//! Lancer converts a column of an older type.
 
 mod bounds;
 mod filter;

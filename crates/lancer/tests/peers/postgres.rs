@@ -66,7 +66,7 @@ fn psql_lists_describes_and_queries_only_what_its_token_may_read() {
         assert!(ask(&[sql]).stderr.contains(refusal), "{sql}: {:?}", ask(&[sql]));
     }
     for (wrong, refusal) in
-        [("guess".into(), "must be a token"), (server.token("shipper", "send", "*"), "no read scope")]
+        [("guess".into(), "must be a token"), (server.token("shipper", "ingest", "*"), "no read scope")]
     {
         assert!(psql(&address, &wrong, "", &["select 1"]).stderr.contains(refusal));
     }
