@@ -26,8 +26,8 @@ test("the demo", async (t) => {
     assert.equal(await guilty.locator(".culprit").textContent(), "app_version 8.20.0");
     await link(guilty, "Watch these events").click();
 
-    await see(card(page, "Live sample"), "app_version=");
-    const events = await card(page, "Live sample").locator("summary").allTextContents();
+    await see(page.locator(".hit"), "app_version=");
+    const events = await page.locator(".hit").allTextContents();
     assert.deepEqual(
       events.filter((event) => !event.includes("app_version=8.20.0")),
       [],

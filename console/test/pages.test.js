@@ -51,6 +51,8 @@ test("every page has a URL, fits a phone, and shows markup as text", async (t) =
     ["/streams/web", "End-to-end delay"],
     ["/streams/web/rules?rule=errors", "Why it failed"],
     ["/streams/web/events", "status=500"],
+    ["/explore?column=page&q=img", "status=500"],
+    ["/explore?view=patterns&field=page", "1 pattern"],
     ["/streams/web/schema", "added as"],
     ["/streams/web/producers", "edge-1"],
     ["/streams/web/dead-letters", "warehouse ·"],

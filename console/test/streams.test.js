@@ -103,18 +103,15 @@ test("a stream shows its ledger, producers, schema and live events", async (t) =
 
   await tab(page, "Events").click();
   await see(page, "n=6");
-  await page.getByLabel("Filter").fill("status >=");
-  await button(page, "Filter").click();
-  await page.getByRole("alert").waitFor();
-  await page.getByLabel("Filter").fill("status >= 500");
-  await button(page, "Filter").click();
-  await see(page, "n=4");
+  await page.getByRole("searchbox").fill("status>=500");
+  await button(page, "Live").click();
+  await see(page, "all 1 shown; following");
   await lancer.send("web", [
     { n: 7, status: 200 },
     { n: 8, status: 500, region: "eu" },
   ]);
   await see(page, "region=eu");
-  assert.equal(await card(page, "Live sample").locator("summary").count(), 2);
+  assert.equal(await page.locator(".hit").count(), 2);
 
   await tab(page, "Schema").click();
   await see(row(card(page, "Changes"), "region"), "added as string");
@@ -123,7 +120,7 @@ test("a stream shows its ledger, producers, schema and live events", async (t) =
   await see(card(page, "End-to-end delay"), "Nothing in this range yet");
 });
 
-test("the live sample finds a burst that is over", async (t) => {
+test("onboarding finds a burst that is over", async (t) => {
   const lancer = await startLancer(t);
   await lancer.send(
     "web",
@@ -131,8 +128,9 @@ test("the live sample finds a burst that is over", async (t) => {
   );
   // At the rate that this makes, the last 200 events would have taken at most 2 seconds.
   await setTimeout(3_000);
-  const page = await open(t, lancer, "/streams/web/events");
-  await see(card(page, "Live sample"), "n=11999");
+  const page = await open(t, lancer, "/new?stream=web");
+  await link(item(page, "Watch them arrive"), "Search all of its events").click();
+  await see(page, "12,000 events");
 });
 
 test("old data is marked while a newly chosen range loads", async (t) => {

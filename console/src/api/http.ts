@@ -13,6 +13,11 @@ export class Failure extends Error {
     this.status = status;
   }
 
+  /** Whether the same request may succeed later. */
+  get mayPass(): boolean {
+    return this.status === 0 || this.status === 429 || this.status >= 500;
+  }
+
   static from(cause: unknown): Failure {
     if (cause instanceof Failure) return cause;
     return new Failure(cause instanceof Error ? cause.message : String(cause));

@@ -1,4 +1,4 @@
-// The NDJSON that answers a query or a tail.
+// The NDJSON that answers a query, a search or a tail.
 
 import { Failure, type Options, request } from "./http";
 import { type Json, parse } from "./json";
@@ -11,13 +11,35 @@ export function query(sql: string, signal: AbortSignal): AsyncGenerator<Line> {
   return lines("/v1/query", { body: { sql }, signal });
 }
 
-export function tail(
-  stream: string,
-  where: string,
-  since: string,
-  signal: AbortSignal,
-): AsyncGenerator<Line> {
-  return lines(streamPath(stream, "/tail", { where, since }), { signal });
+export interface SearchRequest {
+  query: string;
+  /** Patterns of names. With none, it is every stream that the token may read. */
+  streams: string[];
+  since?: string;
+  /** The first instant that is left out. */
+  until?: string;
+  limit?: number;
+  context?: number;
+  follow?: boolean;
+  summary?: { histogram: { step_ms: number } } | { patterns: { field: string | null } };
+}
+
+export function search(request: SearchRequest, signal: AbortSignal): AsyncGenerator<Line> {
+  return lines("/v1/search", { body: request, signal });
+}
+
+/** Waits for all of an answer. */
+export async function gather(answer: AsyncGenerator<Line>): Promise<{ rows: Json[][]; warnings: string[] }> {
+  const [rows, warnings]: [Json[][], string[]] = [[], []];
+  for await (const line of answer) {
+    if ("row" in line) rows.push(line.row);
+    else if ("warning" in line) warnings.push(line.warning);
+  }
+  return { rows, warnings };
+}
+
+export function tail(stream: string, since: string, signal: AbortSignal): AsyncGenerator<Line> {
+  return lines(streamPath(stream, "/tail", { since }), { signal });
 }
 
 /** Ends quietly only if the answer was whole. */

@@ -4,6 +4,7 @@ import { routes } from "../api/routes";
 import type { Caller } from "../api/types";
 import { AlertsPage } from "../pages/alerts/AlertsPage";
 import { ClusterPage } from "../pages/ClusterPage";
+import { ExplorePage } from "../pages/explore/ExplorePage";
 import { NewStreamPage } from "../pages/new/NewStreamPage";
 import { OverviewPage } from "../pages/OverviewPage";
 import { ReportsPage } from "../pages/ReportsPage";
@@ -54,6 +55,8 @@ function CurrentPage({ path: [section = "streams", name, tab] }: { path: string[
     );
   }
   switch (section) {
+    case "explore":
+      return <ExplorePage />;
     case "alerts":
       return <AlertsPage tab={name} />;
     case "sql":

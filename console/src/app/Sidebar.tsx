@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import { isRefused } from "../api/http";
 import { routes } from "../api/routes";
 import { keepToken } from "../api/token";
+import { discardSearch } from "../pages/explore/view";
 import { discardSql } from "../pages/sql/SqlPage";
 import { discardDrafts, hasDrafts } from "../state/drafts";
 import { ONCE, useLive } from "../state/live";
@@ -15,6 +16,7 @@ import { Icon } from "../ui/Icon";
 
 const SECTIONS = [
   { name: "streams", title: "Streams", href: "/" },
+  { name: "explore", title: "Explore", href: "/explore" },
   { name: "alerts", title: "Alerts", href: "/alerts" },
   { name: "sql", title: "SQL", href: "/sql" },
   { name: "reports", title: "Reports", href: "/reports" },
@@ -90,6 +92,7 @@ function signOut(): void {
   if (hasDrafts() && !confirm("Sign out, and discard the edits that you have not applied?")) return;
   discardDrafts();
   discardSql();
+  discardSearch();
   keepToken(null);
   isRefused.set(true);
 }

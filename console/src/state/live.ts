@@ -44,7 +44,7 @@ export function useLive<T>(route: Route<T> | null, everyMs = OFTEN_MS): Live<T> 
       } catch (cause) {
         if (stop.signal.aborted) return;
         const failure = Failure.from(cause);
-        const mayPass = failure.status === 0 || failure.status === 429 || failure.status >= 500;
+        const { mayPass } = failure;
         setAnswer((last) => ({
           route,
           failure,

@@ -5,7 +5,7 @@ import { Store, useStore } from "./store";
 
 const here = new Store(new URL(location.href));
 
-const PAGES = /^\/($|(streams|alerts|sql|cluster|reports|new)(\/|$))/;
+const PAGES = /^\/($|(streams|explore|alerts|sql|cluster|reports|new)(\/|$))/;
 
 export function navigate(to: string | URL, { replace = false } = {}): void {
   const url = new URL(to, location.href);
@@ -31,6 +31,8 @@ addEventListener("click", (event) => {
     navigate(link.href);
   }
 });
+
+export const useUrl = (): URL => useStore(here);
 
 /** The path's segments. A stream's name needs no escaping, so they are as the URL has them. */
 export function usePath(): string[] {

@@ -5,7 +5,7 @@ import { tail } from "../api/rows";
 import { useStore } from "./store";
 import { isVisible } from "./visibility";
 
-export const KEPT_EVENTS = 100;
+const KEPT_EVENTS = 100;
 const REDRAW_MS = 500;
 
 /** Reading slowly holds the server back, and it then passes over what the page would never have shown. */
@@ -28,21 +28,19 @@ const seconds = ({ rate, longestS }: LookBack, events: number): number =>
 export interface Sample {
   /** The newest first. */
   events: { id: number; fields: JsonObject }[];
-  warning?: string;
   failure?: Failure;
 }
 
 let nextId = 0;
 
 /** A stream's newest events. They stand still while `isFollowing` is false. */
-export function useTail(stream: string, where: string, lookBack: LookBack, isFollowing: boolean): Sample {
-  const subject = JSON.stringify([stream, where]);
-  const [shown, setShown] = useState<Sample & { subject?: string }>({ events: [] });
+export function useTail(stream: string, lookBack: LookBack, isFollowing: boolean): Sample {
+  const [shown, setShown] = useState<Sample & { stream?: string }>({ events: [] });
   const isWanted = useStore(isVisible) && isFollowing;
   const latest = useRef(lookBack);
   latest.current = lookBack;
-  const [sparseSubject, setSparseSubject] = useState<string>();
-  const isSparse = sparseSubject === subject;
+  const [sparseStream, setSparseStream] = useState<string>();
+  const isSparse = sparseStream === stream;
 
   useEffect(() => {
     if (!isWanted) return;
@@ -52,27 +50,25 @@ export function useTail(stream: string, where: string, lookBack: LookBack, isFol
     const sinceS = seconds(latest.current, isSparse ? FAR_EVENTS : NEAR_EVENTS);
     let patience: number | undefined;
 
-    // The rate is an average, so the last burst, or the last match of a filter, may be older than it suggests.
+    // The rate is an average, so the last burst may be older than it suggests.
     function lookFurther(): void {
-      if (sample.events.length === 0 && seconds(latest.current, FAR_EVENTS) > sinceS)
-        setSparseSubject(subject);
+      if (sample.events.length === 0 && seconds(latest.current, FAR_EVENTS) > sinceS) setSparseStream(stream);
     }
 
     function redraw(): void {
       if (!isChanged || stop.signal.aborted) return;
       isChanged = false;
       sample.events = sample.events.slice(-KEPT_EVENTS);
-      setShown({ ...sample, subject, events: sample.events.toReversed() });
+      setShown({ ...sample, stream, events: sample.events.toReversed() });
     }
 
     async function follow(): Promise<void> {
       let columns: string[] = [];
-      for await (const line of tail(stream, where, `${sinceS}s`, stop.signal)) {
+      for await (const line of tail(stream, `${sinceS}s`, stop.signal)) {
         patience ??= window.setTimeout(lookFurther, LOOK_FURTHER_MS);
         isChanged = true;
         if ("columns" in line) columns = line.columns;
-        else if ("warning" in line) sample.warning = line.warning;
-        else {
+        else if ("row" in line) {
           const fields = Object.fromEntries(columns.map((name, at) => [name, line.row[at] ?? null]));
           sample.events.push({ id: nextId++, fields });
         }
@@ -91,7 +87,7 @@ export function useTail(stream: string, where: string, lookBack: LookBack, isFol
       clearInterval(timer);
       clearTimeout(patience);
     };
-  }, [stream, where, subject, isSparse, isWanted]);
+  }, [stream, isSparse, isWanted]);
 
-  return shown.subject === subject ? shown : { events: [] };
+  return shown.stream === stream ? shown : { events: [] };
 }

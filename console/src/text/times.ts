@@ -15,6 +15,10 @@ export function clock(instant: Instant): string {
   return [date.getHours(), date.getMinutes(), date.getSeconds()].map(two).join(":");
 }
 
+/** Such as `08:00:00.250`. */
+export const preciseClock = (instant: Instant): string =>
+  `${clock(instant)}.${String(new Date(instant).getMilliseconds()).padStart(3, "0")}`;
+
 export const dayAndClock = (instant: Instant): string => `${day(instant)} ${clock(instant)}`;
 
 const UNITS = [

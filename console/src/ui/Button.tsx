@@ -29,6 +29,21 @@ export function Button({ children, onClick, kind, icon, isBusy = false, unavaila
   );
 }
 
+interface IconButtonProps {
+  icon: IconName;
+  label: string;
+  onClick: () => void;
+}
+
+/** A small button with no frame, to put beside a value. */
+export function IconButton({ icon, label, onClick }: IconButtonProps): VNode {
+  return (
+    <button type="button" class="icon-button" aria-label={label} title={label} onClick={onClick}>
+      <Icon name={icon} />
+    </button>
+  );
+}
+
 export function AdminButton(props: Props): VNode {
   const isAdmin = useIsAdmin();
   return (

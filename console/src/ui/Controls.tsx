@@ -29,12 +29,13 @@ export function Choice<T extends string>({ label, options, value, onChange, show
 
 interface SearchProps {
   label: string;
+  placeholder?: string;
   value: string;
   onChange: (value: string) => void;
 }
 
 /** A page's search box, which `/` goes to. */
-export function Search({ label, value, onChange }: SearchProps): VNode {
+export function Search({ label, placeholder = label, value, onChange }: SearchProps): VNode {
   const input = useRef<HTMLInputElement>(null);
   useEffect(() => {
     function focus(event: KeyboardEvent): void {
@@ -53,7 +54,9 @@ export function Search({ label, value, onChange }: SearchProps): VNode {
         ref={input}
         type="search"
         aria-label={label}
-        placeholder={label}
+        placeholder={placeholder}
+        autoCapitalize="off"
+        spellcheck={false}
         value={value}
         onInput={(event) => onChange(event.currentTarget.value)}
       />

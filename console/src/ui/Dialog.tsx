@@ -1,4 +1,4 @@
-import type { ComponentChildren, VNode } from "preact";
+import type { ComponentChildren, RefObject, VNode } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Action } from "../state/action";
 import { Button } from "./Button";
@@ -15,8 +15,8 @@ interface Props {
   children: ComponentChildren;
 }
 
-/** Asks before an action, and shows why it failed if it does. */
-export function Dialog({ title, verb, action, unavailable, onClose, children }: Props): VNode {
+/** Shows the dialog that is given this ref, for as long as its component lasts. */
+export function useModal(): RefObject<HTMLDialogElement | null> {
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => {
     const element = dialog.current;
@@ -24,6 +24,12 @@ export function Dialog({ title, verb, action, unavailable, onClose, children }: 
     // Closing it, before it is removed, gives the focus back.
     return () => element?.close();
   }, []);
+  return dialog;
+}
+
+/** Asks before an action, and shows why it failed if it does. */
+export function Dialog({ title, verb, action, unavailable, onClose, children }: Props): VNode {
+  const dialog = useModal();
   return (
     <dialog ref={dialog} aria-label={title} onClose={onClose}>
       <Form onSubmit={action.run}>

@@ -7,30 +7,25 @@ import { Code } from "./Code";
 import { clip } from "./Grid";
 
 /** Shown only once an event is opened. */
-const BOOKKEEPING = ["_time", "_received", "_producer", "_seq"];
-
-interface Props {
-  events: Sample["events"];
-  onOpen?: () => void;
-}
+export const BOOKKEEPING = ["_time", "_received", "_producer", "_seq"];
 
 /** Events as a log: a line each, which opens to all of its fields. */
-export function EventList({ events, onOpen }: Props): VNode {
+export function EventList({ events }: { events: Sample["events"] }): VNode {
   return (
     <div class="events">
       {events.map(({ id, fields }) => (
-        <Event key={id} fields={fields} onOpen={onOpen} />
+        <Event key={id} fields={fields} />
       ))}
     </div>
   );
 }
 
-function Event({ fields, onOpen }: { fields: JsonObject; onOpen?: () => void }): VNode {
+function Event({ fields }: { fields: JsonObject }): VNode {
   const [isOpen, setOpen] = useState(false);
   const own = Object.entries(fields).filter(([name, value]) => value !== null && !BOOKKEEPING.includes(name));
   return (
     <details onToggle={(event) => setOpen(event.currentTarget.open)}>
-      <summary onClick={onOpen}>
+      <summary>
         {typeof fields._time === "string" && <time dateTime={fields._time}>{clock(fields._time)}</time>}
         {own.map(([name, value]) => (
           <span key={name}>

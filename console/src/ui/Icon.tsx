@@ -3,11 +3,16 @@ import type { VNode } from "preact";
 /** Strokes on a grid of 16. */
 const PATHS = {
   streams: "M2 4.5c2-2 4 2 6 0s4 2 6 0M2 8c2-2 4 2 6 0s4 2 6 0M2 11.5c2-2 4 2 6 0s4 2 6 0",
+  explore: "M14 8A6 6 0 1 1 2 8a6 6 0 0 1 12 0zM10.5 5.5 9.2 9.2l-3.7 1.3 1.3-3.7z",
   alerts: "M2.5 11.5h11L12 9.5v-3a4 4 0 0 0-8 0v3zM6.5 14h3",
   sql: "M2 3h12v10H2zM5 6.5 7 8l-2 1.5M8.5 10H11",
   reports: "M3.5 2h9v12h-9zM6 11V9M8 11V5.5M10 11V7.5",
   cluster: "M2.5 2.5h11V7h-11zM2.5 9h11v4.5h-11zM5 4.75h.5M5 11.25h.5",
   plus: "M8 3v10M3 8h10",
+  minus: "M3 8h10",
+  close: "m4 4 8 8M12 4l-8 8",
+  column: "M2 3h12v10H2zM6 3v10M10 3v10",
+  down: "M3.5 6 8 10.5 12.5 6",
   search: "M11.5 7a4.5 4.5 0 1 1-9 0 4.5 4.5 0 0 1 9 0zM10.5 10.5 14 14",
   check: "m3 8.5 3.5 3.5L13 4.5",
   warning: "M8 2.5 14.5 13.5h-13zM8 6.5v3M8 11.5v.1",

@@ -40,7 +40,6 @@ function Steps({ stream }: { stream: string }): VNode {
   const [hasEvents, setHasEvents] = useState(false);
   const { events, failure } = useTail(
     stream,
-    "",
     { rate: overview?.rate ?? 0, longestS: LONGEST_LOOK_BACK_S },
     overview !== undefined && !hasEvents,
   );
@@ -63,6 +62,7 @@ function Steps({ stream }: { stream: string }): VNode {
         ) : (
           <Waiting>Waiting for the first event…</Waiting>
         )}
+        {hasEvents && <a href={streamUrl(stream, "events", { since: "all" })}>Search all of its events</a>}
         {streams.data && !overview && <Create stream={stream} onDone={streams.refresh} />}
       </Step>
       <Step title="Accept its schema and rules" state={hasEvents ? "open" : "later"}>

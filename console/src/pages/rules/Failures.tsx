@@ -5,6 +5,7 @@ import type { Cause, RuleResult, RuleSpec } from "../../api/types";
 import { useParam } from "../../state/location";
 import { counted, orNone } from "../../text/numbers";
 import { describeGroup, valueFormat } from "../../text/rules";
+import { fieldTerm } from "../../text/search";
 import { equals, identifier } from "../../text/sql";
 import { clock, dayAndClock } from "../../text/times";
 import { sqlUrl, streamUrl } from "../../text/url";
@@ -92,6 +93,7 @@ export function Failures({ stream, spec, failures, isOutdated }: Props): VNode |
 function CauseCard({ stream, cause, since }: { stream: string; cause: Cause; since: string | null }): VNode {
   const { field, value, percent, others_percent } = cause;
   const where = equals(field, value);
+  const term = fieldTerm(field, value);
   const conditions = since ? `${where}\n  and _received >= '${since}'` : where;
   return (
     <li>
@@ -105,7 +107,7 @@ function CauseCard({ stream, cause, since }: { stream: string; cause: Cause; sin
         <Meter share={others_percent / 100} tone="quiet" /> {others_percent.toFixed(0)}% of the rest
       </span>
       <small class="row">
-        <a href={streamUrl(stream, "events", { where })}>Watch these events</a>
+        {term && <a href={streamUrl(stream, "events", { q: term, live: 1 })}>Watch these events</a>}
         <a href={sqlUrl(`select *\nfrom ${identifier(stream)}\nwhere ${conditions}\nlimit 100`)}>
           Query them
         </a>

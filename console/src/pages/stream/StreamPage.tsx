@@ -11,7 +11,7 @@ import { Badge } from "../../ui/Badge";
 import { Tabs } from "../../ui/Controls";
 import { Icon } from "../../ui/Icon";
 import { Page } from "../../ui/Page";
-import { Empty, Loaded, Waiting } from "../../ui/States";
+import { Empty, Loaded } from "../../ui/States";
 import { RulesTab } from "../rules/RulesTab";
 import { EditTab } from "../spec/EditTab";
 import { HistoryTab } from "../spec/HistoryTab";
@@ -80,15 +80,7 @@ export function StreamPage({ stream, tab }: { stream: string; tab?: string }): V
       actions={query}
     >
       <Tabs label="This stream" tabs={tabs} />
-      <Loaded live={spec}>
-        {(spec) => (
-          <CurrentTab
-            tab={current}
-            spec={spec}
-            rate={all.data || all.failure ? (overview?.rate ?? 0) : undefined}
-          />
-        )}
-      </Loaded>
+      <Loaded live={spec}>{(spec) => <CurrentTab tab={current} spec={spec} />}</Loaded>
     </Page>
   );
 }
@@ -104,13 +96,13 @@ function summary(spec?: StreamSpec, overview?: StreamOverview): string {
   return [...facts, ...(overview?.problems ?? [])].filter(Boolean).join(" · ");
 }
 
-function CurrentTab({ tab, spec, rate }: { tab: string; spec: StreamSpec; rate?: number }): VNode {
+function CurrentTab({ tab, spec }: { tab: string; spec: StreamSpec }): VNode {
   const { stream } = spec;
   switch (tab) {
     case "rules":
       return <RulesTab stream={stream} />;
     case "events":
-      return rate === undefined ? <Waiting /> : <EventsTab stream={stream} rate={rate} />;
+      return <EventsTab stream={stream} />;
     case "schema":
       return <SchemaTab stream={stream} />;
     case "producers":

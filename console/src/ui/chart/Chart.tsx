@@ -7,7 +7,7 @@ import { orNone } from "../../text/numbers";
 import { dayAndClock } from "../../text/times";
 import { createPlot, dataOf, type Picture, type Series, sizeOf } from "./plot";
 
-const STEPS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
+export const STEPS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
 
 /** Lines over time. The pointer, or the arrow keys, read off their values. */
 export function Chart({ label, ...picture }: Picture & { label: string }): VNode {

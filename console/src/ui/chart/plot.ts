@@ -1,7 +1,7 @@
 // What a chart shows, and how uPlot is told to draw that.
 
 import uPlot from "uplot";
-import { clock } from "../../text/times";
+import { clock, preciseClock } from "../../text/times";
 
 export interface Series {
   label: string;
@@ -39,7 +39,7 @@ const DASHES = { area: [], dashed: [5, 4], dotted: [1.5, 3.5] };
 const DAY_MS = 86_400_000;
 
 /** A canvas cannot read a style sheet's colours, so an element works them out. */
-function resolve(host: HTMLElement, colour: string): string {
+export function resolve(host: HTMLElement, colour: string): string {
   const probe = host.appendChild(document.createElement("span"));
   probe.style.color = `var(--${colour})`;
   const { color } = getComputedStyle(probe);
@@ -59,12 +59,8 @@ export const sizeOf = (host: HTMLElement): { width: number; height: number } => 
   height: HEIGHT,
 });
 
-/** The plot keeps the series that `picture` has now, and reads all else afresh each time that it draws. */
-export function createPlot(
-  host: HTMLElement,
-  picture: () => Picture,
-  onPoint: (at: number | null) => void,
-): uPlot {
+/** Time along the bottom, and values up the side. */
+export function axes(host: HTMLElement, format: (value: number) => string): [uPlot.Axis, uPlot.Axis] {
   const { fontFamily } = getComputedStyle(host);
   const axis: uPlot.Axis = {
     stroke: resolve(host, "muted"),
@@ -72,6 +68,25 @@ export function createPlot(
     grid: { stroke: resolve(host, "line-soft"), width: 1 },
     ticks: { show: false },
   };
+  return [
+    {
+      ...axis,
+      size: 26,
+      space: 76,
+      grid: { show: false },
+      values: (_, ticks, __, ___, stepMs) => ticks.map((ms) => tick(ms, stepMs)),
+    },
+    { ...axis, size: 66, space: 34, values: (_, ticks) => ticks.map(format) },
+  ];
+}
+
+/** The plot keeps the series that `picture` has now, and reads all else afresh each time that it draws. */
+export function createPlot(
+  host: HTMLElement,
+  picture: () => Picture,
+  onPoint: (at: number | null) => void,
+): uPlot {
+  const { fontFamily } = getComputedStyle(host);
   const options: uPlot.Options = {
     ...sizeOf(host),
     ms: 1,
@@ -82,16 +97,7 @@ export function createPlot(
       x: { range: (_, from, to) => (from === to ? [from - 30_000, to + 30_000] : [from, to]) },
       y: { range: (_, min, max) => range(picture(), min, max) },
     },
-    axes: [
-      {
-        ...axis,
-        size: 26,
-        space: 76,
-        grid: { show: false },
-        values: (_, ticks, __, ___, stepMs) => ticks.map((ms) => tick(ms, stepMs)),
-      },
-      { ...axis, size: 66, space: 34, values: (_, ticks) => ticks.map(picture().format) },
-    ],
+    axes: axes(host, (value) => picture().format(value)),
     series: [{}, ...picture().series.map((series) => line(series, resolve(host, series.colour)))],
     hooks: {
       drawClear: [(plot) => picture().bands?.forEach((band) => drawBand(plot, band, host, fontFamily))],
@@ -132,6 +138,9 @@ function range(
 
 function tick(ms: number, stepMs: number): string {
   const time = clock(ms);
+  if (stepMs < 1000) return preciseClock(ms);
+  if (stepMs >= 28 * DAY_MS)
+    return new Date(ms).toLocaleDateString("en-GB", { month: "short", year: "numeric" });
   if (stepMs >= DAY_MS || time === "00:00:00") {
     return new Date(ms).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
   }
