@@ -4,6 +4,7 @@
 //! have one shape. Once all have been seen, the shapes are [`merge`]d, so the result does not depend on their order.
 //!
 //! As in Drain, only shapes of one length are merged. As in Brain, a word is a value if many others take its place.
+//! Then neighbouring values are joined into one token, which changes the lengths, and the shapes are merged again.
 
 mod merge;
 mod tokens;

@@ -10,6 +10,8 @@ use crate::tokens::{Kind, Token, spell};
 const MANY: usize = 4;
 /// The first word is mostly the verb, and needs more.
 const MANY_FIRST: usize = 8;
+/// With so many other words the same, two names of types are enough to make a value.
+const ENOUGH_WORDS: usize = 4;
 const PREPOSITIONS: [&str; 9] = ["for", "from", "by", "to", "on", "of", "as", "in", "at"];
 const LEVELS: [&str; 7] = ["trace", "debug", "info", "notice", "warn", "error", "fatal"];
 /// Each round may bring together shapes that differed in one more place.
@@ -39,10 +41,22 @@ impl Group {
 /// The template of each shape.
 pub(crate) fn templates(shapes: Vec<Vec<Token>>) -> Vec<String> {
     let mut templates = vec![String::new(); shapes.len()];
-    let mut by_length = BTreeMap::<_, Vec<_>>::new();
-    for (number, tokens) in shapes.into_iter().enumerate() {
-        by_length.entry(tokens.len()).or_default().push(Group { tokens, shapes: vec![number] });
+    let groups =
+        merge(shapes.into_iter().zip(0..).map(|(tokens, number)| Group { tokens, shapes: vec![number] }));
+    // More words are now known to be values, so groups that differ only in how many parts a value has can meet.
+    let groups = merge(groups.into_iter().map(|group| Group { tokens: join_parts(group.tokens), ..group }));
+    for group in groups {
+        let template = spell(&group.tokens);
+        group.shapes.into_iter().for_each(|number| templates[number] = template.clone());
     }
+    templates
+}
+
+/// Merges the groups that have the same length, and differ only in values.
+fn merge(groups: impl Iterator<Item = Group>) -> Vec<Group> {
+    let mut by_length = BTreeMap::<_, Vec<_>>::new();
+    groups.for_each(|group| by_length.entry(group.tokens.len()).or_default().push(group));
+    let mut merged = Vec::new();
     for (length, groups) in by_length {
         let mut groups = gather(groups, |group| {
             let has_words = group.words() > 0;
@@ -61,12 +75,56 @@ pub(crate) fn templates(shapes: Vec<Vec<Token>>) -> Vec<String> {
                 break;
             }
         }
-        for group in groups {
-            let template = spell(&group.tokens);
-            group.shapes.into_iter().for_each(|number| templates[number] = template.clone());
+        merged.extend(groups);
+    }
+    merged
+}
+
+/// Makes one token of each list of values, such as `a.txt, b.txt`, and of each name in parts, such as `mail:latest`.
+fn join_parts(tokens: Vec<Token>) -> Vec<Token> {
+    let is_part = |token: &Token| token.is_bare() && (token.kind != Kind::Word || has_parts(token));
+    let mut joined = Vec::<Token>::new();
+    for token in tokens {
+        let is_next = token.is_bare() && token.kind != Kind::Word;
+        let earlier = match &joined[..] {
+            [.., last] if is_next && is_part(last) => 1,
+            [.., last, mark] if is_next && is_part(last) && [",", ":"].contains(&&*mark.text) => 2,
+            // In `size:<*>` the word is a key, and stays.
+            [.., last, colon]
+                if &*colon.text == ":"
+                    && !(colon.follows_space || token.follows_space)
+                    && last.is_bare()
+                    && token.is_bare()
+                    && token.kind != Kind::Value =>
+            {
+                2
+            }
+            _ => 0,
+        };
+        joined.push(token);
+        if earlier > 0 {
+            let parts = joined.split_off(joined.len() - earlier - 1);
+            let kind = if parts[0].kind == Kind::Word { Kind::Word } else { Kind::Doubtful };
+            joined.push(Token { kind, text: spell(&parts).trim_start().into(), ..parts[0] });
         }
     }
-    templates
+    joined
+}
+
+/// Whether a word is a name in parts. Only [`join_parts`] puts a colon in a word.
+fn has_parts(word: &Token) -> bool {
+    word.text.contains(':')
+}
+
+/// Whether a word is spelled as a type's name is, such as `MailQueue`. A function's name, such as `getMail` or `get_mail`,
+/// more often says what happened.
+fn names_type(word: &Token) -> bool {
+    word.text.starts_with(|c: char| c.is_ascii_uppercase())
+        && word
+            .text
+            .as_bytes()
+            .windows(2)
+            .any(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
 }
 
 /// What of a token must be the same in one template. With `has_words` beside it, a doubtful one may be any value.
@@ -139,11 +197,14 @@ fn is_value(alike: &[&Group], at: usize) -> bool {
     let has_value = alike.iter().any(|group| group.tokens[at].kind != Kind::Word);
     let is_announced =
         at > 0 && (PREPOSITIONS.contains(&&*tokens[at - 1].text) || &*tokens[at - 1].text == ":");
+    let words = || alike.iter().map(|group| &group.tokens[at]).filter(|token| token.kind == Kind::Word);
     match other_words {
         0 => false,
         _ if at == 0 => count >= MANY_FIRST && other_words > 1,
+        _ if has_value && words().all(has_parts) => true,
         1 => count >= MANY_FIRST,
         _ if has_value => true,
+        ENOUGH_WORDS.. if words().all(names_type) => true,
         _ => count >= MANY - usize::from(is_announced),
     }
 }

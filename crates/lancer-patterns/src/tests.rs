@@ -12,6 +12,11 @@ fn are_one(messages: &[&str], template: &str) {
     assert_eq!(templates(messages), vec![template; messages.len()]);
 }
 
+#[track_caller]
+fn are_apart(messages: &[&str]) {
+    assert_eq!(HashMap::<_, _>::from_iter(templates(messages).into_iter().zip(0..)).len(), messages.len());
+}
+
 #[test]
 fn values_are_told_by_their_looks() {
     are_one(
@@ -33,20 +38,57 @@ fn values_are_told_by_their_looks() {
 
 #[test]
 fn a_word_is_a_value_only_if_many_take_its_place() {
-    let apart = [
+    are_apart(&[
         "the door was opened today",
         "the door was closed today",
         "Accepted key",
         "Refused key",
         r#"{"a":1}"#,
         r#"{"b":1}"#,
-    ];
-    assert_eq!(HashMap::<_, _>::from_iter(templates(&apart).into_iter().zip(0..)).len(), apart.len());
+    ]);
     are_one(
         &["queue mail is full", "queue search is full", "queue orders is full", "queue refunds is full"],
         "queue <*> is full",
     );
     are_one(&["login of user ada failed", "login of user bo failed"], "login of user <*> failed");
+}
+
+#[test]
+fn neighbouring_values_are_one_however_many_there_are() {
+    are_one(
+        &["removed a.txt today", "removed a.txt, b.txt, c.txt today", "removed 7 today"],
+        "removed <*> today",
+    );
+    are_one(&["guest user ada 10.0.0.1 left", "guest user 1001 10.0.0.2 left"], "guest user <*> left");
+    // These names are words until enough of them have been seen.
+    let names =
+        ["mail", "search", "orders", "refunds", "node101"].map(|name| format!("rolled out {name} 1.2"));
+    are_one(&names.each_ref().map(String::as_str), "rolled out <*>");
+}
+
+#[test]
+fn a_name_in_parts_is_a_value_where_other_messages_have_one() {
+    are_one(&["pulled mail:latest", "pulled search:v2 1.5", "pulled 4f2a91"], "pulled <*>");
+    are_apart(&["cache mode:fast", "cache owner:nobody"]);
+    are_apart(&["cache hits:5", "cache misses:5", "cache 5"]);
+}
+
+#[test]
+fn two_names_of_types_make_a_value_among_enough_words() {
+    are_one(&["no worker is free for MailJob", "no worker is free for TidyJob"], "no worker is free for <*>");
+    are_apart(&["loading MailJob now", "loading TidyJob now"]);
+    are_apart(&["the client has now called get_mail", "the client has now called dropMail"]);
+    are_apart(&["the last event was LoginFailed", "the last event was LoginSucceeded"]);
+    are_apart(&["the main switch is now ON", "the main switch is now OFF"]);
+}
+
+#[test]
+fn the_text_of_a_logfmt_line_has_words() {
+    are_apart(&[r#"msg="Oven is hot" shop=1"#, r#"msg="Out of flour" shop=1"#]);
+    are_one(
+        &[r#"msg="Baked 3 loaves" for="Ada B""#, r#"msg="Baked 12 loaves" for="Bo""#],
+        r#"msg="Baked <*> loaves" for="<*>""#,
+    );
 }
 
 #[test]
@@ -66,7 +108,10 @@ fn levels_outcomes_and_exceptions_stay_apart() {
 fn any_text_is_counted_once_and_the_order_changes_no_template() {
     let (mut rng, parts) = (
         fastrand::Rng::with_seed(1),
-        ["a", "bb", "to", "7", " ", " ", "(", ")", "'", "\"", "=", ":", ".", "/", "é", "错", "（", "\n"],
+        [
+            "a", "bb", "to", "7", " ", " ", "(", ")", "'", "\"", "=", ":", ",", ".", "/", "a_b", "msg=", "é",
+            "错", "（", "\n",
+        ],
     );
     let mut message = |_| String::from_iter((0..rng.usize(..9)).map(|_| parts[rng.usize(..parts.len())]));
     let messages = Vec::from_iter((0..20_000).map(&mut message));

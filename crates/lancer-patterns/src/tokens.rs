@@ -44,6 +44,11 @@ impl Token {
         Self { kind: Kind::Word, text: text.into(), follows_space: false }
     }
 
+    /// Whether it is neither a mark nor in quotes or brackets.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.kind != Kind::Mark && !self.text.starts_with(PAIRS.map(|(open, _)| open))
+    }
+
     /// A value in its place.
     pub(crate) fn blanked(&self) -> Self {
         let text =
@@ -84,6 +89,13 @@ fn cut(mut rest: &str, depth: usize) -> Vec<Token> {
         let is_glued = !follows_space && tokens.last().is_some_and(|last: &Token| last.kind != Kind::Mark);
         let (length, kind, text) = match enclosed(rest).filter(|_| depth > 0 && !(is_glued && first == '\''))
         {
+            Some(inner) if first == '"' && ends_with_text_key(&tokens) => {
+                tokens.push(Token { kind: Kind::Mark, text: "\"".into(), follows_space });
+                tokens.extend(cut(inner, depth - 1).into_iter().take(MAX_TOKENS - tokens.len()));
+                tokens.push(Token { kind: Kind::Mark, ..Token::word("\"") });
+                rest = &rest[inner.len() + 2..];
+                continue;
+            }
             Some(inner) => {
                 let text =
                     format!("{first}{}{}", spell(&cut(inner, depth - 1)), &rest[inner.len() + 1..][..1]);
@@ -97,6 +109,11 @@ fn cut(mut rest: &str, depth: usize) -> Vec<Token> {
         rest = &rest[length..];
     }
     tokens
+}
+
+/// Whether the event's own text comes next, as in logfmt. Its words are no value, though they are in quotes.
+fn ends_with_text_key(tokens: &[Token]) -> bool {
+    matches!(tokens, [.., key, mark] if ["msg", "message"].contains(&&*key.text) && &*mark.text == "=")
 }
 
 /// What is inside the quotes or brackets that some text starts with.
@@ -175,8 +192,6 @@ fn is_value(word: &str) -> bool {
 
 /// Values that follow each other are one, so that a list, a time or an address has one shape whatever its length.
 fn push(tokens: &mut Vec<Token>, token: Token) {
-    let is_bare =
-        |token: &Token| token.kind != Kind::Mark && !token.text.starts_with(PAIRS.map(|(open, _)| open));
     match &mut tokens[..] {
         // Such as `root:staff` after `=`, or `web.example.com:80`.
         [.., first, colon]
@@ -184,8 +199,8 @@ fn push(tokens: &mut Vec<Token>, token: Token) {
                 && !colon.follows_space
                 && !token.follows_space
                 && first.kind != Kind::Word
-                && is_bare(first)
-                && is_bare(&token) =>
+                && first.is_bare()
+                && token.is_bare() =>
         {
             *first = match (first.kind, token.kind) {
                 (Kind::Value, _) | (_, Kind::Value) => first.blanked(),
