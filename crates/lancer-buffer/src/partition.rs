@@ -24,6 +24,8 @@ pub struct Partition {
     pub(crate) catalog: Catalog,
     /// Somebody is waiting for every reader to commit up to this offset.
     awaited: watch::Sender<u64>,
+    /// Where the last query opened its reader.
+    pub(crate) bookmark: Arc<std::sync::Mutex<Option<lancer_catalog::Snapshot>>>,
 }
 
 #[derive(Debug, Clone)]
@@ -34,7 +36,7 @@ pub(crate) enum Log {
 
 impl Partition {
     pub(crate) fn new(log: Log, catalog: Catalog, stream: Arc<Stream>, index: u32) -> Self {
-        Self { stream, index, log, catalog, awaited: watch::Sender::default() }
+        Self { stream, index, log, catalog, awaited: watch::Sender::default(), bookmark: Arc::default() }
     }
 
     /// Its number within the stream.

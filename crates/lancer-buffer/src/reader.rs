@@ -12,13 +12,15 @@ use crate::disk::Cursor;
 use crate::partition::Log;
 use crate::record::{Body, Found};
 use crate::seen::Seen;
-use crate::{Error, Partition, Result};
+use crate::{Error, Partition, Result, lock};
 
 /// A snapshot is taken after this many records, or as many as it has identities if that is more.
 const SNAPSHOT_RECORDS: usize = 4096;
 /// Kafka has no headers without their events, so there it is also taken after this many bytes, or this
 /// many for each identity if that is more.
 const SNAPSHOT_BYTES: [u64; 2] = [16 << 20, 16 << 10];
+/// A partition keeps a query's snapshot in memory only if it has at most so many identities.
+const BOOKMARK_IDENTITIES: usize = 1024;
 /// A source's snapshots are its index by time.
 const SOURCE_SNAPSHOT_MS: i64 = 10_000;
 
@@ -108,6 +110,24 @@ pub struct Reader {
 impl Partition {
     /// Opens a reader, by replaying headers from the nearest snapshot.
     pub async fn reader(&self, start: Start, depth: Depth) -> Result<Reader> {
+        self.open_reader(start, depth, None).await
+    }
+
+    /// The same for a query, which starts at or just after where the last one did, and so need not replay as much.
+    pub async fn query_reader(&self, position: Position) -> Result<Reader> {
+        let bookmark = lock(&self.bookmark).clone().filter(|known| known.position.offset <= position.offset);
+        let reader = self.open_reader(Start::At(position), Depth::Events, bookmark).await?;
+        let is_small = !self.is_source() && reader.seen.identities() <= BOOKMARK_IDENTITIES;
+        *lock(&self.bookmark) = is_small.then(|| reader.to_snapshot());
+        Ok(reader)
+    }
+
+    async fn open_reader(
+        &self,
+        start: Start,
+        depth: Depth,
+        mut bookmark: Option<Snapshot>,
+    ) -> Result<Reader> {
         let (position, since_ms) = match start {
             Start::At(position) => (position, i64::MIN),
             Start::Since(position, since_ms) => (position, since_ms),
@@ -121,7 +141,9 @@ impl Partition {
         loop {
             let snapshot =
                 self.catalog.snapshot(self.stream.id, self.index, position.offset, since_ms).await?;
-            let mut reader = Reader::restore(self.clone(), snapshot, position)?;
+            let nearest =
+                [bookmark.take(), snapshot].into_iter().flatten().max_by_key(|known| known.position.offset);
+            let mut reader = Reader::restore(self.clone(), nearest, position)?;
             match reader.skip(position, since_ms).await {
                 // Retention has just moved the start, and left a snapshot there.
                 Err(Error::Trimmed) => continue,
@@ -341,11 +363,14 @@ impl Reader {
         if is_due || self.has_stepped_back { self.save_snapshot(false).await } else { Ok(()) }
     }
 
+    fn to_snapshot(&self) -> Snapshot {
+        let state = if self.partition.is_source() { Vec::new() } else { self.seen.encode() };
+        Snapshot { position: self.position, stored_bytes: self.stored_bytes, state }
+    }
+
     pub(crate) async fn save_snapshot(&mut self, is_start: bool) -> Result<()> {
         let Partition { catalog, stream, index, .. } = &self.partition;
-        let state = if self.partition.is_source() { Vec::new() } else { self.seen.encode() };
-        let snapshot = Snapshot { position: self.position, stored_bytes: self.stored_bytes, state };
-        catalog.save_snapshot(stream.id, *index, snapshot, is_start).await?;
+        catalog.save_snapshot(stream.id, *index, self.to_snapshot(), is_start).await?;
         (self.snapshot, self.has_stepped_back) = ((self.position, self.stored_bytes), false);
         Ok(())
     }

@@ -1,8 +1,11 @@
 //! The word index of a Parquet file: for each row group, a Bloom filter of the keys of its words and numbers.
 //!
 //! A filter follows its row group, where no other reader looks. The footer's entry `lancer.words.1` has `OFFSET:BLOCKS` for
-//! each, with commas between. A block is 60 bytes of bits, and then their CRC-32C, seeded with the block's offset. A key sets 8
-//! bits of one block, so a look-up reads 64 bytes. The `parquet` crate's own filters can only be read whole.
+//! each, with commas between. A block is 60 bytes of bits, and then their CRC-32C, seeded with the block's offset. A key chooses
+//! one block, so a look-up reads 64 bytes. The `parquet` crate's own filters can only be read whole.
+//!
+//! The key then sets 8 bits there for each stretch of 16,384 rows that has it, which is mostly one page. So the block also
+//! tells which pages to read. The keys of a column with a dictionary set 8 bits that stand for the whole row group.
 //!
 //! A block that fails its check rules nothing out. So neither damage nor a program that copies the footer's entry into
 //! another file can hide an event.
@@ -13,11 +16,15 @@ use arrow::array::{Array, AsArray};
 use lancer_expr::Keys;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 
+use crate::encoding::PAGE_ROWS;
+
 const ENTRY: &str = "lancer.words.1";
 const BLOCK_BYTES: usize = 64;
 const BITS_BYTES: usize = 60;
-/// A key that is not there then seems to be in about one row group of 500.
-const BITS_PER_KEY: usize = 14;
+/// A key that is not there then seems to be in about one page of 1,500.
+const BITS_PER_KEY: usize = 20;
+/// The part of a row group that is all of it.
+pub(crate) const WHOLE: u8 = 0;
 
 /// Where a file's filters are: each one's offset, and its number of blocks.
 #[derive(Debug, Default)]
@@ -39,15 +46,32 @@ pub(crate) fn add_leaves(keys: &mut Keys, values: &dyn Array, is_known: &mut imp
     }
 }
 
-/// The block of a key, among so many, and its bits there.
+/// The part of its row group that a row is in.
+pub(crate) fn part_of(row: usize) -> u8 {
+    1 + (row / PAGE_ROWS % 255) as u8
+}
+
+/// The block of a key, among so many. The key's part makes no difference.
 #[inline]
-fn place(key: u64, blocks: u64) -> (u64, [usize; 8]) {
-    let mut state = key ^ key >> 29;
-    let mut next = |choices: u64| {
-        state = state.wrapping_mul(0xd129_2f1c_97b5_43a7);
-        ((state >> 32) * choices) >> 32
+fn block_of(key: u64, blocks: u64) -> u64 {
+    ((Keys::in_part(key, WHOLE).wrapping_mul(0xd129_2f1c_97b5_43a7) >> 32) * blocks) >> 32
+}
+
+/// The bits that a key in one part sets in its block.
+#[inline]
+fn bits_of(key: u64) -> impl Iterator<Item = usize> {
+    let spread = |factor: u64| {
+        let product = u128::from(key) * u128::from(factor);
+        product as u64 ^ (product >> 64) as u64
     };
-    (next(blocks), [(); 8].map(|()| next(8 * BITS_BYTES as u64) as usize))
+    let words = [spread(0xa076_1d64_78bd_642f), spread(0xe703_7ed1_a0b4_28db)];
+    (0..8).map(move |at| (usize::from((words[at / 4] >> (at % 4 * 16)) as u16) * 8 * BITS_BYTES) >> 16)
+}
+
+/// Whether the bits of a key's block allow that the stretch with a given row has it.
+pub(crate) fn may_have(bits: &[u8], key: u64, row: usize) -> bool {
+    let has = |part| bits_of(Keys::in_part(key, part)).all(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1);
+    has(WHOLE) || has(part_of(row))
 }
 
 fn checksum(bits: &[u8], offset: u64) -> [u8; 4] {
@@ -58,7 +82,7 @@ fn checksum(bits: &[u8], offset: u64) -> [u8; 4] {
 fn distinct(keys: &[u64]) -> usize {
     let mut table = vec![0_u64; (keys.len() / 32 + 1).next_power_of_two()];
     let bits = 64 * table.len();
-    for bit in keys.iter().map(|key| (key >> 20) as usize & (bits - 1)) {
+    for bit in keys.iter().map(|key| (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize & (bits - 1)) {
         table[bit / 64] |= 1 << (bit % 64);
     }
     let unset: u32 = table.iter().map(|word| word.count_zeros()).sum();
@@ -70,9 +94,9 @@ impl Index {
     pub(crate) fn add_filter(&mut self, keys: &[u64], offset: u64) -> Vec<u8> {
         let count = (distinct(keys) * BITS_PER_KEY).div_ceil(8 * BITS_BYTES).max(1);
         let mut blocks = vec![[0; BLOCK_BYTES]; count];
-        for (block, bits) in keys.iter().map(|key| place(*key, count as u64)) {
-            let block = &mut blocks[block as usize];
-            bits.into_iter().for_each(|bit| block[bit / 8 % BLOCK_BYTES] |= 1 << (bit % 8));
+        for key in keys {
+            let block = &mut blocks[block_of(*key, count as u64) as usize];
+            bits_of(*key).for_each(|bit| block[bit / 8] |= 1 << (bit % 8));
         }
         for (block, at) in blocks.iter_mut().zip((offset..).step_by(BLOCK_BYTES)) {
             let (bits, check) = block.split_at_mut(BITS_BYTES);
@@ -103,15 +127,14 @@ impl Index {
     /// Where the block is that tells whether a row group has a key.
     pub(crate) fn block(&self, group: usize, key: u64) -> Range<u64> {
         let (offset, blocks) = self.0[group];
-        let start = offset + place(key, blocks).0 * BLOCK_BYTES as u64;
+        let start = offset + block_of(key, blocks) * BLOCK_BYTES as u64;
         start..start + BLOCK_BYTES as u64
     }
 
-    /// What the bytes of that block say.
-    pub(crate) fn may_have(&self, group: usize, key: u64, block: &[u8]) -> bool {
+    /// The bits of that block, unless it fails its check.
+    pub(crate) fn checked<'a>(&self, group: usize, key: u64, block: &'a [u8]) -> Option<&'a [u8]> {
         let (bits, check) = block.split_at(BITS_BYTES);
-        check != checksum(bits, self.block(group, key).start)
-            || place(key, 1).1.into_iter().all(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1)
+        (check == checksum(bits, self.block(group, key).start)).then_some(bits)
     }
 }
 

@@ -28,7 +28,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 pub use ranges::RangedFile;
 pub use reading::{Batches, ParquetFile, edited, invalid};
 use remote::Remote;
-pub use seeking::{Footers, SeekableFile};
+pub use seeking::{Footers, Leaves, SeekableFile};
 pub use signer::Signer;
 use tempfile::TempPath;
 

@@ -3,23 +3,29 @@
 use std::io;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use lancer_expr::Needs;
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, RowSelection, RowSelectionPolicy, RowSelector,
+};
 use parquet::arrow::push_decoder::{ParquetPushDecoderBuilder, RowGroupSelection};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use quick_cache::sync::Cache;
 
-use crate::index::Index;
+use crate::encoding::PAGE_ROWS;
+use crate::index::{Index, may_have};
 use crate::{RangedFile, invalid};
 
 const CACHE_BYTES: u64 = 64 << 20;
 /// Most footers, with their page indexes, are within this much of the end.
 const TAIL_BYTES: u64 = 64 << 10;
 const BATCH_ROWS: usize = 8192;
+const STRETCH_ROWS: usize = 256;
 
 #[derive(Debug)]
 struct Footer {
@@ -53,6 +59,22 @@ impl Default for Footers {
 pub struct SeekableFile {
     file: RangedFile,
     footer: Arc<Footer>,
+}
+
+/// Which leaves of a file to read.
+#[derive(Debug)]
+pub struct Leaves {
+    /// Among all its leaves.
+    pub positions: Vec<usize>,
+    /// Those of text, in no list or map, that are wanted as dictionaries or as views.
+    pub texts_as: Vec<(usize, DataType)>,
+}
+
+impl Leaves {
+    /// With the types that they are stored with.
+    pub fn plain(positions: Vec<usize>) -> Self {
+        Self { positions, texts_as: Vec::new() }
+    }
 }
 
 fn read_footer(file: &RangedFile) -> io::Result<Arc<Footer>> {
@@ -89,32 +111,59 @@ impl SeekableFile {
         self.footer.metadata.metadata()
     }
 
-    /// Those of some row groups that its word index does not rule out.
-    pub fn meeting(&self, needs: &Needs, groups: &[usize]) -> io::Result<Vec<usize>> {
-        let keys = needs.keys();
+    /// Those of some row groups that its word index does not rule out, each with the rows that it does not.
+    pub fn meeting(&self, needs: &Needs, groups: &[usize]) -> io::Result<Vec<(usize, BooleanBuffer)>> {
+        let (keys, count) = (needs.keys(), |group: usize| self.footer().row_group(group).num_rows() as usize);
         let Some(index) = self.footer.index.as_ref().filter(|_| !keys.is_empty()) else {
-            return Ok(groups.to_vec());
+            return Ok(groups.iter().map(|group| (*group, BooleanBuffer::new_set(count(*group)))).collect());
         };
         let ranges = groups.iter().flat_map(|group| keys.iter().map(|key| index.block(*group, *key)));
         let blocks = self.file.read(&Vec::from_iter(ranges))?;
-        let is_met = |(group, blocks): &(&usize, &[bytes::Bytes])| {
-            needs.is_met(&|key| {
-                keys.binary_search(&key).ok().is_none_or(|at| index.may_have(**group, key, &blocks[at]))
-            })
+        let rows_of = |(group, blocks): (&usize, &[bytes::Bytes])| {
+            let blocks = Vec::from_iter(
+                keys.iter().zip(blocks).map(|(key, block)| index.checked(*group, *key, block)),
+            );
+            let is_met = |start| {
+                needs.is_met(&|key| {
+                    keys.binary_search(&key)
+                        .ok()
+                        .and_then(|at| blocks[at])
+                        .is_none_or(|bits| may_have(bits, key, start))
+                })
+            };
+            let starts = (0..count(*group)).step_by(PAGE_ROWS);
+            let mut rows = starts.clone().any(is_met).then(|| BooleanBufferBuilder::new(count(*group)))?;
+            starts.for_each(|start| rows.append_n(PAGE_ROWS.min(count(*group) - start), is_met(start)));
+            Some((*group, rows.finish()))
         };
-        Ok(groups.iter().zip(blocks.chunks(keys.len())).filter(is_met).map(|(group, _)| *group).collect())
+        Ok(groups.iter().zip(blocks.chunks(keys.len())).filter_map(rows_of).collect())
     }
 
-    /// Some leaves of a row group, in all its rows or in chosen ones. Pages with none of those rows are not fetched.
-    pub fn read(
-        &self,
+    /// Some leaves in some rows of a row group. Pages with none of those rows are not fetched.
+    pub fn read<'a>(
+        &'a self,
         group: usize,
-        leaves: impl IntoIterator<Item = usize>,
-        rows: Option<RowSelection>,
-    ) -> io::Result<impl Iterator<Item = io::Result<RecordBatch>>> {
-        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.metadata.clone())
-            .with_projection(ProjectionMask::leaves(self.footer.metadata.parquet_schema(), leaves))
-            .with_row_group_selections(vec![RowGroupSelection::new(group, rows)])
+        leaves: &Leaves,
+        rows: &BooleanBuffer,
+    ) -> io::Result<impl Iterator<Item = io::Result<RecordBatch>> + use<'a>> {
+        // Skipping a few rows costs more than decoding them, so it reads whole stretches, and drops the others afterwards.
+        let stretches = (0..rows.len())
+            .step_by(STRETCH_ROWS)
+            .map(|start| rows.slice(start, STRETCH_ROWS.min(rows.len() - start)));
+        let (mut selectors, mut chosen) = (Vec::new(), BooleanBufferBuilder::new(rows.len()));
+        for stretch in stretches {
+            selectors.push(RowSelector { row_count: stretch.len(), skip: !stretch.has_true() });
+            stretch.has_true().then(|| chosen.append_buffer(&stretch));
+        }
+        let (chosen, mut done) = (chosen.finish(), 0);
+        let selection = (chosen.len() < rows.len()).then(|| RowSelection::from(selectors));
+        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(self.retyped(&leaves.texts_as)?)
+            .with_projection(ProjectionMask::leaves(
+                self.footer.metadata.parquet_schema(),
+                leaves.positions.iter().copied(),
+            ))
+            .with_row_group_selections(vec![RowGroupSelection::new(group, selection)])
+            .with_row_selection_policy(RowSelectionPolicy::Selectors)
             .with_batch_size(BATCH_ROWS)
             .build()
             .map_err(invalid)?;
@@ -123,10 +172,41 @@ impl SeekableFile {
                 DecodeResult::NeedsData(ranges) => {
                     decoder.push_ranges(ranges.clone(), self.file.read(&ranges)?).map_err(invalid)?
                 }
-                DecodeResult::Data(batch) => return Ok(Some(batch)),
+                DecodeResult::Data(batch) => {
+                    let wanted = BooleanArray::new(chosen.slice(done, batch.num_rows()), None);
+                    done += batch.num_rows();
+                    return filter_record_batch(&batch, &wanted).map(Some).map_err(invalid);
+                }
                 DecodeResult::Finished => return Ok(None),
             }
         };
         Ok(std::iter::from_fn(move || next().transpose()))
+    }
+
+    /// Its footer, as if some leaves of text had other types.
+    fn retyped(&self, texts_as: &[(usize, DataType)]) -> io::Result<ArrowReaderMetadata> {
+        fn with(fields: &Fields, path: &[String], kind: &DataType) -> Fields {
+            let changed = |field: &FieldRef| match field.data_type() {
+                _ if *field.name() != path[0] => field.clone(),
+                DataType::Struct(members) => {
+                    (**field).clone().with_data_type(DataType::Struct(with(members, &path[1..], kind))).into()
+                }
+                _ => (**field).clone().with_data_type(kind.clone()).into(),
+            };
+            fields.iter().map(changed).collect()
+        }
+        let own = &self.footer.metadata;
+        if texts_as.is_empty() {
+            return Ok(own.clone());
+        }
+        let retype = |fields, (leaf, kind): &(usize, DataType)| {
+            with(&fields, own.parquet_schema().columns()[*leaf].path().parts(), kind)
+        };
+        let schema = Schema::new(texts_as.iter().fold(own.schema().fields().clone(), retype));
+        ArrowReaderMetadata::try_new(
+            own.metadata().clone(),
+            ArrowReaderOptions::new().with_schema(schema.into()),
+        )
+        .map_err(invalid)
     }
 }

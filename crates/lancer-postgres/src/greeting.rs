@@ -16,8 +16,8 @@ use pgwire::messages::{
 use tokio::net::TcpStream;
 use tokio_util::codec::FramedParts;
 
+use crate::Server;
 use crate::wire::{Codec, Io, Wire, fatal, receive};
-use crate::{MAX_CONNECTIONS, Server};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -86,7 +86,7 @@ impl Server {
             }
             () if !has_room => Some((
                 "53300",
-                format!("the server has its limit of {MAX_CONNECTIONS} PostgreSQL connections"),
+                format!("the server has its limit of {} PostgreSQL connections", self.max_connections),
             )),
             () => None,
         };

@@ -29,20 +29,25 @@ const MAX_REFUSED: usize = 56;
 pub struct Server {
     engine: Engine,
     access: Access,
+    max_connections: usize,
+    /// How long a connection may send nothing.
+    idle: Duration,
     /// By the key that a connection was given: what ends its running query.
     cancellers: Arc<Mutex<HashMap<(i32, i32), Arc<Notify>>>>,
 }
 
 impl Server {
-    /// A server of an engine's queries, for those whom `access` lets in.
-    pub fn new(engine: Engine, access: Access) -> Self {
-        Self { engine, access, cancellers: Arc::default() }
+    /// A server of an engine's queries, for those whom `access` lets in. It has a limit of its own on connections too.
+    pub fn new(engine: Engine, access: Access, max_connections: usize, idle: Option<Duration>) -> Self {
+        let (max_connections, idle) =
+            (max_connections.min(MAX_CONNECTIONS), idle.unwrap_or(Duration::from_secs(3600)));
+        Self { engine, access, max_connections, idle, cancellers: Arc::default() }
     }
 
     /// Serves connections until asked to stop.
     pub async fn serve(self, listener: Listener, stop: Stop) {
         let ((socket, tls), room) =
-            (listener.into_parts(), Arc::new(Semaphore::new(MAX_CONNECTIONS + MAX_REFUSED)));
+            (listener.into_parts(), Arc::new(Semaphore::new(self.max_connections + MAX_REFUSED)));
         while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
             let socket = match accepted {
                 Ok((socket, _)) => socket,

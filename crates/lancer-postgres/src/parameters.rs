@@ -30,9 +30,16 @@ pub(crate) fn sample(oid: u32) -> Parameter {
         DATE | 1184 | 1114 => "2000-01-01",
         NUMERIC | 700 | 701 => "1.0",
         _ if INTEGERS.contains(&oid) => "1",
-        _ => return Parameter::Null,
+        _ => return null(oid),
     };
-    of_text(text, oid).unwrap_or(Parameter::Null)
+    of_text(text, oid).unwrap_or(null(oid))
+}
+
+/// No value, of a type.
+pub(crate) fn null(oid: u32) -> Parameter {
+    let kinds = [(&INTEGERS[..], Type::Int8), (&FLOATS, Type::Float8), (&TIMES, Type::Timestamptz)];
+    let own = [Type::Bool, Type::Date, Type::Numeric].into_iter().find(|kind| *kind as u32 == oid);
+    Parameter::Null(own.or(kinds.into_iter().find(|(oids, _)| oids.contains(&oid)).map(|(_, kind)| kind)))
 }
 
 /// `None` if the bytes are no value of that type, or the type is not one that Lancer takes.
@@ -58,28 +65,30 @@ fn item_of(oid: u32) -> Option<u32> {
 
 fn of_text(text: &str, oid: u32) -> Option<Parameter> {
     Some(match oid {
-        BOOL => Parameter::Bool(matches!(
-            text.trim().to_lowercase().as_str(),
-            "t" | "true" | "y" | "yes" | "on" | "1"
-        )),
+        BOOL => {
+            let text = text.trim().to_lowercase();
+            let starts = |words: [&str; 4]| words.iter().any(|word| word.starts_with(&text));
+            let is_true = starts(["true", "yes", "on", "1"]);
+            (is_true != starts(["false", "no", "off", "0"])).then_some(Parameter::Bool(is_true))?
+        }
         DATE => Parameter::Typed(text.split(' ').next()?.into(), Type::Date),
         BYTEA => Parameter::Typed(text.strip_prefix("\\x")?.into(), Type::Bytea),
         INTERVAL => Parameter::Interval(Vec::from_iter(text.split(' ').map(spelled_out)).join(" ")),
         _ if TIMES.contains(&oid) => Parameter::Typed(text.into(), Type::Timestamptz),
-        _ if INTEGERS.contains(&oid) => Parameter::Number(text.trim().parse::<i64>().ok()?.to_string()),
-        _ if oid == NUMERIC || FLOATS.contains(&oid) => match text.trim().parse::<f64>().ok()?.is_finite() {
-            true => Parameter::Number(text.trim().into()),
-            false => Parameter::Typed(text.into(), Type::Float8),
-        },
-        _ => match item_of(oid) {
-            Some(item) => Parameter::List(
-                items(text)?
-                    .iter()
-                    .map(|text| text.as_ref().map_or(Some(Parameter::Null), |text| of_text(text, item)))
-                    .collect::<Option<_>>()?,
-            ),
-            None => Parameter::Text(text.into()),
-        },
+        NUMERIC => Parameter::Typed(text.trim().into(), Type::Numeric),
+        _ if INTEGERS.contains(&oid) => Parameter::Int(text.trim().parse().ok()?),
+        _ if FLOATS.contains(&oid) => Parameter::Typed(text.trim().into(), Type::Float8),
+        _ => {
+            let each = |item: Option<String>, oid| item.map_or(Some(null(oid)), |text| of_text(&text, oid));
+            let list = |oid| items(text)?.into_iter().map(|item| each(item, oid)).collect::<Option<_>>();
+            match item_of(oid) {
+                Some(item) => Parameter::List(list(item)?),
+                None => Parameter::Text(
+                    text.into(),
+                    [0, UNKNOWN].contains(&oid).then(|| list(Type::Text as u32)).flatten(),
+                ),
+            }
+        }
     })
 }
 
@@ -146,7 +155,7 @@ fn list(mut bytes: &[u8], item: u32) -> Option<Parameter> {
     while let Ok(len) = bytes.try_get_i32() {
         items.push(match usize::try_from(len) {
             Ok(len) => of_binary(bytes.split_off(..len)?, item)?,
-            Err(_) => Parameter::Null,
+            Err(_) => null(item),
         });
     }
     Some(Parameter::List(items))

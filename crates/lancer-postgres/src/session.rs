@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::SinkExt;
 use lancer_auth::Caller;
 use lancer_model::api::RowsLine;
-use lancer_query::postgres::{Binding, Parameter, SETTINGS, Statement, Type, statements};
+use lancer_query::postgres::{Binding, SETTINGS, Statement, Type, statements};
 use lancer_tasks::lock;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
@@ -29,7 +29,8 @@ use crate::{Server, parameters, values};
 const MAX_STATEMENTS: usize = 1000;
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
 const MAX_PORTALS: usize = 8;
-const IDLE: Duration = Duration::from_secs(3600);
+/// Longer than a query may run. A client that takes longer has stopped reading.
+const MAX_ANSWER_TIME: Duration = Duration::from_secs(600);
 
 struct Prepared {
     statement: Statement,
@@ -98,6 +99,8 @@ fn tag_of(statement: &Statement) -> Option<&'static str> {
         "release" => "RELEASE",
         "set" => "SET",
         "reset" => "RESET",
+        "unlisten" => "UNLISTEN",
+        "close" => "CLOSE CURSOR",
         "discard" => "DISCARD ALL",
         "deallocate" => "DEALLOCATE",
         _ => return None,
@@ -115,30 +118,33 @@ impl Session<'_> {
         self.wire.feed(Out::BackendKeyData(BackendKeyData::new(pid, SecretKey::I32(secret)))).await?;
         self.be_ready().await?;
         let mut awaits_sync = false;
-        while let Some(message) = tokio::time::timeout(IDLE, wire::receive(&mut self.wire)).await?? {
-            let ends_a_round = matches!(message, In::Query(_) | In::Sync(_));
-            let outcome = match message {
-                In::Terminate(_) => break,
-                In::Sync(_) => Ok(awaits_sync = false),
-                _ if awaits_sync => continue,
-                message => tokio::select! {
-                    outcome = self.carry_out(message) => outcome,
-                    () = canceller.notified() => Err(Failure::Told("57014", "the query has been cancelled".into())),
-                },
-            };
-            match outcome {
-                Err(Failure::Broken(error)) => return Err(error),
-                Err(Failure::Told(state, message)) => {
-                    self.wire.send(wire::error(state, &message)).await?;
-                    awaits_sync = !ends_a_round;
+        loop {
+            match tokio::time::timeout(self.server.idle, wire::receive(&mut self.wire)).await?? {
+                None | Some(In::Terminate(_)) => return Ok(()),
+                Some(message) if awaits_sync && !matches!(message, In::Sync(_)) => {}
+                Some(message) => {
+                    awaits_sync =
+                        tokio::time::timeout(MAX_ANSWER_TIME, self.answer(message, canceller)).await??
                 }
-                Ok(()) => {}
-            }
-            if ends_a_round {
-                self.be_ready().await?;
             }
         }
-        Ok(())
+    }
+
+    /// Returns whether it has failed within a round of the extended protocol, whose other messages are then passed over.
+    async fn answer(&mut self, message: In, canceller: &Notify) -> io::Result<bool> {
+        let ends_a_round = matches!(message, In::Query(_) | In::Sync(_));
+        let outcome = tokio::select! {
+            outcome = self.carry_out(message) => outcome,
+            () = canceller.notified() => Err(Failure::Told("57014", "the query has been cancelled".into())),
+        };
+        let has_failed = match outcome {
+            Err(Failure::Broken(error)) => return Err(error),
+            Err(Failure::Told(state, message)) => {
+                self.wire.send(wire::error(state, &message)).await.map(|()| true)?
+            }
+            Ok(()) => false,
+        };
+        if ends_a_round { self.be_ready().await.map(|()| false) } else { Ok(has_failed) }
     }
 
     async fn be_ready(&mut self) -> io::Result<()> {
@@ -179,6 +185,7 @@ impl Session<'_> {
                 }
                 Out::CloseComplete(CloseComplete::new())
             }
+            In::Sync(_) => return Ok(()),
             In::Flush(_) => return Ok(self.wire.flush().await?),
             _ => return Err(Failure::Told("08P01", "this server takes only queries".into())),
         };
@@ -243,7 +250,7 @@ impl Session<'_> {
             ));
         }
         let read = |(at, (bytes, oid)): (usize, (&Option<bytes::Bytes>, &u32))| {
-            let value = bytes.as_ref().map_or(Some(Parameter::Null), |bytes| {
+            let value = bytes.as_ref().map_or(Some(parameters::null(*oid)), |bytes| {
                 parameters::read(bytes, *oid, is_binary(&bind.parameter_format_codes, at))
             });
             value.ok_or_else(|| {
@@ -288,7 +295,11 @@ impl Session<'_> {
     /// Starts a portal's query, unless it has none or that has been done.
     async fn start<'p>(&mut self, portal: &'p mut Portal) -> Result<Option<&'p mut Results>> {
         let Statement { sql, words, .. } = &portal.statement;
-        if portal.results.is_none() && !sql.is_empty() && tag_of(&portal.statement).is_none() {
+        if let Some(verb @ ("copy" | "declare")) = words.first().map(String::as_str) {
+            let other =
+                if verb == "copy" { "use `psql --csv`" } else { "fetch the rows without a named cursor" };
+            return Err(Failure::Told("42000", format!("Lancer has no {}; {other}", verb.to_uppercase())));
+        } else if portal.results.is_none() && !sql.is_empty() && tag_of(&portal.statement).is_none() {
             let shown =
                 words.split_first().filter(|(verb, _)| *verb == "show").map(|(_, name)| name.join("_"));
             let shown = shown.map(|name| name.replace("_level", "").replace("time_zone", "timezone"));

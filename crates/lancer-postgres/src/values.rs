@@ -34,9 +34,10 @@ pub(crate) fn row(cells: &[Box<RawValue>], forms: &[(Type, bool)]) -> Result<Dat
     Ok(DataRow::new(bytes, cells.len() as i16))
 }
 
-/// In UTC. One with no zone is taken to be.
+/// In UTC if it has a zone, and to the microsecond, which is all that PostgreSQL's clients can read.
 fn time(text: &str) -> Option<DateTime> {
-    text.parse().map(|time| TimeZone::UTC.to_datetime(time)).or_else(|_| text.parse()).ok()
+    let time = text.parse().map(|time| TimeZone::UTC.to_datetime(time)).or_else(|_| text.parse()).ok()?;
+    time.with().nanosecond(0).build().ok()
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
@@ -46,6 +47,8 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 fn as_text(text: &str, kind: Type) -> Option<String> {
     Some(match kind {
         Type::Bool => text.get(..1)?.into(),
+        Type::Float8 => text.replace("inf", "Infinity"),
+        Type::Timestamp => time(text)?.strftime("%F %T%.f").to_string(),
         Type::Timestamptz => format!("{}+00", time(text)?.strftime("%F %T%.f")),
         Type::Bytea => format!("\\x{}", hex(&binary(text, kind)?)),
         // Most clients end a text at its first zero byte, and PostgreSQL's own texts have none.
@@ -61,7 +64,7 @@ fn binary(text: &str, kind: Type) -> Option<Vec<u8>> {
         Type::Date => {
             ((text.parse::<Date>().ok()?.duration_since(EPOCH).as_hours() / 24) as i32).to_be_bytes().into()
         }
-        Type::Timestamptz => {
+        Type::Timestamp | Type::Timestamptz => {
             (time(text)?.duration_since(EPOCH.into()).as_micros() as i64).to_be_bytes().into()
         }
         Type::Bytea => base64::prelude::BASE64_STANDARD.decode(text).ok()?,

@@ -6,6 +6,7 @@
 
 mod answer;
 mod backtest;
+mod depth;
 mod headings;
 mod memory;
 mod messages;
@@ -44,6 +45,8 @@ const MAX_SQL_BYTES: usize = 64 << 10;
 const MAX_ROWS: u64 = 10_000_000;
 const TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_QUERIES: usize = 16;
+/// A client of PostgreSQL can leave a query waiting for minutes, so some are always kept for others.
+const MAX_POSTGRES_QUERIES: usize = 12;
 const MAX_TAILS: usize = 32;
 
 /// Why there is no answer, or no more of it.
@@ -135,6 +138,7 @@ struct Shared {
     /// Made by the first query. Queries have threads of their own, so that none delays an acknowledgement.
     runtime: OnceLock<(Runtime, Arc<RuntimeEnv>)>,
     queries: Arc<Semaphore>,
+    postgres_queries: Arc<Semaphore>,
     tails: Arc<Semaphore>,
 }
 
@@ -147,7 +151,8 @@ impl Drop for Shared {
 impl Engine {
     /// An engine whose queries together use up to `memory`, and put what does not fit in `spill_dir`.
     pub fn new(buffer: Buffer, locations: Locations, spill_dir: &Path, memory: Size) -> Self {
-        let [queries, tails] = [MAX_QUERIES, MAX_TAILS].map(|limit| Arc::new(Semaphore::new(limit)));
+        let [queries, postgres_queries, tails] =
+            [MAX_QUERIES, MAX_POSTGRES_QUERIES, MAX_TAILS].map(|limit| Arc::new(Semaphore::new(limit)));
         Self(Arc::new(Shared {
             buffer,
             locations,
@@ -156,6 +161,7 @@ impl Engine {
             memory,
             runtime: OnceLock::new(),
             queries,
+            postgres_queries,
             tails,
         }))
     }
@@ -179,7 +185,13 @@ impl Engine {
         if request.sql.len() > MAX_SQL_BYTES {
             return Err(Error::Refused("a query is at most 64 KiB".into()));
         }
-        let permit = self.permit()?;
+        let own = binding.as_ref().map(|_| self.0.postgres_queries.clone().try_acquire_owned()).transpose();
+        let permit = (
+            self.permit()?,
+            own.map_err(|_| {
+                Error::Busy(format!("{MAX_POSTGRES_QUERIES} queries from clients of PostgreSQL"))
+            })?,
+        );
         let engine = self.clone();
         Answer::start(&self.runtime()?.0, move |lines| {
             Box::pin(async move {
@@ -201,6 +213,7 @@ impl Engine {
         grant: &Grant,
         lines: &mut Lines,
     ) -> Result<()> {
+        depth::check(sql)?;
         let environment = self.runtime()?.1.clone();
         let (batches, names, snapshots) = match postgres::answer(self, &environment, (sql, binding), grant)
             .await?
@@ -216,7 +229,11 @@ impl Engine {
             (snapshots.iter().flat_map(|snapshot| snapshot.warnings.clone()), batches.schema());
         let mut head = Vec::from_iter(warnings.map(RowsLine::Warning));
         head.push(RowsLine::Columns(names));
-        let kinds = schema.fields().iter().map(|field| headings::type_name(field.data_type()));
+        let (name_of, batches): (fn(&_) -> _, _) = match binding {
+            Some(_) => (postgres::type_name, postgres::with_every_float(batches)),
+            None => (headings::type_name, batches),
+        };
+        let kinds = schema.fields().iter().map(|field| name_of(field.data_type()));
         head.extend((*types).then(|| RowsLine::Types(kinds.collect())));
         send(batches, head, lines).await?;
         for warning in snapshots.iter().flat_map(|snapshot| snapshot.later_warnings()) {

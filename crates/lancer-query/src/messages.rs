@@ -8,7 +8,11 @@ use lancer_model::suggest;
 use regex::Regex;
 
 /// What is rewritten, in order, and what takes its place.
-const REWRITES: [(&str, &str); 20] = [
+const REWRITES: [(&str, &str); 21] = [
+    (
+        r"^Operator ->>? is not yet supported.*",
+        "Lancer's SQL has no `->`; write http.host for a member, or json_extract_string(_extra, '$.key')",
+    ),
     (r"^Unsupported ast node[^A-Z]*(\w+).*", "Lancer's SQL has no `$1`"),
     (r"^(TOP|[A-Z]+ BY)$", "Lancer's SQL has no $1"),
     (

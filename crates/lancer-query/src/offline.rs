@@ -68,6 +68,7 @@ pub fn query_offline(
     mut open: impl FnMut(&str) -> std::result::Result<Table, String>,
     mut each: impl FnMut(RecordBatch),
 ) -> Result<()> {
+    crate::depth::check(sql)?;
     let (mut statement, context) =
         (session::parse(sql)?, session::begin(session::environment(&std::env::temp_dir(), MEMORY)?, false)?);
     let tables = context.state().resolve_table_references(&statement)?;

@@ -53,11 +53,28 @@ pub(crate) fn parse(sql: &str) -> Result<Statement> {
     else {
         return Err(Error::Refused("queries are read-only: give one SELECT".into()));
     };
-    _ = ast::visit_expressions_mut(query_of(&mut statement), |expr| {
+    let flow = ast::visit_expressions_mut(query_of(&mut statement), |expr| {
         lancer_expr::members_as_keys(expr);
-        ControlFlow::<()>::Continue(())
+        if formats_nothing(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
-    Ok(statement)
+    let refusal =
+        || Error::Refused("to_char takes a format such as '%Y-%m-%d %H:%M', and not 'YYYY-MM-DD'".into());
+    flow.is_continue().then_some(statement).ok_or_else(refusal)
+}
+
+/// Whether it is a `to_char` with a format in PostgreSQL's style, which would give that format itself for every row.
+fn formats_nothing(expr: &ast::Expr) -> bool {
+    let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = expr
+    else {
+        return false;
+    };
+    let is_foreign = |format: String| {
+        format.starts_with('\'')
+            && !format.contains('%')
+            && ["YY", "MM", "DD", "HH"].iter().any(|code| format.to_uppercase().contains(code))
+    };
+    name.to_string().eq_ignore_ascii_case("to_char")
+        && list.args.get(1).is_some_and(|format| is_foreign(format.to_string()))
 }
 
 /// The query itself, which may be inside an `EXPLAIN`.

@@ -209,7 +209,7 @@ impl Snapshot {
         let projection = if self.filter.is_some() { Projection::All } else { projection };
         let mut decoder = RowDecoder::new(self.catalog.clone(), self.stream.clone(), projection);
         for (partition, from, to) in self.stretches.iter().filter(|(_, from, to)| from.offset < to.offset) {
-            let mut reader = partition.reader(Start::At(*from), Depth::Events).await?;
+            let mut reader = partition.query_reader(*from).await?;
             if reader.position().offset > from.offset && self.is_delivered_past(partition, *from).await? {
                 return Err(lancer_buffer::Error::Trimmed.into());
             }

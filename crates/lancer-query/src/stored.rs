@@ -19,6 +19,8 @@ pub(crate) struct StoredFile {
     pub(crate) events: u64,
     /// No `_time` in it is outside these.
     pub(crate) time_us: (i64, i64),
+    /// When the last of them arrived.
+    pub(crate) received_us: i64,
     place: Place,
 }
 
@@ -80,8 +82,13 @@ impl Stored {
         for file in parquet {
             let place =
                 places.entry(file.url.clone()).or_insert_with(|| location.with_url(file.url.as_deref()));
-            let (events, time_us) = (file.events, file.time_us);
-            self.files.push(StoredFile { events, time_us, place: Place::Directory(place.clone(), file) });
+            let (events, time_us, received_us) = (file.events, file.time_us, file.received_ms * 1000);
+            self.files.push(StoredFile {
+                events,
+                time_us,
+                received_us,
+                place: Place::Directory(place.clone(), file),
+            });
         }
         if !other.is_empty() {
             self.warnings.push(format!("the {} NDJSON files of sink {sink} are not read", other.len()));
@@ -102,11 +109,13 @@ impl Stored {
                 Mark::of(table.metadata(), &Mark::key(stream.id, sink, index))?.position;
             *end = Position { offset, events, clock_ms }.max(*end);
         }
-        let time = table.metadata().schema().id("_time").unwrap_or(0);
-        let scan = Arc::new((table.scan(&[time]).await?, stream.channel_prefix(sink)));
+        let [time, received] =
+            ["_time", "_received"].map(|name| table.metadata().schema().id(name).unwrap_or(0));
+        let scan = Arc::new((table.scan(&[time, received]).await?, stream.channel_prefix(sink)));
         let stored = |(at, live): (usize, &lancer_iceberg::LiveFile)| StoredFile {
             events: live.file.rows,
             time_us: live.file.range(time).unwrap_or((i64::MIN, i64::MAX)),
+            received_us: live.file.range(received).map_or(0, |(_, last)| last),
             place: Place::Table(scan.clone(), at),
         };
         self.files = scan.0.files.iter().enumerate().map(stored).collect();

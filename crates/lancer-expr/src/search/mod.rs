@@ -4,6 +4,7 @@ mod function;
 mod needs;
 mod parse;
 mod phrase;
+mod strays;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -78,7 +79,8 @@ impl Search {
         let looks_anywhere = self.terms().contains(&None) || !self.unknown_fields(columns).is_empty();
         let is_read = |field: &&arrow::datatypes::FieldRef| {
             let alone = no_rows(&[(*field).clone()].into());
-            (looks_anywhere && !PROVENANCE.contains(&field.name().as_str()))
+            (field.name() == strays::EXTRA && names.iter().any(|name| Needs::is_indexed(name)))
+                || (looks_anywhere && !PROVENANCE.contains(&field.name().as_str()))
                 || names.iter().any(|name| at_path(&alone, name, &is_present).is_some())
         };
         columns.iter().filter(is_read).cloned().collect()
@@ -127,7 +129,9 @@ impl Node {
                         in_scalars(values, &|values| compare(values, *order, constant))
                     }
                 };
-                at_path(rows, name, &passes).unwrap_or_else(|| anywhere(whole))
+                let chosen = at_path(rows, name, &passes).unwrap_or_else(|| anywhere(whole));
+                let strays = strays::at_path(rows, name).filter(|_| Needs::is_indexed(name));
+                strays.map_or(chosen.clone(), |texts| &chosen | &passes(&texts))
             }
         }
     }

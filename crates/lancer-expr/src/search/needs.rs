@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use arrow::array::{ArrayRef, AsArray, new_empty_array};
 use arrow::datatypes::{DataType, Fields};
 
+use super::strays::EXTRA;
 use super::words::{continues_word, has_keys, key_of_number, words};
 use super::{Node, Order, PROVENANCE, Phrase, Search, Test, at_path, in_scalars};
 
@@ -101,13 +102,18 @@ impl Node {
             Self::Not(_) => Needs::NOTHING,
             Self::Text(phrase) => anywhere(phrase),
             Self::Field(name, test, whole) => {
-                match (at_path(rows.as_struct(), name, &|values| scalars_in(values, &kinds)), test) {
-                    (None, _) => anywhere(whole),
+                let has_column =
+                    at_path(rows.as_struct(), name, &|values| scalars_in(values, &kinds)).is_some();
+                let mut kinds = kinds.take();
+                kinds.extend(rows.as_struct().column_by_name(EXTRA).map(|_| DataType::Utf8));
+                let own = match test {
+                    _ if kinds.is_empty() => Needs::Any(Vec::new()),
                     _ if !Needs::is_indexed(&name.to_ascii_lowercase()) => Needs::NOTHING,
-                    (_, Test::Has(phrase)) => of_value(&phrase.text, phrase.is_prefix, &kinds.take()),
-                    (_, Test::Compares(Order::Equal, constant)) => of_value(constant, false, &kinds.take()),
+                    Test::Has(phrase) => of_value(&phrase.text, phrase.is_prefix, &kinds),
+                    Test::Compares(Order::Equal, constant) => of_value(constant, false, &kinds),
                     _ => Needs::NOTHING,
-                }
+                };
+                if has_column { own } else { Needs::Any(vec![own, anywhere(whole)]) }
             }
         }
     }

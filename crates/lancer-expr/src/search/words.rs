@@ -26,19 +26,28 @@ pub(super) fn continues_word(c: char) -> bool {
 pub struct Keys {
     all: Vec<u64>,
     recent: Box<[u64; RECENT]>,
+    /// The part of the values that it is being given. It is in each key's last byte.
+    pub part: u8,
 }
 
 impl Default for Keys {
     fn default() -> Self {
         // No key can be in these places, so none is taken for a repeat at first.
-        Self { all: Vec::new(), recent: Box::new(std::array::from_fn(|at| at as u64 + 1)) }
+        Self { all: Vec::new(), recent: Box::new(std::array::from_fn(|at| (at as u64 + 1) << 8)), part: 0 }
     }
 }
 
 impl Keys {
+    /// A key as it is gathered in some part.
+    #[inline]
+    pub fn in_part(key: u64, part: u8) -> u64 {
+        key & !0xff | u64::from(part)
+    }
+
     #[inline]
     fn add(&mut self, key: u64) {
-        if std::mem::replace(&mut self.recent[key as usize % RECENT], key) != key {
+        let key = Self::in_part(key, self.part);
+        if std::mem::replace(&mut self.recent[(key >> 8) as usize % RECENT], key) != key {
             self.all.push(key);
         }
     }
@@ -52,10 +61,13 @@ impl Keys {
     pub fn add_scalars(&mut self, values: &dyn Array) {
         if let Some(texts) = values.as_string_opt::<i32>() {
             let (bytes, ends) = (texts.value_data(), texts.value_offsets());
+            let is_ascii = bytes[ends[0] as usize..ends[texts.len()] as usize].is_ascii();
             for row in (0..texts.len()).filter(|row| texts.is_valid(*row)) {
-                match texts.value(row) {
-                    text if !text.is_ascii() => self.add_text(text),
-                    _ => ascii_words(bytes, ends[row] as usize..ends[row + 1] as usize, |key| self.add(key)),
+                match is_ascii || texts.value(row).is_ascii() {
+                    true => {
+                        ascii_words(bytes, ends[row] as usize..ends[row + 1] as usize, |key| self.add(key))
+                    }
+                    false => self.add_text(texts.value(row)),
                 }
             }
         } else if let Some(numbers) = values.as_primitive_opt::<Int64Type>() {

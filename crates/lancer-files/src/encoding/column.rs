@@ -11,15 +11,13 @@ use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory,
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
-use parquet::file::properties::{
-    DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
-};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, Type, TypePtr};
 
-use super::Encodings;
 use super::repeated::Repeated;
-use crate::index::add_leaves;
+use super::{Encodings, PAGE_ROWS};
+use crate::index::{WHOLE, add_leaves, part_of};
 
 /// How many numbers are looked at to tell whether a column repeats itself.
 const SAMPLE: usize = 1024;
@@ -43,6 +41,21 @@ pub(super) fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_data_page_row_count_limit(PAGE_ROWS)
+}
+
+/// Some pieces, cut where a page ends, each with the number of its first row.
+fn within_pages(pieces: &[ArrayRef]) -> Vec<(usize, ArrayRef)> {
+    let (mut all, mut row) = (Vec::new(), 0);
+    for piece in pieces {
+        let (first, end) = (row, row + piece.len());
+        while row < end {
+            let len = (end - row).min(PAGE_ROWS - row % PAGE_ROWS);
+            all.push((row, if len == piece.len() { piece.clone() } else { piece.slice(row - first, len) }));
+            row += len;
+        }
+    }
+    all
 }
 
 /// A chunk for each leaf of a column, whose type in the file is `stored`. Its words and numbers are added to any `keys`.
@@ -56,9 +69,14 @@ pub(super) fn encode(
     let alone =
         SchemaDescriptor::new(Type::group_type_builder("").with_fields(vec![stored.clone()]).build()?.into());
     let repeated = Vec::from_iter(alone.columns().iter().map(|leaf| Repeated::of(leaf, field, pieces)));
+    let paged = within_pages(pieces);
     if let Some(keys) = keys {
+        keys.part = WHOLE;
         repeated.iter().flatten().flat_map(Repeated::texts).for_each(|text| keys.add_text(text));
-        pieces.iter().for_each(|piece| add_leaves(keys, piece, &mut repeated.iter().map(Option::is_some)));
+        for (row, piece) in &paged {
+            keys.part = part_of(*row);
+            add_leaves(keys, piece, &mut repeated.iter().map(Option::is_some));
+        }
     }
     let own = repeated.into_iter().zip(alone.columns());
     let own = own.map(|(values, leaf)| values.map(|values| values.encode(leaf.clone())).transpose());
@@ -69,7 +87,7 @@ pub(super) fn encode(
     // The `parquet` crate makes writers only for all of a file's columns, so they come from a file of this one alone.
     let sample = pieces.iter().max_by_key(|piece| piece.len() - piece.null_count());
     // The bounds of each page are worth their room only where there are several pages.
-    let has_pages = pieces.iter().map(|piece| piece.len()).sum::<usize>() > DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT;
+    let has_pages = pieces.iter().map(|piece| piece.len()).sum::<usize>() > PAGE_ROWS;
     let properties =
         if has_pages { properties().set_statistics_enabled(EnabledStatistics::Page) } else { properties() };
     let properties = sample
@@ -79,7 +97,7 @@ pub(super) fn encode(
         SerializedFileWriter::new(std::io::sink(), alone.root_schema_ptr(), properties.build().into())?;
     let mut writers = ArrowRowGroupWriterFactory::try_new(&file, Arc::new(Schema::new([field.clone()])))?
         .create_column_writers(0)?;
-    for piece in pieces {
+    for (_, piece) in &paged {
         for ((writer, own), values) in writers.iter_mut().zip(&own).zip(compute_leaves(field, piece)?) {
             if own.is_none() {
                 writer.write(&values)?;

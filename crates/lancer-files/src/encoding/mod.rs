@@ -19,7 +19,9 @@ use crate::index::Index;
 
 /// A row group ends at about this many rows.
 pub const ROW_GROUP_ROWS: usize = 128 << 10;
-/// And at this many bytes in memory, when it is gathered here.
+/// A page ends at each multiple of this many, so that it is what the word index can rule out.
+pub(crate) const PAGE_ROWS: usize = 16 << 10;
+/// A row group also ends at this many bytes in memory, when it is gathered here.
 const GATHERED_BYTES: usize = 16 << 20;
 
 /// Which of Parquet's encodings a file's readers must know.

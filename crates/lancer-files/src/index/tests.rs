@@ -61,6 +61,7 @@ fn rows(random: &mut Rng) -> RecordBatch {
     let schema = Schema::new(vec![
         texts("message"),
         texts("_producer"),
+        texts("_extra"),
         Field::new("n", DataType::Int64, true),
         Field::new("price", DataType::Decimal128(12, 2), true),
         Field::new("ok", DataType::Boolean, true),
@@ -83,6 +84,7 @@ fn rows(random: &mut Rng) -> RecordBatch {
             (random.i32(-40..400), number(random), number(random), host.replace('\t', "\\t"));
         let members = [
             format!(r#""message":{message}"#),
+            format!(r#""_extra":"{{\"n\":\"k{n}\",\"k\":{took}}}""#),
             format!(r#""_producer":{producer},"n":{n},"price":{price},"ok":true"#),
             format!(r#""http":{{"host":"{host}","took":{took}}}"#),
             format!(r#""tags":[{tag},null],"flags":{{{key}:{message},"k":{tag}}}"#),
@@ -157,6 +159,37 @@ fn open(file: &tempfile::NamedTempFile) -> SeekableFile {
     SeekableFile::open(RangedFile::open(&[place]).unwrap().unwrap(), &Footers::default()).unwrap()
 }
 
+fn groups_of(file: &SeekableFile, needs: &Needs, groups: &[usize]) -> Vec<usize> {
+    file.meeting(needs, groups).unwrap().into_iter().map(|(group, _)| group).collect()
+}
+
+#[test]
+fn a_word_is_placed_in_its_page_and_one_of_a_dictionary_in_all() {
+    let texts = |text: fn(usize) -> String| {
+        Arc::new(arrow::array::StringArray::from_iter_values((0..40_000).map(text))) as _
+    };
+    let columns =
+        [("id", texts(|row| format!("id{row}"))), ("level", texts(|row| format!("level{}", row / 30_000)))];
+    let file = open(&write(&[RecordBatch::try_from_iter(columns).unwrap()]));
+    for (word, rows) in [
+        ("id16383", (0, 16_384)),
+        ("id16384", (16_384, 32_768)),
+        ("id39999", (32_768, 40_000)),
+        ("level1", (0, 40_000)),
+    ] {
+        assert_eq!(
+            Vec::from_iter(file.meeting(&Needs::text(word), &[0]).unwrap()[0].1.set_slices()),
+            [rows],
+            "{word}"
+        );
+    }
+    let pages = file.footer().page_index_for_row_group(0);
+    assert_eq!(
+        Vec::from_iter(pages.page_locations(0).unwrap().iter().map(|page| page.first_row_index)),
+        [0, 16_384, 32_768]
+    );
+}
+
 #[test]
 fn the_index_agrees_with_a_scan() {
     let seeds = std::env::var("LANCER_TEST_SEEDS").map_or(4, |count| count.parse().unwrap());
@@ -170,7 +203,7 @@ fn the_index_agrees_with_a_scan() {
             let search = Search::parse(&text).unwrap();
             let (needs, read) =
                 (search.needs(file.schema().fields()), search.reads(groups[0].schema().fields()));
-            let kept = file.meeting(&needs, &all).unwrap();
+            let kept = groups_of(&file, &needs, &all);
             for (at, group) in groups.iter().enumerate() {
                 let chosen = search.select(&group.clone().into());
                 assert!(!chosen.has_true() || kept.contains(&at), "seed {seed}: {text} is in row group {at}");
@@ -194,7 +227,7 @@ fn message(text: &str) -> RecordBatch {
 #[test]
 fn a_damaged_filter_rules_nothing_out() {
     let file = write(&[message("first"), message("second")]);
-    let groups_with = |word| open(&file).meeting(&Needs::text(word), &[0, 1]).unwrap();
+    let groups_with = |word| groups_of(&open(&file), &Needs::text(word), &[0, 1]);
     assert_eq!([groups_with("first"), groups_with("third")], [vec![0], vec![]]);
     let (offset, _) = super::Index::of(open(&file).footer(), u64::MAX).unwrap().0[0];
     file.as_file().write_all_at(&[0; 64], offset).unwrap();
@@ -206,9 +239,11 @@ fn version_1_of_the_index_keeps_its_bytes() {
     let keys = [Needs::text("Request=4F2A9c01d7e6b5a4 支付 ÉTÉ"), Needs::number(19.99)]
         .map(|needs| needs.keys())
         .concat();
+    let keys =
+        Vec::from_iter(keys.into_iter().zip(0..).map(|(key, part)| lancer_expr::Keys::in_part(key, part)));
     let filter = super::Index::default().add_filter(&keys, 4);
     assert_eq!(
         String::from_iter(filter.iter().map(|byte| format!("{byte:02x}"))),
-        "0000000100000020014000010000000200000004800000a200000000010a40000000010200000902000000080008820102000040100000080286800288ec4996"
+        "80800000c800000004000100000020000c00000020001000000020102800000000002201414400008002011084002000410008001000c01000400000cf8114b9"
     );
 }

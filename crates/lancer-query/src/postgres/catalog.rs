@@ -31,7 +31,7 @@ use crate::{Engine, Error, Result, session};
 const FIRST_OID: i64 = 16_384;
 
 /// Each table that has rows, or that clients join on the outer side, as a view of `streams`, `fields` and `kinds`.
-const TABLES: [(&str, &str); 12] = [
+const TABLES: [(&str, &str); 14] = [
     (
         "pg_class",
         "select oid, name relname, 2200 relnamespace, 'r' relkind, 10 relowner, 2 relam, 0 relchecks, false relhasindex,
@@ -53,9 +53,11 @@ const TABLES: [(&str, &str); 12] = [
     ("pg_namespace", "select column1 oid, column2 nspname, 10 nspowner from (values (11, 'pg_catalog'), (2200, 'public'))"),
     (
         "pg_database",
-        "select 1 oid, 'lancer' datname, 10 datdba, 6 \"encoding\", 'C' datcollate, 'C' datctype, 'c' datlocprovider,
+        "select 1 oid, 'lancer' datname, 10 datdba, 0 dattablespace, 6 \"encoding\", 'C' datcollate, 'C' datctype, 'c' datlocprovider,
          cast(null as text) daticulocale, true datallowconn, false datistemplate, cast(null as text[]) datacl",
     ),
+    ("pg_tablespace", "select 0 oid, 'pg_default' spcname"),
+    ("schemata", "select 'lancer' catalog_name, 'public' schema_name, 'lancer' schema_owner"),
     ("pg_am", "select 2 oid, 'parquet' amname"),
     ("pg_tables", "select 'public' schemaname, name tablename, 'lancer' tableowner from streams"),
     ("pg_description", "select 0 objoid, 0 classoid, 0 objsubid, '' description where false"),
@@ -70,6 +72,26 @@ const TABLES: [(&str, &str); 12] = [
     ),
 ];
 
+/// The other tables that clients name without their schema. Any name besides may be a stream's, or a query's own.
+const EMPTY: [&str; 12] = [
+    "pg_collation",
+    "pg_constraint",
+    "pg_depend",
+    "pg_enum",
+    "pg_extension",
+    "pg_inherits",
+    "pg_matviews",
+    "pg_proc",
+    "pg_range",
+    "pg_roles",
+    "pg_settings",
+    "pg_views",
+];
+
+fn is_known(table: &str) -> bool {
+    table.starts_with("pg_") && (view_of(table).is_some() || EMPTY.contains(&table))
+}
+
 fn view_of(table: &str) -> Option<&'static str> {
     TABLES.iter().find(|(name, _)| *name == table).map(|(_, view)| *view)
 }
@@ -78,7 +100,7 @@ fn view_of(table: &str) -> Option<&'static str> {
 pub(super) fn has_no_rows(body: &SetExpr) -> bool {
     let is_empty = |table: &TableFactor| match table {
         TableFactor::Table { name, args: None, .. } => {
-            let is_system = name.0.len() > 1 || plain_name(name).starts_with("pg_");
+            let is_system = name.0.len() > 1 || is_known(&plain_name(name));
             is_system && view_of(&plain_name(name)).is_none_or(|view| view.ends_with("where false"))
         }
         TableFactor::Derived { subquery, .. } => has_no_rows(&subquery.body),
@@ -120,7 +142,7 @@ pub(crate) async fn answer(
             (table.0.iter().rev().nth(1).map(|schema| schema.to_string().to_lowercase()), plain_name(table));
         match schema.as_deref().map(|schema| schema.trim_matches('"')) {
             Some("pg_catalog" | "information_schema") => _ = named.insert(name),
-            None if name.starts_with("pg_") && streams.iter().all(|stream| stream.name() != name) => {
+            None if is_known(&name) && streams.iter().all(|stream| stream.name() != name) => {
                 _ = named.insert(name)
             }
             _ => has_other = true,
@@ -132,9 +154,10 @@ pub(crate) async fn answer(
         return Ok(None);
     }
     let (is_empty, headings) = (has_no_rows(&query.body), name_columns(&mut query.body));
-    if is_empty {
+    // A count of nothing is still a row.
+    if is_empty && headings.iter().all(|(_, is_count)| !is_count) {
         let fields = Vec::from_iter(headings.iter().map(|_| Field::new("", DataType::Utf8, true)));
-        let names = headings.into_iter().map(Option::unwrap_or_default).collect();
+        let names = headings.into_iter().map(|(name, _)| name).collect();
         return Ok(Some((Box::pin(EmptyRecordBatchStream::new(Schema::new(fields).into())), names)));
     }
     binding.apply(&mut statement)?;
@@ -156,17 +179,17 @@ pub(crate) async fn answer(
             error => error,
         },
     )?;
-    let (schema, mut given) = (batches.schema(), headings.into_iter().flatten());
-    let heading = |name: &String| {
-        given.by_ref().take(usize::from(name.starts_with('?'))).next().unwrap_or_else(|| name.clone())
+    let heading = |field: &Arc<Field>| {
+        let given = field.name().strip_prefix('?').and_then(|at| headings.get(at.parse::<usize>().ok()?));
+        given.map_or(field.name(), |(name, _)| name).clone()
     };
-    let names = schema.fields().iter().map(|field| field.name()).map(heading).collect();
+    let names = batches.schema().fields().iter().map(heading).collect();
     Ok(Some((batches, names)))
 }
 
-/// Gives each unnamed expression of a result a name of its own, as DataFusion wants, and returns the heading that
-/// PostgreSQL would give it. A column that has a name has `None`.
-fn name_columns(body: &mut SetExpr) -> Vec<Option<String>> {
+/// Gives each unnamed expression of a result a name of its own, as DataFusion wants, and returns each column's
+/// heading in PostgreSQL, and whether it is a count.
+fn name_columns(body: &mut SetExpr) -> Vec<(String, bool)> {
     let select = match body {
         SetExpr::Select(select) => select,
         SetExpr::SetOperation { left, right, .. } => {
@@ -175,15 +198,22 @@ fn name_columns(body: &mut SetExpr) -> Vec<Option<String>> {
         _ => return Vec::new(),
     };
     let name = |(item, at): (&mut SelectItem, u32)| {
-        let SelectItem::UnnamedExpr(expr) = item else { return None };
-        let heading = match expr {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => return None,
-            Expr::Function(call) => plain_name(&call.name),
-            _ => "?column?".into(),
+        let is_count = item.to_string().to_lowercase().starts_with("count(");
+        let (heading, expr) = match item {
+            SelectItem::ExprWithAlias { alias: name, .. }
+            | SelectItem::UnnamedExpr(Expr::Identifier(name)) => return (name.value.clone(), is_count),
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
+                return (parts[parts.len() - 1].value.clone(), false);
+            }
+            SelectItem::UnnamedExpr(expr) => (
+                if let Expr::Function(call) = expr { plain_name(&call.name) } else { "?column?".into() },
+                expr,
+            ),
+            _ => return ("?column?".into(), false),
         };
         *item =
             SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', format!("?{at}")) };
-        Some(heading)
+        (heading, is_count)
     };
     select.projection.iter_mut().zip(0..).map(name).collect()
 }

@@ -3,13 +3,14 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Value,
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, SelectItem, Value,
 };
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
+use super::binding::position_of;
 use super::catalog::has_no_rows;
-use super::{DATABASE, SCHEMA, SETTINGS, Type, substitute};
+use super::{DATABASE, SCHEMA, SETTINGS, Type};
 use crate::{Error, Result};
 
 const NO_TEXT: &str = "cast(null as text)";
@@ -19,7 +20,14 @@ pub(super) fn expand(template: &str, arguments: &[Expr]) -> Result<Expr> {
     let parsed =
         Parser::new(&PostgreSqlDialect {}).try_with_sql(template).and_then(|mut parser| parser.parse_expr());
     let mut expr = parsed.map_err(|error| Error::Failed(error.to_string()))?;
-    substitute(&mut expr, arguments).map(|()| expr)
+    let flow =
+        ast::visit_expressions_mut(&mut expr, |part| match position_of(part).map(|at| arguments.get(at)) {
+            Some(None) => ControlFlow::Break(Error::Refused("a function has too few arguments".into())),
+            argument => {
+                ControlFlow::Continue(argument.flatten().into_iter().for_each(|value| *part = value.clone()))
+            }
+        });
+    flow.break_value().map_or(Ok(expr), Err)
 }
 
 /// What a call of one of PostgreSQL's functions comes to.
@@ -46,8 +54,8 @@ fn template_of(function: &str) -> Option<String> {
         "format_type" => case("$1", &mut Type::ALL.into_iter().map(|kind| ((kind as u32).to_string(), type_name(kind)))),
         "pg_encoding_to_char" => "'UTF8'".into(),
         "quote_ident" => "case when $1 ~ '^[a-z_][a-z0-9_]*$' then $1 else concat('\"', replace($1, '\"', '\"\"'), '\"') end".into(),
-        "pg_table_is_visible" | "pg_type_is_visible" | "has_table_privilege" | "has_schema_privilege" => "true".into(),
-        "to_regtype" | "pg_table_size" | "pg_total_relation_size" => "cast(null as bigint)".into(),
+        "pg_table_is_visible" | "pg_type_is_visible" | "has_table_privilege" | "has_database_privilege" | "has_schema_privilege" => "true".into(),
+        "to_regtype" | "pg_database_size" | "pg_advisory_unlock_all" | "pg_table_size" | "pg_total_relation_size" => "cast(null as bigint)".into(),
         "pg_get_expr" | "obj_description" | "col_description" | "shobj_description" | "pg_size_pretty" => NO_TEXT.into(),
         _ => return None,
     })
@@ -73,6 +81,22 @@ fn replacement(expr: &mut Expr, oid_of: &dyn Fn(&str) -> i64) -> Result<Option<E
         Expr::Subquery(query) if has_no_rows(&query.body) => (NO_TEXT.into(), Vec::new()),
         Expr::Exists { subquery, negated } if has_no_rows(&subquery.body) => {
             (negated.to_string(), Vec::new())
+        }
+        // DataFusion takes a subquery that refers to the query around it only if that is plainly one row.
+        Expr::Subquery(query) => {
+            if let ast::SetExpr::Select(select) = &mut *query.body
+                && let [SelectItem::UnnamedExpr(value) | SelectItem::ExprWithAlias { expr: value, .. }] =
+                    &mut select.projection[..]
+                && matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Case { .. })
+            {
+                *value = expand("max($1)", std::slice::from_ref(value))?;
+            }
+            return Ok(None);
+        }
+        Expr::Like { pattern, escape_char: escape @ Some(_), .. } => {
+            let mark = expand(&escape.take().map(|mark| mark.to_string()).unwrap_or_default(), &[])?;
+            **pattern = expand(r"replace($1, $2, '\')", &[(**pattern).clone(), mark])?;
+            return Ok(None);
         }
         Expr::Collate { expr, .. } => return Ok(Some((**expr).clone())),
         // The catalog's tables have been given names without their schema.

@@ -1,5 +1,46 @@
 //! Lancer's types as PostgreSQL's.
 
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::StreamExt;
+
+/// What a time with no zone is called here. No stream has one, but `at time zone` gives one.
+const LOCAL_TIME: &str = "local_time";
+
+/// The name of a result's type, as [`Type::of`] takes it.
+pub(crate) fn type_name(kind: &DataType) -> String {
+    if matches!(kind, DataType::Timestamp(_, None)) {
+        LOCAL_TIME.into()
+    } else {
+        crate::headings::type_name(kind)
+    }
+}
+
+/// The same rows, with text for the floats of any batch that has NaN or infinity, which JSON would make null.
+pub(crate) fn with_every_float(batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
+    let spelled = |values: &ArrayRef| {
+        let floats =
+            values.data_type().is_floating().then(|| cast(values, &DataType::Float64)).transpose()?;
+        let is_finite = floats.is_none_or(|all| {
+            all.as_primitive::<Float64Type>().values().iter().all(|float| float.is_finite())
+        });
+        if is_finite { Ok(values.clone()) } else { cast(values, &DataType::Utf8) }
+    };
+    let each = move |batch: datafusion::error::Result<RecordBatch>| {
+        let batch = batch?;
+        let columns = batch
+            .columns()
+            .iter()
+            .map(|values| Ok(("", spelled(values)?)))
+            .collect::<datafusion::error::Result<Vec<_>>>()?;
+        Ok(if columns.is_empty() { batch } else { RecordBatch::try_from_iter(columns)? })
+    };
+    Box::pin(RecordBatchStreamAdapter::new(batches.schema(), batches.map(each)))
+}
+
 /// A type of PostgreSQL. Its number is its OID.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is named as in PostgreSQL")]
@@ -11,14 +52,15 @@ pub enum Type {
     Json = 114,
     Float8 = 701,
     Date = 1082,
+    Timestamp = 1114,
     Timestamptz = 1184,
     Numeric = 1700,
 }
 
 impl Type {
-    pub(super) const ALL: [Self; 9] = {
+    pub(super) const ALL: [Self; 10] = {
         use Type::*;
-        [Bool, Bytea, Int8, Text, Json, Float8, Date, Timestamptz, Numeric]
+        [Bool, Bytea, Int8, Text, Json, Float8, Date, Timestamp, Timestamptz, Numeric]
     };
 
     /// For one of Lancer's, such as `decimal(12,2)`. Lists, maps and structs are JSON.
@@ -30,6 +72,7 @@ impl Type {
             "float" => Self::Float8,
             "date" => Self::Date,
             "timestamp" => Self::Timestamptz,
+            LOCAL_TIME => Self::Timestamp,
             "decimal" => Self::Numeric,
             "list" | "map" | "struct" => Self::Json,
             _ => Self::Text,
@@ -50,7 +93,7 @@ impl Type {
         match self {
             Self::Bool => 1,
             Self::Date => 4,
-            Self::Int8 | Self::Float8 | Self::Timestamptz => 8,
+            Self::Int8 | Self::Float8 | Self::Timestamp | Self::Timestamptz => 8,
             _ => -1,
         }
     }

@@ -3,18 +3,20 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, UInt64Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::nullif;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use lancer_files::SeekableFile;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
+
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 
@@ -27,44 +29,57 @@ use super::members::path_of;
 pub(super) struct Bounds(Vec<Condition>);
 
 struct Condition {
-    /// Its columns are named by their positions in `leaves`, since DataFusion knows no statistics of members.
+    /// Of the condition as it is [flattened](flatten), since DataFusion knows no statistics of members.
     predicate: PruningPredicate,
-    leaves: Vec<(Vec<String>, FieldRef)>,
+    paths: Vec<Vec<String>>,
+}
+
+/// A condition on columns that stand for its leaves, those columns, and the path of each. They are named by their positions.
+pub(super) fn flatten(
+    condition: &Expr,
+    columns: &DFSchema,
+    props: &ExecutionProps,
+) -> datafusion::error::Result<(Arc<dyn PhysicalExpr>, SchemaRef, Vec<Vec<String>>)> {
+    let (mut paths, mut fields) = (Vec::new(), Vec::new());
+    let flat = condition.clone().transform_down(|part| {
+        let Some(path) = path_of(&part) else { return Ok(Transformed::no(part)) };
+        let at = paths.iter().position(|known| *known == path).unwrap_or(paths.len());
+        if at == paths.len() {
+            paths.push(path);
+            fields.push(Field::new(at.to_string(), part.get_type(columns)?, true));
+        }
+        Ok(Transformed::new(Column::new_unqualified(at.to_string()).into(), true, TreeNodeRecursion::Jump))
+    })?;
+    let schema = Arc::new(Schema::new(fields));
+    Ok((compile(&flat.data, &schema, props)?, schema, paths))
 }
 
 impl Condition {
-    fn new(condition: &Expr, columns: &DFSchema, props: &ExecutionProps) -> datafusion::error::Result<Self> {
-        let mut leaves = Vec::<(Vec<String>, FieldRef)>::new();
-        let flat = condition.clone().transform_down(|part| {
-            let Some(path) = path_of(&part) else { return Ok(Transformed::no(part)) };
-            let at = leaves.iter().position(|(known, _)| *known == path).unwrap_or(leaves.len());
-            if at == leaves.len() {
-                leaves.push((path, Field::new(at.to_string(), part.get_type(columns)?, true).into()));
-            }
-            Ok(Transformed::new(
-                Column::new_unqualified(at.to_string()).into(),
-                true,
-                TreeNodeRecursion::Jump,
-            ))
-        })?;
-        let schema = Arc::new(Schema::new(Vec::from_iter(leaves.iter().map(|(_, field)| field.clone()))));
-        let flat = compile(&flat.data, &schema, props)?;
-        Ok(Self {
-            predicate: PruningPredicateBuilder::new().with_file_schema(schema).try_build(flat)?,
-            leaves,
-        })
+    fn new(condition: &Expr, columns: &DFSchema, props: &ExecutionProps) -> Option<Self> {
+        // DataFusion casts the bounds, which are bounds no more unless the cast keeps the order of all values.
+        let breaks_order = |part: &Expr| match part {
+            Expr::Cast(Cast { expr, .. }) => Ok(!matches!(
+                (expr.get_type(columns)?, part.get_type(columns)?),
+                (DataType::Int64, DataType::Float64)
+                    | (DataType::Timestamp(_, Some(_)), DataType::Timestamp(_, Some(_)))
+            )),
+            part => Ok(matches!(part, Expr::TryCast(_))),
+        };
+        condition.exists(breaks_order).ok().filter(|breaks| !breaks)?;
+        let (flat, schema, paths) = flatten(condition, columns, props).ok()?;
+        let predicate = PruningPredicateBuilder::new().with_file_schema(schema).try_build(flat).ok()?;
+        (!predicate.always_true()).then_some(Self { predicate, paths })
     }
 
     /// A value that did not fit its column is in `_extra`, where the query must see it to warn of it. No time is.
     fn holds_with_strays(&self) -> bool {
-        self.leaves.iter().all(|(path, _)| ["_time", "_received"].contains(&path[0].as_str()))
+        self.paths.iter().all(|path| ["_time", "_received"].contains(&path[0].as_str()))
     }
 }
 
 impl Bounds {
     pub(super) fn new(conditions: &[Expr], columns: &DFSchema, props: &ExecutionProps) -> Self {
-        let known = conditions.iter().filter_map(|condition| Condition::new(condition, columns, props).ok());
-        Self(known.filter(|condition| !condition.predicate.always_true()).collect())
+        Self(conditions.iter().filter_map(|condition| Condition::new(condition, columns, props)).collect())
     }
 
     /// Those of some row groups in which a row may pass.
@@ -84,11 +99,17 @@ impl Bounds {
         groups
     }
 
-    /// The rows of a row group's pages in which one may pass.
-    pub(super) fn rows(&self, file: &SeekableFile, group: usize, has_strays: bool) -> RowSelection {
+    /// Takes out of a row group's `chosen` rows the pages in which none can pass.
+    pub(super) fn narrow(
+        &self,
+        chosen: &mut BooleanBuffer,
+        file: &SeekableFile,
+        group: usize,
+        has_strays: bool,
+    ) {
         let count = file.footer().row_group(group).num_rows();
         let by_pages = |condition: &Condition| {
-            let [(path, _)] = &condition.leaves[..] else { return None };
+            let [path] = &condition.paths[..] else { return None };
             let (index, leaf) =
                 (file.footer().page_index_for_row_group(group), leaf_at(file.footer(), path)?);
             let pages =
@@ -99,14 +120,12 @@ impl Bounds {
                 .predicate
                 .prune(&Stretches { file, condition, kind: Kind::Pages(group, &rows) })
                 .ok()?;
-            let selector =
-                |(rows, may_pass): (&u64, bool)| RowSelector { row_count: *rows as usize, skip: !may_pass };
-            Some(RowSelection::from_iter(rows.iter().zip(may_pass).map(selector)))
+            let mut passing = BooleanBufferBuilder::new(count as usize);
+            rows.iter().zip(may_pass).for_each(|(rows, may_pass)| passing.append_n(*rows as usize, may_pass));
+            Some(passing.finish()).filter(|passing| passing.len() == count as usize)
         };
         let usable = self.0.iter().filter(|condition| !has_strays || condition.holds_with_strays());
-        usable
-            .filter_map(by_pages)
-            .fold(vec![RowSelector::select(count as usize)].into(), |all, some| all.intersection(&some))
+        usable.filter_map(by_pages).for_each(|passing| *chosen = &*chosen & &passing);
     }
 }
 
@@ -118,9 +137,20 @@ fn leaf_at(footer: &ParquetMetaData, path: &[impl AsRef<str>]) -> Option<usize> 
     })
 }
 
+/// The same, if the file has it with a given type.
+pub(super) fn typed_leaf(file: &SeekableFile, path: &[impl AsRef<str>], kind: &DataType) -> Option<usize> {
+    let mut stored = &DataType::Struct(file.schema().fields().clone());
+    for name in path {
+        let DataType::Struct(members) = stored else { return None };
+        stored = members.find(name.as_ref())?.1.data_type();
+    }
+    leaf_at(file.footer(), path).filter(|_| is_same_type(stored, kind))
+}
+
 /// No `_time` in a row group is later.
-pub(super) fn latest_us(footer: &ParquetMetaData, group: usize) -> i64 {
-    match leaf_at(footer, &["_time"]).and_then(|leaf| footer.row_group(group).column(leaf).statistics()) {
+pub(super) fn latest_us(file: &SeekableFile, group: usize) -> i64 {
+    let leaf = typed_leaf(file, &["_time"], &DataType::Timestamp(TimeUnit::Microsecond, None));
+    match leaf.and_then(|leaf| file.footer().row_group(group).column(leaf).statistics()) {
         Some(Statistics::Int64(bounds)) => bounds.max_opt().copied().unwrap_or(i64::MAX),
         _ => i64::MAX,
     }
@@ -157,14 +187,9 @@ enum Fact {
 impl Stretches<'_> {
     /// `None` unless the file has the column, with the type that the condition expects.
     fn facts(&self, column: &Column, fact: Fact) -> Option<ArrayRef> {
-        let ((path, field), footer) =
-            (self.condition.leaves.get(column.name.parse::<usize>().ok()?)?, self.file.footer());
-        let mut stored = &DataType::Struct(self.file.schema().fields().clone());
-        for name in path {
-            let DataType::Struct(members) = stored else { return None };
-            stored = members.find(name)?.1.data_type();
-        }
-        let leaf = leaf_at(footer, path).filter(|_| is_same_type(stored, field.data_type()))?;
+        let (at, footer) = (column.name.parse::<usize>().ok()?, self.file.footer());
+        let field = self.condition.predicate.schema().fields().get(at)?;
+        let leaf = typed_leaf(self.file, &self.condition.paths[at], field.data_type())?;
         let converter =
             StatisticsConverter::from_column_index(leaf, field, footer.file_metadata().schema_descr())
                 .ok()?;

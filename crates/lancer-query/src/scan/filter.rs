@@ -15,6 +15,7 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use lancer_expr::{Needs, is_true};
 
 use super::bounds::Bounds;
+use super::coded::Coded;
 use super::needs::needs_of;
 use crate::Result;
 
@@ -26,6 +27,8 @@ pub(crate) struct Filter {
     pub(super) columns: SchemaRef,
     pub(super) bounds: Bounds,
     pub(super) needs: Needs,
+    /// Another way to the same rows.
+    pub(super) coded: Option<Coded>,
     condition: Option<Arc<dyn PhysicalExpr>>,
     test: Option<Test>,
 }
@@ -33,7 +36,7 @@ pub(crate) struct Filter {
 impl Default for Filter {
     fn default() -> Self {
         let (columns, bounds) = (Schema::empty().into(), Bounds::default());
-        Self { columns, bounds, needs: Needs::NOTHING, condition: None, test: None }
+        Self { columns, bounds, needs: Needs::NOTHING, coded: None, condition: None, test: None }
     }
 }
 
@@ -57,6 +60,7 @@ impl Filter {
         Ok(Self {
             bounds: Bounds::new(conditions, &schema, props),
             needs: Needs::All(conditions.iter().map(|condition| needs_of(condition, &schema)).collect()),
+            coded: Coded::new(conditions, table, &schema, props)?,
             condition: condition.map(|all| compile(&all, &columns, props)).transpose()?,
             columns,
             test: None,
@@ -75,6 +79,7 @@ impl Filter {
         Self {
             columns: Schema::new(Fields::from_iter(all.cloned())).into(),
             needs: Needs::All(vec![self.needs, needs]),
+            coded: None,
             test: Some(Box::new(test)),
             ..self
         }

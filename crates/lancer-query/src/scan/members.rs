@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::datatypes::{DataType, Fields};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use parquet::schema::types::SchemaDescriptor;
+use parquet::file::metadata::ParquetMetaData;
 
 /// By a top-level column's name: the paths, from that name on, whose leaves are wanted. Of any other column, all are.
 #[derive(Debug, Default)]
@@ -72,7 +72,8 @@ impl Members {
     }
 
     /// The positions of a file's wanted leaves in some top-level columns.
-    pub(super) fn leaves(&self, file: &SchemaDescriptor, columns: &BTreeSet<String>) -> Vec<usize> {
+    pub(super) fn leaves(&self, footer: &ParquetMetaData, columns: &BTreeSet<String>) -> Vec<usize> {
+        let file = footer.file_metadata().schema_descr();
         let is_wanted = |leaf: &[String]| {
             let is_along = |path: &Vec<String>| path.iter().zip(leaf).all(|(a, b)| a == b);
             columns.contains(&leaf[0]) && self.0.get(&leaf[0]).is_none_or(|paths| paths.iter().any(is_along))

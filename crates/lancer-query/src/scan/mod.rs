@@ -7,34 +7,33 @@
 //! Lancer converts a column of an older type.
 
 mod bounds;
+mod coded;
 mod filter;
+mod groups;
 mod members;
 mod needs;
 mod newest;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
+
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
+use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 pub(crate) use filter::{Filter, time_literal, times_of};
-use lancer_decode::{Projection, Rows, arrow_schema, conform, find_strays};
-use lancer_files::SeekableFile;
+use lancer_decode::{Projection, Rows, arrow_schema, conform, find_strays, retype};
+
 use lancer_model::CHANNEL_COLUMN;
 use lancer_tasks::lock;
 pub(crate) use members::Members;
 pub(crate) use newest::{Newest, times_us};
-use parquet::arrow::arrow_reader::RowSelection;
 
 use crate::snapshot::Snapshot;
 use crate::stored::Opened;
 use crate::{Error, Result};
 
-/// The most that the filter's columns hold while they wait for the others. Another writer's row groups can be far larger.
-const MAX_WAITING_BYTES: usize = 32 << 20;
 const EXTRA: &str = "_extra";
 
 /// What to read of a snapshot.
@@ -113,90 +112,39 @@ impl Scan {
         })
     }
 
-    fn read_groups(&self, source: (&SeekableFile, Option<&str>), share: Share, each: Each<'_>) -> Result<()> {
-        let (file, footer) = (source.0, source.0.footer());
-        let may_have_strays = self.finds_strays && self.all_read().contains(EXTRA);
-        let has_strays = |group| may_have_strays && bounds::has_values(footer, group, EXTRA);
-        let mut groups = Vec::from_iter((share.turn..footer.num_row_groups()).step_by(share.of));
-        // Statistics and keys are of the values as they were stored, which a change of type may have changed.
-        let is_comparable = has_types(file.schema().fields(), self.filter.columns.fields());
-        groups = self.filter.bounds.groups(file, groups, &has_strays);
-        if is_comparable {
-            groups = file.meeting(&self.filter.needs, &groups)?;
-        }
-        if self.newest.is_some() {
-            groups.sort_by_key(|group| std::cmp::Reverse(bounds::latest_us(footer, *group)));
-        }
-        for group in groups {
-            if self.newest.as_ref().is_some_and(|newest| bounds::latest_us(footer, group) < newest.floor_us())
-            {
-                break;
-            }
-            let rows = self.filter.bounds.rows(file, group, has_strays(group));
-            if rows.selects_any() {
-                let mut first = if has_strays(group) { self.all_read() } else { self.deciding() };
-                first.extend(source.1.map(|_| CHANNEL_COLUMN.to_owned()));
-                self.read_group(source, (group, rows), &first, each)?;
-            }
-        }
-        each(RecordBatch::new_empty(self.columns.clone()))
-    }
-
-    /// Reads the columns that are named `first` in some `rows` of a row group, and then the others in those that pass.
-    fn read_group(
-        &self,
-        (file, channel): (&SeekableFile, Option<&str>),
-        (group, rows): (usize, RowSelection),
-        first: &BTreeSet<String>,
-        each: Each<'_>,
-    ) -> Result<()> {
-        let schema = file.footer().file_metadata().schema_descr();
-        let later = names_of(&self.columns).filter(|name| !first.contains(name)).collect();
-        let (early, later) = (self.members.leaves(schema, first), self.members.leaves(schema, &later));
-        let unless_all = |rows: RowSelection| (rows.skipped_row_count() > 0).then_some(rows);
-        if first.is_empty() && self.filter.is_empty() {
-            return file
-                .read(group, later, None)?
-                .try_for_each(|batch| each(self.conform(&batch?, &self.columns)?));
-        }
-        let mut batches = file.read(group, early, unless_all(rows.clone()))?.peekable();
-        let mut stretch = 0..0;
-        while batches.peek().is_some() {
-            let (mut waiting, mut bytes) = (Vec::new(), 0);
-            while let Some(batch) = batches.next().transpose()? {
-                let passing = self.passing(&batch, channel)?;
-                bytes += batch.get_array_memory_size();
-                waiting.push((batch, passing));
-                if bytes >= MAX_WAITING_BYTES || (later.is_empty() && self.newest.is_none()) {
-                    break;
-                }
-            }
-            self.newest.iter().for_each(|newest| newest.narrow(&mut waiting));
-            stretch =
-                stretch.end..stretch.end + waiting.iter().map(|(batch, _)| batch.num_rows()).sum::<usize>();
-            let kept =
-                waiting.iter().map(|(batch, passing)| keep(batch, passing)).collect::<Result<Vec<_>>>()?;
-            if later.is_empty() || kept.iter().all(|batch| batch.num_rows() == 0) {
-                kept.iter().try_for_each(|batch| each(self.conform(batch, &self.columns)?))?;
-                continue;
-            }
-            let chosen = rows.and_then(&selection(&waiting, &stretch, rows.row_count()));
-            let (kept, mut at) = (concat_batches(kept[0].schema_ref(), &kept)?, 0);
-            drop(waiting);
-            for batch in file.read(group, later.iter().copied(), unless_all(chosen))? {
-                let batch = batch?;
-                each(self.conform(&beside(&kept.slice(at, batch.num_rows()), &batch)?, &self.columns)?)?;
-                at += batch.num_rows();
-            }
-        }
-        Ok(())
-    }
-
     /// What it gives of some rows that have all the columns that it reads.
     fn sift(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let mut waiting = [(batch.clone(), self.passing(batch, None)?)];
-        self.newest.iter().for_each(|newest| newest.narrow(&mut waiting));
-        keep(&self.conform(batch, &self.columns)?, &waiting[0].1)
+        self.narrow(&mut waiting)?;
+        keep(&self.give(batch)?, &waiting[0].1)
+    }
+
+    /// Of the rows that are chosen in some batches, leaves only those that may be among the newest, if only those are wanted.
+    fn narrow(&self, batches: &mut [(RecordBatch, BooleanBuffer)]) -> Result<()> {
+        let Some(newest) = &self.newest else { return Ok(()) };
+        let time = arrow_schema(&self.snapshot.stream.schema, &Projection::Only(["_time".to_owned()].into()));
+        // A batch with no chosen row may be another writer's, and have no times.
+        let chosen = batches.iter_mut().filter(|(_, rows)| rows.has_true());
+        let timed = chosen.map(|(batch, rows)| Ok((self.conform(batch, &time)?, rows)));
+        Ok(newest.narrow(&mut timed.collect::<Result<Vec<_>>>()?))
+    }
+
+    /// Some rows with the columns that it gives.
+    fn give(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let column = |field: &arrow::datatypes::FieldRef| {
+            let (values, wanted) = (batch.column_by_name(field.name()), field.data_type());
+            let zone = &self.snapshot.stream.spec.time.zone;
+            match values {
+                None => Ok(arrow::array::new_null_array(wanted, batch.num_rows())),
+                Some(values) if *wanted == DataType::Utf8View && values.data_type() != wanted => {
+                    cast(&retype(values, &DataType::Utf8, zone)?, wanted)
+                }
+                Some(values) => retype(values, wanted, zone),
+            }
+        };
+        let columns = self.columns.fields().iter().map(column).collect::<std::result::Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(self.columns.clone(), columns, &options)?)
     }
 
     /// The rows that pass its filter, and whose `_channel` starts with any `channel`.
@@ -232,27 +180,6 @@ fn names_of(columns: &Schema) -> impl Iterator<Item = String> {
 
 fn keep(batch: &RecordBatch, rows: &BooleanBuffer) -> Result<RecordBatch> {
     Ok(filter_record_batch(batch, &BooleanArray::new(rows.clone(), None))?)
-}
-
-/// Among so many `rows`, those that have passed in one stretch of them.
-fn selection(waiting: &[(RecordBatch, BooleanBuffer)], stretch: &Range<usize>, rows: usize) -> RowSelection {
-    let mut chosen = BooleanBufferBuilder::new(rows);
-    chosen.append_n(stretch.start, false);
-    waiting.iter().for_each(|(_, passing)| chosen.append_buffer(passing));
-    chosen.append_n(rows - stretch.end, false);
-    RowSelection::from_boolean_buffer(chosen.finish())
-}
-
-/// The columns of two batches of the same rows.
-fn beside(left: &RecordBatch, right: &RecordBatch) -> Result<RecordBatch> {
-    let fields =
-        Fields::from_iter([left, right].iter().flat_map(|batch| batch.schema_ref().fields()).cloned());
-    let (columns, options) = ([left.columns(), right.columns()].concat(), RecordBatchOptions::new());
-    Ok(RecordBatch::try_new_with_options(
-        Schema::new(fields).into(),
-        columns,
-        &options.with_row_count(Some(left.num_rows())),
-    )?)
 }
 
 /// Whether each wanted column that a file has is of its wanted type there.

@@ -31,7 +31,7 @@ impl Newest {
     }
 
     /// Takes note of the chosen rows of some batches, and leaves chosen only those that may be among the newest.
-    pub(super) fn narrow(&self, batches: &mut [(RecordBatch, BooleanBuffer)]) {
+    pub(super) fn narrow(&self, batches: &mut [(RecordBatch, &mut BooleanBuffer)]) {
         let floor_us = self.floor_us();
         let chosen = batches.iter().flat_map(|(batch, rows)| {
             let times = times_us(batch);
@@ -49,7 +49,7 @@ impl Newest {
         let floor_us = self.floor_us();
         for (batch, rows) in batches {
             let times = times_us(batch);
-            *rows = &*rows & &BooleanBuffer::collect_bool(times.len(), |row| times[row] >= floor_us);
+            **rows = &**rows & &BooleanBuffer::collect_bool(times.len(), |row| times[row] >= floor_us);
         }
     }
 }

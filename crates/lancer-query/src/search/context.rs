@@ -17,8 +17,9 @@ use crate::answer::Lines;
 use crate::scan::{Filter, Scan};
 use crate::snapshot::Snapshot;
 
-/// They are looked for in the files whose times come this near.
-pub(super) const REACH_US: i64 = 3_600_000_000;
+/// They are looked for in the files whose times come this near, or whose last arrival does. A line with no time of its own
+/// is filed by its arrival, which may be long after the times of the lines around it.
+const REACH_US: i64 = 3_600_000_000;
 
 /// By stream, producer and sequence, and the bytes of them all.
 type Around = (BTreeMap<(i64, String, i64), Hit>, usize);
@@ -49,6 +50,7 @@ pub(super) async fn send(
         let (times, mut seqs) =
             (BTreeSet::from_iter(own().map(|hit| hit.time_us)), BTreeMap::<_, BTreeSet<_>>::new());
         own().for_each(|hit| _ = seqs.entry(hit.origin.0.clone()).or_default().insert(hit.seq));
+        let arrivals = BTreeSet::from_iter(own().map(|hit| hit.received_us));
         let are_near = move |batch: &RecordBatch| {
             let (producers, numbers) = (batch["_producer"].as_string::<i32>(), hits::seqs(batch));
             BooleanBuffer::collect_bool(batch.num_rows(), |row| {
@@ -70,8 +72,11 @@ pub(super) async fn send(
             are_near,
         );
         let is_near = |at: &usize| {
-            let (first, last) = snapshot.files[*at].time_us;
-            times.range(first.saturating_sub(REACH_US)..=last.saturating_add(REACH_US)).next().is_some()
+            let (file, has_near) =
+                (&snapshot.files[*at], |all: &BTreeSet<i64>, (first, last): (i64, i64)| {
+                    all.range(first.saturating_sub(REACH_US)..=last.saturating_add(REACH_US)).next().is_some()
+                });
+            has_near(&times, file.time_us) || has_near(&arrivals, (file.received_us, file.received_us))
         };
         let scan = Scan { filter: filter.into(), ..Scan::new(snapshot.clone(), &Projection::All) };
         sources.add_files(scan, (0..snapshot.files.len()).filter(is_near).collect()).await?;

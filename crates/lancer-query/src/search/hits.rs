@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, StructArray};
-use arrow::datatypes::{Field, Int64Type};
+use arrow::datatypes::{Field, Int64Type, TimestampMicrosecondType};
 use arrow::json::writer::make_encoder;
 use lancer_model::Stream;
 use lancer_model::api::RowsLine;
@@ -20,6 +20,7 @@ const MAX_HELD_BYTES: usize = 256 << 20;
 pub(super) struct Hit {
     pub(super) stream: Arc<Stream>,
     pub(super) time_us: i64,
+    pub(super) received_us: i64,
     pub(super) origin: Origin,
     pub(super) seq: i64,
     /// As JSON, without its nulls.
@@ -70,6 +71,7 @@ pub(super) fn of(
         Ok(Hit {
             stream: stream.clone(),
             time_us: times_us(batch)[row],
+            received_us: batch["_received"].as_primitive::<TimestampMicrosecondType>().value(row),
             origin: (text("_producer", row).unwrap_or_default(), text("_file", row)),
             seq: seqs(batch)[row],
             event: String::from_utf8(event).map_err(unshowable)?,

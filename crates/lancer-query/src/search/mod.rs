@@ -122,17 +122,17 @@ impl Engine {
         .await
     }
 
-    /// Adds to `sources` the events of some streams that are `wanted`, with the `columns` that a stream is given. The snapshots
-    /// also have the files within `reach_us` of the wanted times.
+    /// Adds to `sources` the events of some streams that are `wanted`, with the `columns` that a stream is given. If it
+    /// `has_context`, the snapshots have the files of all other times too.
     async fn open(
         &self,
         streams: Vec<Arc<Stream>>,
-        (wanted, reach_us): (&Wanted, i64),
+        (wanted, has_context): (&Wanted, bool),
         (columns, newest): (impl Fn(&Stream) -> Projection, Option<Arc<Newest>>),
         sources: &mut Sources,
     ) -> Result<Vec<Arc<Snapshot>>> {
         let (first_us, last_us, mut snapshots) = (wanted.times_us.start, wanted.times_us.end - 1, Vec::new());
-        let times_us = first_us.saturating_sub(reach_us)..=last_us.saturating_add(reach_us);
+        let times_us = if has_context { Wants::ALL.times_us } else { first_us..=last_us };
         let wants = Wants { times_us, held: Some(Projection::All) };
         for stream in streams {
             let snapshot = snapshots.push_mut(Arc::new(Snapshot::take(self, stream, &wants).await?));
@@ -160,9 +160,9 @@ impl Engine {
                 .into_iter()
                 .try_for_each(|hit| lock(&collector).add(hit))
         });
-        let reach_us = if context > 0 { context::REACH_US } else { 0 };
+
         let all = (|_: &Stream| Projection::All, Some(newest.into()));
-        let snapshots = self.open(streams, (&wanted, reach_us), all, &mut sources).await?;
+        let snapshots = self.open(streams, (&wanted, context > 0), all, &mut sources).await?;
         for warning in snapshots.iter().flat_map(|snapshot| &snapshot.warnings) {
             lines.warn(warning.clone()).await;
         }

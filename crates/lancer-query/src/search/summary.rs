@@ -69,7 +69,7 @@ impl Engine {
             Ok(())
         });
         let columns = |_: &Stream| Projection::Only(["_time".to_owned()].into());
-        let snapshots = self.open(streams, (&wanted, 0), (columns, None), &mut sources).await?;
+        let snapshots = self.open(streams, (&wanted, false), (columns, None), &mut sources).await?;
         sources.read_all().await?;
         begin(&snapshots, &["start", "count"], lines).await;
         let counts = std::mem::take(&mut *lock(&counts));
@@ -116,7 +116,7 @@ impl Engine {
             let own = stream.schema.columns().iter().map(|column| &column.name).filter(is_named);
             Projection::Only(BTreeSet::from_iter(own.cloned().chain(["_time".to_owned()])))
         };
-        let snapshots = self.open(streams, (&wanted, 0), (columns, None), &mut sources).await?;
+        let snapshots = self.open(streams, (&wanted, false), (columns, None), &mut sources).await?;
         while sources.unread_us().is_some() && lock(&tally).1 <= MAX_MESSAGES {
             sources.read_some().await?;
         }

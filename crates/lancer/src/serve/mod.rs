@@ -187,10 +187,10 @@ async fn serve(config: Config) -> Result<()> {
     let gateway = Gateway::new(buffer.clone(), access.clone(), settings);
     let engine = Engine::new(buffer.clone(), collector.locations().clone(), &spill_dir, config.query_memory);
     if let Some(listener) = postgres {
-        listeners.spawn(
-            lancer_postgres::Server::new(engine.clone(), access.clone())
-                .serve(listener, stop_listeners.clone()),
-        );
+        let idle = config.idle_timeout.map(Into::into);
+        let server =
+            lancer_postgres::Server::new(engine.clone(), access.clone(), config.max_connections, idle);
+        listeners.spawn(server.serve(listener, stop_listeners.clone()));
     }
     if let Some(listener) = http {
         let api = Api {

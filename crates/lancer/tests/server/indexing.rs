@@ -111,7 +111,7 @@ fn no_hidden_or_erased_value_is_in_an_index() {
     assert_eq!(places.each_ref().map(|dir| indexed(dir, &words("erased"))), [300; 2]);
     server.run(&["erase", "s", "--where", "gone is not null", "--yes"]).ok();
     for dir in places {
-        // A filter takes about one absent word in 500 for one of its own.
+        // A filter takes about one absent word in 1,500 for one of its own.
         let [kept, hidden @ ..] =
             ["kept", "dropped", "masked", "redacted", "erased"].map(|kind| indexed(&dir, &words(kind)));
         assert!(kept == 300 && hidden.iter().all(|count| *count <= 6), "{kept} {hidden:?}");
@@ -161,7 +161,7 @@ fn a_query_reads_only_the_row_groups_pages_and_leaves_that_it_needs() {
     server.query("select count(*) from s");
     for (sql, expected, most_percent) in [
         ("select count(*) from s where search('absent')".to_owned(), json!([[0]]), 3),
-        (format!("select n from s where http.id = '{}'", id(7)), json!([[7]]), 55),
+        (format!("select n from s where http.id = '{}'", id(7)), json!([[7]]), 20),
         (
             "select http.id from s where n between 70000 and 70001".into(),
             json!([[id(70_000)], [id(70_001)]]),
@@ -219,4 +219,71 @@ fn a_search_is_summed_up_by_time_and_by_pattern() {
     );
     let too_fine = during(json!({"histogram": {"step_ms": 1}})).to_string();
     server.ask("POST /v1/search", &[("Content-Type", "application/json")], too_fine).is(400, "at most 2000");
+}
+
+#[test]
+fn no_shortcut_changes_an_answer() {
+    let server = Server::new();
+    let event = |n: i64| {
+        let (kind, os) = (
+            [json!("a"), json!("a text of over twelve bytes"), json!(null)][n as usize % 3].clone(),
+            ["ios", "web"][n as usize % 2],
+        );
+        let device = if n % 5 == 0 { json!(null) } else { json!({"os": os, "size": n}) };
+        format!(
+            "{}\n",
+            json!({"n": n, "ts": 1_700_000_000 + n % 700, "x": (n % 3 - 1) as f64 * 1.5, "kind": kind, "device": device})
+        )
+    };
+    for part in 0..3 {
+        server.flush();
+        server.send("s", String::from_iter((900 * part..900 * (part + 1)).map(event)));
+    }
+    // No condition goes through a limit, and no grouping or sorting.
+    let hidden = "(select * from s limit 100000)";
+    for sql in [
+        "select count(*), sum(n) from TABLE where x::boolean is false",
+        "select count(*), sum(n) from TABLE where device.os = 'ios' and kind like 'a %' and n % 7 = 1",
+        "select n, kind from TABLE where device.os is distinct from 'web' and kind not in ('a', 'b', 'c', 'd') and n < 1000 order by n",
+        "select kind, device.os, count(*), max(n) from TABLE group by 1, 2 order by 1, 2",
+        "select kind, count(*), count(kind) from TABLE group by kind order by 1",
+        "select distinct kind from TABLE t where kind <> 'a'",
+        "select upper(kind), n % 2, sum(x) from TABLE group by kind, n % 2 having kind = 'a' order by 2",
+        "select n, device from TABLE where kind = 'a' order by _time desc, n limit 7 offset 2",
+    ] {
+        let [short, long] =
+            ["s", hidden].map(|table| rows(&server, "query", json!({"sql": sql.replace("TABLE", table)})));
+        assert!(!short.is_empty() && short == long, "{sql}: {short:?} and {long:?}");
+    }
+}
+
+#[test]
+fn a_search_finds_a_value_that_did_not_fit_and_the_lines_that_had_no_time() {
+    let server = Server::with("stream: s\nsearch: true\nschema: {status: int}");
+    server.send("s", "{\"n\": 0, \"ts\": 1700000000, \"status\": 200}\n{\"n\": 1, \"status\": \"n/a\"}");
+    server.flush();
+    let found =
+        |request| Vec::from_iter(rows(&server, "search", request).iter().map(|row| row[2]["n"].clone()));
+    assert_eq!(
+        [found(json!({"query": "status:\"N/A\""})), found(json!({"query": "status=\"n/a\""}))],
+        [[1], [1]]
+    );
+    assert_eq!(found(json!({"query": "status:*"})), [1, 0]);
+    assert_eq!(found(json!({"query": "status:200", "context": 1, "until": "2024-01-01T00:00:00Z"})), [0, 1]);
+    assert_eq!(found(json!({"query": "n:1", "context": 1})), [0, 1]);
+}
+
+#[test]
+fn a_query_that_is_too_deep_is_refused() {
+    let server = Server::new();
+    server.send("s", numbered(0..3));
+    for sql in [
+        format!("select 1{}", "+n".repeat(8000)),
+        format!("select 1{}", " union select 1".repeat(2000)),
+        format!("select 1 from s{}", ", s".repeat(9000)),
+    ] {
+        server.run(&["query", &sql]).fails_with("at most 3000");
+    }
+    let many = Vec::from_iter((2..10_000).map(|n| n.to_string())).join(",");
+    assert_eq!(server.query(&format!("select n from s where n in ({many})")), json!([{"n": 2}]));
 }

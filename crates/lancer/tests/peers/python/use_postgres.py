@@ -34,6 +34,38 @@ with psycopg.connect(url) as connection:
     sql = "select column_name, data_type from information_schema.columns where table_name = %s order by ordinal_position"
     assert connection.execute(sql, ("orders",)).fetchall()[3] == ("n", "bigint")
 
+    sql = "select count(*), 7 / %s, -%s, %s, 'NaN'::double, '-inf'::double from orders where who = any(%s) limit %s"
+    exact = Decimal("12345678901234567.89")
+    [(count, quotient, negated, same, nan, lowest)] = connection.execute(
+        sql, (Decimal(2), -5, exact, ["bo", 'a"b'], "1")
+    ).fetchall()
+    assert (count, quotient, negated, same, lowest) == (
+        1,
+        Decimal("3.5"),
+        5,
+        exact,
+        -float("inf"),
+    ) and nan != nan
+    now, local = connection.execute(
+        "select now(), _time at time zone 'Asia/Shanghai' from orders order by n"
+    ).fetchone()
+    assert now.tzinfo and local.isoformat() == "2026-12-01T16:00:00.250000", (now, local)
+    assert connection.execute(
+        "with pg_mine as (select n from orders) select count(*) from pg_mine"
+    ).fetchone() == (2,)
+    assert connection.execute("select count(*) from pg_catalog.pg_index").fetchone() == (0,)
+    for sql, values, refusal in [
+        ("select count(*) from pg_logs", (), "may not read"),
+        ("select to_char(_time, 'YYYY-MM-DD') from orders", (), "to_char takes"),
+        ("select 1" + "::int" * 8000, (), "at most 3000"),
+        (f"select 1 from orders where who in ({', '.join(['%(a)s'] * 300)})", {"a": "x" * 900_000}, "16 MiB"),
+    ]:
+        try:
+            connection.execute(sql, values or None)
+            raise AssertionError(sql)
+        except psycopg.ProgrammingError as error:
+            assert refusal in str(error), error
+
     # A prepared statement sees a column that comes later.
     width = len(connection.execute("select * from orders", prepare=True).description)
     requests.post(
@@ -66,4 +98,7 @@ frame = pandas.read_sql(
 )
 assert list(frame["n"]) == [1, 2] and frame["_time"][0] == time and frame["took"].dtype == "float64", frame
 assert sqlalchemy.inspect(engine).get_table_names() == ["orders"]
+assert "public" in sqlalchemy.inspect(engine).get_schema_names()
+whole = pandas.read_sql_table("orders", engine)
+assert sorted(whole["n"]) == [1, 2, 3] and {"price", "items", "_time"} < set(whole.columns), whole
 print("done")

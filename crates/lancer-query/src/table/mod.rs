@@ -1,5 +1,7 @@
 //! A stream as a table of SQL. It is planned with the stream's columns alone, and then bound to a snapshot.
 
+mod grouping;
+
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -37,6 +39,8 @@ pub(crate) struct StreamTable {
     bound: Option<(Arc<Snapshot>, Arc<Members>)>,
     /// If the query takes only so many rows, the newest first.
     newest: Option<usize>,
+    /// The columns of text that it gives as views.
+    views: BTreeSet<String>,
 }
 
 impl StreamTable {
@@ -45,6 +49,7 @@ impl StreamTable {
             stream: stream.id,
             schema: arrow_schema(&stream.schema, &Projection::All),
             bound: None,
+            views: BTreeSet::new(),
             newest: None,
         }
     }
@@ -98,6 +103,9 @@ pub(crate) fn bind(
                 only_newest(&sort.input, sort.input.schema().maybe_index_of_column(column), count)
         {
             return Ok(Transformed::yes(step.with_new_exprs(step.expressions(), vec![input])?));
+        }
+        if let Some(faster) = grouping::by_views(&step)? {
+            return Ok(Transformed::yes(faster));
         }
         let Some((scan, table)) = StreamTable::of(&step) else { return Ok(Transformed::no(step)) };
         let snapshot = snapshots.iter().find(|snapshot| snapshot.stream.id == table.stream).cloned();
@@ -168,6 +176,9 @@ impl TableProvider for StreamTable {
             self.bound.clone().ok_or_else(|| to_engine(Error::Failed("a table has no snapshot".into())))?;
         let columns =
             projection.map_or(Ok(self.schema()), |columns| self.schema.project(columns).map(Arc::new))?;
+        let columns =
+            Vec::from_iter(columns.fields().iter().map(|field| grouping::as_view(field, &self.views)));
+        let columns = Arc::new(arrow::datatypes::Schema::new(columns));
         let filter = Filter::new(filters, &self.schema, session.execution_props()).map_err(to_engine)?.into();
 
         let mut files = snapshot.files_during(&times_of_all(filters));
