@@ -31,7 +31,7 @@ use crate::{Engine, Error, Result, session};
 const FIRST_OID: i64 = 16_384;
 
 /// Each table that has rows, or that clients join on the outer side, as a view of `streams`, `fields` and `kinds`.
-const TABLES: [(&str, &str); 14] = [
+const TABLES: [(&str, &str); 16] = [
     (
         "pg_class",
         "select oid, name relname, 2200 relnamespace, 'r' relkind, 10 relowner, 2 relam, 0 relchecks, false relhasindex,
@@ -62,6 +62,8 @@ const TABLES: [(&str, &str); 14] = [
     ("pg_tables", "select 'public' schemaname, name tablename, 'lancer' tableowner from streams"),
     ("pg_description", "select 0 objoid, 0 classoid, 0 objsubid, '' description where false"),
     ("pg_index", "select 0 indexrelid, 0 indrelid where false"),
+    ("pg_constraint", "select 0 oid, '' conname, '' contype, 0 conrelid, 0 confrelid, 0 conindid where false"),
+    ("pg_inherits", "select 0 inhrelid, 0 inhparent, 0 inhseqno where false"),
     ("pg_attrdef", "select 0 adrelid, 0 adnum, '' adbin where false"),
     ("tables", "select 'lancer' table_catalog, 'public' table_schema, name table_name, 'BASE TABLE' table_type from streams"),
     (
@@ -73,13 +75,11 @@ const TABLES: [(&str, &str); 14] = [
 ];
 
 /// The other tables that clients name without their schema. Any name besides may be a stream's, or a query's own.
-const EMPTY: [&str; 12] = [
+const EMPTY: [&str; 10] = [
     "pg_collation",
-    "pg_constraint",
     "pg_depend",
     "pg_enum",
     "pg_extension",
-    "pg_inherits",
     "pg_matviews",
     "pg_proc",
     "pg_range",

@@ -56,7 +56,7 @@ fn template_of(function: &str) -> Option<String> {
         "quote_ident" => "case when $1 ~ '^[a-z_][a-z0-9_]*$' then $1 else concat('\"', replace($1, '\"', '\"\"'), '\"') end".into(),
         "pg_table_is_visible" | "pg_type_is_visible" | "has_table_privilege" | "has_database_privilege" | "has_schema_privilege" => "true".into(),
         "to_regtype" | "pg_database_size" | "pg_advisory_unlock_all" | "pg_table_size" | "pg_total_relation_size" => "cast(null as bigint)".into(),
-        "pg_get_expr" | "obj_description" | "col_description" | "shobj_description" | "pg_size_pretty" => NO_TEXT.into(),
+        "pg_get_expr" | "pg_get_constraintdef" | "obj_description" | "col_description" | "shobj_description" | "pg_size_pretty" => NO_TEXT.into(),
         _ => return None,
     })
 }

@@ -52,7 +52,8 @@ fn sql_can_change_nothing_and_read_no_file() {
         ("drop table s".into(), "read-only"),
         ("select 1; select 2".into(), "one SELECT"),
         ("select * from generate_series(1, 9)".into(), "generate_series"),
-        (format!("select {}1{}", "(".repeat(5000), ")".repeat(5000)), "recursion"),
+        (format!("select {}1{}", "(".repeat(5000), ")".repeat(5000)), "at most 3000"),
+        (format!("select {}1{}", "(".repeat(1000), ")".repeat(1000)), "recursion"),
     ] {
         server.run(&["query", &sql]).fails_with(cause);
     }
