@@ -24,6 +24,9 @@ const MAX_CONNECTIONS: usize = 200;
 /// Those past the limit are told so, until this many more are waiting to hear it.
 const MAX_REFUSED: usize = 56;
 
+/// What a client shows to cancel a query: a number for its connection, and a secret.
+type CancelKey = (i32, i32);
+
 /// What all connections share.
 #[derive(Clone)]
 pub struct Server {
@@ -33,7 +36,7 @@ pub struct Server {
     /// How long a connection may send nothing.
     idle: Duration,
     /// By the key that a connection was given: what ends its running query.
-    cancellers: Arc<Mutex<HashMap<(i32, i32), Arc<Notify>>>>,
+    cancellers: Arc<Mutex<HashMap<CancelKey, Arc<Notify>>>>,
 }
 
 impl Server {

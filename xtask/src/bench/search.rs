@@ -90,7 +90,7 @@ pub(super) fn one_id(bench: &Bench<'_>) -> Result<bool> {
     );
     let duckdb = median(&scans[1..], |(_, seconds)| *seconds);
     println!(
-        "  Lancer {:.1} ms; its first search {:.1} ms, in which it read {:.1} MB",
+        "  Lancer {:.1} ms; its first search {:.1} ms, in which it read {:.1} MB with the footers and the buffer's headers",
         1e3 * ours,
         1e3 * first,
         cold as f64 / 1e6

@@ -42,6 +42,8 @@ pub(super) fn properties() -> WriterPropertiesBuilder {
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_data_page_row_count_limit(PAGE_ROWS)
+        // A page that ends early puts all later ones out of step with the word index.
+        .set_data_page_size_limit(4 << 20)
 }
 
 /// Some pieces, cut where a page ends, each with the number of its first row.

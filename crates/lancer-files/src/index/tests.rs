@@ -143,8 +143,8 @@ fn write(groups: &[RecordBatch]) -> tempfile::NamedTempFile {
     let mut writer = ParquetWriter::new(file.reopen().unwrap(), groups[0].schema(), Encodings::Delta)
         .unwrap()
         .indexed(true);
-    for group in groups.iter().cloned() {
-        let half = group.num_rows() / 2;
+    for group in groups {
+        let (half, group) = (group.num_rows() / 2, group.clone());
         let halves = move |at| {
             Ok(vec![group.column(at).slice(0, half), group.column(at).slice(half, group.num_rows() - half)])
         };

@@ -119,7 +119,7 @@ impl Filler<'_> {
                     }
                 },
             );
-        value.map_or_else(ControlFlow::Break, |value| ControlFlow::Continue(*expr = value))
+        value.map(|value| *expr = value).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 }
 

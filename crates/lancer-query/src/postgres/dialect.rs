@@ -20,14 +20,22 @@ pub(super) fn expand(template: &str, arguments: &[Expr]) -> Result<Expr> {
     let parsed =
         Parser::new(&PostgreSqlDialect {}).try_with_sql(template).and_then(|mut parser| parser.parse_expr());
     let mut expr = parsed.map_err(|error| Error::Failed(error.to_string()))?;
-    let flow =
-        ast::visit_expressions_mut(&mut expr, |part| match position_of(part).map(|at| arguments.get(at)) {
-            Some(None) => ControlFlow::Break(Error::Refused("a function has too few arguments".into())),
-            argument => {
-                ControlFlow::Continue(argument.flatten().into_iter().for_each(|value| *part = value.clone()))
-            }
-        });
-    flow.break_value().map_or(Ok(expr), Err)
+    let argument = |at: usize| {
+        arguments.get(at).cloned().ok_or_else(|| Error::Refused("a function has too few arguments".into()))
+    };
+    replace_each(&mut expr, |part| position_of(part).map(argument).transpose()).map(|()| expr)
+}
+
+/// Puts what `other` gives in the place of each expression, from the innermost out.
+fn replace_each(
+    within: &mut impl ast::VisitMut,
+    other: impl Fn(&mut Expr) -> Result<Option<Expr>>,
+) -> Result<()> {
+    let flow = ast::visit_expressions_mut(within, |expr| {
+        let replaced = other(expr).map(|other| other.into_iter().for_each(|other| *expr = other));
+        replaced.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    });
+    flow.break_value().map_or(Ok(()), Err)
 }
 
 /// What a call of one of PostgreSQL's functions comes to.
@@ -68,11 +76,7 @@ pub(super) fn plain_name(name: &ast::ObjectName) -> String {
 
 /// Rewrites a query. `oid_of` gives the number of a table, for `'NAME'::regclass`.
 pub(super) fn translate(query: &mut ast::Statement, oid_of: &dyn Fn(&str) -> i64) -> Result<()> {
-    let flow = ast::visit_expressions_mut(query, |expr| match replacement(expr, oid_of) {
-        Ok(other) => ControlFlow::Continue(other.into_iter().for_each(|other| *expr = other)),
-        Err(error) => ControlFlow::Break(error),
-    });
-    flow.break_value().map_or(Ok(()), Err)
+    replace_each(query, |expr| replacement(expr, oid_of))
 }
 
 /// What takes the place of an expression, unless that can stay or has been mended where it is.

@@ -31,15 +31,18 @@ pub(super) struct Bounds(Vec<Condition>);
 struct Condition {
     /// Of the condition as it is [flattened](flatten), since DataFusion knows no statistics of members.
     predicate: PruningPredicate,
-    paths: Vec<Vec<String>>,
+    paths: Vec<Path>,
 }
+
+/// A column's name, and those of the members on the way to a leaf.
+type Path = Vec<String>;
 
 /// A condition on columns that stand for its leaves, those columns, and the path of each. They are named by their positions.
 pub(super) fn flatten(
     condition: &Expr,
     columns: &DFSchema,
     props: &ExecutionProps,
-) -> datafusion::error::Result<(Arc<dyn PhysicalExpr>, SchemaRef, Vec<Vec<String>>)> {
+) -> datafusion::error::Result<(Arc<dyn PhysicalExpr>, SchemaRef, Vec<Path>)> {
     let (mut paths, mut fields) = (Vec::new(), Vec::new());
     let flat = condition.clone().transform_down(|part| {
         let Some(path) = path_of(&part) else { return Ok(Transformed::no(part)) };

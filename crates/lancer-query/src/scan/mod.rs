@@ -126,7 +126,7 @@ impl Scan {
         // A batch with no chosen row may be another writer's, and have no times.
         let chosen = batches.iter_mut().filter(|(_, rows)| rows.has_true());
         let timed = chosen.map(|(batch, rows)| Ok((self.conform(batch, &time)?, rows)));
-        Ok(newest.narrow(&mut timed.collect::<Result<Vec<_>>>()?))
+        timed.collect::<Result<Vec<_>>>().map(|mut timed| newest.narrow(&mut timed))
     }
 
     /// Some rows with the columns that it gives.

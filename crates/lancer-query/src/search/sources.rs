@@ -1,12 +1,13 @@
 //! Reading the events that a search wants from several streams: their buffers, and then their files from the newest back.
 
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::future::try_join_all;
+
 use lancer_model::Stream;
-use lancer_tasks::blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::scan::{Scan, Share};
 use crate::table::MAX_REMOTE_THREADS;
@@ -19,7 +20,9 @@ pub(super) struct Sources {
     each: Arc<Each>,
     /// By the latest time in their files.
     unread: Vec<(i64, Arc<Scan>, Share)>,
-    /// How many it reads next. It starts with one, since the newest file often has all that is wanted.
+    /// Those that are being read, with their times. The latest is the first.
+    reading: VecDeque<(i64, JoinHandle<Result<()>>)>,
+    /// How many it reads side by side. It starts with one, since the newest file often has all that is wanted.
     at_once: usize,
 }
 
@@ -27,7 +30,7 @@ impl Sources {
     pub(super) fn new(
         each: impl Fn(&RecordBatch, &Arc<Stream>) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self { each: Arc::new(each), unread: Vec::new(), at_once: 1 }
+        Self { each: Arc::new(each), unread: Vec::new(), reading: VecDeque::new(), at_once: 1 }
     }
 
     fn taker(&self, scan: &Scan) -> impl Fn(RecordBatch) -> Result<()> + Clone + Send + use<> {
@@ -57,19 +60,20 @@ impl Sources {
 
     /// No unread event is later than this. `None` once all have been read.
     pub(super) fn unread_us(&self) -> Option<i64> {
-        self.unread.last().map(|(last_us, ..)| *last_us)
+        self.reading.front().map(|(last_us, _)| *last_us).or(self.unread.last().map(|(last_us, ..)| *last_us))
     }
 
-    /// Reads the next few files, side by side.
+    /// Finishes the next file, and goes on with a few after it.
     pub(super) async fn read_some(&mut self) -> Result<()> {
-        let sharers = self.unread.last().map_or(1, |(.., share)| share.of);
-        let some = self.unread.split_off(self.unread.len().saturating_sub(self.at_once.max(sharers)));
-        self.at_once = (2 * self.at_once).min(MAX_REMOTE_THREADS.max(lancer_tasks::cores()));
-        let read = |(_, scan, share): (i64, Arc<Scan>, Share)| {
+        while let Some((last_us, scan, share)) =
+            self.unread.pop_if(|(.., share)| self.reading.len() < self.at_once.max(share.of))
+        {
             let mut each = self.taker(&scan);
-            blocking(move || scan.read_file(share, &mut each))
-        };
-        try_join_all(some.into_iter().rev().map(read)).await.map(drop)
+            self.reading.push_back((last_us, spawn_blocking(move || scan.read_file(share, &mut each))));
+        }
+        self.at_once = (self.at_once + 1).min(MAX_REMOTE_THREADS.max(lancer_tasks::cores()));
+        let Some((_, reading)) = self.reading.pop_front() else { return Ok(()) };
+        reading.await.map_err(|_| Error::Failed("a file could not be read; see the server's log".into()))?
     }
 
     pub(super) async fn read_all(mut self) -> Result<()> {

@@ -29,6 +29,8 @@ const EVENTS_PER_THREAD: u64 = 250_000;
 /// On S3 and HDFS a thread mostly waits, so there is one for each so many files, up to the most.
 const REMOTE_FILES_PER_THREAD: usize = 16;
 pub(crate) const MAX_REMOTE_THREADS: usize = 8;
+/// How many batches of up to half a megabyte a thread reads ahead. With few, it mostly waits to be woken.
+const READ_AHEAD: usize = 16;
 /// For a larger limit, keeping track of the newest rows would take more memory than it saves work.
 const MAX_NEWEST: usize = 1_000_000;
 
@@ -237,17 +239,22 @@ impl PartitionStream for Part {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut builder = RecordBatchReceiverStream::builder(self.scan.columns.clone(), 2);
+        let mut builder = RecordBatchReceiverStream::builder(self.scan.columns.clone(), READ_AHEAD);
         let (Self { mut scan, shares, newest, has_buffer }, batches) = (self.clone(), builder.tx());
         // Made here, since a recursive query runs the same part again.
         scan.newest = newest.map(|count| Newest::new(count).into());
         let send = move |batch: RecordBatch| {
-            let is_open = if batch.num_rows() == 0 {
-                !batches.is_closed()
-            } else {
-                batches.blocking_send(Ok(batch)).is_ok()
-            };
-            is_open.then_some(()).ok_or_else(|| Error::Failed("the query has ended".into()))
+            // A large batch waits until the others have been taken.
+            let room = (1 + (batch.get_array_memory_size() >> 19)).min(READ_AHEAD);
+            let slot = futures::executor::block_on(batches.reserve_many(room))
+                .ok()
+                .and_then(|mut slots| slots.next());
+            slot.map(|slot| {
+                if batch.num_rows() > 0 {
+                    slot.send(Ok(batch))
+                }
+            })
+            .ok_or_else(|| Error::Failed("the query has ended".into()))
         };
         let read = async move {
             let (own, mut to_query) = (scan.clone(), send.clone());
