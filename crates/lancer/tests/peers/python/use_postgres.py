@@ -1,5 +1,6 @@
 """Queries the stream `orders` with psycopg, and with pandas through SQLAlchemy."""
 
+import math
 import sys
 import threading
 from datetime import UTC, date, datetime, timedelta
@@ -45,7 +46,7 @@ with psycopg.connect(url) as connection:
         5,
         exact,
         -float("inf"),
-    ) and nan != nan
+    ) and math.isnan(nan)
     now, local = connection.execute(
         "select now(), _time at time zone 'Asia/Shanghai' from orders order by n"
     ).fetchone()
