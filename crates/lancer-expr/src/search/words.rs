@@ -47,9 +47,10 @@ impl Keys {
     #[inline]
     fn add(&mut self, key: u64) {
         let key = Self::in_part(key, self.part);
-        if std::mem::replace(&mut self.recent[(key >> 8) as usize % RECENT], key) != key {
-            self.all.push(key);
-        }
+        let is_repeat = std::mem::replace(&mut self.recent[(key >> 8) as usize % RECENT], key) == key;
+        // With no branch, which the processor could not predict.
+        self.all.push(key);
+        self.all.truncate(self.all.len() - usize::from(is_repeat));
     }
 
     /// Adds the words of one text.
@@ -135,9 +136,17 @@ fn ascii_words(bytes: &[u8], Range { start: mut at, end }: Range<usize>, mut eac
     let mut open = None;
     while at < end {
         let len = (end - at).min(64);
-        let letters = (0..len.div_ceil(8))
-            .fold(0, |all, part| all | letters_in(load(bytes, at + 8 * part)) << (8 * part))
-            & (u64::MAX >> (64 - len));
+        let of_parts = |all, (part, eight): (usize, u64)| all | letters_in(eight) << (8 * part);
+        let letters = match bytes[at..].first_chunk::<64>() {
+            Some(whole) => whole
+                .as_chunks()
+                .0
+                .iter()
+                .map(|eight| u64::from_le_bytes(*eight))
+                .enumerate()
+                .fold(0, of_parts),
+            None => (at..end).step_by(8).map(|at| load(bytes, at)).enumerate().fold(0, of_parts),
+        } & (u64::MAX >> (64 - len));
         let after_letters = letters << 1 | u64::from(open.is_some());
         let (mut starts, mut ends) = (letters & !after_letters, !letters & after_letters);
         while ends != 0 {
