@@ -16,63 +16,38 @@ use crate::Result;
 /// The most that the filter's columns hold while they wait for the others. Another writer's row groups can be far larger.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
-/// Such a row group is read in several steps, since the rows of one step are all in memory at once.
-const MAX_STEP_ROWS: usize = 256 << 10;
-
 /// A file, and in a table what the `_channel` of the stream's rows starts with.
 type Source<'a> = (&'a SeekableFile, Option<&'a str>);
 
 impl Scan {
-    fn has_strays(&self, file: &SeekableFile, group: usize) -> bool {
-        self.finds_strays
-            && bounds::has_values(file.footer(), group, EXTRA)
-            && self.all_read().contains(EXTRA)
-    }
-
-    /// The row groups of a share that are not ruled out, with their rows that are not, in the order to read them.
-    pub(super) fn groups_of(&self, file: &SeekableFile, share: Share) -> Result<Vec<(usize, BooleanBuffer)>> {
-        let groups = Vec::from_iter((share.turn..file.footer().num_row_groups()).step_by(share.of));
+    pub(super) fn read_groups(&self, source: Source<'_>, share: Share, each: Each<'_>) -> Result<()> {
+        let (file, footer) = (source.0, source.0.footer());
+        let may_have_strays = self.finds_strays && self.all_read().contains(EXTRA);
+        let has_strays = |group| may_have_strays && bounds::has_values(footer, group, EXTRA);
+        let groups = Vec::from_iter((share.turn..footer.num_row_groups()).step_by(share.of));
         // Keys are of the values as they were stored, which a change of type may have changed.
         let is_comparable = has_types(file.schema().fields(), self.filter.columns.fields());
         let needs = if is_comparable { &self.filter.needs } else { &lancer_expr::Needs::NOTHING };
-        let mut groups = file.meeting(
-            needs,
-            &self.filter.bounds.groups(file, groups, &|group| self.has_strays(file, group)),
-        )?;
+        let mut groups = file.meeting(needs, &self.filter.bounds.groups(file, groups, &has_strays))?;
         if self.newest.is_some() {
             groups.sort_by_key(|(group, _)| Reverse(bounds::latest_us(file, *group)));
         }
-        let in_steps = |(group, rows): (usize, BooleanBuffer)| {
-            let count = file.footer().row_group(group).total_byte_size() as usize / (2 * MAX_WAITING_BYTES);
-            let len = rows.len().div_ceil(1 + count).clamp(1, MAX_STEP_ROWS);
-            (0..rows.len()).step_by(len).map(move |start| match len == rows.len() {
-                true => (group, rows.clone()),
-                false => (
-                    group,
-                    &rows
-                        & &BooleanBuffer::collect_bool(rows.len(), |row| (start..start + len).contains(&row)),
-                ),
-            })
-        };
-        Ok(groups.into_iter().flat_map(in_steps).collect())
-    }
-
-    /// Gives `each` those of some `rows` of a row group that pass.
-    pub(super) fn read_rows(
-        &self,
-        source: Source<'_>,
-        (group, mut rows): (usize, BooleanBuffer),
-        each: Each<'_>,
-    ) -> Result<()> {
-        let (file, has_strays) = (source.0, self.has_strays(source.0, group));
-        self.filter.bounds.narrow(&mut rows, file, group, has_strays);
-        let scan = match self.filter.coded.as_ref().filter(|coded| !has_strays && coded.serves(file, group)) {
-            Some(coded) => &Scan { filter: coded.narrow(&mut rows, file, group)?, ..self.clone() },
-            None => self,
-        };
-        let mut first = if has_strays { scan.all_read() } else { scan.deciding() };
-        first.extend(source.1.map(|_| CHANNEL_COLUMN.to_owned()));
-        scan.read_group(source, (group, &rows), &first, each)
+        for (group, mut rows) in groups {
+            if self.newest.as_ref().is_some_and(|newest| bounds::latest_us(file, group) < newest.floor_us()) {
+                break;
+            }
+            self.filter.bounds.narrow(&mut rows, file, group, has_strays(group));
+            let rest =
+                self.filter.coded.as_ref().filter(|coded| !has_strays(group) && coded.serves(file, group));
+            let scan = match rest {
+                Some(coded) => &Scan { filter: coded.narrow(&mut rows, file, group)?, ..self.clone() },
+                None => self,
+            };
+            let mut first = if has_strays(group) { scan.all_read() } else { scan.deciding() };
+            first.extend(source.1.map(|_| CHANNEL_COLUMN.to_owned()));
+            scan.read_group(source, (group, &rows), &first, each)?;
+        }
+        each(RecordBatch::new_empty(self.columns.clone()))
     }
 
     /// Reads the columns that are named `first` in some `rows` of a row group, and then the others in those that pass.

@@ -59,19 +59,6 @@ pub(crate) struct Share {
     pub(crate) of: usize,
 }
 
-/// A part of a file that is being read.
-pub(crate) struct Reading {
-    /// The file's position in the snapshot.
-    file: usize,
-    rest: Rest,
-}
-
-enum Rest {
-    Whole(lancer_files::Batches),
-    /// Rows of row groups, their file, and in a table what the `_channel` of the stream's rows starts with.
-    Groups(std::vec::IntoIter<(usize, BooleanBuffer)>, lancer_files::SeekableFile, Option<String>),
-}
-
 /// Takes rows. It is also given empty batches, so that it can end a scan that finds nothing.
 pub(crate) type Each<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
@@ -109,56 +96,20 @@ impl Scan {
 
     /// Gives `each` the rows of a part of a file. It blocks.
     pub(crate) fn read_file(&self, share: Share, each: Each<'_>) -> Result<()> {
-        let mut reading = self.open(share)?;
-        while self.step(&mut reading, each)? {
-            each(RecordBatch::new_empty(self.columns.clone()))?;
-        }
-        Ok(())
-    }
-
-    /// Starts on a part of a file. It blocks.
-    pub(crate) fn open(&self, share: Share) -> Result<Reading> {
-        let opened =
-            self.snapshot.files[share.file].open(&self.snapshot.footers, &self.all_read(), share.turn == 0);
-        let rest = opened.and_then(|opened| match opened {
+        let stored = &self.snapshot.files[share.file];
+        let opened = stored.open(&self.snapshot.footers, &self.all_read(), share.turn == 0);
+        let read = opened.and_then(|opened| match opened {
             Opened::Gone => {
                 lock(&self.snapshot.gone).insert(share.file);
-                Ok(Rest::Whole(Box::new(std::iter::empty())))
+                Ok(())
             }
-            Opened::Whole(batches) => Ok(Rest::Whole(batches)),
-            Opened::Seekable(file, channel) => {
-                Ok(Rest::Groups(self.groups_of(&file, share)?.into_iter(), file, channel.map(str::to_owned)))
-            }
+            Opened::Whole(mut batches) => batches.try_for_each(|batch| each(self.sift(&batch?)?)),
+            Opened::Seekable(file, channel) => self.read_groups((&file, channel), share, each),
         });
-        Ok(Reading { file: share.file, rest: rest.map_err(|error| self.naming(share.file, error))? })
-    }
-
-    /// Gives `each` the rows of about one row group. Returns false if there was none left. It blocks.
-    pub(crate) fn step(&self, reading: &mut Reading, each: Each<'_>) -> Result<bool> {
-        let has_read = match &mut reading.rest {
-            Rest::Whole(batches) => batches.next().map(|batch| each(self.sift(&batch?)?)),
-            Rest::Groups(groups, file, channel) => {
-                let may_be_newest = |(group, _): &(usize, _)| {
-                    self.newest
-                        .as_ref()
-                        .is_none_or(|newest| bounds::latest_us(file, *group) >= newest.floor_us())
-                };
-                groups
-                    .next()
-                    .filter(may_be_newest)
-                    .map(|rows| self.read_rows((file, channel.as_deref()), rows, each))
-            }
-        };
-        has_read.transpose().map(|read| read.is_some()).map_err(|error| self.naming(reading.file, error))
-    }
-
-    fn naming(&self, file: usize, error: Error) -> Error {
-        match error {
-            Error::Unreadable(cause) => {
-                Error::Refused(format!("cannot read {}: {cause}", self.snapshot.files[file].name()))
-            }
+        read.map_err(|error| match error {
+            Error::Unreadable(cause) => Error::Refused(format!("cannot read {}: {cause}", stored.name())),
             error => error,
-        }
+        })
     }
 
     /// What it gives of some rows that have all the columns that it reads.

@@ -1,28 +1,27 @@
 //! A stream as a table of SQL. It is planned with the stream's columns alone, and then bound to a snapshot.
 
 mod grouping;
-mod part;
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::{DataFusionError, Result};
-
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-
-use datafusion::physical_plan::streaming::StreamingTableExec;
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use lancer_decode::{Projection, arrow_schema};
 use lancer_model::{Stream, StreamId};
-use part::Part;
 
 use crate::Error;
-use crate::scan::{Filter, Members, Scan, times_of};
+use crate::scan::{Filter, Members, Newest, Scan, Share, times_of};
 use crate::snapshot::{Snapshot, Wants};
 
 /// A table smaller than this is read by one thread, and so in order.
@@ -30,6 +29,8 @@ const EVENTS_PER_THREAD: u64 = 250_000;
 /// On S3 and HDFS a thread mostly waits, so there is one for each so many files, up to the most.
 const REMOTE_FILES_PER_THREAD: usize = 16;
 pub(crate) const MAX_REMOTE_THREADS: usize = 8;
+/// How many batches of up to half a megabyte a thread reads ahead. With few, it mostly waits to be woken.
+const READ_AHEAD: usize = 16;
 /// For a larger limit, keeping track of the newest rows would take more memory than it saves work.
 const MAX_NEWEST: usize = 1_000_000;
 
@@ -215,4 +216,66 @@ impl TableProvider for StreamTable {
 
 fn to_engine(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
+}
+
+/// One thread's part of a scan.
+#[derive(Clone)]
+struct Part {
+    scan: Scan,
+    shares: Vec<Share>,
+    newest: Option<usize>,
+    has_buffer: bool,
+}
+
+impl std::fmt::Debug for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.shares.fmt(f)
+    }
+}
+
+impl PartitionStream for Part {
+    fn schema(&self) -> &SchemaRef {
+        &self.scan.columns
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut builder = RecordBatchReceiverStream::builder(self.scan.columns.clone(), READ_AHEAD);
+        let (Self { mut scan, shares, newest, has_buffer }, batches) = (self.clone(), builder.tx());
+        // Made here, since a recursive query runs the same part again.
+        scan.newest = newest.map(|count| Newest::new(count).into());
+        let send = move |batch: RecordBatch| {
+            // A large batch waits until the others have been taken.
+            let room = (1 + (batch.get_array_memory_size() >> 19)).min(READ_AHEAD);
+            let slot = futures::executor::block_on(batches.reserve_many(room))
+                .ok()
+                .and_then(|mut slots| slots.next());
+            slot.map(|slot| {
+                if batch.num_rows() > 0 {
+                    slot.send(Ok(batch))
+                }
+            })
+            .ok_or_else(|| Error::Failed("the query has ended".into()))
+        };
+        let read = async move {
+            let (own, mut to_query) = (scan.clone(), send.clone());
+            if has_buffer && newest.is_some() {
+                scan.read_buffer(send.clone()).await?;
+            }
+            lancer_tasks::blocking(move || {
+                let may_be_newest = |share: &&Share| {
+                    own.newest
+                        .as_ref()
+                        .is_none_or(|newest| own.snapshot.files[share.file].time_us.1 >= newest.floor_us())
+                };
+                shares
+                    .iter()
+                    .take_while(may_be_newest)
+                    .try_for_each(|share| own.read_file(*share, &mut to_query))
+            })
+            .await?;
+            if has_buffer && newest.is_none() { scan.read_buffer(send).await } else { Ok(()) }
+        };
+        builder.spawn(async move { read.await.map_err(to_engine) });
+        builder.build()
+    }
 }
