@@ -64,7 +64,7 @@ impl Coded {
         Ok(Some(Self { conditions, rest: Filter::new(&rest, table, props)?.into() }))
     }
 
-    /// Whether each of its leaves has a small dictionary in a row group, and no value outside that.
+    /// Whether each of its leaves has a small dictionary in a row group.
     pub(super) fn serves(&self, file: &SeekableFile, group: usize) -> bool {
         self.conditions.iter().all(|(path, ..)| {
             let chunk = typed_leaf(file, path, &DataType::Utf8)
