@@ -79,25 +79,26 @@ fn checksum(bits: &[u8], offset: u64) -> [u8; 4] {
 }
 
 /// About how many different keys there are, from how many bits of a table they set.
-fn distinct(keys: &[u64]) -> usize {
-    let mut table = vec![0_u64; (keys.len() / 32 + 1).next_power_of_two()];
+fn distinct(keys: &[Vec<u64>]) -> usize {
+    let mut table = vec![0_u64; (keys.iter().map(Vec::len).sum::<usize>() / 32 + 1).next_power_of_two()];
     let bits = 64 * table.len();
-    for bit in keys.iter().map(|key| (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize & (bits - 1)) {
+    keys.iter().flatten().for_each(|key| {
+        let bit = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize & (bits - 1);
         table[bit / 64] |= 1 << (bit % 64);
-    }
+    });
     let unset: u32 = table.iter().map(|word| word.count_zeros()).sum();
     (bits as f64 * (bits as f64 / f64::from(unset)).ln()) as usize
 }
 
 impl Index {
-    /// The filter of the next row group, which is to be written at `offset`.
-    pub(crate) fn add_filter(&mut self, keys: &[u64], offset: u64) -> Vec<u8> {
+    /// The filter of the next row group, which is to be written at `offset`, from the keys of each column.
+    pub(crate) fn add_filter(&mut self, keys: &[Vec<u64>], offset: u64) -> Vec<u8> {
         let count = (distinct(keys) * BITS_PER_KEY).div_ceil(8 * BITS_BYTES).max(1);
         let mut blocks = vec![[0; BLOCK_BYTES]; count];
-        for key in keys {
+        keys.iter().flatten().for_each(|key| {
             let block = &mut blocks[block_of(*key, count as u64) as usize];
             bits_of(*key).for_each(|bit| block[bit / 8] |= 1 << (bit % 8));
-        }
+        });
         for (block, at) in blocks.iter_mut().zip((offset..).step_by(BLOCK_BYTES)) {
             let (bits, check) = block.split_at_mut(BITS_BYTES);
             check.copy_from_slice(&checksum(bits, at));

@@ -25,6 +25,8 @@ const CACHE_BYTES: u64 = 64 << 20;
 /// Most footers, with their page indexes, are within this much of the end.
 const TAIL_BYTES: u64 = 64 << 10;
 const BATCH_ROWS: usize = 8192;
+/// With so few columns, a batch has room for a whole page.
+const FEW_LEAVES: usize = 4;
 const STRETCH_ROWS: usize = 256;
 
 #[derive(Debug)]
@@ -164,7 +166,7 @@ impl SeekableFile {
             ))
             .with_row_group_selections(vec![RowGroupSelection::new(group, selection)])
             .with_row_selection_policy(RowSelectionPolicy::Selectors)
-            .with_batch_size(BATCH_ROWS)
+            .with_batch_size(if leaves.positions.len() <= FEW_LEAVES { PAGE_ROWS } else { BATCH_ROWS })
             .build()
             .map_err(invalid)?;
         let mut next = move || loop {

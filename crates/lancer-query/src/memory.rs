@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::{
@@ -14,6 +15,8 @@ use lancer_tasks::lock;
 
 /// Room for whatever else the process does meanwhile.
 const SLACK_BYTES: u64 = 512 << 20;
+/// A query asks for memory with every batch. In this time the process can grow by only a small part of the slack.
+const MEASURE_EVERY: Duration = Duration::from_millis(2);
 
 #[derive(Debug)]
 pub(crate) struct Pool {
@@ -21,6 +24,8 @@ pub(crate) struct Pool {
     most_growth: u64,
     /// How many use it, and the size of the process before the first of them came.
     users: Mutex<(usize, u64)>,
+    /// When the size of the process was last read, and that size.
+    measured: Mutex<(Instant, u64)>,
 }
 
 impl Pool {
@@ -29,7 +34,16 @@ impl Pool {
             counted: FairSpillPool::new(memory.bytes as usize),
             most_growth: memory.bytes.saturating_mul(2).saturating_add(SLACK_BYTES),
             users: Mutex::default(),
+            measured: Mutex::new((Instant::now(), 0)),
         }
+    }
+
+    fn recent_bytes(&self) -> u64 {
+        let mut measured = lock(&self.measured);
+        if measured.0.elapsed() >= MEASURE_EVERY {
+            *measured = (Instant::now(), resident_bytes());
+        }
+        measured.1
     }
 }
 
@@ -57,7 +71,7 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        if resident_bytes().saturating_sub(lock(&self.users).1) > self.most_growth {
+        if self.recent_bytes().saturating_sub(lock(&self.users).1) > self.most_growth {
             // The usual kind of error would only make it spill.
             return exec_err!(
                 "the process has grown by over the limit of {} MiB while queries ran; read fewer rows or shorter texts",

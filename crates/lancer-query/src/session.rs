@@ -152,7 +152,7 @@ pub(crate) async fn plan(
     if binding.is_some_and(|binding| binding.only_describes) {
         return Ok((Box::pin(EmptyRecordBatchStream::new(plan.schema().inner().clone())), Vec::new()));
     }
-    let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
+    let plan = table::sum_up_batches(state.query_planner().create_physical_plan(&plan, &state).await?)?;
     Ok((execute_stream(plan, state.task_ctx())?, snapshots))
 }
 

@@ -7,10 +7,10 @@ use std::ops::Range;
 use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use wide::i8x16;
 
-const ONES: u64 = u64::MAX / 255;
 /// The bit that makes an ASCII letter small, in every byte. Digits have it already.
-const SMALL: u64 = ONES * 0x20;
+const SMALL: u64 = u64::MAX / 255 * 0x20;
 const RECENT: usize = 4096;
 
 /// Chinese and Japanese have no spaces, so each of their characters is a word.
@@ -136,16 +136,9 @@ fn ascii_words(bytes: &[u8], Range { start: mut at, end }: Range<usize>, mut eac
     let mut open = None;
     while at < end {
         let len = (end - at).min(64);
-        let of_parts = |all, (part, eight): (usize, u64)| all | letters_in(eight) << (8 * part);
-        let letters = match bytes[at..].first_chunk::<64>() {
-            Some(whole) => whole
-                .as_chunks()
-                .0
-                .iter()
-                .map(|eight| u64::from_le_bytes(*eight))
-                .enumerate()
-                .fold(0, of_parts),
-            None => (at..end).step_by(8).map(|at| load(bytes, at)).enumerate().fold(0, of_parts),
+        let letters = match bytes[at..].first_chunk() {
+            Some(whole) => letters_in(whole),
+            None => letters_in(&std::array::from_fn(|more| bytes.get(at + more).copied().unwrap_or(0))),
         } & (u64::MAX >> (64 - len));
         let after_letters = letters << 1 | u64::from(open.is_some());
         let (mut starts, mut ends) = (letters & !after_letters, !letters & after_letters);
@@ -164,15 +157,17 @@ fn take_lowest(bits: &mut u64) -> usize {
     std::mem::replace(bits, *bits & bits.wrapping_sub(1)).trailing_zeros() as usize
 }
 
-/// A bit for each of eight ASCII bytes that is a letter or a digit.
+/// A bit for each ASCII byte that is a letter or a digit.
 #[inline]
-fn letters_in(eight: u64) -> u64 {
-    let within = |bytes: u64, first: u8, last: u8| {
-        bytes.wrapping_add(ONES * u64::from(0x80 - first))
-            & !bytes.wrapping_add(ONES * u64::from(0x7f - last))
+fn letters_in(bytes: &[u8; 64]) -> u64 {
+    let within = |bytes: i8x16, first: u8, last: u8| {
+        bytes.simd_gt(i8x16::splat(first as i8 - 1)) & i8x16::splat(last as i8 + 1).simd_gt(bytes)
     };
-    let flags = (within(eight, b'0', b'9') | within(eight | SMALL, b'a', b'z')) >> 7 & ONES;
-    flags.wrapping_mul(0x0102_0408_1020_4080) >> 56
+    bytes.as_chunks::<16>().0.iter().rev().fold(0, |all, some| {
+        let some = i8x16::from_array(some.map(|byte| byte as i8));
+        let letters = within(some, b'0', b'9') | within(some | i8x16::splat(0x20), b'a', b'z');
+        all << 16 | u64::from(letters.to_bitmask())
+    })
 }
 
 /// Eight bytes, with zeros past the end.

@@ -105,7 +105,7 @@ impl ParquetWriter {
         for encoded in SideBySide::new(0..self.schema.fields().len(), 16, encode) {
             let (chunks, own) = encoded?;
             chunks.into_iter().try_for_each(|chunk| chunk.append_to(&mut group))?;
-            keys.extend(own);
+            keys.push(own);
         }
         group.close()?;
         match &mut self.index {

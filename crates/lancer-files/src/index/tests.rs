@@ -241,7 +241,7 @@ fn version_1_of_the_index_keeps_its_bytes() {
         .concat();
     let keys =
         Vec::from_iter(keys.into_iter().zip(0..).map(|(key, part)| lancer_expr::Keys::in_part(key, part)));
-    let filter = super::Index::default().add_filter(&keys, 4);
+    let filter = super::Index::default().add_filter(&[keys], 4);
     assert_eq!(
         String::from_iter(filter.iter().map(|byte| format!("{byte:02x}"))),
         "80800000c800000004000100000020000c00000020001000000020102800000000002201414400008002011084002000410008001000c01000400000cf8114b9"

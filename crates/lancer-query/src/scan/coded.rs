@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Int32Type, Schema, SchemaRef};
+use arrow::error::ArrowError;
 use datafusion::common::DFSchema;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable};
@@ -21,6 +22,24 @@ use crate::Result;
 
 /// A larger dictionary, as it is stored, may have about as many values as a batch has rows.
 const MAX_DICTIONARY_BYTES: i64 = 16 << 10;
+
+/// The type of text that keeps its dictionary.
+pub(crate) fn coded_text() -> DataType {
+    DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
+}
+
+/// Texts as a dictionary with an entry for each row, which takes no hashing.
+pub(super) fn each_alone(texts: ArrayRef) -> std::result::Result<ArrayRef, ArrowError> {
+    let codes = Int32Array::new((0..texts.len() as i32).collect(), texts.nulls().cloned());
+    Ok(Arc::new(DictionaryArray::try_new(codes, texts)?))
+}
+
+/// The leaf of text at a path, if it has a small dictionary in a row group.
+pub(super) fn small_dictionary(file: &SeekableFile, group: usize, path: &[String]) -> Option<usize> {
+    let leaf = typed_leaf(file, path, &DataType::Utf8)?;
+    let chunk = file.footer().row_group(group).column(leaf);
+    (chunk.data_page_offset() - chunk.dictionary_page_offset()? <= MAX_DICTIONARY_BYTES).then_some(leaf)
+}
 
 /// A filter in two parts.
 pub(super) struct Coded {
@@ -66,13 +85,7 @@ impl Coded {
 
     /// Whether each of its leaves has a small dictionary in a row group.
     pub(super) fn serves(&self, file: &SeekableFile, group: usize) -> bool {
-        self.conditions.iter().all(|(path, ..)| {
-            let chunk = typed_leaf(file, path, &DataType::Utf8)
-                .map(|leaf| file.footer().row_group(group).column(leaf));
-            let size =
-                chunk.and_then(|chunk| Some(chunk.data_page_offset() - chunk.dictionary_page_offset()?));
-            size.is_some_and(|bytes| bytes <= MAX_DICTIONARY_BYTES)
-        })
+        self.conditions.iter().all(|(path, ..)| small_dictionary(file, group, path).is_some())
     }
 
     /// Takes the rows that fail out of `rows`, and returns the filter that the others must still pass.
@@ -84,9 +97,9 @@ impl Coded {
     ) -> Result<Arc<Filter>> {
         for (path, schema, condition) in &self.conditions {
             let positions = Vec::from_iter(typed_leaf(file, path, &DataType::Utf8));
-            let kind = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+
             let leaves =
-                Leaves { texts_as: positions.iter().map(|leaf| (*leaf, kind.clone())).collect(), positions };
+                Leaves { texts_as: positions.iter().map(|leaf| (*leaf, coded_text())).collect(), positions };
             let select = |batch: std::io::Result<RecordBatch>| {
                 let (batch, mut nulls) = (batch?, None);
                 let leaf = std::iter::successors(Some(batch.column(0)), |values| {

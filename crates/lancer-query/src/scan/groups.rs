@@ -6,10 +6,11 @@ use std::collections::BTreeSet;
 use arrow::array::{BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Fields, Schema};
+use arrow::datatypes::{Fields, Schema};
 use lancer_files::{Leaves, SeekableFile};
 use lancer_model::CHANNEL_COLUMN;
 
+use super::coded::{coded_text, small_dictionary};
 use super::{EXTRA, Each, Scan, Share, bounds, has_types, keep, names_of};
 use crate::Result;
 
@@ -59,7 +60,7 @@ impl Scan {
         each: Each<'_>,
     ) -> Result<()> {
         let (early, later) =
-            (Leaves::plain(self.members.leaves(file.footer(), first)), self.later_leaves(file, first));
+            (Leaves::plain(self.members.leaves(file.footer(), first)), self.later_leaves(file, group, first));
         if first.is_empty() && self.filter.is_empty() {
             return file.read(group, &later, rows)?.try_for_each(|batch| each(self.give(&batch?)?));
         }
@@ -94,14 +95,14 @@ impl Scan {
         Ok(())
     }
 
-    /// Those of the columns that it gives, and that are not read `first`. Text that is wanted as views is read so.
-    fn later_leaves(&self, file: &SeekableFile, first: &BTreeSet<String>) -> Leaves {
+    /// Those of the columns that it gives, and that are not read `first`. Text keeps a small dictionary, if it is wanted so.
+    fn later_leaves(&self, file: &SeekableFile, group: usize, first: &BTreeSet<String>) -> Leaves {
         let names = names_of(&self.columns).filter(|name| !first.contains(name)).collect();
-        let views = self.columns.fields().iter().filter(|field| *field.data_type() == DataType::Utf8View);
-        let views = views.filter_map(|field| bounds::typed_leaf(file, &[field.name()], &DataType::Utf8));
+        let coded = self.columns.fields().iter().filter(|field| *field.data_type() == coded_text());
+        let coded = coded.filter_map(|field| small_dictionary(file, group, &[field.name().clone()]));
         Leaves {
             positions: self.members.leaves(file.footer(), &names),
-            texts_as: views.map(|leaf| (leaf, DataType::Utf8View)).collect(),
+            texts_as: coded.map(|leaf| (leaf, coded_text())).collect(),
         }
     }
 }

@@ -20,8 +20,9 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{cast, filter_record_batch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
+pub(crate) use coded::coded_text;
 pub(crate) use filter::{Filter, time_literal, times_of};
 use lancer_decode::{Projection, Rows, arrow_schema, conform, find_strays, retype};
 
@@ -136,8 +137,8 @@ impl Scan {
             let zone = &self.snapshot.stream.spec.time.zone;
             match values {
                 None => Ok(arrow::array::new_null_array(wanted, batch.num_rows())),
-                Some(values) if *wanted == DataType::Utf8View && values.data_type() != wanted => {
-                    cast(&retype(values, &DataType::Utf8, zone)?, wanted)
+                Some(values) if *wanted == coded_text() && values.data_type() != wanted => {
+                    coded::each_alone(retype(values, &DataType::Utf8, zone)?)
                 }
                 Some(values) => retype(values, wanted, zone),
             }

@@ -17,6 +17,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, T
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+pub(crate) use grouping::sum_up_batches;
 use lancer_decode::{Projection, arrow_schema};
 use lancer_model::{Stream, StreamId};
 
@@ -41,8 +42,8 @@ pub(crate) struct StreamTable {
     bound: Option<(Arc<Snapshot>, Arc<Members>)>,
     /// If the query takes only so many rows, the newest first.
     newest: Option<usize>,
-    /// The columns of text that it gives as views.
-    views: BTreeSet<String>,
+    /// The columns of text that it gives as dictionaries.
+    coded: BTreeSet<String>,
 }
 
 impl StreamTable {
@@ -51,7 +52,7 @@ impl StreamTable {
             stream: stream.id,
             schema: arrow_schema(&stream.schema, &Projection::All),
             bound: None,
-            views: BTreeSet::new(),
+            coded: BTreeSet::new(),
             newest: None,
         }
     }
@@ -106,7 +107,7 @@ pub(crate) fn bind(
         {
             return Ok(Transformed::yes(step.with_new_exprs(step.expressions(), vec![input])?));
         }
-        if let Some(faster) = grouping::by_views(&step)? {
+        if let Some(faster) = grouping::by_codes(&step)? {
             return Ok(Transformed::yes(faster));
         }
         let Some((scan, table)) = StreamTable::of(&step) else { return Ok(Transformed::no(step)) };
@@ -179,7 +180,7 @@ impl TableProvider for StreamTable {
         let columns =
             projection.map_or(Ok(self.schema()), |columns| self.schema.project(columns).map(Arc::new))?;
         let columns =
-            Vec::from_iter(columns.fields().iter().map(|field| grouping::as_view(field, &self.views)));
+            Vec::from_iter(columns.fields().iter().map(|field| grouping::as_coded(field, &self.coded)));
         let columns = Arc::new(arrow::datatypes::Schema::new(columns));
         let filter = Filter::new(filters, &self.schema, session.execution_props()).map_err(to_engine)?.into();
 
