@@ -66,6 +66,14 @@ export const row = (scope, hasText) => scope.getByRole("row").filter({ hasText }
 /** Waits until `scope` shows `text`. */
 export const see = (scope, text) => scope.getByText(text).first().waitFor();
 
+/** Clicks a button, and then the one that confirms it in the dialog that opens. */
+export async function confirm(target, verb) {
+  const dialog = target.page().getByRole("dialog");
+  await target.click();
+  await button(dialog, verb).click();
+  await dialog.waitFor({ state: "detached" });
+}
+
 export const editor = (page) => page.locator(".editor").getByRole("textbox");
 
 export async function write(page, text) {

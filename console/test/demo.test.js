@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { button, card, link, open, row, see, tab } from "./browser.js";
+import { button, card, confirm, link, open, row, see, tab } from "./browser.js";
 import { startLancer, until } from "./lancer.js";
 
 test("the demo", async (t) => {
@@ -20,16 +20,16 @@ test("the demo", async (t) => {
 
   await t.test("leads from its alert to the guilty version's events in three clicks", async (t) => {
     const page = await open(t, lancer, "/");
-    await page.getByRole("link", { name: "Alerts 1 firing" }).click();
+    await page.getByRole("link", { name: /Alerts \d firing/ }).click();
     await link(page, "playback: user-id-present").click();
     const guilty = card(page, "Why it failed").getByRole("listitem").first();
     assert.equal(await guilty.locator(".culprit").textContent(), "app_version 8.20.0");
-    await link(guilty, "Watch these events").click();
+    await link(page, "Watch these events").click();
 
-    await see(page.locator(".hit"), "app_version=");
-    const events = await page.locator(".hit").allTextContents();
+    await see(card(page, "Live events"), "app_version=8.20.0");
+    const events = await card(page, "Live events").locator("summary").allTextContents();
     assert.deepEqual(
-      events.filter((event) => !event.includes("app_version=8.20.0")),
+      events.filter((event) => !event.includes("platform=ios") || event.includes("user_id=")),
       [],
     );
   });
@@ -54,14 +54,16 @@ test("the demo", async (t) => {
     const [{ stream, rule, group }] = await lancer.get("/silences");
     assert.deepEqual([stream, rule, group], ["playback", "user-id-present", { platform: "ios" }]);
 
-    await button(page, "Lift").click();
+    await confirm(button(page, "Lift"), "Lift");
     await see(page, "Nothing is silenced");
     await tab(page, "History").click();
     await see(row(page, "user-id-present"), "firing");
   });
 
   await t.test("opens the link in a report", async (t) => {
-    const day = (await lancer.get("/alerts"))[0].since.slice(0, 10);
+    const day = (await lancer.get("/alerts"))
+      .find(({ rule }) => rule === "user-id-present")
+      .since.slice(0, 10);
     const page = await open(t, lancer, `/reports?day=${day}`);
     await see(row(page, "video-team"), "user-id-present failed in");
     assert.equal(await page.getByLabel("Day", { exact: true }).inputValue(), day);

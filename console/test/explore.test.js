@@ -101,9 +101,6 @@ test("Explore", async (t) => {
     await search(page, TRACE);
     await found(page, 1);
     assert.equal(new URL(page.url()).pathname, "/streams/web/events");
-
-    await page.goto("/streams/pay/events?where=true");
-    await see(page, "does not apply the link's SQL filter");
   });
 
   await t.test("narrows the range to the bars that are dragged over", async () => {

@@ -60,7 +60,7 @@ class Lancer {
     const tokenFile = join(this.#directory, "admin.token");
     const all = [
       ...["--http", new URL(this.url).host, "--logstream", "127.0.0.1:0", "--syslog", "off"],
-      ...["--data-dir", join(this.#directory, "data")],
+      ...["--data-dir", this.dataDirectory],
       ...(hasTokens ? ["--admin-token-file", tokenFile] : []),
       ...flags,
     ];
@@ -74,8 +74,23 @@ class Lancer {
     if (hasTokens) this.token = readFileSync(tokenFile, "utf8").trim();
   }
 
-  async stop() {
-    if (this.#child.kill("SIGKILL")) await once(this.#child, "exit");
+  async stop(signal = "SIGKILL") {
+    if (this.signal(signal)) await once(this.#child, "exit");
+  }
+
+  signal(name) {
+    return this.#child.kill(name);
+  }
+
+  /** Starts it again on the same data, with other flags. */
+  async restart(flags) {
+    await this.stop("SIGTERM");
+    this.#options = { ...this.#options, flags };
+    await this.start();
+  }
+
+  get dataDirectory() {
+    return join(this.#directory, "data");
   }
 
   async remove() {

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { test } from "node:test";
-import { open, see } from "./browser.js";
+import { button, card, open, see, signIn } from "./browser.js";
 import { DIST, freePort, startLancer, times, until } from "./lancer.js";
 
 const MARKUP = "<img id=injected src=x onerror=alert(1)><script>alert(2)</script>";
@@ -56,6 +56,9 @@ test("every page has a URL, fits a phone, and shows markup as text", async (t) =
     ["/streams/web/schema", "added as"],
     ["/streams/web/producers", "edge-1"],
     ["/streams/web/dead-letters", "warehouse ·"],
+    ["/streams/web/quarantine", "Nothing is quarantined"],
+    ["/streams/web/storage", "Erase events"],
+    ["/streams/web/nowhere", "There is no page at this address"],
     ["/streams/web/edit", "web.yaml"],
     ["/streams/web/history", "Revision 1"],
     ["/alerts", "web: errors"],
@@ -64,6 +67,8 @@ test("every page has a URL, fits a phone, and shows markup as text", async (t) =
     ["/sql?q=select * from web limit 3", "3 rows"],
     [`/reports?day=${since.slice(0, 10)}`, "By stream"],
     ["/new?stream=web", "Suggested from"],
+    ["/alerts/receivers", "Nobody is told", { hasMarkup: false }],
+    ["/nowhere", "There is no page at this address", { hasMarkup: false }],
     ["/cluster", "Placements", { hasMarkup: false }],
   ];
   const page = await open(t, lancer, "/");
@@ -79,6 +84,52 @@ test("every page has a URL, fits a phone, and shows markup as text", async (t) =
       await until(() => page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
     });
   }
+});
+
+test("on a phone no word is broken, and Sign out is large enough to tap", async (t) => {
+  const lancer = await startLancer(t, { hasTokens: true });
+  await lancer.send("web", [{ n: 1 }]);
+  await lancer.flush();
+  const report = await lancer.get(
+    `/report?day=${(await lancer.rows("select _received from web"))[0][0].slice(0, 10)}`,
+  );
+  report.streams[0].events.month_over_month = -12.5;
+
+  const page = await open(t, lancer, "/reports", { viewport: { width: 360, height: 740 } });
+  await page.route("**/v1/report*", (route) => route.fulfill({ json: report }));
+  await signIn(page, await lancer.createToken("a-long-name-of-the-video-team", "read"));
+  for (const word of [page.locator(".brand"), page.getByText("month", { exact: true })]) {
+    const lines = await word.evaluate((element) => {
+      const range = new Range();
+      range.selectNode(element.lastChild);
+      return range.getClientRects().length;
+    });
+    assert.equal(lines, 1);
+  }
+  const { x, width, height } = await button(page, "Sign out").boundingBox();
+  assert(width >= 44 && height >= 44 && x + width <= 360);
+});
+
+test("a chart has room for a label at its very end", async (t) => {
+  const lancer = await startLancer(t);
+  await lancer.apply("stream: web");
+  const page = await open(t, lancer, "/", { viewport: { width: 1280, height: 800 } });
+  await page.addInitScript(() => {
+    const { fillText } = CanvasRenderingContext2D.prototype;
+    window.labels = [];
+    CanvasRenderingContext2D.prototype.fillText = function (text, x, y) {
+      if (this.textAlign === "center")
+        window.labels.push({ text, room: this.canvas.width - x - this.measureText(text).width / 2 });
+      fillText.call(this, text, x, y);
+    };
+  });
+  const traffic = await lancer.get("/streams/web/traffic");
+  const points = times(2, (n) => ({ ...traffic.points[0], start_ms: Date.UTC(2026, 0, 1, 8, n), events: 1 }));
+  await page.route("**/traffic*", (route) => route.fulfill({ json: { ...traffic, points } }));
+  await page.goto("/streams/web");
+  await card(page, "Events").waitFor();
+  await until(() => page.evaluate(() => window.labels.some(({ text }) => /^\d\d:\d1:00$/.test(text))));
+  assert.deepEqual(await page.evaluate(() => window.labels.filter(({ room }) => room < 0)), []);
 });
 
 test("the cluster page shows an InfluxDB server that is down", async (t) => {

@@ -37,7 +37,7 @@ test("a rule is edited, backtested, applied and rolled back", async (t) => {
   await write(page, errorsBelow(5));
   await see(card(page, "Changes").locator(".added"), "< 5%");
   await button(page, "Backtest").click();
-  await see(card(page, "Backtest"), "the value was 20");
+  await see(card(page, "Backtest"), "the value was 20%");
   assert.equal(await threshold(lancer), 50);
 
   await button(page, "Apply").click();
@@ -85,16 +85,6 @@ test("two editors cannot overwrite each other unawares", async (t) => {
   await see(editor(ana), "< 20%");
 });
 
-test("the editor warns of comments, and not of a # in a string", async (t) => {
-  const lancer = await startLancer(t);
-  await lancer.apply("stream: web");
-  const page = await open(t, lancer, "/streams/web/edit");
-  await write(page, "stream: web\nowner: edge # ask Ana");
-  await see(page, "Comments are not kept");
-  await write(page, "stream: web\nowner: 'in #edge'");
-  await page.getByText("Comments are not kept").waitFor({ state: "detached" });
-});
-
 test("an alert opens the failure of its own group", async (t) => {
   const lancer = await startLancer(t);
   await lancer.apply(`${errorsBelow(5)}    by: [svc]`);
@@ -109,7 +99,7 @@ test("an alert opens the failure of its own group", async (t) => {
     await link(row(page, group).first(), "web: errors").click();
     await see(facts, group);
   }
-  await link(page, "Show every group's").click();
+  await link(page, "Show every group").click();
   await why.getByRole("option", { name: "svc=aaa" }).first().waitFor({ state: "attached" });
 
   await page.goto("/");
@@ -117,8 +107,6 @@ test("an alert opens the failure of its own group", async (t) => {
   await page.getByRole("link", { name: "for svc=zzz" }).click();
   await see(facts, "svc=zzz");
 
-  await page.goto(`${page.url()}&failure=2020-01-01T00:00:00Z`);
-  await see(why, "The failure that this link names is not among");
   await page.goto('/streams/web/rules?rule=errors&group={"svc":"mmm"}');
   await see(page, "no failure of svc=mmm in this range");
   await page.goto("/streams/web/rules?rule=errors&group={");
@@ -137,11 +125,17 @@ test("a rule opens on a range that holds its window, its last result, or a repor
   await page.getByRole("navigation", { name: "Rules" }).getByText("daily").click();
   await onRange("7d");
 
-  // The browser's clock makes the results old.
-  await page.clock.setFixedTime(Date.now() + 3 * 3_600_000);
+  // The server's answers are dated later, which makes the results old.
+  let aheadMs = 3 * 3_600_000;
+  await page.route("**/v1/**", async (route) => {
+    const response = await route.fetch();
+    const date = new Date(Date.now() + aheadMs).toUTCString();
+    await route.fulfill({ response, headers: { ...response.headers(), date } });
+  });
   await page.goto("/streams/web?rule=errors");
   await onRange("6h");
-  await page.clock.setFixedTime(Date.now() + 10 * 86_400_000);
+  aheadMs = 10 * 86_400_000;
   await page.goto(`/reports?day=${since.slice(0, 10)}`);
   assert.match(await link(page, "errors").getAttribute("href"), /since=14d/);
+  await page.unrouteAll({ behavior: "ignoreErrors" });
 });

@@ -51,3 +51,25 @@ test("a query has a URL, and its CSV keeps formulas as text and numbers exact", 
     `n,note\n-1,'=1+1\n2,'@SUM(A1:A2)\n3,'-2+3\n4,"a ""quoted"", two-line\n注"\n9007199254740993,\n`,
   );
 });
+
+test("NaN, infinity, a decimal's scale and empty text are not lost", async (t) => {
+  const lancer = await startLancer(t);
+  const page = await open(t, lancer, "/sql");
+  const floats = ["NaN", "Infinity", "-Infinity"].map((text, at) => `cast('${text}' as double) as f${at}`);
+  await write(page, `select ${floats}, cast(1.5 as decimal(9, 2)) as d, '' as empty, null as absent`);
+  await button(page, "Run").click();
+  await see(card(page, "Result"), "1 row");
+  assert.deepEqual(await page.getByRole("cell").allTextContents(), [
+    "NaN",
+    "Infinity",
+    "-Infinity",
+    "1.50",
+    "",
+    "null",
+  ]);
+  const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download CSV").click()]);
+  assert.equal(
+    readFileSync(await download.path(), "utf8"),
+    'f0,f1,f2,d,empty,absent\nNaN,Infinity,-Infinity,1.50,"",\n',
+  );
+});

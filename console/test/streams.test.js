@@ -45,7 +45,17 @@ test("a stream is onboarded, from its name to its suggested rules", async (t) =>
 
   await see(page.getByRole("navigation", { name: "Rules" }), "user_id");
   const columns = await lancer.get("/streams/checkout/schema");
-  assert.equal(columns.find(({ name }) => name === "user_id").source, "declared");
+  assert.equal(columns.find(({ name }) => name === "platform").source, "declared");
+});
+
+test("onboarding says why a first event could not be read", async (t) => {
+  const lancer = await startLancer(t);
+  const page = await open(t, lancer, "/new?stream=web");
+  await lancer.send("web", ["{'n': 1}"]);
+  await see(item(page, "Watch them arrive"), "1 event arrived, but could not be read: ");
+  await see(item(page, "Watch them arrive"), "{'n': 1}");
+  await lancer.send("web", [{ n: 2 }]);
+  await see(item(page, "Watch them arrive"), "n=2");
 });
 
 test("a dead letter is replayed once the format is mended", async (t) => {

@@ -1,28 +1,11 @@
 // Requests to the server, with the token, and with every failure put into words.
 
+import { setClock } from "../state/clock";
 import { Store } from "../state/store";
+import { Failure } from "./failure";
 import { parse } from "./json";
+import { whileAlive } from "./pulse";
 import { token } from "./token";
-
-export class Failure extends Error {
-  /** The answer's HTTP status, or 0 if there was none. */
-  readonly status: number;
-
-  constructor(message: string, status = 0) {
-    super(message);
-    this.status = status;
-  }
-
-  /** Whether the same request may succeed later. */
-  get mayPass(): boolean {
-    return this.status === 0 || this.status === 429 || this.status >= 500;
-  }
-
-  static from(cause: unknown): Failure {
-    if (cause instanceof Failure) return cause;
-    return new Failure(cause instanceof Error ? cause.message : String(cause));
-  }
-}
 
 /** Whether the server has refused the token, or asked for one. */
 export const isRefused = new Store(false);
@@ -31,36 +14,45 @@ export interface Options {
   method?: "GET" | "POST";
   body?: object;
   signal?: AbortSignal;
+  /** Without it, the request lasts for as long as the server shows signs of life. */
+  timeoutMs?: number;
   /** A token to try, in place of the one that is signed in. */
   candidate?: string;
 }
 
 export async function request(path: string, options: Options = {}): Promise<Response> {
-  const { body, method = body ? "POST" : "GET", signal, candidate } = options;
+  const { body, method = body ? "POST" : "GET", signal, timeoutMs, candidate } = options;
   const bearer = candidate ?? token.get();
   // This asks for a 401 without the challenge that makes a browser open a password box of its own.
   const headers = new Headers({ "X-Requested-With": "console" });
   if (body) headers.set("Content-Type", "application/json");
   if (bearer) headers.set("Authorization", `Bearer ${bearer}`);
 
+  const timeout = timeoutMs === undefined ? undefined : AbortSignal.timeout(timeoutMs);
   const sent = fetch(path, {
     method,
     headers,
-    signal,
+    signal: AbortSignal.any([whileAlive(), signal, timeout].filter((one) => one !== undefined)),
     body: body && JSON.stringify(body),
     cache: "no-store",
     credentials: "omit",
   });
-  const response = await sent.catch(() => {
-    throw new Failure("The server cannot be reached. Check that it is running, and your connection.");
-  });
+  const response = await sent.catch(unreachable);
+  setClock(response.headers.get("Date"));
   if (response.ok) return response;
-  if (response.status === 401 && candidate === undefined) isRefused.set(true);
+  if (response.status === 401 && candidate === undefined && bearer === token.get()) isRefused.set(true);
   throw new Failure(await reason(response), response.status);
 }
 
 export async function requestJson<T>(path: string, options?: Options): Promise<T> {
-  return parse(await (await request(path, options)).text()) as T;
+  return parse(await (await request(path, options)).text().catch(unreachable)) as T;
+}
+
+function unreachable(cause: unknown): never {
+  if (cause instanceof Failure) throw cause;
+  if (cause instanceof DOMException && cause.name === "TimeoutError")
+    throw new Failure("The server took too long to answer.");
+  throw new Failure("The server cannot be reached. Check that it is running, and your connection.");
 }
 
 /** A proxy on the way may answer with something that is not Lancer's JSON. */

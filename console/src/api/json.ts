@@ -1,6 +1,6 @@
 // JSON whose 64-bit integers and long decimals stay exact.
 
-/** A number with more digits than a `number` holds, as it was written. */
+/** A number as it was written, where a `number` would lose digits or trailing zeros. */
 export class Decimal {
   readonly digits: string;
 
@@ -26,17 +26,19 @@ const MARK = `${crypto.getRandomValues(new Uint32Array(4)).join("")}:`;
 
 const INTEGER = /^-?\d+$/;
 const LONG = /[\d.]{16}/;
+/** A trailing zero, or so many leading ones that a `number` is printed with an exponent. */
+const SCALED = /\.\d*0[,\]}]|\.0{6}/;
 
 /**
  * As `JSON.parse`, but an integer that a `number` would round is a `bigint`. With `keepsDecimals`, for values
- * that are shown and never computed with, any other such number is a `Decimal`.
+ * that are shown and never computed with, any other number that would be printed differently is a `Decimal`.
  */
 export function parse(text: string, { keepsDecimals = false } = {}): unknown {
-  if (!LONG.test(text)) return JSON.parse(text);
+  if (!LONG.test(text) && !(keepsDecimals && SCALED.test(text))) return JSON.parse(text);
   const wouldRound = (token: string): boolean =>
     INTEGER.test(token)
       ? !Number.isSafeInteger(Number(token))
-      : keepsDecimals && !token.startsWith('"') && LONG.test(token) && String(Number(token)) !== token;
+      : keepsDecimals && !token.startsWith('"') && String(Number(token)) !== token;
   const marked = text.replace(STRING_OR_NUMBER, (token) => (wouldRound(token) ? `"${MARK}${token}"` : token));
   return JSON.parse(marked, (_, value: unknown) => {
     if (typeof value !== "string" || !value.startsWith(MARK)) return value;
@@ -55,4 +57,20 @@ export function stringify(value: Json, indent?: number): string {
 export function plain(value: Json): string {
   if (typeof value === "string") return value;
   return typeof value === "object" && value !== null ? stringify(value) : String(value);
+}
+
+export const isObject = (value: Json): value is JsonObject =>
+  typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Decimal);
+
+/** An object's values by their dotted paths. An object at a path for which `isLeaf` holds is not opened. */
+export function leaves(
+  object: JsonObject,
+  isLeaf: (path: string) => boolean = () => false,
+  prefix = "",
+): [string, Json][] {
+  return Object.entries(object).flatMap(([key, value]): [string, Json][] => {
+    const path = prefix + key;
+    const isOpened = isObject(value) && Object.keys(value).length > 0 && !isLeaf(path);
+    return isOpened ? leaves(value, isLeaf, `${path}.`) : [[path, value]];
+  });
 }

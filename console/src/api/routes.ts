@@ -22,6 +22,7 @@ export const routes = {
   alertHistory: (since: string, stream?: string): Route<api.AlertChange[]> =>
     withQuery("/v1/alerts/history", { since, stream }),
   silences: (): Route<api.StreamSilence[]> => "/v1/silences",
+  receivers: (): Route<api.ReceiverStatus[]> => "/v1/receivers",
 
   spec: (stream: string): Route<api.StreamSpec> => streamPath(stream),
   audit: (stream: string): Route<api.Audit> => streamPath(stream, "/audit"),
@@ -38,4 +39,6 @@ export const routes = {
   rules: (stream: string): Route<api.RuleStatus[]> => streamPath(stream, "/rules"),
   ruleHistory: (stream: string, rule: string, since: string, group?: string): Route<api.RuleHistory> =>
     streamPath(stream, "/rules/history", { rule, since, group }),
+  failure: (stream: string, rule: string, window: string, group?: string): Route<api.Evidence> =>
+    streamPath(stream, "/rules/failure", { rule, window, group }),
 };

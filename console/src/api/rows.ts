@@ -1,6 +1,7 @@
 // The NDJSON that answers a query, a search or a tail.
 
-import { Failure, type Options, request } from "./http";
+import { Failure } from "./failure";
+import { type Options, request } from "./http";
 import { type Json, parse } from "./json";
 import { streamPath } from "./routes";
 
@@ -25,21 +26,40 @@ export interface SearchRequest {
 }
 
 export function search(request: SearchRequest, signal: AbortSignal): AsyncGenerator<Line> {
-  return lines("/v1/search", { body: request, signal });
+  const answer = lines("/v1/search", { body: request, signal });
+  return request.follow ? endless(answer) : answer;
+}
+
+export interface Rows {
+  columns: string[];
+  rows: Json[][];
+  warnings: string[];
 }
 
 /** Waits for all of an answer. */
-export async function gather(answer: AsyncGenerator<Line>): Promise<{ rows: Json[][]; warnings: string[] }> {
-  const [rows, warnings]: [Json[][], string[]] = [[], []];
+export async function gather(answer: AsyncGenerator<Line>): Promise<Rows> {
+  const all: Rows = { columns: [], rows: [], warnings: [] };
   for await (const line of answer) {
-    if ("row" in line) rows.push(line.row);
-    else if ("warning" in line) warnings.push(line.warning);
+    if ("row" in line) all.rows.push(line.row);
+    else if ("warning" in line) all.warnings.push(line.warning);
+    else all.columns = line.columns;
   }
-  return { rows, warnings };
+  return all;
 }
 
-export function tail(stream: string, since: string, signal: AbortSignal): AsyncGenerator<Line> {
-  return lines(streamPath(stream, "/tail", { since }), { signal });
+export function tail(
+  stream: string,
+  since: string,
+  where: string,
+  signal: AbortSignal,
+): AsyncGenerator<Line> {
+  return endless(lines(streamPath(stream, "/tail", { since, where }), { signal }));
+}
+
+/** A server that is stopping ends a live answer as if it were whole. */
+async function* endless(answer: AsyncGenerator<Line>): AsyncGenerator<Line> {
+  yield* answer;
+  throw new Failure("The server has stopped sending events.");
 }
 
 /** Ends quietly only if the answer was whole. */

@@ -5,7 +5,7 @@ import type { Json, JsonObject } from "./json";
 /** RFC 3339. */
 export type Timestamp = string;
 export type Priority = "P0" | "P1" | "P2";
-export type Health = "failing" | "warning" | "ok" | "idle";
+export type Health = "failing" | "unknown" | "warning" | "ok" | "idle";
 export type Verdict = "pass" | "warn" | "fail" | "no_data" | "error";
 export type Verdicts = Partial<Record<Verdict, number>>;
 
@@ -32,11 +32,11 @@ export interface StreamOverview {
   priority: Priority;
   health: Health;
   problems: string[];
-  rate: number;
+  rate: number | null;
   minutes: number[];
   loss_percent: number | null;
   delay_ms: number | null;
-  sink_lag: number;
+  sink_lag: number | null;
   rules: Verdicts;
 }
 
@@ -67,6 +67,18 @@ export interface SinkAudit {
   filtered: number;
   pending: number;
   lost: number;
+  quarantined?: number;
+  /** Of `quarantined`. */
+  quarantine_discarded?: number;
+  released?: number;
+  /** Of `dead_lettered`. */
+  discarded?: number;
+  expired?: number;
+  erased?: number;
+  inherited?: number;
+  verified?: number;
+  counted_only?: number;
+  damage?: string[];
   paused?: boolean;
   error?: string;
 }
@@ -88,6 +100,7 @@ export interface TrafficPoint {
 
 export interface ProducerStatus {
   producer: string;
+  host: string | null;
   events: number;
   missing: number;
   last_seen: Timestamp;
@@ -133,15 +146,30 @@ export interface Replay {
   sink: string;
   replayed: number;
   remaining: number;
+  error?: string;
+}
+
+export interface QuarantineReport {
+  sink: string;
+  events: number;
+  waiting_for?: string;
+}
+
+export interface Erasure {
+  matched: number;
+  erased: boolean;
+  unreached: string[];
 }
 
 // Specs
 
 export interface Revision {
+  stream_id: string;
   revision: number;
   at: Timestamp;
   by: string | null;
   yaml: string;
+  source: string | null;
   diff: string;
 }
 
@@ -155,8 +183,15 @@ export interface Applied {
   kind: "stream" | "receiver";
   name: string;
   change: "created" | "changed" | "unchanged";
+  is_rewritten?: boolean;
   diff: string;
   warnings: string[];
+}
+
+export interface Previewed {
+  before: JsonObject | null;
+  after: JsonObject | null;
+  note?: string;
 }
 
 // Rules
@@ -167,6 +202,9 @@ export interface RuleSpec {
   warn?: string;
   where?: string;
   by?: string[];
+  every?: string;
+  during?: string;
+  quarantine?: boolean;
   min_rows?: number;
   for?: number;
 }
@@ -193,6 +231,21 @@ export interface RuleResult {
   note?: string;
   causes?: Cause[];
   samples?: JsonObject[];
+  expected?: Expected;
+  off_hours?: boolean;
+}
+
+export interface Expected {
+  actual: number;
+  low: number;
+  high: number;
+}
+
+/** One window's failure. */
+export interface Evidence extends RuleResult {
+  check?: string | null;
+  sql?: string | null;
+  where?: string | null;
 }
 
 export interface Cause {
@@ -204,9 +257,19 @@ export interface Cause {
 
 export interface RuleHistory {
   starts_ms: number[];
-  lines: { group: JsonObject; values: (number | null)[]; verdicts: Verdict[] }[];
+  lines: RuleLine[];
+  thresholds: (number[] | null)[];
+  warn_thresholds: (number[] | null)[];
   more_groups: number;
   failures: RuleResult[];
+  searched_from_ms?: number | null;
+}
+
+export interface RuleLine {
+  group: JsonObject;
+  values: (number | null)[];
+  verdicts: Verdict[];
+  expected?: (Expected | null)[];
 }
 
 export interface Backtest {
@@ -239,11 +302,25 @@ export interface StreamSilence extends Silence {
   stream: string;
 }
 
+export interface NewSilence extends Omit<Silence, "until"> {
+  for: string;
+  /** Fails with 409 if a silence of the same rule and group is in force. */
+  if_absent?: boolean;
+}
+
+export interface ReceiverStatus {
+  receiver: string;
+  waiting: number;
+  dropped: number;
+  error: string | null;
+}
+
 // The cluster
 
 export interface Status {
   nodes: NodeStatus[];
   streams: Placement[];
+  missing_roles: string[];
   influx?: BackendStatus[];
   warnings: string[];
 }
@@ -274,13 +351,14 @@ export interface Placement {
   stream: string;
   priority: Priority;
   tier: "small" | "medium" | "large";
-  rate: number;
+  rate: number | null;
   reserved: number;
   collectors: string[];
   workers: string[];
-  sink_lag: number;
-  rule_lag: number;
-  checking: "exact" | "sampled" | "paused";
+  sink_lag: number | null;
+  rule_lag: number | null;
+  checking: "exact" | "sampled" | "paused" | null;
+  paused?: string[];
 }
 
 // Reports
@@ -293,6 +371,7 @@ export interface Report {
 export interface StreamReport {
   stream: string;
   owner: string | null;
+  deleted?: boolean;
   complete: boolean;
   events: Figure;
   bytes: Figure;

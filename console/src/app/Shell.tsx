@@ -3,7 +3,7 @@ import { useEffect, useErrorBoundary, useRef } from "preact/hooks";
 import { routes } from "../api/routes";
 import type { Caller } from "../api/types";
 import { AlertsPage } from "../pages/alerts/AlertsPage";
-import { ClusterPage } from "../pages/ClusterPage";
+import { ClusterPage } from "../pages/cluster/ClusterPage";
 import { ExplorePage } from "../pages/explore/ExplorePage";
 import { NewStreamPage } from "../pages/new/NewStreamPage";
 import { OverviewPage } from "../pages/OverviewPage";
@@ -14,7 +14,8 @@ import { useLive } from "../state/live";
 import { usePath } from "../state/location";
 import { SessionContext } from "../state/session";
 import { Button } from "../ui/Button";
-import { Empty } from "../ui/States";
+import { Page } from "../ui/Page";
+import { Empty, NoSuchPage } from "../ui/States";
 import { Sidebar } from "./Sidebar";
 
 export function Shell({ caller }: { caller: Caller }): VNode {
@@ -67,7 +68,13 @@ function CurrentPage({ path: [section = "streams", name, tab] }: { path: string[
       return <ClusterPage />;
     case "new":
       return <NewStreamPage />;
-    default:
+    case "streams":
       return name ? <StreamPage key={name} stream={name} tab={tab} /> : <OverviewPage />;
+    default:
+      return (
+        <Page title="Not found">
+          <NoSuchPage />
+        </Page>
+      );
   }
 }

@@ -1,10 +1,5 @@
 import type { VNode } from "preact";
-import { isRefused } from "../api/http";
 import { routes } from "../api/routes";
-import { keepToken } from "../api/token";
-import { discardSearch } from "../pages/explore/view";
-import { discardSql } from "../pages/sql/SqlPage";
-import { discardDrafts, hasDrafts } from "../state/drafts";
 import { ONCE, useLive } from "../state/live";
 import { usePath } from "../state/location";
 import { useIsAdmin, useSession } from "../state/session";
@@ -13,6 +8,7 @@ import { chooseTheme, theme, THEMES } from "../state/theme";
 import { Button } from "../ui/Button";
 import { Choice } from "../ui/Controls";
 import { Icon } from "../ui/Icon";
+import { signOut } from "./leaving";
 
 const SECTIONS = [
   { name: "streams", title: "Streams", href: "/" },
@@ -26,7 +22,6 @@ const SECTIONS = [
 export function Sidebar(): VNode {
   const [section = "streams"] = usePath();
   const current = section === "new" ? "streams" : section;
-  const firing = useSession().alerts.data?.filter(({ state }) => state === "firing").length ?? 0;
   const server = useLive(routes.server(), ONCE).data;
   return (
     <header class="sidebar">
@@ -39,12 +34,7 @@ export function Sidebar(): VNode {
           <a key={name} href={href} aria-current={name === current ? "page" : undefined}>
             <Icon name={name} />
             {title}
-            {name === "alerts" && firing > 0 && (
-              <span class="pill bad">
-                {firing}
-                <span class="unseen"> firing</span>
-              </span>
-            )}
+            {name === "alerts" && <FiringCount />}
           </a>
         ))}
       </nav>
@@ -71,6 +61,24 @@ export function Sidebar(): VNode {
   );
 }
 
+function FiringCount(): VNode | null {
+  const { data, failure } = useSession().alerts;
+  if (failure) {
+    return (
+      <span class="pill quiet" title="It is not known whether any is firing">
+        ?
+      </span>
+    );
+  }
+  const firing = data?.filter(({ state }) => state === "firing").length;
+  return firing ? (
+    <span class="pill bad">
+      {firing}
+      <span class="unseen"> firing</span>
+    </span>
+  ) : null;
+}
+
 function Account(): VNode | null {
   const { name } = useSession().caller;
   const isAdmin = useIsAdmin();
@@ -81,18 +89,9 @@ function Account(): VNode | null {
         <strong>{name}</strong>
         <small class="muted">{isAdmin ? "Admin" : "Read-only"}</small>
       </div>
-      <Button kind="small" icon="leave" onClick={signOut}>
+      <Button icon="leave" onClick={signOut}>
         <span class="unseen">Sign out</span>
       </Button>
     </div>
   );
-}
-
-function signOut(): void {
-  if (hasDrafts() && !confirm("Sign out, and discard the edits that you have not applied?")) return;
-  discardDrafts();
-  discardSql();
-  discardSearch();
-  keepToken(null);
-  isRefused.set(true);
 }

@@ -1,20 +1,24 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { Failure, isRefused, requestJson } from "../api/http";
+import { Failure } from "../api/failure";
+import { isRefused, requestJson } from "../api/http";
 import { routes } from "../api/routes";
-import { keepToken, token } from "../api/token";
+import { keepToken } from "../api/token";
 import type { Caller } from "../api/types";
 import { useAction } from "../state/action";
 import { useTitle } from "../state/location";
 import { mayRead } from "../state/session";
+import { useStore } from "../state/store";
 import { Button } from "../ui/Button";
 import { Checkbox, Field, Form } from "../ui/Form";
 import { FailureNotice, Notice } from "../ui/States";
+import { wasRevoked } from "./leaving";
 
 export function SignIn(): VNode {
   useTitle("Sign in");
   const [typed, setTyped] = useState("");
   const [isKept, setKept] = useState(false);
+  const isRevoked = useStore(wasRevoked);
 
   const signIn = useAction(async () => {
     const candidate = typed.trim();
@@ -32,7 +36,7 @@ export function SignIn(): VNode {
       <Form onSubmit={signIn.run}>
         <img src="/assets/icon.svg" alt="" width={36} height={36} />
         <h1>Sign in to Lancer</h1>
-        {token.get() && !signIn.failure && <Notice tone="warn">Your token is no longer accepted.</Notice>}
+        {isRevoked && !signIn.failure && <Notice tone="warn">Your token is no longer accepted.</Notice>}
         <Field label="Token">
           <input
             type="password"

@@ -1,17 +1,18 @@
 import type { VNode } from "preact";
 import { routes } from "../api/routes";
-import type { Alert, StreamOverview } from "../api/types";
+import type { Alert, Health, StreamOverview } from "../api/types";
 import { useLive } from "../state/live";
 import { useParam } from "../state/location";
-import { useSession } from "../state/session";
-import { compact, count, duration, orNone, percent, rate, sum } from "../text/numbers";
-import { describeGroup } from "../text/rules";
+import { useMayAddStreams, useSession } from "../state/session";
+import { compact, count, duration, knownSum, orNone, percent, rate, UNKNOWN } from "../text/numbers";
+import { describeGroup, incidentOf } from "../text/rules";
 import { alertUrl, streamUrl } from "../text/url";
+import { AddStream } from "../ui/AddStream";
 import { Badge, VerdictCounts } from "../ui/Badge";
 import { matches, Search } from "../ui/Controls";
-import { Ago, Sparkline, Trouble } from "../ui/Figures";
+import { Ago, Sparkline, Trouble, Unknown } from "../ui/Figures";
 import { Icon } from "../ui/Icon";
-import { Card, Page, Tiles } from "../ui/Page";
+import { Card, Page, type Tile, Tiles } from "../ui/Page";
 import { Empty, Loaded } from "../ui/States";
 import { type Column, Table } from "../ui/Table";
 
@@ -19,28 +20,28 @@ const SHOWN_ALERTS = 3;
 
 export function OverviewPage(): VNode {
   const live = useLive(routes.overview());
-  const firing = useSession().alerts.data?.filter(({ state }) => state === "firing") ?? [];
-  const addStream = (
-    <a class="button primary" href="/new">
-      <Icon name="plus" />
-      Add a stream
-    </a>
-  );
+  const mayAdd = useMayAddStreams();
+  const { alerts } = useSession();
+  const firing = alerts.data?.filter(({ state }) => state === "firing");
   return (
-    <Page title="Streams" summary="The last 15 minutes, worst first" actions={addStream}>
+    <Page title="Streams" summary="The last 15 minutes, the most harmed first" actions={<AddStream />}>
       <Loaded live={live}>
         {(streams) =>
           streams.length === 0 ? (
             <Empty title="There are no streams yet">
-              <p>
-                <a href="/new">Send your first events</a> with curl, the agent or an SDK. To look around
-                first, run <code>lancer serve --demo</code>.
-              </p>
+              {mayAdd ? (
+                <p>
+                  <a href="/new">Send your first events</a> with curl, the agent or an SDK. To look around
+                  first, run <code>lancer serve --demo</code>.
+                </p>
+              ) : (
+                "Your token can only read, and shows only the streams that it was made for."
+              )}
             </Empty>
           ) : (
             <>
-              <Totals streams={streams} firing={firing.length} />
-              {firing.length > 0 && <Firing alerts={firing} />}
+              <Totals streams={streams} firing={alerts.failure ? undefined : firing?.length} />
+              {firing && firing.length > 0 && <Firing alerts={firing} />}
               <Streams streams={streams} />
             </>
           )
@@ -50,20 +51,29 @@ export function OverviewPage(): VNode {
   );
 }
 
-function Totals({ streams, firing }: { streams: StreamOverview[]; firing: number }): VNode {
-  const failing = streams.filter(({ health }) => health === "failing").length;
+function Totals({ streams, firing }: { streams: StreamOverview[]; firing?: number }): VNode {
+  const having = (wanted: Health): number => streams.filter(({ health }) => health === wanted).length;
+  const [failing, unknown] = [having("failing"), having("unknown")];
+  function total(key: "rate" | "sink_lag"): Pick<Tile, "value" | "tone"> {
+    const values = streams.map((stream) => stream[key]);
+    return { value: knownSum(values, compact), tone: values.includes(null) && "warn" };
+  }
   return (
     <Tiles
       tiles={[
-        { label: "Events", value: compact(sum(streams.map(({ rate }) => rate))), note: "a second" },
+        { label: "Events", ...total("rate"), note: "a second" },
         {
           label: "Failing streams",
           value: count(failing),
-          note: `of ${count(streams.length)}`,
-          tone: failing > 0 && "bad",
+          note: `of ${count(streams.length)}${unknown > 0 ? `, and ${count(unknown)} unknown` : ""}`,
+          tone: failing > 0 ? "bad" : unknown > 0 && "warn",
         },
-        { label: "Firing alerts", value: count(firing), tone: firing > 0 && "bad" },
-        { label: "Sink lag", value: compact(sum(streams.map(({ sink_lag }) => sink_lag))), note: "events" },
+        {
+          label: "Firing alerts",
+          value: firing === undefined ? UNKNOWN : count(firing),
+          tone: Boolean(firing) && "bad",
+        },
+        { label: "Sink lag", ...total("sink_lag"), note: "events" },
       ]}
     />
   );
@@ -77,10 +87,10 @@ function Firing({ alerts }: { alerts: Alert[] }): VNode {
           <Icon name="alerts" />
           <span>
             <strong>
-              {alert.stream}: {alert.rule}
+              {alert.stream}: {incidentOf(alert) ?? alert.rule}
             </strong>{" "}
-            began to fail <Ago at={alert.since} />
-            {describeGroup(alert.group) && ` for ${describeGroup(alert.group)}`}
+            {incidentOf(alert) ? "began" : "began to fail"} <Ago at={alert.since} />
+            {!incidentOf(alert) && describeGroup(alert.group) && ` for ${describeGroup(alert.group)}`}
           </span>
           <Icon name="right" />
         </a>
@@ -106,8 +116,11 @@ const COLUMNS: Column<StreamOverview>[] = [
       </>
     ),
   },
-  { title: "Volume", cell: ({ minutes }) => <Sparkline values={minutes} /> },
-  { title: "Events", kind: "number", cell: (row) => rate(row.rate) },
+  {
+    title: "Volume",
+    cell: ({ rate, minutes }) => (rate === null ? <Unknown /> : <Sparkline values={minutes} />),
+  },
+  { title: "Events", kind: "number", cell: (row) => (row.rate === null ? <Unknown /> : rate(row.rate)) },
   {
     title: "Loss",
     kind: "number",

@@ -5,7 +5,7 @@ import { SELDOM_MS, useLive } from "../state/live";
 import { useParam } from "../state/location";
 import { bytes, compact, count, counted, orNone, percent, sum } from "../text/numbers";
 import { rangeFrom } from "../text/ranges";
-import { addDays, day as dayOf, longDay } from "../text/times";
+import { addDays, day as dayOf, isDay, longDay } from "../text/times";
 import { ruleUrl, streamUrl } from "../text/url";
 import { VerdictCounts } from "../ui/Badge";
 import { Button } from "../ui/Button";
@@ -57,9 +57,8 @@ export function ReportsPage(): VNode {
   const [chosen, choose] = useParam("day");
   const live = useLive(routes.report(chosen), SELDOM_MS);
   const today = dayOf(Date.now());
-  const day =
-    [chosen, live.data?.day ?? ""].find((day) => /^\d{4}-\d\d-\d\d$/.test(day) && Date.parse(day)) ??
-    addDays(today, -1);
+  const day = [chosen, live.data?.day ?? ""].find(isDay) ?? addDays(today, -1);
+  const isNoDay = chosen !== "" && !isDay(chosen);
   const picker = (
     <>
       <Button icon="left" onClick={() => choose(addDays(day, -1))}>
@@ -68,7 +67,7 @@ export function ReportsPage(): VNode {
       <input
         type="date"
         aria-label="Day"
-        value={day}
+        value={isNoDay ? "" : day}
         onChange={({ currentTarget: { value } }) => value && choose(value)}
       />
       <Button icon="right" onClick={() => choose(addDays(day, 1))}>
@@ -80,7 +79,9 @@ export function ReportsPage(): VNode {
   return (
     <Page
       title="Daily report"
-      summary={`${longDay(live.data?.day ?? day)}, in each stream's own zone`}
+      summary={
+        isNoDay ? "There is no such day" : `${longDay(live.data?.day ?? day)}, in each stream's own zone`
+      }
       actions={picker}
     >
       <Loaded live={live}>
@@ -121,7 +122,7 @@ function Day({ report: { day, streams } }: { report: Report }): VNode {
         actions={<Search label="Search by name or owner" value={search} onChange={setSearch} />}
       >
         {found.length > 0 ? (
-          <Table columns={columns(day)} rows={found} keyOf={({ stream }) => stream} />
+          <Table columns={columns(day)} rows={found} keyOf={({ stream }, at) => `${stream} ${at}`} />
         ) : (
           <Empty title="No stream matches">Try part of a name or of an owner.</Empty>
         )}
@@ -149,21 +150,26 @@ function totals(streams: StreamReport[]): Tile[] {
 }
 
 function Summary({ day, report }: { day: string; report: StreamReport }): VNode {
-  const { stream, owner, verdicts, failed_rules } = report;
+  const { stream, owner, deleted, verdicts, failed_rules } = report;
   const since = rangeFrom(Date.parse(day) - EARLIEST_ZONE_MS);
   const failed = Object.entries(failed_rules).sort(([, a], [, b]) => b - a);
   return (
     <>
-      <a class="name" href={streamUrl(stream)}>
-        {stream}
-      </a>{" "}
-      <small class="muted">{owner}</small>
+      {deleted ? (
+        <span class="name">{stream}</span>
+      ) : (
+        <a class="name" href={streamUrl(stream)}>
+          {stream}
+        </a>
+      )}{" "}
+      {deleted && <span class="tag">deleted</span>} <small class="muted">{owner}</small>
       <div>
         <VerdictCounts verdicts={verdicts} />
       </div>
       {failed.slice(0, SHOWN_RULES).map(([rule, windows]) => (
         <small key={rule} class="line muted">
-          <a href={ruleUrl(stream, rule, { since })}>{rule}</a> failed in {counted(windows, "window")}
+          {deleted ? rule : <a href={ruleUrl(stream, rule, { since })}>{rule}</a>} failed in{" "}
+          {counted(windows, "window")}
         </small>
       ))}
       {failed.length > SHOWN_RULES && (

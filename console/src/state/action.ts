@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { Failure } from "../api/http";
+import { Failure } from "../api/failure";
 
 export interface Action<T, Arguments extends unknown[]> {
   run: (...args: Arguments) => void;

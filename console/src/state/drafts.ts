@@ -1,13 +1,27 @@
 // Edits that have not been applied. They survive other pages and reloads, and closing the tab asks first.
 
+import type { Revision } from "../api/types";
 import { forTab } from "./storage";
 import { Store, useStore } from "./store";
 
+/** What a draft was begun from. A change of comments alone makes no new revision, so the text is kept too. */
+export interface Base extends Pick<Revision, "stream_id" | "revision"> {
+  text: string;
+}
+
 export interface Draft {
   yaml: string;
-  /** The revision that its author knows of. */
-  base: number;
+  /** The newest state of the stream that its author knows of. */
+  base: Base;
+  /** The text that was last sent to be applied, and whether the server is known to have taken it. */
+  sent?: { yaml: string; isTaken: boolean };
 }
+
+export const baseOf = ({ stream_id, revision, source, yaml }: Revision): Base => ({
+  stream_id,
+  revision,
+  text: source ?? yaml,
+});
 
 const KEY = "drafts";
 const drafts = new Store(new Map(JSON.parse(forTab.read(KEY) ?? "[]") as [string, Draft][]));
@@ -29,10 +43,10 @@ export function setDraft(stream: string, draft: Draft | null): void {
   drafts.set(all);
 }
 
-/** Ends a draft that has been applied. What was typed meanwhile is a draft on the revision that it made. */
-export function settleDraft(stream: string, applied: Draft): void {
-  const yaml = drafts.get().get(stream)?.yaml ?? applied.yaml;
-  setDraft(stream, yaml === applied.yaml ? null : { yaml, base: applied.base + 1 });
+/** Changes a part of a draft, unless it has been discarded. */
+export function amendDraft(stream: string, part: Partial<Draft>): void {
+  const draft = drafts.get().get(stream);
+  if (draft) setDraft(stream, { ...draft, ...part });
 }
 
 export const hasDrafts = (): boolean => drafts.get().size > 0;

@@ -42,15 +42,17 @@ export function usePath(): string[] {
 /** One parameter of the URL, which is left out while it has its usual value. Setting it adds no history. */
 export function useParam(name: string, usual = ""): [string, (value: string) => void] {
   const set = (value: string): void =>
-    navigate(withParam(name, value === usual ? null : value), { replace: true });
+    navigate(withParams({ [name]: value === usual ? null : value }), { replace: true });
   return [useStore(here).searchParams.get(name) ?? usual, set];
 }
 
-/** The current URL, with one parameter set or removed. */
-export function withParam(name: string, value: string | null): string {
+/** The current URL, with some parameters set or removed. */
+export function withParams(params: Record<string, string | null>): string {
   const url = new URL(location.href);
-  if (value === null) url.searchParams.delete(name);
-  else url.searchParams.set(name, value);
+  for (const [name, value] of Object.entries(params)) {
+    if (value === null) url.searchParams.delete(name);
+    else url.searchParams.set(name, value);
+  }
   return url.pathname + url.search;
 }
 

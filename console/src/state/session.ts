@@ -19,4 +19,7 @@ export function useSession(): Session {
 
 export const useIsAdmin = (): boolean => useSession().caller.scopes.includes("admin");
 
+/** A stream is made by an admin, or by its first event. */
+export const useMayAddStreams = (): boolean => useSession().caller.scopes.some((scope) => scope !== "read");
+
 export const mayRead = ({ scopes }: Caller): boolean => scopes.includes("read") || scopes.includes("admin");

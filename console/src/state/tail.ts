@@ -1,5 +1,5 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { Failure } from "../api/http";
+import { Failure } from "../api/failure";
 import type { JsonObject } from "../api/json";
 import { tail } from "../api/rows";
 import { useStore } from "./store";
@@ -7,6 +7,7 @@ import { isVisible } from "./visibility";
 
 const KEPT_EVENTS = 100;
 const REDRAW_MS = 500;
+const RETRY_MS = 3_000;
 
 /** Reading slowly holds the server back, and it then passes over what the page would never have shown. */
 const EVENTS_PER_REDRAW = 5_000;
@@ -33,14 +34,15 @@ export interface Sample {
 
 let nextId = 0;
 
-/** A stream's newest events. They stand still while `isFollowing` is false. */
-export function useTail(stream: string, lookBack: LookBack, isFollowing: boolean): Sample {
+/** A stream's newest events, or those of which `where` is true. They stand still while `isFollowing` is false. */
+export function useTail(stream: string, lookBack: LookBack, isFollowing: boolean, where = ""): Sample {
   const [shown, setShown] = useState<Sample & { stream?: string }>({ events: [] });
   const isWanted = useStore(isVisible) && isFollowing;
   const latest = useRef(lookBack);
   latest.current = lookBack;
   const [sparseStream, setSparseStream] = useState<string>();
   const isSparse = sparseStream === stream;
+  const [attempt, setAttempt] = useState(0);
 
   useEffect(() => {
     if (!isWanted) return;
@@ -49,6 +51,7 @@ export function useTail(stream: string, lookBack: LookBack, isFollowing: boolean
     let isChanged = false;
     const sinceS = seconds(latest.current, isSparse ? FAR_EVENTS : NEAR_EVENTS);
     let patience: number | undefined;
+    let retry: number | undefined;
 
     // The rate is an average, so the last burst may be older than it suggests.
     function lookFurther(): void {
@@ -64,7 +67,7 @@ export function useTail(stream: string, lookBack: LookBack, isFollowing: boolean
 
     async function follow(): Promise<void> {
       let columns: string[] = [];
-      for await (const line of tail(stream, `${sinceS}s`, stop.signal)) {
+      for await (const line of tail(stream, `${sinceS}s`, where, stop.signal)) {
         patience ??= window.setTimeout(lookFurther, LOOK_FURTHER_MS);
         isChanged = true;
         if ("columns" in line) columns = line.columns;
@@ -78,16 +81,20 @@ export function useTail(stream: string, lookBack: LookBack, isFollowing: boolean
     }
 
     follow().catch((cause) => {
-      sample.failure = Failure.from(cause);
-      isChanged = true;
+      if (stop.signal.aborted) return;
+      const failure = Failure.from(cause);
+      redraw();
+      setShown((last) => ({ stream, failure, events: last.stream === stream ? last.events : [] }));
+      if (failure.mayPass) retry = window.setTimeout(() => setAttempt(attempt + 1), RETRY_MS);
     });
     const timer = setInterval(redraw, REDRAW_MS);
     return () => {
       stop.abort();
       clearInterval(timer);
       clearTimeout(patience);
+      clearTimeout(retry);
     };
-  }, [stream, isSparse, isWanted]);
+  }, [stream, where, isSparse, isWanted, attempt]);
 
   return shown.stream === stream ? shown : { events: [] };
 }

@@ -3,6 +3,9 @@
 /** In place of a figure that there is nothing to take from. */
 export const NONE = "–";
 
+/** In place of a figure that exists, but that the server cannot tell. */
+export const UNKNOWN = "unknown";
+
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
 const COMPACT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
@@ -48,3 +51,10 @@ export const orNone = <T>(value: T | null | undefined, format: (value: T) => str
   value === null || value === undefined ? NONE : format(value);
 
 export const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
+
+/** The sum of figures of which some may be unknown. */
+export function knownSum(values: (number | null)[], format: (value: number) => string): string {
+  const known = values.filter((value) => value !== null);
+  if (known.length === values.length) return format(sum(known));
+  return sum(known) > 0 ? `≥ ${format(sum(known))}` : UNKNOWN;
+}

@@ -1,6 +1,7 @@
 // How far back a rule's page looks.
 
 import type { RuleStatus } from "../api/types";
+import { serverNow } from "../state/clock";
 
 export const USUAL_RANGE = "1h";
 /** As long as results are kept. */
@@ -25,13 +26,15 @@ export const periodMs = (period: string): number =>
 
 /** The shortest range, from the usual one up, that reaches back to an instant; or else the longest. */
 export function rangeFrom(instantMs: number): string {
-  const neededMs = Math.max(Date.now() - instantMs, periodMs(USUAL_RANGE));
+  const neededMs = Math.max(serverNow() - instantMs, periodMs(USUAL_RANGE));
   return RULE_RANGES.find((range) => periodMs(range) >= neededMs) ?? LONGEST_RANGE;
 }
 
-/** A range that holds a rule's last whole window, and its last result. A recorded result may have no time. */
-export function rangeOf({ window, results: [last] }: RuleStatus): string {
+/** A range that holds a rule's last whole window, its last result, and the window that a link names. */
+export function rangeOf({ window, results: [last] }: RuleStatus, linked = ""): string {
+  // A recorded result may have no time.
   if (last && !last.window_start) return LONGEST_RANGE;
-  const windowFromMs = Date.now() - 2 * periodMs(window ?? "");
-  return rangeFrom(Math.min(windowFromMs, last?.window_start ? Date.parse(last.window_start) : Infinity));
+  const windowFromMs = serverNow() - 2 * periodMs(window ?? "");
+  const startsMs = [last?.window_start ?? "", linked].map(Date.parse).filter((ms) => !isNaN(ms));
+  return rangeFrom(Math.min(windowFromMs, ...startsMs));
 }

@@ -1,7 +1,7 @@
 // Rules and their results, in words.
 
 import { type JsonObject, parse, plain } from "../api/json";
-import type { RuleSpec, RuleStatus, Verdict } from "../api/types";
+import type { RuleResult, RuleSpec, RuleStatus, Verdict } from "../api/types";
 import { decimal, duration } from "./numbers";
 
 export const WORST_FIRST: Verdict[] = ["error", "fail", "warn", "pass", "no_data"];
@@ -15,6 +15,29 @@ export const describeGroup = (group: JsonObject): string =>
   Object.entries(group)
     .map(([key, value]) => `${key}=${plain(value)}`)
     .join(" ");
+
+/** The built-in rule that holds the learned checks. */
+export const LEARNED = "lancer.learned";
+
+/** What a result or an alert is about. */
+export interface Subject {
+  rule: string | null;
+  group: JsonObject;
+}
+
+/** The name of an incident of the learned checks, such as `nulls in user_id`. */
+export const incidentOf = ({ rule, group: { change } }: Subject): string | undefined =>
+  rule === LEARNED && typeof change === "string" ? change : undefined;
+
+/** Its incident, or else its group. */
+export const describeSubject = (subject: Subject): string =>
+  incidentOf(subject) ?? describeGroup(subject.group);
+
+/** An incident's note is several sentences. */
+export function sentencesOf(result: RuleResult): string[] {
+  if (!result.note) return [];
+  return incidentOf(result) ? result.note.split("; ") : [result.note];
+}
 
 /** The group in a URL, unless that is not a JSON object. */
 export function parseGroup(text: string): JsonObject | undefined {

@@ -1,5 +1,7 @@
 // Instants on the reader's own clock, and calendar days.
 
+import { serverNow } from "../state/clock";
+
 type Instant = string | number;
 
 const two = (part: number): string => String(part).padStart(2, "0");
@@ -29,12 +31,16 @@ const UNITS = [
 
 /** Such as `5 min ago` or `in 8 h`. */
 export function relative(instant: Instant): string {
-  const seconds = (Date.now() - new Date(instant).getTime()) / 1000;
+  const seconds = (serverNow() - new Date(instant).getTime()) / 1000;
   if (Math.abs(seconds) < 5) return "just now";
   const [unit, size] = UNITS.find(([, size]) => Math.abs(seconds) >= size) ?? ["s", 1];
   const length = `${Math.round(Math.abs(seconds) / size)} ${unit}`;
   return seconds > 0 ? `${length} ago` : `in ${length}`;
 }
+
+/** `Date` would take 30 February for 2 March. */
+export const isDay = (text: string): boolean =>
+  /^\d{4}-\d\d-\d\d$/.test(text) && !isNaN(Date.parse(text)) && addDays(text, 0) === text;
 
 export const addDays = (day: string, days: number): string =>
   new Date(Date.parse(day) + days * 86_400_000).toISOString().slice(0, 10);

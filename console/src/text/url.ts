@@ -1,6 +1,6 @@
 import { stringify } from "../api/json";
 import type { Alert } from "../api/types";
-import { rangeFrom, USUAL_RANGE } from "./ranges";
+import { isFailing } from "./rules";
 
 export type Query = Record<string, string | number | undefined>;
 
@@ -17,10 +17,10 @@ export const streamUrl = (stream: string, tab = "", query: Query = {}): string =
 export const ruleUrl = (stream: string, rule: string, query: Query = {}): string =>
   streamUrl(stream, "", { rule, ...query });
 
-/** Its rule's page, with the failures of its own group, on a range that holds its window. */
-export function alertUrl({ stream, rule, group, window_start, since }: Alert): string {
-  const range = rangeFrom(Date.parse(window_start ?? since));
-  return ruleUrl(stream, rule, { group: stringify(group), since: range === USUAL_RANGE ? undefined : range });
+/** The page of its own failure. An alert that has ended has a passing result, so its first window is named. */
+export function alertUrl({ stream, rule, group, verdict, window_start, since }: Alert): string {
+  const window = (isFailing(verdict) && window_start) || since;
+  return ruleUrl(stream, rule, { group: stringify(group), window });
 }
 
 export const sqlUrl = (sql: string): string => withQuery("/sql", { q: sql });

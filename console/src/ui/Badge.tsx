@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import type { Verdicts } from "../api/types";
+import { useIsStale } from "../state/stale";
 import { count, NONE } from "../text/numbers";
 import { WORST_FIRST } from "../text/rules";
 
@@ -12,16 +13,19 @@ const TONES = {
   fail: "bad",
   failing: "bad",
   firing: "bad",
+  damaged: "bad",
   catching_up: "warn",
   lagging: "warn",
   paused: "warn",
   pending: "warn",
   sampled: "warn",
   silent: "warn",
+  unknown: "warn",
   warn: "warn",
   warning: "warn",
   active: "good",
   exact: "good",
+  intact: "good",
   ok: "good",
   pass: "good",
   resolved: "good",
@@ -29,14 +33,19 @@ const TONES = {
   gone: "quiet",
   idle: "quiet",
   no_data: "quiet",
+  off_hours: "quiet",
 } satisfies Record<string, Tone>;
 
 export type State = keyof typeof TONES;
 
 export const toneOf = (state: State): Tone => TONES[state];
 
-export function Badge({ state, tone = toneOf(state) }: { state: State; tone?: Tone }): VNode {
-  return <span class={`badge ${tone}`}>{state.replace("_", " ")}</span>;
+/** These say that all is well now, which an old answer cannot vouch for. */
+const REASSURING: State[] = ["active", "exact", "idle", "ok", "pass", "up"];
+
+export function Badge({ state, tone }: { state: State; tone?: Tone }): VNode {
+  const shown = useIsStale() && REASSURING.includes(state) ? "unknown" : state;
+  return <span class={`badge ${tone ?? toneOf(shown)}`}>{shown.replace("_", " ")}</span>;
 }
 
 /** How many rules or windows have each verdict. */

@@ -6,7 +6,7 @@ interface Props {
   children: ComponentChildren;
   /** Without one, it submits its form. */
   onClick?: () => void;
-  kind?: "primary" | "small";
+  kind?: "primary" | "danger" | "small";
   icon?: IconName;
   isBusy?: boolean;
   /** Why it cannot be used now. It keeps its focus meanwhile, so that the reason can be read. */

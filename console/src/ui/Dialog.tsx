@@ -9,6 +9,8 @@ interface Props {
   title: string;
   /** What its button says. */
   verb: string;
+  /** Whether the action cannot be undone. */
+  isFinal?: boolean;
   action: Action<void, []>;
   unavailable?: string | false;
   onClose: () => void;
@@ -28,7 +30,7 @@ export function useModal(): RefObject<HTMLDialogElement | null> {
 }
 
 /** Asks before an action, and shows why it failed if it does. */
-export function Dialog({ title, verb, action, unavailable, onClose, children }: Props): VNode {
+export function Dialog({ title, verb, isFinal, action, unavailable, onClose, children }: Props): VNode {
   const dialog = useModal();
   return (
     <dialog ref={dialog} aria-label={title} onClose={onClose}>
@@ -38,7 +40,7 @@ export function Dialog({ title, verb, action, unavailable, onClose, children }: 
         <FailureNotice failure={action.failure} />
         <footer class="row">
           <Button onClick={onClose}>Cancel</Button>
-          <Button kind="primary" isBusy={action.isRunning} unavailable={unavailable}>
+          <Button kind={isFinal ? "danger" : "primary"} isBusy={action.isRunning} unavailable={unavailable}>
             {verb}
           </Button>
         </footer>

@@ -1,7 +1,7 @@
 // Small things that stand for one value.
 
 import type { VNode } from "preact";
-import { count } from "../text/numbers";
+import { count, UNKNOWN } from "../text/numbers";
 import { dayAndClock, relative } from "../text/times";
 import type { Tone } from "./Badge";
 
@@ -13,8 +13,13 @@ export function Ago({ at }: { at: string }): VNode {
   );
 }
 
+export function Unknown(): VNode {
+  return <span class="warn">{UNKNOWN}</span>;
+}
+
 /** A count that should be zero: faint if it is, and in a tone if it is not. */
-export function Trouble({ value, tone }: { value: number; tone?: Tone }): VNode {
+export function Trouble({ value, tone }: { value: number | null; tone?: Tone }): VNode {
+  if (value === null) return <Unknown />;
   return <span class={value > 0 ? tone : "faint"}>{count(value)}</span>;
 }
 

@@ -2,6 +2,7 @@
 
 import type { ComponentChildren, VNode } from "preact";
 import { useTitle } from "../state/location";
+import { UNKNOWN } from "../text/numbers";
 import type { Tone } from "./Badge";
 
 interface PageProps {
@@ -70,7 +71,8 @@ export function Tiles({ tiles }: { tiles: Tile[] }): VNode {
         <div key={label}>
           <dt>{label}</dt>
           <dd>
-            <strong class={tone || undefined}>{value}</strong> <span class="muted">{note}</span>
+            <strong class={tone || undefined}>{value}</strong>{" "}
+            <span class="muted">{value !== UNKNOWN && note}</span>
           </dd>
         </div>
       ))}

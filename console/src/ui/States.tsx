@@ -1,8 +1,10 @@
 // What is shown in place of data, or beside it: loading, nothing, and trouble.
 
 import type { ComponentChildren, VNode } from "preact";
-import type { Failure } from "../api/http";
+import type { Failure } from "../api/failure";
 import type { Live } from "../state/live";
+import { StaleContext, useIsStale } from "../state/stale";
+import { clock } from "../text/times";
 import type { Tone } from "./Badge";
 import { Button } from "./Button";
 import { Icon } from "./Icon";
@@ -43,6 +45,14 @@ export function Empty({ title, children }: { title: string; children?: Component
   );
 }
 
+export function NoSuchPage(): VNode {
+  return (
+    <Empty title="There is no page at this address">
+      <a href="/">See all streams</a>
+    </Empty>
+  );
+}
+
 export function Waiting({ children = "Loading…" }: { children?: ComponentChildren }): VNode {
   return (
     <div class="waiting" role="status">
@@ -60,7 +70,8 @@ export function Loaded<T>({
   live: Live<T>;
   children: (data: T) => ComponentChildren;
 }): VNode {
-  const { data, failure, isOutdated, refresh } = live;
+  const { data, loadedMs, failure, isOutdated, refresh } = live;
+  const isAllStale = useIsStale();
   if (data === undefined && !failure) return <Waiting />;
   if (data === undefined) {
     return (
@@ -71,8 +82,14 @@ export function Loaded<T>({
     );
   }
   return (
-    <>
-      {failure && <Notice tone="warn">This is no longer up to date. {failure.message}</Notice>}
+    <StaleContext.Provider value={isAllStale || failure !== undefined}>
+      {failure && !isAllStale && (
+        <div class="stale">
+          <Notice tone="warn">
+            This is no longer up to date{loadedMs && `: it is from ${clock(loadedMs)}`}. {failure.message}
+          </Notice>
+        </div>
+      )}
       {isOutdated && (
         <div class="waiting outdated" role="status">
           <span class="spinner" />
@@ -80,6 +97,6 @@ export function Loaded<T>({
         </div>
       )}
       {children(data)}
-    </>
+    </StaleContext.Provider>
   );
 }

@@ -11,7 +11,7 @@ export interface Column<Row> {
 interface Props<Row> {
   columns: Column<Row>[];
   rows: Row[];
-  keyOf: (row: Row) => string;
+  keyOf: (row: Row, at: number) => string;
   /** Keeps it a table on a phone, where one with more columns becomes a list of labelled figures. */
   isNarrow?: boolean;
 }
@@ -30,8 +30,8 @@ export function Table<Row>({ columns, rows, keyOf, isNarrow = false }: Props<Row
           </tr>
         </thead>
         <tbody>
-          {rows.map((row) => (
-            <tr key={keyOf(row)}>
+          {rows.map((row, at) => (
+            <tr key={keyOf(row, at)}>
               {columns.map(({ title, kind, cell }) => (
                 <td key={title} class={kind} data-title={title}>
                   {cell(row)}

@@ -1,66 +1,41 @@
 import type { VNode } from "preact";
-import { plain } from "../../api/json";
 import { routes } from "../../api/routes";
-import type { Alert, AlertChange } from "../../api/types";
+import type { Alert } from "../../api/types";
 import { ONCE, useLive } from "../../state/live";
 import { useParam } from "../../state/location";
 import { useSession } from "../../state/session";
-import { orNone } from "../../text/numbers";
-import { describeGroup, valueFormat } from "../../text/rules";
-import { dayAndClock } from "../../text/times";
-import { alertUrl } from "../../text/url";
-import { Badge } from "../../ui/Badge";
+import { describeGroup } from "../../text/rules";
 import { Choice, matches, Search, Tabs } from "../../ui/Controls";
-import { Ago } from "../../ui/Figures";
 import { Card, Page } from "../../ui/Page";
-import { Empty, Loaded } from "../../ui/States";
-import { type Column, Table } from "../../ui/Table";
-import { SilenceButton } from "./SilenceButton";
+import { Empty, Loaded, NoSuchPage } from "../../ui/States";
+import { Table } from "../../ui/Table";
+import { ACTIVE, CHANGES } from "./columns";
+import { Receivers } from "./Receivers";
 import { Silences } from "./Silences";
 
 const RANGES = ["1h", "1d", "7d", "14d"];
 const MOST_CHANGES = 500;
 
-const SHARED: Column<Alert>[] = [
-  { title: "Alert", kind: "wide", cell: (alert) => <Summary alert={alert} /> },
-  { title: "State", cell: ({ state }) => <Badge state={state} /> },
-  { title: "Value", kind: "number", cell: (alert) => orNone(alert.value, valueFormat(alert)) },
-];
-
-const ACTIVE: Column<Alert>[] = [
-  ...SHARED,
-  { title: "Began", kind: "number", cell: ({ since }) => <Ago at={since} /> },
-  {
-    title: "Silence",
-    kind: "actions",
-    cell: ({ stream, rule, group, silenced_until }) =>
-      silenced_until ? (
-        <a href="/alerts/silences">
-          Silence ends <Ago at={silenced_until} />
-        </a>
-      ) : (
-        <SilenceButton stream={stream} rule={rule} group={group} />
-      ),
-  },
-];
-
-const CHANGES: Column<AlertChange>[] = [
-  ...SHARED,
-  { title: "When", kind: "number", cell: ({ at }) => dayAndClock(at) },
-];
-
 const keyOf = ({ stream, rule, group }: Alert): string => `${stream} ${rule} ${describeGroup(group)}`;
 
+const TABS = [
+  { name: "", title: "Active", View: Active },
+  { name: "history", title: "History", View: History },
+  { name: "silences", title: "Silences", View: Silences },
+  { name: "receivers", title: "Receivers", View: Receivers },
+];
+
 export function AlertsPage({ tab = "" }: { tab?: string }): VNode {
-  const tabs = [
-    { title: "Active", href: "/alerts", isCurrent: tab !== "history" && tab !== "silences" },
-    { title: "History", href: "/alerts/history", isCurrent: tab === "history" },
-    { title: "Silences", href: "/alerts/silences", isCurrent: tab === "silences" },
-  ];
+  const tabs = TABS.map(({ name, title }) => ({
+    title,
+    href: `/alerts${name && `/${name}`}`,
+    isCurrent: name === tab,
+  }));
+  const View = TABS.find(({ name }) => name === tab)?.View ?? NoSuchPage;
   return (
     <Page title="Alerts" summary="One for each group of a rule that fails">
       <Tabs label="Alerts" tabs={tabs} />
-      {tab === "history" ? <History /> : tab === "silences" ? <Silences /> : <Active />}
+      <View />
     </Page>
   );
 }
@@ -127,28 +102,5 @@ function History(): VNode {
         }
       </Loaded>
     </Card>
-  );
-}
-
-function Summary({ alert }: { alert: Alert }): VNode {
-  const { stream, rule, group, check, note, causes } = alert;
-  const cause = causes?.[0];
-  return (
-    <>
-      <div class="row">
-        <a class="name" href={alertUrl(alert)}>
-          {stream}: {rule}
-        </a>
-        {describeGroup(group) && <span class="tag">{describeGroup(group)}</span>}
-      </div>
-      {check !== rule && <small class="line mono muted">{check}</small>}
-      {cause && (
-        <small class="line muted">
-          {cause.percent.toFixed(0)}% of the failing rows have {cause.field}{" "}
-          <strong>{plain(cause.value)}</strong>, against {cause.others_percent.toFixed(0)}% of the rest
-        </small>
-      )}
-      {note && <small class="line muted">{note}</small>}
-    </>
   );
 }

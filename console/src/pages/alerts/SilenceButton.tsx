@@ -2,16 +2,19 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { addSilence } from "../../api/commands";
 import { type JsonObject, plain } from "../../api/json";
+import { routes } from "../../api/routes";
 import { useAction } from "../../state/action";
+import { ONCE, useLive } from "../../state/live";
 import { useSession } from "../../state/session";
-import { describeGroup } from "../../text/rules";
+import { describeSubject } from "../../text/rules";
 import { AdminButton } from "../../ui/Button";
 import { Choice } from "../../ui/Controls";
 import { Dialog } from "../../ui/Dialog";
+import { Ago } from "../../ui/Figures";
 import { Checkbox, Field } from "../../ui/Form";
+import { Notice } from "../../ui/States";
 
-const HOURS = { "1h": 1, "4h": 4, "8h": 8, "1d": 24, "7d": 168 };
-type Length = keyof typeof HOURS;
+const LENGTHS = ["1h", "4h", "8h", "1d", "7d"];
 
 interface Props {
   stream: string;
@@ -33,37 +36,44 @@ export function SilenceButton(props: Props): VNode {
 
 function SilenceDialog({ stream, rule, group, onClose }: Props & { onClose: () => void }): VNode {
   const { alerts } = useSession();
-  const [length, setLength] = useState<Length>("1h");
+  const silences = useLive(routes.silences(), ONCE);
+  const [length, setLength] = useState("1h");
   const [isNarrow, setNarrow] = useState(true);
   const [comment, setComment] = useState("");
 
+  const subject = describeSubject({ rule, group });
+  const values = Object.fromEntries(
+    Object.entries(isNarrow ? group : {}).map(([key, value]) => [key, plain(value)]),
+  );
+  const existing = silences.data?.find(
+    (one) => one.stream === stream && one.rule === rule && isSame(one.group, values),
+  );
+
   const action = useAction(async () => {
-    const values = Object.entries(isNarrow ? group : {}).map(([key, value]) => [key, plain(value)] as const);
-    const until = new Date(Date.now() + HOURS[length] * 3_600_000).toISOString();
-    await addSilence(stream, {
-      rule,
-      group: Object.fromEntries(values),
-      until,
-      comment: comment.trim() || null,
-    });
+    const silence = { rule, group: values, for: length, comment: comment.trim() || null };
+    // Only a silence that has been shown is replaced. One that was made meanwhile is shown next.
+    await addSilence(stream, { ...silence, if_absent: !existing }).finally(silences.refresh);
     alerts.refresh();
     onClose();
   });
+  const isOvertaken = action.failure?.status === 409 && existing;
 
   return (
-    <Dialog title={`Silence ${stream}: ${rule}`} verb="Silence" action={action} onClose={onClose}>
+    <Dialog
+      title={`Silence ${stream}: ${rule}`}
+      verb={existing ? "Replace it" : "Silence"}
+      action={isOvertaken ? { ...action, failure: undefined } : action}
+      onClose={onClose}
+    >
       <p class="muted">
-        Its alerts are still listed, but its receivers hear nothing new until the silence ends.
+        This mutes{" "}
+        <strong>{subject && isNarrow ? `only ${subject}` : "every alert of the rule, in every group"}</strong>
+        . A muted alert is still listed, but its receivers hear nothing new until the silence ends.
       </p>
-      <Choice
-        label="For how long"
-        options={Object.keys(HOURS) as Length[]}
-        value={length}
-        onChange={setLength}
-      />
-      {describeGroup(group) && (
+      <Choice label="For how long" options={LENGTHS} value={length} onChange={setLength} />
+      {subject && (
         <Checkbox isChecked={isNarrow} onChange={setNarrow}>
-          Only for {describeGroup(group)}
+          Only for {subject}
         </Checkbox>
       )}
       <Field label="Why">
@@ -73,6 +83,15 @@ function SilenceDialog({ stream, rule, group, onClose }: Props & { onClose: () =
           onInput={(event) => setComment(event.currentTarget.value)}
         />
       </Field>
+      {existing && (
+        <Notice tone="warn">
+          This already has a silence, which ends <Ago at={existing.until} />
+          {existing.comment && `: “${existing.comment}”`}. Yours would replace its end and its reason.
+        </Notice>
+      )}
     </Dialog>
   );
 }
+
+const isSame = (a: Record<string, string>, b: Record<string, string>): boolean =>
+  Object.keys({ ...a, ...b }).every((key) => a[key] === b[key]);

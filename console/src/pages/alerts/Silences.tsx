@@ -1,25 +1,23 @@
 import type { VNode } from "preact";
+import { useState } from "preact/hooks";
 import { liftSilence } from "../../api/commands";
 import { routes } from "../../api/routes";
 import type { StreamSilence } from "../../api/types";
 import { useAction } from "../../state/action";
 import { useLive } from "../../state/live";
 import { useSession } from "../../state/session";
-import { describeGroup } from "../../text/rules";
+import { describeGroup, describeSubject } from "../../text/rules";
 import { ruleUrl, streamUrl } from "../../text/url";
 import { AdminButton } from "../../ui/Button";
+import { Dialog } from "../../ui/Dialog";
 import { Ago } from "../../ui/Figures";
 import { Card } from "../../ui/Page";
-import { Empty, FailureNotice, Loaded } from "../../ui/States";
+import { Empty, Loaded } from "../../ui/States";
 import { type Column, Table } from "../../ui/Table";
 
 export function Silences(): VNode {
   const live = useLive(routes.silences());
-  const { alerts } = useSession();
-  const lift = useAction(async (silence: StreamSilence) => {
-    await liftSilence(silence.stream, silence).finally(live.refresh);
-    alerts.refresh();
-  });
+  const [lifting, setLifting] = useState<StreamSilence>();
 
   const columns: Column<StreamSilence>[] = [
     {
@@ -31,7 +29,7 @@ export function Silences(): VNode {
             <a class="name" href={rule === null ? streamUrl(stream, "rules") : ruleUrl(stream, rule)}>
               {stream}: {rule ?? "every rule"}
             </a>
-            {describeGroup(group) && <span class="tag">{describeGroup(group)}</span>}
+            <span class="tag">{describeSubject({ rule, group }) || "every group"}</span>
           </div>
           <small class="muted">{comment}</small>
         </>
@@ -42,7 +40,7 @@ export function Silences(): VNode {
       title: "Lift",
       kind: "actions",
       cell: (silence) => (
-        <AdminButton kind="small" onClick={() => lift.run(silence)}>
+        <AdminButton kind="small" onClick={() => setLifting(silence)}>
           Lift
         </AdminButton>
       ),
@@ -50,7 +48,7 @@ export function Silences(): VNode {
   ];
   return (
     <>
-      <FailureNotice failure={lift.failure} />
+      {lifting && <Lift silence={lifting} onDone={live.refresh} onClose={() => setLifting(undefined)} />}
       <Card title="Silences">
         <Loaded live={live}>
           {(silences) =>
@@ -72,5 +70,34 @@ export function Silences(): VNode {
         </Loaded>
       </Card>
     </>
+  );
+}
+
+interface LiftProps {
+  silence: StreamSilence;
+  onDone: () => void;
+  onClose: () => void;
+}
+
+/** It asks first, or a double click would also lift the silence whose row moves up under the pointer. */
+function Lift({ silence, onDone, onClose }: LiftProps): VNode {
+  const { alerts } = useSession();
+  const action = useAction(async () => {
+    await liftSilence(silence).finally(onDone);
+    alerts.refresh();
+    onClose();
+  });
+  return (
+    <Dialog
+      title={`Lift the silence of ${silence.stream}: ${silence.rule ?? "every rule"}`}
+      verb="Lift"
+      action={action}
+      onClose={onClose}
+    >
+      <p class="muted">
+        It covers <strong>{describeSubject(silence) || "every group"}</strong>. Receivers will be told of any
+        alert that is still firing.
+      </p>
+    </Dialog>
   );
 }

@@ -7,7 +7,7 @@ import { Button } from "../../ui/Button";
 import { useModal } from "../../ui/Dialog";
 import { Empty, Loaded, Warnings } from "../../ui/States";
 import { hitOf } from "./hit";
-import { useLoaded } from "./loaded";
+import { useLoaded } from "../../state/loaded";
 import { between } from "./range";
 import { Rows } from "./Rows";
 import { type Anchor, change, MAX_LINES } from "./view";

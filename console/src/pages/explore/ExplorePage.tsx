@@ -10,7 +10,7 @@ import { Around } from "./Around";
 import { countOverTime } from "./counts";
 import { fieldCounts, Fields } from "./Fields";
 import { type Found, type Hits, MAX_HITS, type Run, useHits } from "./hits";
-import { useLoaded } from "./loaded";
+import { useLoaded } from "../../state/loaded";
 import { MarkerContext, markerFor } from "./Marked";
 import { PatternField, Patterns } from "./Patterns";
 import { ALL_TIME } from "./range";

@@ -10,7 +10,7 @@ import { clip } from "../../ui/Grid";
 import { Empty, Loaded, Warnings } from "../../ui/States";
 import { type Column, Table } from "../../ui/Table";
 import type { Run } from "./hits";
-import { useLoaded } from "./loaded";
+import { useLoaded } from "../../state/loaded";
 import { boundsOf, spanOf } from "./range";
 import { change, type View, viewUrl } from "./view";
 

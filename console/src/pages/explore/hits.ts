@@ -1,7 +1,7 @@
 // The list of events: its first page, older pages, and the events that arrive while it is live.
 
 import { useEffect, useRef, useState } from "preact/hooks";
-import { Failure } from "../../api/http";
+import { Failure } from "../../api/failure";
 import type { Json } from "../../api/json";
 import { gather, search } from "../../api/rows";
 import { useStore } from "../../state/store";

@@ -4,7 +4,8 @@ import { apply } from "../../api/commands";
 import { routes } from "../../api/routes";
 import { useAction } from "../../state/action";
 import { useLive } from "../../state/live";
-import { navigate, useParam, withParam } from "../../state/location";
+import { navigate, useParam, withParams } from "../../state/location";
+import { useMayAddStreams } from "../../state/session";
 import { useTail } from "../../state/tail";
 import { streamUrl } from "../../text/url";
 import { AdminButton, Button } from "../../ui/Button";
@@ -13,6 +14,7 @@ import { Form } from "../../ui/Form";
 import { Icon } from "../../ui/Icon";
 import { Page } from "../../ui/Page";
 import { FailureNotice, Notice, Waiting } from "../../ui/States";
+import { Malformed } from "./Malformed";
 import { Send } from "./Send";
 import { Suggested } from "./Suggested";
 
@@ -22,11 +24,17 @@ const SHOWN_EVENTS = 5;
 const LONGEST_LOOK_BACK_S = 86_400;
 
 export function NewStreamPage(): VNode {
+  const mayAdd = useMayAddStreams();
   const [named] = useParam("stream");
   // The name goes into commands that people paste, so a link must not be able to put anything else there.
   const stream = NAME.test(named) ? named : "";
   return (
     <Page title="Add a stream" summary="Its first event creates it, and its columns are inferred">
+      {!mayAdd && (
+        <Notice tone="quiet">
+          Your token can only read. A new stream needs one that can send events, or an admin's.
+        </Notice>
+      )}
       <Steps key={stream} stream={stream} />
     </Page>
   );
@@ -62,6 +70,7 @@ function Steps({ stream }: { stream: string }): VNode {
         ) : (
           <Waiting>Waiting for the first event…</Waiting>
         )}
+        {overview && !hasEvents && <Malformed stream={stream} />}
         {hasEvents && <a href={streamUrl(stream, "events", { since: "all" })}>Search all of its events</a>}
         {streams.data && !overview && <Create stream={stream} onDone={streams.refresh} />}
       </Step>
@@ -96,7 +105,7 @@ function Name({ stream, taken }: { stream: string; taken: string[] }): VNode {
   const isTaken = name !== stream && taken.includes(name);
   const isMisspelt = name !== "" && !NAME.test(name);
   return (
-    <Form onSubmit={() => navigate(withParam("stream", name))}>
+    <Form onSubmit={() => navigate(withParams({ stream: name }))}>
       <div class="row">
         <input
           aria-label="The stream's name"
@@ -128,7 +137,7 @@ function Name({ stream, taken }: { stream: string; taken: string[] }): VNode {
 }
 
 function Create({ stream, onDone }: { stream: string; onDone: () => void }): VNode {
-  const create = useAction(() => apply(stream, `stream: "${stream}"\n`, 0).then(onDone));
+  const create = useAction(() => apply(stream, `stream: "${stream}"\n`).then(onDone));
   return (
     <>
       <div class="row">

@@ -1,9 +1,9 @@
 import type { VNode } from "preact";
 import { apply } from "../../api/commands";
 import { routes } from "../../api/routes";
-import type { Suggestion } from "../../api/types";
+import type { Revision, Suggestion } from "../../api/types";
 import { useAction } from "../../state/action";
-import { setDraft, useDraft } from "../../state/drafts";
+import { baseOf, type Draft, setDraft, useDraft } from "../../state/drafts";
 import { ONCE, useLive } from "../../state/live";
 import { navigate } from "../../state/location";
 import { counted } from "../../text/numbers";
@@ -15,51 +15,65 @@ import { FailureNotice, Loaded, Notice } from "../../ui/States";
 /** With fewer, what is suggested is mostly chance. */
 const ENOUGH_EVENTS = 100;
 
+const draftOf = ({ yaml, revision }: Suggestion, newest: Revision): Draft => ({
+  yaml,
+  base: { ...baseOf(newest), revision },
+});
+
 export function Suggested({ stream }: { stream: string }): VNode {
   const live = useLive(routes.suggestion(stream), ONCE);
+  // A suggestion does not say which stream of this name it is for, so that is asked at the same time.
+  const revisions = useLive(routes.revisions(stream, 1), ONCE);
+  const newest = revisions.data?.[0];
   const isEnough = (live.data?.events ?? 0) >= ENOUGH_EVENTS;
   const draft = useDraft(stream);
-  const accept = useAction(async ({ yaml, revision }: Suggestion) => {
-    await apply(stream, yaml, revision);
+  const accept = useAction(async ({ yaml, base }: Draft) => {
+    await apply(stream, yaml, base);
     navigate(streamUrl(stream, "rules"));
   });
 
-  function edit({ yaml, revision }: Suggestion): void {
+  function edit(suggested: Draft): void {
     if (draft && !confirm("Replace the edits to this stream that you have not applied?")) return;
-    setDraft(stream, { yaml, base: revision });
+    setDraft(stream, suggested);
     navigate(streamUrl(stream, "edit"));
+  }
+
+  function lookAgain(): void {
+    live.refresh();
+    revisions.refresh();
   }
 
   return (
     <Loaded live={live}>
-      {(suggestion) => (
-        <>
-          <p class="muted">Suggested from {counted(suggestion.events, "event")}.</p>
-          {!isEnough && (
-            <Notice tone="warn">
-              That is too few to go by. Accepting would declare types from what may be a trial event, and add
-              rules that fail as soon as the stream is quiet. Send a few hundred real events and look again,
-              or skip this.
-            </Notice>
-          )}
-          <Code text={suggestion.yaml} />
-          <FailureNotice failure={accept.failure} />
-          <div class="row">
-            <Button kind={isEnough ? undefined : "primary"} onClick={live.refresh}>
-              Look again
-            </Button>
-            <AdminButton
-              kind={isEnough ? "primary" : undefined}
-              onClick={() => accept.run(suggestion)}
-              isBusy={accept.isRunning}
-            >
-              {isEnough ? "Accept" : "Accept anyway"}
-            </AdminButton>
-            <Button onClick={() => edit(suggestion)}>Edit first</Button>
-            <a href={streamUrl(stream)}>Skip this</a>
-          </div>
-        </>
-      )}
+      {(suggestion) =>
+        newest && (
+          <>
+            <p class="muted">Suggested from {counted(suggestion.events, "event")}.</p>
+            {!isEnough && (
+              <Notice tone="warn">
+                That is too few to go by. Accepting would declare types and add rules from what may be a trial
+                event. Send a few hundred real events and look again, or skip this.
+              </Notice>
+            )}
+            <Code text={suggestion.yaml} />
+            <FailureNotice failure={accept.failure} />
+            <div class="row">
+              <Button kind={isEnough ? undefined : "primary"} onClick={lookAgain}>
+                Look again
+              </Button>
+              <AdminButton
+                kind={isEnough ? "primary" : undefined}
+                onClick={() => accept.run(draftOf(suggestion, newest))}
+                isBusy={accept.isRunning}
+              >
+                {isEnough ? "Accept" : "Accept anyway"}
+              </AdminButton>
+              <Button onClick={() => edit(draftOf(suggestion, newest))}>Edit first</Button>
+              <a href={streamUrl(stream)}>Skip this</a>
+            </div>
+          </>
+        )
+      }
     </Loaded>
   );
 }

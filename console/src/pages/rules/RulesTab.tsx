@@ -4,12 +4,13 @@ import { routes } from "../../api/routes";
 import type { RuleStatus } from "../../api/types";
 import { useLive } from "../../state/live";
 import { useParam } from "../../state/location";
-import { orNone } from "../../text/numbers";
+import { counted, NONE, orNone } from "../../text/numbers";
 import { periodMs, rangeOf, USUAL_RANGE } from "../../text/ranges";
-import { specOf, valueFormat } from "../../text/rules";
+import { LEARNED, specOf, valueFormat } from "../../text/rules";
 import { ruleUrl, streamUrl } from "../../text/url";
 import { toneOf } from "../../ui/Badge";
 import { Empty, Loaded } from "../../ui/States";
+import { FailureCard } from "./FailureCard";
 import { RuleDetail } from "./RuleDetail";
 
 export function RulesTab({ stream }: { stream: string }): VNode {
@@ -48,9 +49,12 @@ export function RulesTab({ stream }: { stream: string }): VNode {
             {status ? (
               <RuleDetail key={status.rule} stream={stream} status={status} />
             ) : (
-              <Empty title={current ? `There is no rule ${current}` : "Nothing checks this stream"}>
-                <a href={streamUrl(stream, "history")}>See how its rules have changed</a>
-              </Empty>
+              <div class="stack">
+                <Empty title={current ? `There is no rule ${current} now` : "Nothing checks this stream"}>
+                  <a href={streamUrl(stream, "history")}>See how its rules have changed</a>
+                </Empty>
+                {current && <FailureCard stream={stream} rule={current} failures={[]} isOutdated={false} />}
+              </div>
             )}
           </div>
         );
@@ -74,6 +78,7 @@ function RuleList({ title, stream, rules, current }: ListProps): VNode {
       {rules.map((status) => {
         const { rule, verdict, results, built_in } = status;
         const spec = specOf(status);
+        const test = spec.check ?? spec.query;
         // The chosen range is carried along, unless this rule needs a longer one.
         const own = rangeOf(status);
         const isEnough = own === USUAL_RANGE || periodMs(since) >= periodMs(own);
@@ -87,14 +92,19 @@ function RuleList({ title, stream, rules, current }: ListProps): VNode {
             <span class={`dot ${toneOf(verdict)}`} role="img" aria-label={verdict} title={verdict} />
             <span>
               {rule}
-              {!built_in && spec.check !== rule && <small class="line mono muted">{spec.check}</small>}
+              {!built_in && test !== rule && <small class="line mono muted">{test}</small>}
             </span>
             <span class={verdict === "pass" ? "muted" : toneOf(verdict)}>
-              {orNone(results[0]?.value, valueFormat(spec))}
+              {rule === LEARNED ? describeIncidents(status) : orNone(results[0]?.value, valueFormat(spec))}
             </span>
           </a>
         );
       })}
     </>
   );
+}
+
+function describeIncidents({ verdict, results }: RuleStatus): string {
+  if (verdict === "fail") return counted(results.filter((one) => one.verdict === "fail").length, "change");
+  return verdict === "pass" ? "usual" : NONE;
 }

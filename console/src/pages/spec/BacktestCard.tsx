@@ -1,12 +1,21 @@
 import type { VNode } from "preact";
+import { useMemo } from "preact/hooks";
 import type { Backtest, RuleResult, Verdict, Verdicts } from "../../api/types";
 import type { Action } from "../../state/action";
-import { decimal, orNone } from "../../text/numbers";
-import { describeGroup, isFailing, WORST_FIRST } from "../../text/rules";
+import { orNone } from "../../text/numbers";
+import {
+  describeSubject,
+  incidentOf,
+  isFailing,
+  type ValueFormat,
+  valueFormat,
+  WORST_FIRST,
+} from "../../text/rules";
 import { clock } from "../../text/times";
 import { toneOf, VerdictCounts } from "../../ui/Badge";
 import { Card } from "../../ui/Page";
 import { Empty, FailureNotice, Notice, Waiting, Warnings } from "../../ui/States";
+import { checksOf } from "./outline";
 
 const STRIP_CELLS = 60;
 
@@ -40,16 +49,17 @@ export function BacktestCard({ test: { isRunning, result, failure }, yaml }: Pro
       )}
       <ul class="list">
         {[...Map.groupBy(result?.results ?? [], ({ rule }) => rule)].map(([rule, results]) => (
-          <RuleOutcome key={rule} rule={rule} results={results} />
+          <RuleOutcome key={rule} rule={rule} results={results} yaml={result?.yaml ?? ""} />
         ))}
       </ul>
     </Card>
   );
 }
 
-function RuleOutcome({ rule, results }: { rule: string; results: RuleResult[] }): VNode {
+function RuleOutcome({ rule, results, yaml }: { rule: string; results: RuleResult[]; yaml: string }): VNode {
   const verdicts: Verdicts = {};
   for (const { verdict } of results) verdicts[verdict] = (verdicts[verdict] ?? 0) + 1;
+  const format = useMemo(() => valueFormat(checksOf(yaml, rule)), [yaml, rule]);
   const last = results.findLast(({ verdict }) => isFailing(verdict));
   return (
     <li>
@@ -62,14 +72,17 @@ function RuleOutcome({ rule, results }: { rule: string; results: RuleResult[] })
           <span key={start} class={toneOf(verdict)} title={`${orNone(start, clock)} ${verdict}`} />
         ))}
       </div>
-      {last && <small class="muted">{describeFailure(last)}</small>}
+      {last && <small class="muted">{describeFailure(last, format)}</small>}
     </li>
   );
 }
 
-function describeFailure({ window_start, group, value, note }: RuleResult): string {
-  const where = [orNone(window_start, clock), describeGroup(group)].filter(Boolean).join(" for ");
-  const facts = [value !== null && `the value was ${orNone(value, decimal)}`, note].filter(Boolean);
+function describeFailure(failure: RuleResult, format: ValueFormat): string {
+  const { window_start, value, note } = failure;
+  const where = [orNone(window_start, clock), describeSubject(failure)].filter(Boolean).join(" for ");
+  const facts = [value !== null && !incidentOf(failure) && `the value was ${format(value)}`, note].filter(
+    Boolean,
+  );
   return [`Last failed at ${where}`, facts.join("; ")].filter(Boolean).join(": ");
 }
 

@@ -1,9 +1,9 @@
 import type { VNode } from "preact";
 import type { Revision } from "../../api/types";
-import { type Draft, setDraft } from "../../state/drafts";
+import { baseOf, type Draft, setDraft } from "../../state/drafts";
 import { streamUrl } from "../../text/url";
 import { Button } from "../../ui/Button";
-import { Diff } from "../../ui/Code";
+import { Code, Diff } from "../../ui/Code";
 import { Notice } from "../../ui/States";
 import { Byline } from "./HistoryTab";
 
@@ -16,14 +16,25 @@ interface Props {
 
 /** What others have applied since a draft was begun. The draft cannot be applied until its author has seen that. */
 export function Conflict({ stream, draft, current, revisions }: Props): VNode {
-  const theirs = revisions.filter(({ revision }) => revision > draft.base).toReversed();
+  const { base } = draft;
+  const isRemade = base.stream_id !== current.stream_id;
+  const theirs = revisions.filter(({ revision }) => !isRemade && revision > base.revision).toReversed();
+  const news = isRemade
+    ? "This stream has been deleted and made again"
+    : `Somebody else has changed this stream${theirs.length > 0 ? "" : "'s comments or layout"}`;
   return (
     <section class="card padded stack" aria-label="Conflict">
       <Notice tone="warn">
-        <strong>Somebody else has changed this stream since you began.</strong> Your text is kept below. Copy
-        into it what you want of their change, or applying yours will undo theirs.
+        <strong>{news} since you began.</strong> Your text is kept below. Copy into it what you want of their
+        change, or applying yours will undo theirs.
       </Notice>
-      {theirs.length < current.revision - draft.base && (
+      {theirs.length === 0 && (
+        <div class="stack tight">
+          <Byline revision={current} />
+          <Code text={baseOf(current).text} />
+        </div>
+      )}
+      {!isRemade && theirs.length < current.revision - base.revision && (
         <a href={streamUrl(stream, "history")}>There are earlier changes too</a>
       )}
       {theirs.map((revision) => (
@@ -33,7 +44,7 @@ export function Conflict({ stream, draft, current, revisions }: Props): VNode {
         </div>
       ))}
       <div class="row">
-        <Button onClick={() => setDraft(stream, { ...draft, base: current.revision })}>
+        <Button onClick={() => setDraft(stream, { yaml: draft.yaml, base: baseOf(current) })}>
           Go on with my text
         </Button>
         <Button onClick={() => confirm("Discard your edits?") && setDraft(stream, null)}>Take theirs</Button>

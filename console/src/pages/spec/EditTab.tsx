@@ -1,10 +1,10 @@
 import { yaml as yamlLanguage } from "@codemirror/lang-yaml";
 import type { VNode } from "preact";
-import { apply, backtest } from "../../api/commands";
+import { backtest } from "../../api/commands";
 import { routes } from "../../api/routes";
-import type { Revision } from "../../api/types";
+import type { Applied, Revision } from "../../api/types";
 import { useAction } from "../../state/action";
-import { setDraft, settleDraft, useDraft } from "../../state/drafts";
+import { setDraft } from "../../state/drafts";
 import { useLive } from "../../state/live";
 import { useParam } from "../../state/location";
 import { useIsAdmin } from "../../state/session";
@@ -16,20 +16,15 @@ import { Card } from "../../ui/Page";
 import { Empty, FailureNotice, Loaded, Notice, Warnings } from "../../ui/States";
 import { BacktestCard } from "./BacktestCard";
 import { Conflict } from "./Conflict";
+import { useEditing } from "./editing";
+import { hasTransform } from "./outline";
+import { Preview } from "./Preview";
 import { useValidation, type Validation } from "./validation";
 
 const YAML = yamlLanguage();
 
 /** Enough to show what others have changed while a draft was open. */
 const KNOWN_REVISIONS = 5;
-
-/** By the parser, since a `#` in a quoted or block string starts no comment. */
-function hasComments(yaml: string): boolean {
-  if (!yaml.includes("#")) return false;
-  const cursor = YAML.language.parser.parse(yaml).cursor();
-  while (cursor.next()) if (cursor.name === "Comment") return true;
-  return false;
-}
 
 export function EditTab({ stream }: { stream: string }): VNode {
   const live = useLive(routes.revisions(stream, KNOWN_REVISIONS));
@@ -54,37 +49,22 @@ interface Props {
 function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
   const isAdmin = useIsAdmin();
   const [rule] = useParam("rule");
-  const draft = useDraft(stream);
-
-  const applying = useAction(async (yaml: string, base: number) => {
-    await apply(stream, yaml, base).finally(refresh);
-    settleDraft(stream, { yaml, base });
-    return { yaml, base };
-  });
-  // What was just applied stays in the editor until its revision has been fetched.
-  const justApplied = applying.result?.base === current.revision ? applying.result.yaml : undefined;
-  const yaml = draft?.yaml ?? justApplied ?? current.yaml;
-  const hasConflict =
-    draft !== undefined && draft.base !== current.revision && !applying.isRunning && !justApplied;
+  const editing = useEditing(stream, current, revisions, refresh);
+  const { draft, yaml, hasConflict } = editing;
 
   const validation = useValidation(stream, isAdmin && draft ? yaml : null, current.revision);
   const testing = useAction(async () => ({ yaml, ...(await backtest(stream, yaml, "1h")) }));
-
-  function edit(text: string): void {
-    setDraft(
-      stream,
-      text === current.yaml
-        ? null
-        : { yaml: text, base: draft?.base ?? current.revision + (justApplied ? 1 : 0) },
-    );
-  }
+  // The preview follows the pauses in the typing, as the validation does.
+  const checked = validation?.yaml ?? (draft ? undefined : yaml);
+  const previewed = checked && [checked, current.yaml].some(hasTransform) ? checked : undefined;
 
   function obstacle(): string | false {
     if (!draft) return "Nothing has been changed";
     if (hasConflict) return "Somebody else has changed this stream; look at their change first";
     if (validation?.yaml !== yaml || validation.revision !== current.revision) return "It is being checked";
     if (!validation.applied) return "Mend the error first";
-    return validation.applied.change === "unchanged" && "It means the same as the current revision";
+    const { change, is_rewritten } = validation.applied;
+    return change === "unchanged" && !is_rewritten && "It is the same as the current revision";
   }
 
   const actions = (
@@ -97,8 +77,8 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
       </Button>
       <AdminButton
         kind="primary"
-        onClick={() => draft && applying.run(yaml, draft.base)}
-        isBusy={applying.isRunning}
+        onClick={editing.apply}
+        isBusy={editing.isApplying}
         unavailable={obstacle()}
       >
         Apply
@@ -107,9 +87,11 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
   );
   return (
     <>
-      {hasConflict && <Conflict stream={stream} draft={draft} current={current} revisions={revisions} />}
-      {applying.failure?.status !== 409 && <FailureNotice failure={applying.failure} />}
-      {applying.result && !draft && (
+      {draft && hasConflict && (
+        <Conflict stream={stream} draft={draft} current={current} revisions={revisions} />
+      )}
+      <FailureNotice failure={editing.failure} />
+      {editing.isApplied && (
         <Notice tone="good">
           Applied. A changed rule starts with its next whole window.{" "}
           <a href={streamUrl(stream, "history")}>Its history</a> can roll this back.
@@ -118,18 +100,19 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
       <div class="halves">
         <Card
           title={`${stream}.yaml`}
-          note={draft ? `a draft on revision ${draft.base}` : `revision ${current.revision}`}
+          note={draft ? `a draft on revision ${draft.base.revision}` : `revision ${current.revision}`}
           actions={actions}
         >
           <div class="spec-editor">
             <Editor
               label="The stream's YAML"
               value={yaml}
-              onChange={edit}
+              onChange={editing.edit}
               onSubmit={testing.run}
               language={YAML}
               marks={validation?.marks}
               startAt={rule}
+              isShared
             />
           </div>
         </Card>
@@ -137,9 +120,7 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
           <Card title="Changes" note={`against revision ${current.revision}`}>
             <Changes validation={validation} />
           </Card>
-          {draft && hasComments(yaml) && (
-            <Notice tone="warn">Comments are not kept: applying this drops them.</Notice>
-          )}
+          {isAdmin && previewed && <Preview stream={stream} yaml={previewed} />}
           <BacktestCard test={testing} yaml={yaml} />
         </div>
       </div>
@@ -167,13 +148,14 @@ function Changes({ validation }: { validation?: Validation }): VNode {
       {error && <Notice tone="bad">{error}</Notice>}
       {applied && <Warnings warnings={applied.warnings} />}
       {applied &&
-        (applied.diff ? (
-          <Diff diff={applied.diff} />
-        ) : (
-          <p class="muted">
-            {applied.change === "unchanged" ? "It means the same as it did." : "Only a secret has changed."}
-          </p>
-        ))}
+        (applied.diff ? <Diff diff={applied.diff} /> : <p class="muted">{describeEmptyDiff(applied)}</p>)}
     </div>
   );
+}
+
+function describeEmptyDiff({ change, is_rewritten }: Applied): string {
+  if (change !== "unchanged") return "Only a secret has changed.";
+  return is_rewritten
+    ? "Only comments or layout have changed. Applying keeps them, and makes no new revision."
+    : "It means the same as it did.";
 }

@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { routes } from "../../api/routes";
 import type { Revision } from "../../api/types";
 import { useLive } from "../../state/live";
-import { navigate, useParam, withParam } from "../../state/location";
+import { navigate, useParam, withParams } from "../../state/location";
 import { AdminButton } from "../../ui/Button";
 import { Diff } from "../../ui/Code";
 import { Ago } from "../../ui/Figures";
@@ -21,19 +21,19 @@ export function HistoryTab({ stream }: { stream: string }): VNode {
 
   function showNewest(): void {
     setTarget(undefined);
-    navigate(withParam("before", null));
+    navigate(withParams({ before: null }));
     live.refresh();
   }
 
   const pages = (
     <>
       {before && (
-        <a class="button small" href={withParam("before", null)}>
+        <a class="button small" href={withParams({ before: null })}>
           Newest
         </a>
       )}
       {live.data?.length === PAGE && oldest > 1 && (
-        <a class="button small" href={withParam("before", String(oldest))}>
+        <a class="button small" href={withParams({ before: String(oldest) })}>
           Older
         </a>
       )}

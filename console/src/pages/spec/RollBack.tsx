@@ -22,7 +22,11 @@ export function RollBack({ stream, target, onDone, onClose }: Props): VNode {
   const current = newest.data?.[0]?.revision ?? 0;
   const validation = useValidation(stream, current > 0 ? target.yaml : null, current);
   const applied = validation?.revision === current ? validation.applied : undefined;
-  const action = useAction(() => apply(stream, target.yaml, current).then(onDone).finally(newest.refresh));
+  const action = useAction(() =>
+    apply(stream, target.yaml, { stream_id: target.stream_id, revision: current })
+      .then(onDone)
+      .finally(newest.refresh),
+  );
   const isSame = applied?.change === "unchanged";
 
   return (

@@ -1,6 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
 import { validate } from "../../api/commands";
-import { Failure } from "../../api/http";
+import { Failure } from "../../api/failure";
 import type { Applied } from "../../api/types";
 import type { Mark } from "../../ui/editor/Editor";
 

@@ -5,6 +5,7 @@ import type { StreamSummary } from "../../api/types";
 import { type Live, ONCE, useLive } from "../../state/live";
 import { newestEvents } from "../../text/sql";
 import { sqlUrl } from "../../text/url";
+import { AddStream } from "../../ui/AddStream";
 import { Card } from "../../ui/Page";
 import { Empty, Loaded } from "../../ui/States";
 
@@ -22,7 +23,7 @@ export function Tables({ streams }: { streams: Live<StreamSummary[]> }): VNode {
             </div>
           ) : (
             <Empty title="None yet">
-              <a href="/new">Add a stream</a>
+              <AddStream />
             </Empty>
           )
         }

@@ -1,5 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
-import { Failure } from "../../api/http";
+import { Failure } from "../../api/failure";
 import type { Json } from "../../api/json";
 import { query } from "../../api/rows";
 

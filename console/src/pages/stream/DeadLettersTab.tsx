@@ -82,11 +82,18 @@ export function DeadLettersTab({ spec: { stream, sinks } }: { spec: StreamSpec }
 
 function Outcome({
   stream,
-  outcome: { sink, replayed, remaining },
+  outcome: { sink, replayed, remaining, error },
 }: {
   stream: string;
   outcome: Replay;
 }): VNode {
+  if (error) {
+    return (
+      <Notice tone="bad">
+        Sink {sink}: {count(replayed)} replayed, {count(remaining)} left: {error}
+      </Notice>
+    );
+  }
   return (
     <Notice tone={remaining > 0 ? "warn" : "good"}>
       Sink {sink}: {count(replayed)} replayed, {count(remaining)} left.{" "}

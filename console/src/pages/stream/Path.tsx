@@ -71,9 +71,19 @@ interface SinkProps {
 }
 
 function Sink({ name, counts, spec, audit, onChange }: SinkProps): VNode {
-  const { delivered, pending, filtered, dead_lettered, lost, paused = false, error } = counts;
+  const {
+    delivered,
+    pending,
+    filtered,
+    dead_lettered,
+    quarantined = 0,
+    released = 0,
+    lost,
+    paused = false,
+    error,
+  } = counts;
   const toggle = useAction(() => setPaused(spec.stream, name, !paused).then(onChange));
-  const accounted = sum([delivered, pending, filtered, dead_lettered, lost]);
+  const accounted = sum([delivered, pending, filtered, dead_lettered, quarantined, lost]);
   const { type, where } = spec.sinks[name] ?? {};
   return (
     <div class="stage fed">
@@ -100,8 +110,17 @@ function Sink({ name, counts, spec, audit, onChange }: SinkProps): VNode {
           tone="warn"
           href={streamUrl(spec.stream, "dead-letters", { sink: name })}
         />
+        {quarantined + released > 0 && (
+          <Count
+            label="quarantined"
+            value={quarantined}
+            tone="warn"
+            href={streamUrl(spec.stream, "quarantine")}
+          />
+        )}
         <Count label="lost" value={lost} tone="bad" />
       </dl>
+      <Afterwards counts={counts} />
       {error && !paused && <Notice tone="bad">{error}</Notice>}
       {accounted !== audit.accepted && (
         <Notice tone="bad">
@@ -112,6 +131,19 @@ function Sink({ name, counts, spec, audit, onChange }: SinkProps): VNode {
       <FailureNotice failure={toggle.failure} />
     </div>
   );
+}
+
+/** What has been done since with events that the ledger has counted. */
+function Afterwards({ counts }: { counts: SinkAudit }): VNode | null {
+  const facts = [
+    [counts.released, "released from quarantine"],
+    [counts.quarantine_discarded, "discarded from quarantine"],
+    [counts.discarded, "dead letters discarded"],
+    [counts.erased, "erased"],
+    [counts.expired, "expired"],
+  ] as const;
+  const told = facts.flatMap(([events, words]) => (events ? `${count(events)} ${words}` : []));
+  return told.length > 0 ? <small class="muted">{told.join(" · ")}</small> : null;
 }
 
 function Count({

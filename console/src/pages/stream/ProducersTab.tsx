@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { routes } from "../../api/routes";
 import type { AgentStatus, ProducerStatus } from "../../api/types";
 import { SELDOM_MS, useLive } from "../../state/live";
-import { bytes, count } from "../../text/numbers";
+import { bytes, count, NONE } from "../../text/numbers";
 import { withQuery } from "../../text/url";
 import { Badge } from "../../ui/Badge";
 import { Ago, Trouble } from "../../ui/Figures";
@@ -12,13 +12,19 @@ import { type Column, Table } from "../../ui/Table";
 
 const PRODUCERS: Column<ProducerStatus>[] = [
   { title: "Producer", kind: "wide", cell: ({ producer }) => <code>{producer}</code> },
+  { title: "Host", cell: ({ host }) => host ?? NONE },
   {
     title: "State",
     hint: "A silent one has sent nothing for five minutes. It may simply have ended",
     cell: ({ silent }) => <Badge state={silent ? "silent" : "active"} />,
   },
-  { title: "Events", kind: "number", cell: ({ events }) => count(events) },
-  { title: "Missing", kind: "number", cell: ({ missing }) => <Trouble value={missing} tone="bad" /> },
+  { title: "Events", kind: "number", hint: "Those that have come", cell: ({ events }) => count(events) },
+  {
+    title: "Missing",
+    kind: "number",
+    hint: "Gaps in its numbers, and what it says it dropped",
+    cell: ({ missing }) => <Trouble value={missing} tone="bad" />,
+  },
   { title: "Last seen", kind: "number", cell: ({ last_seen }) => <Ago at={last_seen} /> },
 ];
 

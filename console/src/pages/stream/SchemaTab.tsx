@@ -8,6 +8,7 @@ import { Ago } from "../../ui/Figures";
 import { Card } from "../../ui/Page";
 import { Empty, Loaded } from "../../ui/States";
 import { type Column, Table } from "../../ui/Table";
+import { Misfits } from "./Misfits";
 
 const SOURCES = { declared: "declared", format: "its format", inferred: "inferred", lancer: "Lancer" };
 
@@ -47,38 +48,41 @@ export function SchemaTab({ stream }: { stream: string }): VNode {
   const changes = useLive(routes.schemaChanges(stream));
   const [search, setSearch] = useParam("q");
   return (
-    <div class="halves">
-      <Card title="Columns" actions={<Search label="Search columns" value={search} onChange={setSearch} />}>
-        <Loaded live={columns}>
-          {(all) => {
-            const found = all.filter(({ name, type }) => matches(search, name, type));
-            if (found.length === 0)
-              return <Empty title="No column matches">Try part of a name, or a type.</Empty>;
-            return <Table isNarrow columns={COLUMNS} rows={found} keyOf={({ name }) => name} />;
-          }}
-        </Loaded>
-      </Card>
-      <Card title="Changes" note="newest first">
-        <Loaded live={changes}>
-          {(all) => {
-            const found = all.filter(({ column, to }) => matches(search, column, to));
-            if (found.length === 0)
+    <>
+      {columns.data && <Misfits stream={stream} columns={columns.data} />}
+      <div class="halves">
+        <Card title="Columns" actions={<Search label="Search columns" value={search} onChange={setSearch} />}>
+          <Loaded live={columns}>
+            {(all) => {
+              const found = all.filter(({ name, type }) => matches(search, name, type));
+              if (found.length === 0)
+                return <Empty title="No column matches">Try part of a name, or a type.</Empty>;
+              return <Table isNarrow columns={COLUMNS} rows={found} keyOf={({ name }) => name} />;
+            }}
+          </Loaded>
+        </Card>
+        <Card title="Changes" note="newest first">
+          <Loaded live={changes}>
+            {(all) => {
+              const found = all.filter(({ column, to }) => matches(search, column, to));
+              if (found.length === 0)
+                return (
+                  <Empty title="No changes">
+                    A column is listed here when it first appears, and when its type changes.
+                  </Empty>
+                );
               return (
-                <Empty title="No changes">
-                  A column is listed here when it first appears, and when its type changes.
-                </Empty>
+                <Table
+                  isNarrow
+                  columns={CHANGES}
+                  rows={found}
+                  keyOf={({ at, column, to }) => `${at} ${column} ${to}`}
+                />
               );
-            return (
-              <Table
-                isNarrow
-                columns={CHANGES}
-                rows={found}
-                keyOf={({ at, column, to }) => `${at} ${column} ${to}`}
-              />
-            );
-          }}
-        </Loaded>
-      </Card>
-    </div>
+            }}
+          </Loaded>
+        </Card>
+      </div>
+    </>
   );
 }

@@ -11,16 +11,19 @@ import { Badge } from "../../ui/Badge";
 import { Tabs } from "../../ui/Controls";
 import { Icon } from "../../ui/Icon";
 import { Page } from "../../ui/Page";
-import { Empty, Loaded } from "../../ui/States";
+import { Empty, Loaded, NoSuchPage } from "../../ui/States";
 import { RulesTab } from "../rules/RulesTab";
 import { EditTab } from "../spec/EditTab";
 import { HistoryTab } from "../spec/HistoryTab";
 import { DeadLettersTab } from "./DeadLettersTab";
+import { Erase } from "./Erase";
 import { EventsTab } from "./EventsTab";
 import { Path } from "./Path";
 import { ProducersTab } from "./ProducersTab";
+import { QuarantineTab } from "./QuarantineTab";
 import { SchemaTab } from "./SchemaTab";
 import { TrafficCharts } from "./TrafficCharts";
+import { Verify } from "./Verify";
 
 const TABS = [
   ["", "Traffic"],
@@ -29,6 +32,8 @@ const TABS = [
   ["schema", "Schema"],
   ["producers", "Producers"],
   ["dead-letters", "Dead letters"],
+  ["quarantine", "Quarantine"],
+  ["storage", "Storage"],
   ["edit", "Edit"],
   ["history", "History"],
 ] as const;
@@ -75,8 +80,8 @@ export function StreamPage({ stream, tab }: { stream: string; tab?: string }): V
   return (
     <Page
       title={stream}
-      status={overview && <Badge state={overview.health} />}
-      summary={summary(spec.data, overview)}
+      status={overview && <Badge state={all.failure ? "unknown" : overview.health} />}
+      summary={summary(spec.data, all.failure ? undefined : overview)}
       actions={query}
     >
       <Tabs label="This stream" tabs={tabs} />
@@ -91,7 +96,7 @@ function summary(spec?: StreamSpec, overview?: StreamOverview): string {
     spec.priority,
     spec.owner,
     counted(spec.partitions ?? 1, "partition"),
-    overview && rate(overview.rate),
+    overview && (overview.rate === null ? "rate unknown" : rate(overview.rate)),
   ];
   return [...facts, ...(overview?.problems ?? [])].filter(Boolean).join(" · ");
 }
@@ -109,16 +114,27 @@ function CurrentTab({ tab, spec }: { tab: string; spec: StreamSpec }): VNode {
       return <ProducersTab stream={stream} />;
     case "dead-letters":
       return <DeadLettersTab spec={spec} />;
+    case "quarantine":
+      return <QuarantineTab stream={stream} />;
+    case "storage":
+      return (
+        <div class="halves">
+          <Verify stream={stream} />
+          <Erase stream={stream} />
+        </div>
+      );
     case "edit":
       return <EditTab stream={stream} />;
     case "history":
       return <HistoryTab stream={stream} />;
-    default:
+    case "":
       return (
         <>
           <Path spec={spec} />
           <TrafficCharts stream={stream} />
         </>
       );
+    default:
+      return <NoSuchPage />;
   }
 }

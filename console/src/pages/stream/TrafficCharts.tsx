@@ -5,7 +5,7 @@ import { SELDOM_MS, useLive } from "../../state/live";
 import { useParam } from "../../state/location";
 import { bytes, compact, duration, percent } from "../../text/numbers";
 import { Chart } from "../../ui/chart/Chart";
-import type { Band, Series } from "../../ui/chart/plot";
+import type { Band, Series } from "../../ui/chart/picture";
 import { Choice } from "../../ui/Controls";
 import { Checkbox } from "../../ui/Form";
 import { Card } from "../../ui/Page";

@@ -5,13 +5,14 @@ import { useStore } from "../../state/store";
 import { isDark } from "../../state/theme";
 import { orNone } from "../../text/numbers";
 import { dayAndClock } from "../../text/times";
-import { createPlot, dataOf, type Picture, type Series, sizeOf } from "./plot";
+import type { Picture, Series } from "./picture";
+import { createPlot, dataOf, sizeOf } from "./plot";
 
 export const STEPS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
 
 /** Lines over time. The pointer, or the arrow keys, read off their values. */
 export function Chart({ label, ...picture }: Picture & { label: string }): VNode {
-  const { timesMs, series, thresholds = [] } = picture;
+  const { timesMs, series } = picture;
   const host = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot>(null);
   const latest = useRef(picture);
@@ -54,18 +55,36 @@ export function Chart({ label, ...picture }: Picture & { label: string }): VNode
         <p class="blank muted">Nothing in this range yet. It fills in as events arrive and are committed.</p>
       )}
       <div aria-live="polite">{point !== null && <Readout picture={picture} at={point} />}</div>
-      <figcaption>
-        {[...series, ...thresholds.map((threshold) => ({ ...threshold, style: "dashed" as const }))].map(
-          (entry, at) => (
-            <Key key={at} {...entry} />
-          ),
-        )}
-      </figcaption>
+      <Legend {...picture} />
     </figure>
   );
 }
 
-function Key({ label, colour, style }: Omit<Series, "values">): VNode {
+function Legend({ series, thresholds = [], marker }: Picture): VNode {
+  const ranged = series.find(({ expected }) => expected?.some(Boolean));
+  return (
+    <figcaption>
+      {series.map((line, at) => (
+        <Key key={at} {...line} />
+      ))}
+      {ranged && <Key label="Expected range" colour={ranged.colour} style="range" />}
+      {thresholds.map((threshold, at) => (
+        <Key key={at} {...threshold} style="dashed" />
+      ))}
+      {marker && <Key label={marker.label} colour="text" style="dotted" />}
+    </figcaption>
+  );
+}
+
+function Key({
+  label,
+  colour,
+  style,
+}: {
+  label: string;
+  colour: string;
+  style?: Series["style"] | "range";
+}): VNode {
   return (
     <span class="key">
       <i class={style} style={{ color: `var(--${colour})` }} />
@@ -75,7 +94,7 @@ function Key({ label, colour, style }: Omit<Series, "values">): VNode {
 }
 
 function Readout({ picture, at }: { picture: Picture; at: number }): VNode {
-  const { timesMs, series, format, bands = [] } = picture;
+  const { timesMs, series, format, thresholds = [], bands = [] } = picture;
   const ms = timesMs[at];
   const band = bands.find(({ fromMs, toMs }) => ms !== undefined && fromMs <= ms && ms < toMs);
   return (
@@ -87,7 +106,17 @@ function Readout({ picture, at }: { picture: Picture; at: number }): VNode {
       {series.map((line, position) => (
         <div key={position}>
           <Key {...line} />
-          <span>{orNone(line.values[at], format)}</span>
+          <span>
+            {orNone(line.values[at], format)}
+            {line.expected?.[at] &&
+              `, expected ${format(line.expected[at].low)} to ${format(line.expected[at].high)}`}
+          </span>
+        </div>
+      ))}
+      {thresholds.map(({ colour, values }, position) => (
+        <div key={position}>
+          <Key label="Threshold" colour={colour} style="dashed" />
+          <span>{orNone(values[at], format)}</span>
         </div>
       ))}
     </div>

@@ -6,7 +6,8 @@ import { isDark } from "../../state/theme";
 import { compact, counted } from "../../text/numbers";
 import { day, dayAndClock, preciseClock } from "../../text/times";
 import { STEPS } from "./Chart";
-import { axes, resolve } from "./plot";
+import { resolve } from "./draw";
+import { axes, roomForLastLabel } from "./plot";
 
 export interface Bars {
   fromMs: number;
@@ -104,7 +105,7 @@ function createBars(host: HTMLElement, props: () => Props, onPoint: (at: number 
     width: host.clientWidth,
     height: HEIGHT,
     ms: 1,
-    padding: [10, 24, 0, 0],
+    padding: [10, roomForLastLabel, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: true, y: false, setScale: false, dist: 4 }, points: { show: false } },
     scales: {

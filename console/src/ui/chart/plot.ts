@@ -1,53 +1,15 @@
-// What a chart shows, and how uPlot is told to draw that.
+// How uPlot is told to draw a picture.
 
 import uPlot from "uplot";
 import { clock, preciseClock } from "../../text/times";
-
-export interface Series {
-  label: string;
-  values: (number | null)[];
-  /** The name of a colour in `tokens.css`, as are the others here. */
-  colour: string;
-  style?: "area" | "dashed" | "dotted";
-}
-
-export interface Threshold {
-  value: number;
-  label: string;
-  colour: string;
-}
-
-/** A stretch of time to draw behind the lines. */
-export interface Band {
-  fromMs: number;
-  toMs: number;
-  colour: string;
-  label?: string;
-}
-
-export interface Picture {
-  timesMs: number[];
-  series: Series[];
-  format: (value: number) => string;
-  thresholds?: Threshold[];
-  bands?: Band[];
-}
+import { dashes, drawBehind, drawInFront, FONT_SIZE, resolve, translucent } from "./draw";
+import type { Picture, Series } from "./picture";
 
 const HEIGHT = 190;
-const FONT_SIZE = 11;
-const DASHES = { area: [], dashed: [5, 4], dotted: [1.5, 3.5] };
 const DAY_MS = 86_400_000;
 
-/** A canvas cannot read a style sheet's colours, so an element works them out. */
-export function resolve(host: HTMLElement, colour: string): string {
-  const probe = host.appendChild(document.createElement("span"));
-  probe.style.color = `var(--${colour})`;
-  const { color } = getComputedStyle(probe);
-  probe.remove();
-  return color;
-}
-
-const translucent = (rgb: string, alpha: number): string => rgb.replace(")", `, ${alpha})`);
+/** No chart is so wide that it has more labels of time. */
+const MOST_TICKS = 20;
 
 export const dataOf = ({ timesMs, series }: Picture): uPlot.AlignedData => [
   timesMs,
@@ -80,17 +42,23 @@ export function axes(host: HTMLElement, format: (value: number) => string): [uPl
   ];
 }
 
+/** A label of time is centred on its tick, which may be at the very end. No digit is wider than 0.64 em. */
+export function roomForLastLabel({ scales }: uPlot): number {
+  const [fromMs, toMs] = [scales.x?.min ?? 0, scales.x?.max ?? 0];
+  const letters = (toMs - fromMs) / MOST_TICKS < 1000 ? "00:00:00.000".length : "00:00:00".length;
+  return Math.ceil((letters * 0.64 * FONT_SIZE) / 2);
+}
+
 /** The plot keeps the series that `picture` has now, and reads all else afresh each time that it draws. */
 export function createPlot(
   host: HTMLElement,
   picture: () => Picture,
   onPoint: (at: number | null) => void,
 ): uPlot {
-  const { fontFamily } = getComputedStyle(host);
   const options: uPlot.Options = {
     ...sizeOf(host),
     ms: 1,
-    padding: [10, 16, 0, 0],
+    padding: [10, roomForLastLabel, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false, y: false }, points: { size: 6 } },
     scales: {
@@ -100,8 +68,8 @@ export function createPlot(
     axes: axes(host, (value) => picture().format(value)),
     series: [{}, ...picture().series.map((series) => line(series, resolve(host, series.colour)))],
     hooks: {
-      drawClear: [(plot) => picture().bands?.forEach((band) => drawBand(plot, band, host, fontFamily))],
-      draw: [(plot) => picture().thresholds?.forEach((threshold) => drawThreshold(plot, threshold, host))],
+      drawClear: [(plot) => drawBehind(plot, picture(), host)],
+      draw: [(plot) => drawInFront(plot, picture(), host)],
       setCursor: [(plot) => onPoint(plot.cursor.idx ?? null)],
     },
   };
@@ -112,7 +80,7 @@ function line({ style }: Series, colour: string): uPlot.Series {
   return {
     stroke: colour,
     width: style === "dashed" ? 1.1 : 1.6,
-    dash: style && DASHES[style].map((length) => length * devicePixelRatio),
+    dash: style && dashes(style),
     fill: style === "area" ? translucent(colour, 0.1) : undefined,
     points: { show: false, size: 4, fill: colour, filter: (plot, at) => lonePoints(plot.data[at] ?? []) },
   };
@@ -124,13 +92,16 @@ function lonePoints(values: ArrayLike<number | null | undefined>): number[] {
   return Array.from(values, (_, at) => at).filter((at) => has(at) && !has(at - 1) && !has(at + 1));
 }
 
-/** Includes zero and every threshold, and room for a band's label. */
+/** Includes zero, every threshold and what was expected, and room for a band's label. */
 function range(
-  { thresholds = [], bands = [] }: Picture,
+  { series, thresholds = [], bands = [] }: Picture,
   min: number | null,
   max: number | null,
 ): [number, number] {
-  const all = [0, min ?? 0, max ?? 0, ...thresholds.map(({ value }) => value)];
+  const expected = series.flatMap(({ expected = [] }) => expected).flatMap((one) => [one?.low, one?.high]);
+  const all = [0, min, max, ...thresholds.flatMap(({ values }) => values), ...expected].map(
+    (value) => value ?? 0,
+  );
   const [low, high] = [Math.min(...all), Math.max(...all)];
   const room = bands.some(({ label }) => label) ? 1.3 : 1.15;
   return low === high ? [0, 1] : [low * 1.15, high * room];
@@ -145,35 +116,4 @@ function tick(ms: number, stepMs: number): string {
     return new Date(ms).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
   }
   return stepMs < 60_000 ? time : time.slice(0, 5);
-}
-
-function drawBand(plot: uPlot, band: Band, host: HTMLElement, fontFamily: string): void {
-  const { ctx, bbox } = plot;
-  const x = (ms: number): number =>
-    Math.min(bbox.left + bbox.width, Math.max(bbox.left, plot.valToPos(ms, "x", true)));
-  const [left, width, margin] = [x(band.fromMs), x(band.toMs) - x(band.fromMs), 6 * devicePixelRatio];
-  const colour = resolve(host, band.colour);
-  ctx.save();
-  ctx.fillStyle = translucent(colour, 0.08);
-  ctx.fillRect(left, bbox.top, width, bbox.height);
-  ctx.font = `${FONT_SIZE * devicePixelRatio}px ${fontFamily}`;
-  if (band.label && ctx.measureText(band.label).width + 2 * margin < width) {
-    Object.assign(ctx, { fillStyle: colour, textAlign: "left", textBaseline: "top" });
-    ctx.fillText(band.label, left + margin, bbox.top + margin / 2);
-  }
-  ctx.restore();
-}
-
-function drawThreshold(plot: uPlot, { value, colour }: Threshold, host: HTMLElement): void {
-  const { ctx, bbox } = plot;
-  const y = plot.valToPos(value, "y", true);
-  ctx.save();
-  ctx.strokeStyle = resolve(host, colour);
-  ctx.lineWidth = devicePixelRatio;
-  ctx.setLineDash(DASHES.dashed.map((length) => length * devicePixelRatio));
-  ctx.beginPath();
-  ctx.moveTo(bbox.left, y);
-  ctx.lineTo(bbox.left + bbox.width, y);
-  ctx.stroke();
-  ctx.restore();
 }

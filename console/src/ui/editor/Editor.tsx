@@ -21,10 +21,13 @@ interface Props {
   marks?: Mark[];
   /** Text whose first occurrence has the cursor when the editor opens. */
   startAt?: string;
+  /** Whether a new `value` may be somebody else's work, which Undo must not take back. */
+  isShared?: boolean;
 }
 
 const language = new Compartment();
 const marking = new Compartment();
+const undoing = new Compartment();
 
 /** Tells the page's own changes to the text from a person's. */
 const fromPage = Annotation.define<true>();
@@ -55,6 +58,7 @@ export function Editor(props: Props): VNode {
       changes: { from: 0, to: text.length, insert: props.value },
       annotations: fromPage.of(true),
     });
+    if (latest.current.isShared && view.current) forgetHistory(view.current);
   }, [props.value]);
 
   useLayoutEffect(
@@ -69,6 +73,12 @@ export function Editor(props: Props): VNode {
   }, [props.marks]);
 
   return <div ref={host} class="editor" />;
+}
+
+/** CodeMirror drops an extension's state only when the extension is taken out. */
+function forgetHistory(view: EditorView): void {
+  view.dispatch({ effects: undoing.reconfigure([]) });
+  view.dispatch({ effects: undoing.reconfigure(history()) });
 }
 
 function createView(root: ShadowRoot, props: () => Props): EditorView {
@@ -87,7 +97,7 @@ function createView(root: ShadowRoot, props: () => Props): EditorView {
     extensions: [
       look,
       lineNumbers(),
-      history(),
+      undoing.of(history()),
       drawSelection(),
       EditorView.lineWrapping,
       EditorView.contentAttributes.of({ "aria-label": label }),

@@ -1,8 +1,8 @@
 import { useEffect, useState } from "preact/hooks";
-import { Failure } from "../../api/http";
-import type { Live } from "../../state/live";
-import { useStore } from "../../state/store";
-import { isVisible } from "../../state/visibility";
+import { Failure } from "../api/failure";
+import type { Live } from "./live";
+import { useStore } from "./store";
+import { isVisible } from "./visibility";
 
 const SHORTEST_WAIT_MS = 2_000;
 /** A summary that repeats takes at most a tenth of the time of one of the server's queries. */

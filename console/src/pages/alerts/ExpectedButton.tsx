@@ -1,0 +1,39 @@
+import type { VNode } from "preact";
+import { useState } from "preact/hooks";
+import { markExpected } from "../../api/commands";
+import { useAction } from "../../state/action";
+import { AdminButton } from "../../ui/Button";
+import { Dialog } from "../../ui/Dialog";
+
+/** Tells the learned checks that one of their incidents was no fault. */
+export function ExpectedButton({ stream, change }: { stream: string; change: string }): VNode {
+  const [stage, setStage] = useState<"offered" | "asking" | "done">("offered");
+  const action = useAction(() => markExpected(stream, change).then(() => setStage("done")));
+  if (stage === "done") {
+    return (
+      <small class="good" role="status">
+        Expected from the next window on
+      </small>
+    );
+  }
+  return (
+    <>
+      <AdminButton kind="small" onClick={() => setStage("asking")}>
+        This is expected
+      </AdminButton>
+      {stage === "asking" && (
+        <Dialog
+          title={`Expect ${change} in ${stream}`}
+          verb="Expect it"
+          action={action}
+          onClose={() => setStage("offered")}
+        >
+          <p class="muted">
+            The learned checks will take this change as normal. If its alert is still firing, it ends with the
+            next window.
+          </p>
+        </Dialog>
+      )}
+    </>
+  );
+}
