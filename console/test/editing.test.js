@@ -1,24 +1,29 @@
 // The editor loses nobody's work.
 
 import assert from "node:assert/strict";
-import { test } from "node:test";
+import { describe, test } from "node:test";
 import { button, card, editor, open, see, write } from "./browser.js";
 import { freePort, startLancer, until } from "./lancer.js";
 
-test("the editor", async (t) => {
-  const lancer = await startLancer(t);
-
-  /** A test with a stream and a page of its own. */
-  const editing = (name, stream, rest, body) =>
-    t.test(name, async (t) => {
-      const spec = (rest) => `stream: ${stream}\n${rest}\n`;
-      await lancer.apply(spec(rest));
-      const page = await open(t, lancer, `/streams/${stream}/edit`);
-      await see(editor(page), stream);
-      await body({ page, spec, newest: async () => (await lancer.get(`/streams/${stream}/revisions`))[0] });
+/** A test with a server, a stream and a page of its own. */
+const editing = (name, stream, rest, body) =>
+  test(name, async (t) => {
+    const lancer = await startLancer(t);
+    const spec = (rest) => `stream: ${stream}\n${rest}\n`;
+    await lancer.apply(spec(rest));
+    const page = await open(t, lancer, `/streams/${stream}/edit`);
+    await see(editor(page), stream);
+    await body({
+      lancer,
+      page,
+      spec,
+      newest: async () => (await lancer.get(`/streams/${stream}/revisions`))[0],
     });
+  });
 
-  await editing("cannot undo a colleague's change", "undo", "owner: ana", async ({ page, spec }) => {
+// They mostly wait for the page to poll, so they run side by side.
+describe("the editor", { concurrency: 3 }, () => {
+  editing("cannot undo a colleague's change", "undo", "owner: ana", async ({ lancer, page, spec }) => {
     await write(page, spec("owner: ben"));
     await button(page, "Apply").click();
     await see(page, "Applied.");
@@ -34,11 +39,11 @@ test("the editor", async (t) => {
     await see(card(page, "Changes"), "Nothing has changed");
   });
 
-  await editing(
+  editing(
     "does not overwrite a stream that was made again",
     "remade",
     "owner: ana",
-    async ({ page, spec, newest }) => {
+    async ({ lancer, page, spec, newest }) => {
       await write(page, spec("owner: ben"));
       await see(card(page, "Changes").locator(".added"), "ben");
       // The request is held, so that only the server can know.
@@ -56,26 +61,21 @@ test("the editor", async (t) => {
     },
   );
 
-  await editing(
-    "knows its own change when the answer is lost",
-    "lost",
-    "owner: ana",
-    async ({ page, spec }) => {
-      const sink = "sinks: {db: {type: postgres, url: 'postgres://ana:secret@127.0.0.1:PORT/db'}}";
-      await write(page, spec(`owner: ben # for now\n${sink.replace("PORT", await freePort())}`));
-      await see(card(page, "Changes").locator(".added"), "ben");
-      await page.route("**/v1/apply", (route) => route.fetch().then(() => route.abort()), { times: 1 });
-      await button(page, "Apply").click();
-      await see(page, "Applied.");
-      assert.equal(await card(page, "Conflict").or(page.getByRole("alert")).count(), 0);
-    },
-  );
+  editing("knows its own change when the answer is lost", "lost", "owner: ana", async ({ page, spec }) => {
+    const sink = "sinks: {db: {type: postgres, url: 'postgres://ana:secret@127.0.0.1:PORT/db'}}";
+    await write(page, spec(`owner: ben # for now\n${sink.replace("PORT", await freePort())}`));
+    await see(card(page, "Changes").locator(".added"), "ben");
+    await page.route("**/v1/apply", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+    await button(page, "Apply").click();
+    await see(page, "Applied.");
+    assert.equal(await card(page, "Conflict").or(page.getByRole("alert")).count(), 0);
+  });
 
-  await editing(
+  editing(
     "keeps comments, and guards a colleague's",
     "noted",
     "owner: ana # ask her",
-    async ({ page, spec, newest }) => {
+    async ({ lancer, page, spec, newest }) => {
       await see(editor(page), "# ask her");
       await write(page, spec("owner: ana # ask her first"));
       await see(card(page, "Changes"), "Only comments or layout");
@@ -93,17 +93,17 @@ test("the editor", async (t) => {
   );
 
   const rule = (name) => `rules: [{name: ${name}, check: count() >= 0}]`;
-  await editing("warns that a rename strands a silence", "renamed", rule("old"), async ({ page, spec }) => {
+  editing("warns that a rename strands a silence", "renamed", rule("old"), async ({ lancer, page, spec }) => {
     await lancer.call("POST", "/streams/renamed/silences", { rule: "old", for: "1h" });
     await write(page, spec(rule("new")));
     await see(card(page, "Changes").locator(".notice.warn"), /silence/);
   });
 
-  await editing(
+  editing(
     "previews a transform as it is typed",
     "shop",
     "owner: ana",
-    async ({ page, spec, newest }) => {
+    async ({ lancer, page, spec, newest }) => {
       await lancer.send("shop", [{ userId: 7, card: "4111", level: "info" }, { level: "debug" }]);
       const preview = card(page, "Transform");
       await write(
@@ -119,9 +119,12 @@ test("the editor", async (t) => {
     },
   );
 
-  await editing("backtests in each rule's units", "units", "window: 1s", async ({ page, spec }) => {
+  editing("backtests in each rule's units", "units", "window: 1s", async ({ lancer, page, spec }) => {
     await until(async () => {
-      await lancer.send("units", [{ status: 500 }, { status: 200 }]);
+      await lancer.send(
+        "units",
+        [500, 200].map((status) => ({ status, ts: new Date(Date.now() - 5_000) })),
+      );
       return (await lancer.get("/streams/units/results?rule=lancer.malformed")).some(({ rows }) => rows > 0);
     });
     const rules = [

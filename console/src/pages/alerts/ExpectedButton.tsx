@@ -7,9 +7,10 @@ import { Dialog } from "../../ui/Dialog";
 
 /** Tells the learned checks that one of their incidents was no fault. */
 export function ExpectedButton({ stream, change }: { stream: string; change: string }): VNode {
-  const [stage, setStage] = useState<"offered" | "asking" | "done">("offered");
-  const action = useAction(() => markExpected(stream, change).then(() => setStage("done")));
-  if (stage === "done") {
+  const [isAsking, setAsking] = useState(false);
+  const [isDone, setDone] = useState(false);
+  const action = useAction(() => markExpected(stream, change).then(() => setDone(true)));
+  if (isDone) {
     return (
       <small class="good" role="status">
         Expected from the next window on
@@ -18,15 +19,15 @@ export function ExpectedButton({ stream, change }: { stream: string; change: str
   }
   return (
     <>
-      <AdminButton kind="small" onClick={() => setStage("asking")}>
+      <AdminButton kind="small" onClick={() => setAsking(true)}>
         This is expected
       </AdminButton>
-      {stage === "asking" && (
+      {isAsking && (
         <Dialog
           title={`Expect ${change} in ${stream}`}
           verb="Expect it"
           action={action}
-          onClose={() => setStage("offered")}
+          onClose={() => setAsking(false)}
         >
           <p class="muted">
             The learned checks will take this change as normal. If its alert is still firing, it ends with the

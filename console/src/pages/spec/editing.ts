@@ -70,10 +70,10 @@ function wasSentBy({ base, sent }: Draft, revision: Revision): boolean {
   return isNext && sent !== undefined && (sent.isTaken || isSourceOf(made.text, sent.yaml));
 }
 
-/** A source has `***` in place of each secret, perhaps in quotes of its own. */
+/** A source has `***` in each value with a secret, and may lack more of that value, such as a URL's user. */
 function isSourceOf(source: string, yaml: string): boolean {
   const escape = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-  const parts = source.trim().split(/["']?\*\*\*["']?/);
+  const parts = source.trim().split(/[^\s,{}]*\*\*\*[^\s,{}]*/);
   return new RegExp(`^${parts.map(escape).join(".*")}$`).test(yaml.trim());
 }
 
