@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use lancer_model::api::{Alert, AlertState, plain};
-use lancer_model::{Destination, Hook, timestamp};
+use lancer_model::{Destination, Hook, PagerDuty, timestamp};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, ClientBuilder, Response, StatusCode, Url};
 use ring::hmac;
 use serde_json::{Map, Value, json};
 
 use crate::message::{Message, Notice, describe, one_line};
-use crate::{Failure, resolve};
+use crate::{Failure, resolve, template};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 16 << 10;
@@ -57,12 +57,7 @@ impl Post<'_> {
         if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             client = client.no_proxy();
         }
-        let request = client
-            .build()
-            .map_err(cause)?
-            .post(url.clone())
-            .header(CONTENT_TYPE, "application/json")
-            .headers(headers);
+        let request = client.build().map_err(cause)?.post(url.clone()).headers(headers);
         verdict(request.body(body).send().await.map_err(cause)?, destination, &url).await
     }
 
@@ -96,6 +91,8 @@ impl Post<'_> {
                 }
                 json!({"msgtype": "text", "text": {"content": text(8000, defuse)}})
             }
+            Destination::Teams(_) => self.for_teams(&text(8000, defuse)),
+            Destination::PagerDuty(service) => self.for_pagerduty(service, secret.as_deref())?,
             Destination::Alertmanager(_) => {
                 let base = url.path().trim_end_matches('/').trim_end_matches("/api/v2/alerts").to_owned();
                 url.set_path(&format!("{base}/api/v2/alerts"));
@@ -104,7 +101,9 @@ impl Post<'_> {
             }
             Destination::Webhook(_) | Destination::Email(_) => self.for_webhook(),
         };
-        let body = body.to_string();
+        let own = hook.body.as_ref().map(|shape| template::render(shape, &body)).transpose()?;
+        let (body, kind) = own.unwrap_or_else(|| (body.to_string(), "application/json"));
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
         if let Destination::Webhook(_) = destination {
             // The headers of the Standard Webhooks specification, so that its libraries can verify them.
             let signature = secret
@@ -129,6 +128,50 @@ impl Post<'_> {
         body["text"] = self.message.text(self.public_url, 16_000, defuse).into();
         body["link"] = self.message.link(self.public_url).into();
         body
+    }
+
+    /// An Adaptive Card. Unlike a `TextBlock`, a `TextRun` is not read as Markdown.
+    fn for_teams(&self, text: &str) -> Value {
+        let line = |(at, line): (usize, &str)| {
+            let run = json!({"type": "TextRun", "text": line, "weight": if at == 0 { "Bolder" } else { "Default" }});
+            json!({"type": "RichTextBlock", "inlines": [run]})
+        };
+        let (text, link) = text.rsplit_once('\n').unwrap_or_default();
+        let card = json!({
+            "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+            "type": "AdaptiveCard",
+            "version": "1.2",
+            "msteams": {"width": "Full"},
+            "body": Vec::from_iter(text.lines().enumerate().map(line)),
+            "actions": [{"type": "Action.OpenUrl", "title": "Open in Lancer", "url": link}],
+        });
+        json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "content": card}]})
+    }
+
+    /// A rule's groups share one incident, which is resolved with the last of them.
+    fn for_pagerduty(&self, service: &PagerDuty, key: Option<&str>) -> Result<Value, String> {
+        let message = self.message.as_alerts().ok_or("PagerDuty takes only alerts")?;
+        let Alert { stream, result, .. } = &message.alerts[0];
+        let identity =
+            ring::digest::digest(&ring::digest::SHA256, json!([stream, result.rule]).to_string().as_bytes());
+        let mut event = json!({
+            "routing_key": key,
+            "event_action": if message.is_firing() { "trigger" } else { "resolve" },
+            "dedup_key": format!("lancer-{}", BASE64_URL_SAFE_NO_PAD.encode(identity)),
+        });
+        if let Some(first) = message.alerts.iter().find(|alert| alert.state == AlertState::Firing) {
+            event["payload"] = json!({
+                "summary": one_line(&format!("{stream}: {}: {}", result.rule, describe(first, false)[0]), 1000),
+                "source": stream,
+                "severity": service.severity.as_deref().unwrap_or("error"),
+                "timestamp": first.since,
+                "class": one_line(&result.rule, 200),
+                "custom_details": {"text": self.message.text(self.public_url, 16_000, defuse), "owner": message.owner},
+            });
+            (event["client"], event["client_url"]) =
+                ("Lancer".into(), self.message.link(self.public_url).into());
+        }
+        Ok(event)
     }
 
     /// A firing alert ends by itself after four missed reminders, as those from Prometheus do.
@@ -222,6 +265,8 @@ async fn verdict(mut response: Response, destination: Destination<'_>, url: &Url
         Destination::Slack(_) | Destination::Alertmanager(_) => {
             (&Value::Null, str::from_utf8(&body).ok().filter(|text| !text.contains('<')))
         }
+        Destination::PagerDuty(_) => (&Value::Null, answer["message"].as_str()),
+        Destination::Teams(_) => (&Value::Null, answer["error"]["code"].as_str()),
         Destination::Webhook(_) | Destination::Email(_) => (&Value::Null, None),
     };
     // An answer may repeat the request, and with it the token.
@@ -240,12 +285,22 @@ async fn verdict(mut response: Response, destination: Destination<'_>, url: &Url
         }
         (Some(code), _) => Err(Failure::Retry(failure(format!("code {code}:")), wait)),
         (None, _) if status.is_success() => Ok(()),
+        // It answers a wrong key as it does a bad message, but a key can be mended.
+        (None, StatusCode::BAD_REQUEST)
+            if matches!(destination, Destination::PagerDuty(_)) && is_about_the_key(&body) =>
+        {
+            Err(Failure::Retry(failure(format!("{status}, for a wrong key")), wait))
+        }
         (
             None,
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY,
         ) => Err(Failure::Rejected(failure(status.to_string()))),
         (None, _) => Err(Failure::Retry(failure(status.to_string()), wait)),
     }
+}
+
+fn is_about_the_key(answer: &[u8]) -> bool {
+    String::from_utf8_lossy(answer).to_lowercase().replace('_', " ").contains("routing key")
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod machine;
 mod message;
 mod notifier;
 mod report;
+mod template;
 
 pub use hooks::http_client;
 use lancer_catalog::{Catalog, Letter, LockedAlerts, Result};

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use lancer_catalog::Result;
 use lancer_model::api::{Alert, AlertChange, AlertState, RuleResult, Silence, Verdict};
-use lancer_model::{Period, ReceiverSpec, RuleSpec, Stream, timestamp};
+use lancer_model::{BUILT_IN_PREFIX, Period, ReceiverSpec, RuleSpec, Stream, timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -63,6 +63,9 @@ struct Tracked {
     told: BTreeMap<String, i64>,
     /// Whether the history has its start.
     is_logged: bool,
+    /// The end of a window that failed while it was open. Its last result does not count again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    foreseen_ms: Option<i64>,
 }
 
 impl Alerts {
@@ -79,6 +82,14 @@ impl Alerts {
     pub fn observe(&mut self, spec: &RuleSpec, window: Range<i64>, results: &[RuleResult]) {
         if self.rules.contains_key(spec.name()) || results.iter().any(|result| result.verdict.is_failing()) {
             self.watch(spec).observe(window, results);
+        }
+    }
+
+    /// Takes in the groups whose failure is certain, of a window that is still open.
+    pub fn foresee(&mut self, spec: &RuleSpec, window: Range<i64>, failures: &[RuleResult]) {
+        let watched = self.watch(spec);
+        for key in watched.take_in(&window, failures) {
+            watched.alerts.entry(key).and_modify(|tracked| tracked.foreseen_ms = Some(window.end));
         }
     }
 
@@ -213,7 +224,8 @@ impl Alerts {
 }
 
 impl Watched {
-    fn observe(&mut self, window: Range<i64>, results: &[RuleResult]) {
+    /// Moves the alerts of these results' groups, and returns their keys.
+    fn take_in(&mut self, window: &Range<i64>, results: &[RuleResult]) -> BTreeSet<String> {
         let mut present = BTreeSet::new();
         for result in results {
             let key = Value::from(result.group.clone()).to_string();
@@ -232,22 +244,31 @@ impl Watched {
                         result: RuleResult::default(),
                         told,
                         is_logged,
+                        foreseen_ms: None,
                     },
                 );
             }
             let samples = usize::from(self.alerts.len() <= MAX_SAMPLED || present.len() < MAX_SAMPLED);
             if let Some(tracked) = self.alerts.get_mut(&key) {
                 tracked.seen_ms = if result.rows > 0 { window.end } else { tracked.seen_ms };
-                tracked.step(
-                    &self.spec,
-                    RuleResult {
-                        samples: result.samples.iter().take(samples).cloned().collect(),
-                        ..result.clone()
-                    },
-                );
+                let samples = result.samples.iter().take(samples).cloned().collect();
+                let result = RuleResult { samples, ..result.clone() };
+                match tracked.foreseen_ms == Some(window.end) && result.verdict.is_failing() {
+                    true => tracked.result = result,
+                    false => tracked.step(&self.spec, result),
+                }
                 present.insert(key);
             }
         }
+        present
+    }
+
+    fn observe(&mut self, window: Range<i64>, results: &[RuleResult]) {
+        if results.iter().any(|result| result.off_hours) {
+            self.alerts.values_mut().for_each(|tracked| tracked.result.off_hours = true);
+            return self.close();
+        }
+        let present = self.take_in(&window, results);
         // An error has no groups, so it says nothing of those that are absent.
         if results.iter().any(|result| result.verdict == Verdict::Error) {
             return;
@@ -295,7 +316,15 @@ impl Watched {
         let name = &receiver.receiver;
         let is_wanted = stream.spec.receivers_of(&self.spec).contains(name);
         let is_audible = |tracked: &Tracked| {
+            // A receiver that is failing would hear of that only once it was over.
+            let is_about_it = self.spec.name().starts_with(BUILT_IN_PREFIX)
+                && tracked
+                    .result
+                    .note
+                    .as_ref()
+                    .is_some_and(|note| note.contains(&format!("receiver {name} is failing")));
             is_wanted
+                && !is_about_it
                 && tracked.state == AlertState::Firing
                 && !silences.iter().any(|silence| silence.covers(&tracked.result))
         };

@@ -4,7 +4,7 @@ use lancer_model::stored;
 use std::fmt::Write;
 
 use lancer_catalog::Result;
-use lancer_model::api::{Alert, AlertState, describe_group, rounded};
+use lancer_model::api::{Alert, AlertState, describe_group, plain, rounded};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -94,11 +94,13 @@ impl Notice for Message {
     }
 
     fn link(&self, public_url: &str) -> String {
-        let Alert { stream, result, .. } = &self.alerts[0];
+        let Alert { stream, result, since, .. } = &self.alerts[0];
         let page = format!("{}/streams/{stream}", public_url.trim_end_matches('/'));
         let group = (self.alerts.len() == 1 && !result.group.is_empty())
             .then(|| ("group", json!(result.group).to_string()));
-        let parameters = std::iter::once(("rule", result.rule.clone())).chain(group);
+        let window = if result.verdict.is_failing() { result.window_start } else { Some(*since) };
+        let window = window.map(|start| ("window", start.to_string()));
+        let parameters = std::iter::once(("rule", result.rule.clone())).chain(window).chain(group);
         let short = parameters.take_while(|(_, value)| value.len() <= 200);
         reqwest::Url::parse_with_params(&page, short).map_or(page, String::from)
     }
@@ -138,7 +140,14 @@ pub(crate) fn describe(alert: &Alert, in_full: bool) -> Vec<String> {
         .as_ref()
         .map_or("no value".to_owned(), |value| format!("the value is {}", rounded(value)));
     let (rows, since) = (result.rows, since.strftime("%F %T UTC"));
+    let is_incident = result.rule == lancer_model::LEARNED && !result.group.is_empty();
+    let told = result.note.as_ref().filter(|_| is_incident && *state == AlertState::Firing);
     let mut lines = vec![match state {
+        _ if let Some(changes) = told => format!("{changes}. Since {since}"),
+        AlertState::Resolved if is_incident => format!("{group}as usual again. It had begun at {since}"),
+        AlertState::Gone if result.off_hours => {
+            format!("{group}closed, because its rule's hours are over. It had failed since {since}")
+        }
         AlertState::Resolved => {
             format!("{group}passing again: {value}, against `{check}`. It had failed since {since}")
         }
@@ -148,9 +157,13 @@ pub(crate) fn describe(alert: &Alert, in_full: bool) -> Vec<String> {
         _ => format!("{group}{value}, against `{check}`, in {rows} rows. Failing since {since}"),
     }];
     if in_full && *state == AlertState::Firing {
-        lines.extend(result.note.iter().map(|note| format!("  Note: {note}")));
+        lines.extend(result.note.iter().filter(|_| told.is_none()).map(|note| format!("  Note: {note}")));
         lines.extend(result.causes.iter().map(|cause| format!("  {cause}")));
         lines.extend(result.samples.first().map(|sample| format!("  Sample: {sample}")));
+        lines.extend(told.map(|_| {
+            let name = result.group.values().map(plain).collect::<String>().replace('\'', r"'\''");
+            format!("  If this is expected: lancer expected {} '{name}'", alert.stream)
+        }));
     }
     lines
 }

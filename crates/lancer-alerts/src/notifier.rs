@@ -10,7 +10,7 @@ use lancer_model::{Destination, Period, ReceiverSpec, now_ms, timestamp};
 use lancer_tasks::{Stop, Supervisor, keep_running, pause};
 use tokio::time::{Instant, sleep_until};
 
-use crate::hooks::{self, Post};
+use crate::hooks::Post;
 use crate::message::{Message, Notice};
 use crate::report::{self, Daily};
 use crate::{Failure, email, resolve, review};
@@ -38,10 +38,14 @@ pub fn check_receiver(spec: &ReceiverSpec) -> std::result::Result<Option<String>
     if spec.repeat() < Period::seconds(1) {
         return Err("`repeat` is at least 1s".into());
     }
-    let (settings, outcome): (Vec<_>, _) = match spec.destination()?.into_hook() {
+    let (destination, message) = (spec.destination()?, made_up(spec));
+    let post = Post { message: &message, public_url: "http://localhost", now_ms: 0, repeat_ms: 0 };
+    let hook = destination.into_hook();
+    let body = hook.iter().find_map(|hook| Some(hook.body.as_ref()?.to_string()));
+    let (settings, outcome): (Vec<_>, _) = match &hook {
         Ok(hook) => (
-            [&hook.url].into_iter().chain(&hook.secret).chain(hook.headers.values()).collect(),
-            hooks::address(hook).map(drop),
+            [&hook.url].into_iter().chain(&hook.secret).chain(hook.headers.values()).chain(&body).collect(),
+            post.request(destination, hook).map(drop),
         ),
         Err(email) => (
             [&email.smtp, &email.from].into_iter().chain(&email.to).collect(),
@@ -166,35 +170,33 @@ impl Notifier {
         let post =
             Post { message, public_url: &self.public_url, now_ms: now_ms(), repeat_ms: spec.repeat().ms() };
         match destination.into_hook() {
-            Ok(hook) => post.send(destination, hook).await,
+            Ok(hook) => post.send(destination, &hook).await,
             Err(email) => email::send(email, message, &self.public_url).await,
         }
     }
 
     /// Sends a receiver a made-up alert, once, and says why it was not taken.
     pub async fn test(&self, spec: &ReceiverSpec) -> std::result::Result<(), String> {
-        let result = RuleResult {
-            rule: "this is only a test".into(),
-            value: Some(0.into()),
-            verdict: Verdict::Fail,
-            ..RuleResult::default()
-        };
-        let (since, check) = (timestamp(now_ms()), "count() > 0".into());
-        let alerts = vec![Alert {
-            stream: "test".into(),
-            check,
-            state: AlertState::Firing,
-            since,
-            silenced_until: None,
-            result,
-        }];
-        let message = Message {
-            id: format!("test-{}", now_ms()),
-            receiver: spec.receiver.clone(),
-            owner: None,
-            is_reminder: false,
-            alerts,
-        };
-        self.send(spec, &message).await.map_err(|(Failure::Retry(cause, _) | Failure::Rejected(cause))| cause)
+        self.send(spec, &made_up(spec))
+            .await
+            .map_err(|(Failure::Retry(cause, _) | Failure::Rejected(cause))| cause)
+    }
+}
+
+fn made_up(spec: &ReceiverSpec) -> Message {
+    let result = RuleResult {
+        rule: "this is only a test".into(),
+        value: Some(0.into()),
+        verdict: Verdict::Fail,
+        ..RuleResult::default()
+    };
+    let (since, check, state) = (timestamp(now_ms()), "count() > 0".into(), AlertState::Firing);
+    let alerts = vec![Alert { stream: "test".into(), check, state, since, silenced_until: None, result }];
+    Message {
+        id: format!("test-{}", now_ms()),
+        receiver: spec.receiver.clone(),
+        owner: None,
+        is_reminder: false,
+        alerts,
     }
 }

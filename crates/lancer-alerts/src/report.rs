@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use jiff::ToSpan;
 use jiff::civil::Date;
-use lancer_catalog::{Catalog, Flow, Letter, Result, Tally};
+use lancer_catalog::{Catalog, DeletedStream, Flow, Letter, Result, Tally};
 use lancer_model::api::{Figure, Report, StreamReport};
-use lancer_model::{Count, ReceiverSpec, Stream, StreamId, now_ms, timestamp};
+use lancer_model::{Count, ReceiverSpec, StreamId, now_ms, timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -31,41 +30,51 @@ impl Day {
         Ok(Self { flows: catalog.flows_on(&name).await?, tallies: catalog.tallies(&name).await?, name })
     }
 
-    fn of(&self, stream: &Stream) -> (Flow, Tally) {
+    fn of(&self, stream: StreamId) -> (Flow, Tally) {
         (
-            self.flows.get(&stream.id).copied().unwrap_or_default(),
-            self.tallies.get(&stream.id).cloned().unwrap_or_default(),
+            self.flows.get(&stream).copied().unwrap_or_default(),
+            self.tallies.get(&stream).cloned().unwrap_or_default(),
         )
     }
 }
 
-/// A day of those of some streams that existed by then.
-pub async fn report(catalog: &Catalog, streams: &[Arc<Stream>], date: Date) -> Result<Report> {
+/// A day of the streams that existed then, and whose names are `visible`.
+pub async fn report(catalog: &Catalog, visible: impl Fn(&str) -> bool, date: Date) -> Result<Report> {
     let before = |span| Day::load(catalog, date.saturating_sub(span));
     let (day, a, b, c) =
         tokio::try_join!(before(0.days()), before(1.day()), before(1.week()), before(1.month()))?;
-    let of_stream = |stream: &Arc<Stream>| {
-        let (zone, own) = (&stream.spec.time.zone, day.of(stream));
-        let first_day = zone.day_of(stream.created_ms);
-        let earlier = [&a, &b, &c].map(|other| (first_day < other.name).then(|| other.of(stream)));
-        let figure = |count: fn(&(Flow, Tally)) -> u64| {
-            Figure::new(count(&own), earlier.each_ref().map(|other| other.as_ref().map(count)))
+    // With the day that it is now in its zone, unless it has been deleted.
+    let of_stream =
+        |(id, name, owner, first_day, today): (StreamId, String, Option<String>, String, Option<String>)| {
+            let own = day.of(id);
+            let earlier = [&a, &b, &c].map(|other| (first_day < other.name).then(|| other.of(id)));
+            let figure = |count: fn(&(Flow, Tally)) -> u64| {
+                Figure::new(count(&own), earlier.each_ref().map(|other| other.as_ref().map(count)))
+            };
+            (first_day <= day.name && visible(&name)).then(|| StreamReport {
+                stream: name,
+                owner,
+                deleted: today.is_none(),
+                complete: today.is_none_or(|today| day.name < today),
+                events: figure(|(flow, _)| flow.counts.get(Count::Accepted)),
+                bytes: figure(|(flow, _)| flow.counts.get(Count::Bytes)),
+                lost: figure(|(flow, _)| flow.lost()),
+                loss_percent: own.0.loss_percent(),
+                dead_lettered: figure(|(flow, _)| flow.counts.get(Count::DeadLettered)),
+                failed_windows: figure(|(_, tally)| tally.failed_rules.values().sum()),
+                verdicts: own.1.verdicts.clone(),
+                failed_rules: own.1.failed_rules.clone(),
+            })
         };
-        (first_day <= day.name).then(|| StreamReport {
-            stream: stream.name().to_owned(),
-            owner: stream.spec.owner.clone(),
-            complete: day.name < zone.day_of(now_ms()),
-            events: figure(|(flow, _)| flow.counts.get(Count::Accepted)),
-            bytes: figure(|(flow, _)| flow.counts.get(Count::Bytes)),
-            lost: figure(|(flow, _)| flow.lost()),
-            loss_percent: own.0.loss_percent(),
-            dead_lettered: figure(|(flow, _)| flow.counts.get(Count::DeadLettered)),
-            failed_windows: figure(|(_, tally)| tally.failed_rules.values().sum()),
-            verdicts: own.1.verdicts.clone(),
-            failed_rules: own.1.failed_rules.clone(),
-        })
-    };
-    let mut streams: Vec<_> = streams.iter().filter_map(of_stream).collect();
+    let (deleted, live) = (catalog.deleted_streams(&day.name).await?, catalog.streams());
+    let deleted = deleted
+        .into_iter()
+        .map(|DeletedStream { id, name, owner, first_day }| (id, name, owner, first_day, None));
+    let live = live.values().map(|stream| {
+        let [first_day, today] = [stream.created_ms, now_ms()].map(|ms| stream.spec.time.zone.day_of(ms));
+        (stream.id, stream.name().to_owned(), stream.spec.owner.clone(), first_day, Some(today))
+    });
+    let mut streams: Vec<_> = live.chain(deleted).filter_map(of_stream).collect();
     streams.sort_by_key(|day| {
         Reverse([day.lost, day.failed_windows, day.dead_lettered, day.events].map(|figure| figure.value))
     });
@@ -82,10 +91,10 @@ pub(crate) async fn post_if_due(catalog: &Catalog, spec: &ReceiverSpec) -> Resul
     {
         return Ok(());
     }
-    let streams: Vec<_> = catalog.streams().values().cloned().collect();
+
     let (receiver, id) = (spec.receiver.clone(), format!("{ID_PREFIX}{date}-{}", spec.receiver));
     let daily =
-        Daily { id: id.clone(), receiver: receiver.clone(), report: report(catalog, &streams, date).await? };
+        Daily { id: id.clone(), receiver: receiver.clone(), report: report(catalog, |_| true, date).await? };
     catalog
         .post_report(
             &date.to_string(),
@@ -162,16 +171,16 @@ mod tests {
     async fn a_day_is_compared_with_the_day_the_week_and_the_end_of_a_shorter_month_before() {
         let dir = tempfile::tempdir().unwrap();
         let catalog = Catalog::open_sqlite(&dir.path().join("catalog.db"), 1).await.unwrap();
-        let streams = [catalog.create_if_absent(StreamSpec::new("s", Format::Json)).await.unwrap()];
+        let stream = catalog.create_if_absent(StreamSpec::new("s", Format::Json)).await.unwrap();
         let mut commit = Commit::default();
         for (day, events) in [("03-31", 150), ("03-30", 100), ("03-24", 600), ("02-28", 150)] {
             let noon: jiff::Timestamp = format!("2999-{day}T12:00:00Z").parse().unwrap();
             let counts = commit.counts.at(noon.as_millisecond());
             (counts[Count::Accepted], counts[Count::Missing]) = (events, if day == "03-31" { 50 } else { 0 });
         }
-        catalog.commit(&catalog.claim(streams[0].id, LEDGER, 0).await.unwrap(), commit).await.unwrap();
+        catalog.commit(&catalog.claim(stream.id, LEDGER, 0).await.unwrap(), commit).await.unwrap();
 
-        let found = report(&catalog, &streams, Date::constant(2999, 3, 31)).await.unwrap();
+        let found = report(&catalog, |_| true, Date::constant(2999, 3, 31)).await.unwrap();
         assert_eq!(found.streams[0].loss_percent, Some(25.0));
         assert_eq!(
             Daily { id: String::new(), receiver: String::new(), report: found }.text(
@@ -183,6 +192,6 @@ mod tests {
              s so far: events 150 (+50% d/d, -75% w/w, +0% m/m), lost 50, dead letters 0, failed windows 0\n\
              http://l/reports?day=2999-03-31"
         );
-        assert_eq!(report(&catalog, &streams, Date::constant(2001, 1, 1)).await.unwrap().streams, []);
+        assert_eq!(report(&catalog, |_| true, Date::constant(2001, 1, 1)).await.unwrap().streams, []);
     }
 }

@@ -134,7 +134,7 @@ fn request(destination: &str, groups: usize) -> (reqwest::Url, reqwest::header::
         now_ms: 1_796_083_200_123,
         repeat_ms: 60_000,
     };
-    let (url, headers, body) = post.request(destination, destination.into_hook().unwrap()).unwrap();
+    let (url, headers, body) = post.request(destination, &destination.into_hook().unwrap()).unwrap();
     (url, headers, serde_json::from_str(&body).unwrap())
 }
 
@@ -211,8 +211,89 @@ fn an_end_is_past_for_an_alertmanager_whose_clock_is_behind_and_is_never_before_
     for (now_ms, end) in [(60_000, "1970-01-01T00:00:50Z"), (3000, "1970-01-01T00:00:00Z")] {
         let post =
             Post { message: &message, public_url: "https://lancer.example/", now_ms, repeat_ms: 60_000 };
-        let (_, _, body) = post.request(destination, destination.into_hook().unwrap()).unwrap();
+        let (_, _, body) = post.request(destination, &destination.into_hook().unwrap()).unwrap();
         let alerts: Value = serde_json::from_str(&body).unwrap();
         assert_eq!([&alerts[0]["startsAt"], &alerts[0]["endsAt"]], ["1970-01-01T00:00:00Z", end]);
     }
+}
+
+#[test]
+fn pagerduty_gets_one_incident_for_a_rule_and_teams_a_card_of_plain_text() {
+    let (url, _, event) = request("pagerduty: k3y", 3);
+    assert_eq!(url.as_str(), "https://events.pagerduty.com/v2/enqueue");
+    assert_eq!(
+        [&event["routing_key"], &event["event_action"], &event["payload"]["severity"]],
+        ["k3y", "trigger", "error"]
+    );
+    let summary = event["payload"]["summary"].as_str().unwrap();
+    assert!(
+        summary.starts_with("s: r: os=a") && summary.len() <= 1024 && !summary.contains('\n'),
+        "{summary}"
+    );
+
+    let mut world = World::new("");
+    let receiver = read("stream: s\n---\nreceiver: a\npagerduty: {key: k3y, severity: info}").1.remove(0);
+    assert!(!yaml::to_string(&receiver.masked()).contains("k3y"));
+    let destination = receiver.destination().unwrap();
+    for (verdicts, action) in [("ff", "trigger"), ("pf", "trigger"), ("pp", "resolve")] {
+        let message = world.messages(verdicts).remove(0);
+        let post = Post { message: &message, public_url: "https://lancer.example/", now_ms: 0, repeat_ms: 0 };
+        let sent: Value =
+            serde_json::from_str(&post.request(destination, &destination.into_hook().unwrap()).unwrap().2)
+                .unwrap();
+        assert_eq!((&sent["event_action"], &sent["dedup_key"]), (&json!(action), &event["dedup_key"]));
+    }
+
+    let (.., message) = request("teams: https://flow.example/run?sig=s", 26);
+    let card = &message["attachments"][0]["content"];
+    assert_eq!(card["body"][0]["inlines"][0]["text"], "[Lancer] FIRING: s: r");
+    assert_eq!(card["actions"][0]["url"], "https://lancer.example/streams/s?rule=r");
+    let sent = message.to_string();
+    assert!(sent.len() < 28_000 && !sent.contains("TextBlock\",\"text") && !sent.contains("<at"), "{sent}");
+}
+
+#[test]
+fn a_template_shapes_a_webhooks_body_and_no_value_can_change_that_shape() {
+    let body =
+        r#"{to: 7, n: "{{ alerts | length }}", at: ["{{ stream }}: {{ alerts[0].group['app.version'] }}"]}"#;
+    let (_, _, sent) = request(&format!("webhook: {{url: 'https://hook.example', body: {body}}}"), 2);
+    assert_eq!(
+        sent,
+        json!({"to": 7, "n": 2, "at": ["s: <script> @channel <!here> <@all> <at user_id=\"all\">\r\nBcc: x & y"]})
+    );
+    let (_, headers, sent) =
+        request(r#"webhook: {url: 'https://hook.example', body: '{"a": "{{ status }}!"}'}"#, 1);
+    assert_eq!(
+        (sent, headers["content-type"].to_str().unwrap()),
+        (json!({"a": "firing!"}), "application/json")
+    );
+    for (setting, problem) in [
+        ("webhook: {url: 'https://h.example', body: {a: '{{ title'}}", "syntax error"),
+        ("webhook: {url: 'https://h.example', body: '{\"a\": {{ title }}}'}", "is not JSON"),
+        (
+            "webhook: {url: 'https://h.example', body: '{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}'}",
+            "fuel",
+        ),
+    ] {
+        let refusal = crate::check_receiver(&read(&format!("stream: s\n---\nreceiver: a\n{setting}")).1[0])
+            .unwrap_err();
+        assert!(refusal.contains(problem), "{refusal}");
+    }
+}
+
+#[test]
+fn a_window_that_fails_early_counts_once_and_an_alert_ends_with_its_rules_hours() {
+    let mut world = World::new("for: 2");
+    let (rule, group) =
+        (world.stream.spec.rules[0].clone(), [("os".to_owned(), "a".into())].into_iter().collect());
+    let early =
+        RuleResult { rule: "r".into(), group, verdict: Verdict::Fail, rows: 1, ..RuleResult::default() };
+    world.alerts.foresee(&rule, 0..600_000, std::slice::from_ref(&early));
+    world.alerts.foresee(&rule, 0..600_000, std::slice::from_ref(&early));
+    assert_eq!(world.hear("f"), ".");
+    world.alerts.foresee(&rule, 600_000..1_200_000, &[early]);
+    assert!(world.alerts.is_firing("r"));
+    assert_eq!(world.hear("f"), "Fa");
+    world.alerts.observe(&rule, 1_200_000..1_800_000, &[RuleResult::off_hours()]);
+    assert_eq!(world.hear("-"), "Ga");
 }

@@ -11,15 +11,13 @@ use lancer_model::{now_ms, timestamp};
 
 use crate::{Api, Error, Result};
 
-/// An agent reports every 15 seconds, and at once when its problems change.
-const SILENT_MS: i64 = 60_000;
 const LAGGING_S: u64 = 60;
 const MAX_REPORT_BYTES: usize = 4 << 10;
 pub(crate) const STATES: [&str; 4] = ["silent", "failing", "lagging", "ok"];
 
 fn state_of(Heard { seen_ms, report, .. }: &Heard, now_ms: i64) -> &'static str {
     let holds =
-        [now_ms - seen_ms > SILENT_MS, !report.problems.is_empty(), report.behind_s > LAGGING_S, true];
+        [now_ms - seen_ms > Heard::SILENT_MS, !report.problems.is_empty(), report.behind_s > LAGGING_S, true];
     STATES[holds.iter().take_while(|holds| !**holds).count()]
 }
 

@@ -5,8 +5,10 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use lancer_alerts::Alerts;
 use lancer_auth::Caller;
-use lancer_model::api::{Alert, AlertChange, ReceiverStatus, Silence, StreamSilence};
-use lancer_model::{Period, ReceiverSpec, Stream, now_ms, suggest};
+use lancer_model::api::{
+    Alert, AlertChange, ExpectedChange, ReceiverStatus, Silence, SilenceRequest, StreamSilence,
+};
+use lancer_model::{CHANGE, LEARNED, Period, ReceiverSpec, RuleSpec, Stream, now_ms, suggest, timestamp};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -97,8 +99,16 @@ pub(crate) async fn silences(State(api): State<Api>, Named(stream): Named) -> Re
 pub(crate) async fn silence(
     State(api): State<Api>,
     Named(stream): Named,
-    Json(silence): Json<Silence>,
+    Json(SilenceRequest { rule, group, period, until, comment, if_absent }): Json<SilenceRequest>,
 ) -> Result<Json<Vec<Alert>>> {
+    let until = match (period, until) {
+        (Some(period), None) => {
+            timestamp(if period.ms() == 0 { 0 } else { now_ms().saturating_add(period.ms()) })
+        }
+        (None, Some(until)) => until,
+        _ => return Err(Error::invalid("a silence has either `for`, such as \"2h\", or `until`")),
+    };
+    let silence = Silence { rule, group, until, comment };
     let alerts = load(&api, &stream).await?;
     if silence.until.as_millisecond() <= now_ms() {
         if !alerts.silences().iter().any(|old| (&old.rule, &old.group) == (&silence.rule, &silence.group)) {
@@ -113,8 +123,10 @@ pub(crate) async fn silence(
         let rules = stream.rules.iter().map(|version| &version.spec).chain(alerts.recorded_rules());
         let keys: Vec<_> = rules
             .filter(|rule| silence.rule.as_deref().is_none_or(|name| name == rule.name()))
-            .flat_map(|rule| &rule.by)
-            .flat_map(|key| [key.clone(), key.replace('"', "")])
+            .flat_map(|rule| {
+                rule.by.iter().map(String::as_str).chain((rule.name() == LEARNED).then_some(CHANGE))
+            })
+            .flat_map(|key| [key.to_owned(), key.replace('"', "")])
             .collect();
         if let Some(key) = silence.group.keys().find(|key| !keys.contains(key)) {
             return Err(Error::invalid(format!(
@@ -126,7 +138,7 @@ pub(crate) async fn silence(
         }
     }
     let locked = api.buffer.catalog().lock_alerts(stream.id).await?;
-    check_room(&Alerts::decode(&locked.state)?, &silence)?;
+    check_room(&Alerts::decode(&locked.state)?, &silence, if_absent)?;
     lancer_alerts::update(locked, &stream, |session| session.alerts.silence(silence.clone())).await?;
     Ok(Json(
         load(&api, &stream)
@@ -138,12 +150,71 @@ pub(crate) async fn silence(
     ))
 }
 
-/// Fails if a silence would be one too many. One that replaces or lifts another never is.
-fn check_room(alerts: &Alerts, silence: &Silence) -> Result<()> {
+/// Tells the learned checks that an incident was expected, and returns the changes that they are told of.
+/// Its alert ends with the next window, and the same thing does not alert again.
+#[utoipa::path(post, path = "/v1/streams/{stream}/expected", params(("stream" = String, Path)), responses((status = OK, body = Vec<String>)))]
+pub(crate) async fn expected(
+    State(api): State<Api>,
+    Named(stream): Named,
+    Json(ExpectedChange { change }): Json<ExpectedChange>,
+) -> Result<Json<Vec<String>>> {
+    let (catalog, name) = (api.buffer.catalog(), stream.name());
+    let change_of = |alert: Alert| Some(alert.result.group.get(CHANGE)?.as_str()?.to_owned());
+    let mut changes = Vec::from_iter(load(&api, &stream).await?.list(name).into_iter().filter_map(change_of));
+    if let Some(change) = change {
+        let past = catalog.alert_changes(stream.id, 0, MAX_CHANGES).await?;
+        changes.extend(past.into_iter().filter_map(|logged| change_of(logged.alert)));
+        if !changes.contains(&change) {
+            let hint = suggest(&change, changes.iter().map(String::as_str));
+            return Err(Error::invalid(format!(
+                "the learned checks of stream {name} have had no incident `{change}`{hint}"
+            )));
+        }
+        changes = vec![change];
+    } else if changes.is_empty() {
+        return Err(Error::invalid(format!(
+            "the learned checks of stream {name} have no open incident; name one that has ended"
+        )));
+    }
+    catalog.expect(stream.clone(), changes.clone()).await?;
+    Ok(Json(changes))
+}
+
+/// Warnings of the rules that a stream is about to lose, whose silences and history no rule would then have.
+pub(crate) async fn stranded(api: &Api, new: &Stream) -> Result<Vec<String>> {
+    let Some(old) = api.buffer.catalog().stream(new.name()) else { return Ok(Vec::new()) };
+    let is_in =
+        |stream: &Stream, rule: &RuleSpec| stream.spec.all_rules().any(|other| other.name() == rule.name());
+    let lost = Vec::from_iter(old.spec.rules.iter().filter(|rule| !is_in(new, rule)));
+    let (alerts, mut warnings) =
+        (if lost.is_empty() { Alerts::default() } else { load(api, &old).await? }, Vec::new());
+    for rule in lost {
+        let name = rule.name();
+        let is_its_own = |silence: &&Silence| {
+            silence.rule.as_deref() == Some(name) && silence.until.as_millisecond() > now_ms()
+        };
+        let silences = alerts.silences().iter().filter(is_its_own).count();
+        let heir = new.spec.rules.iter().find(|other| other.measures_as(rule) && !is_in(&old, other));
+        warnings.extend(match heir {
+            Some(heir) if silences > 0 || rule.name.is_some() => Some(format!(
+                "rule `{name}` is now called `{}`, and starts afresh: its results{} stay under the old name",
+                heir.name(),
+                if silences > 0 { " and its silences" } else { "" }
+            )),
+            _ => (silences > 0).then(|| format!("rule `{name}` is gone, so its silences cover nothing")),
+        });
+    }
+    Ok(warnings)
+}
+
+/// Fails if a silence would be one too many, or would replace another although it is only wanted `if_absent`.
+fn check_room(alerts: &Alerts, silence: &Silence, if_absent: bool) -> Result<()> {
     let now_ms = now_ms();
     let in_force = || alerts.silences().iter().filter(move |old| old.until.as_millisecond() > now_ms);
     let is_new = !in_force().any(|old| (&old.rule, &old.group) == (&silence.rule, &silence.group));
-    if is_new && silence.until.as_millisecond() > now_ms && in_force().count() >= MAX_SILENCES {
+    if if_absent && !is_new {
+        return Err(Error(StatusCode::CONFLICT, "that rule and group have a silence already".into()));
+    } else if is_new && silence.until.as_millisecond() > now_ms && in_force().count() >= MAX_SILENCES {
         return Err(Error::invalid(format!(
             "a stream has at most {MAX_SILENCES} silences; lift one, or silence a whole rule in place of its groups"
         )));
@@ -181,15 +252,7 @@ pub(crate) async fn receiver(State(api): State<Api>, Path(name): Path<String>) -
 #[utoipa::path(delete, path = "/v1/receivers/{receiver}", params(("receiver" = String, Path)), responses((status = NO_CONTENT)))]
 pub(crate) async fn delete_receiver(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
     find(&api, &name).await?;
-    let notifies = |stream: &Stream| {
-        stream
-            .spec
-            .notify
-            .iter()
-            .chain(stream.spec.rules.iter().flat_map(|rule| rule.notify.iter().flatten()))
-            .any(|used| *used == name)
-    };
-    if let Some(stream) = api.buffer.catalog().streams().values().find(|stream| notifies(stream)) {
+    if let Some(stream) = api.buffer.catalog().streams().values().find(|stream| stream.spec.notifies(&name)) {
         return Err(Error(
             StatusCode::CONFLICT,
             format!("stream {} notifies receiver {name}; change that first", stream.name()),

@@ -1,6 +1,6 @@
 //! Creating and changing streams and receivers. Everything is checked before anything is stored.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -9,6 +9,7 @@ use lancer_auth::Caller;
 use lancer_catalog::{Edit, Revising, check_room_for_receivers};
 use lancer_decode::{Projection, arrow_schema};
 use lancer_expr::Problem;
+use lancer_model::access::Scope;
 use lancer_model::api::{Applied, ApplyRequest, Change, SourceFile};
 use lancer_model::yaml::{self, Contents, Document, Part};
 use lancer_model::{ReceiverSpec, Stream, StreamSpec, now_ms, suggest};
@@ -26,6 +27,8 @@ struct Plan {
     applied: Vec<Applied>,
     /// Each stream as it would be, changed or not.
     revised: Vec<Stream>,
+    /// By stream: its YAML as it was written, if that can be kept.
+    sources: BTreeMap<String, String>,
 }
 
 /// Creates or changes the streams and receivers in some YAML files: all of them, or none.
@@ -35,9 +38,9 @@ pub(crate) async fn apply(
     Extension(caller): Extension<Caller>,
     Json(request): Json<ApplyRequest>,
 ) -> Result<Json<Vec<Applied>>> {
-    let (ApplyRequest { files, attachments, dry_run, skip_probes, if_revisions }, catalog) =
+    let (ApplyRequest { files, attachments, dry_run, skip_probes, if_revisions, if_ids }, catalog) =
         (request, api.buffer.catalog());
-    let edit = Edit { author: api.name_of(&caller), if_revisions, ..Edit::default() };
+    let edit = Edit { author: api.name_of(&caller), if_revisions, if_ids, ..Edit::default() };
     let conflict = |name: &str| {
         Error(
             StatusCode::CONFLICT,
@@ -55,14 +58,34 @@ pub(crate) async fn apply(
             plan.applied.iter_mut().find(|applied| applied.kind == "stream" && applied.name == spec.stream);
         applied.into_iter().for_each(|applied| applied.warnings.extend(stranded.clone()));
     }
+    for stream in &plan.revised {
+        let mut doubts = check_queries(&api, &caller, stream, &plan.revised).await?;
+        doubts.extend(crate::alerts::stranded(&api, stream).await?);
+        let is_rewritten = match (catalog.stream(stream.name()), plan.sources.get(stream.name())) {
+            (Some(old), Some(source)) if old.spec == stream.spec => {
+                let stored = catalog.revisions(old.id, u32::MAX, 1).await?.pop();
+                stored.is_some_and(|stored| stored.source.unwrap_or(stored.yaml).trim() != source.trim())
+            }
+            _ => false,
+        };
+        let applied =
+            plan.applied.iter_mut().find(|applied| applied.kind == "stream" && applied.name == stream.name());
+        applied.into_iter().for_each(|applied| {
+            applied.warnings.extend(doubts.clone());
+            applied.is_rewritten = is_rewritten;
+        });
+        plan.streams.extend(is_rewritten.then(|| stream.spec.clone()));
+    }
     if dry_run {
         sinks::probe(&api, if skip_probes { Vec::new() } else { plan.revised }).await?;
     } else {
-        let applied =
-            match catalog.apply(Edit { streams: plan.streams, receivers: plan.receivers, ..edit }).await {
-                Err(lancer_catalog::Error::Superseded) => return Err(conflict("a stream")),
-                applied => applied?,
-            };
+        let applied = match catalog
+            .apply(Edit { streams: plan.streams, receivers: plan.receivers, sources: plan.sources, ..edit })
+            .await
+        {
+            Err(lancer_catalog::Error::Superseded) => return Err(conflict("a stream")),
+            applied => applied?,
+        };
         for stream in applied {
             // It is stored, and its alerts are looked at within a minute anyway.
             _ = lancer_alerts::review(catalog, &stream).await;
@@ -134,6 +157,7 @@ fn review(
         );
         plan.streams.extend((applied.change != Change::Unchanged).then(|| new.spec.clone()));
         plan.applied.push(applied);
+        plan.sources.extend(document.source().map(|source| (name.clone(), source)));
         plan.revised.push(new);
     }
     if plan.applied.is_empty() {
@@ -156,7 +180,14 @@ fn compare<T: PartialEq + serde::Serialize>(
         old.map_or(Change::Created, |old| if old == new { Change::Unchanged } else { Change::Changed });
     let [before, after] =
         [old, Some(new)].map(|spec| spec.map(|spec| yaml::to_string(&shown(spec))).unwrap_or_default());
-    Applied { kind: kind.to_owned(), name: name.to_owned(), change, diff: diff(&before, &after), warnings }
+    Applied {
+        kind: kind.to_owned(),
+        name: name.to_owned(),
+        change,
+        diff: diff(&before, &after),
+        is_rewritten: false,
+        warnings,
+    }
 }
 
 pub(crate) fn diff(before: &str, after: &str) -> String {
@@ -164,7 +195,7 @@ pub(crate) fn diff(before: &str, after: &str) -> String {
 }
 
 /// The stream as it would be.
-fn revise(document: &Document<'_>, spec: StreamSpec, old: Option<Stream>) -> Result<Stream> {
+pub(crate) fn revise(document: &Document<'_>, spec: StreamSpec, old: Option<Stream>) -> Result<Stream> {
     if let Some(Err((path, problem))) =
         old.as_ref().map(|old| old.schema.clone().declare(&spec.schema, &spec.format, &spec.transform))
     {
@@ -190,6 +221,29 @@ fn check_notify(document: &Document<'_>, receivers: &[&str]) -> Result<()> {
     Err(document.blame(part, name, 0, format!("there is no receiver `{name}`{hint}")).into())
 }
 
+/// A query's rows become samples of its rule's stream, so the caller must be allowed to read its inputs.
+/// One that cannot be planned gives only a warning, since its streams and their fields may be yet to come.
+async fn check_queries(
+    api: &Api,
+    caller: &Caller,
+    stream: &Stream,
+    applied: &[Stream],
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for (rule, sql) in stream.spec.rules.iter().filter_map(|rule| Some((rule.name(), rule.query.as_ref()?))) {
+        let inputs = lancer_query::inputs_of(sql)?;
+        inputs.iter().try_for_each(|input| caller.require(Scope::Read, input))?;
+        if inputs.iter().any(|input| {
+            api.buffer.catalog().stream(input).is_none() && applied.iter().any(|new| new.name() == input)
+        }) {
+            continue;
+        }
+        let outcome = api.engine.plan_rule(sql, caller.grant.clone()).await;
+        warnings.extend(outcome.err().map(|error| format!("rule `{rule}` cannot run yet: {error}")));
+    }
+    Ok(warnings)
+}
+
 /// Places what typing an expression has found. Until events have come, every field is one that has not been seen.
 pub(crate) fn place(
     document: &Document<'_>,
@@ -211,10 +265,19 @@ pub(crate) fn check_rules(document: &Document<'_>, stream: &Stream) -> Result<Ve
     let (schema, mut warnings) = (arrow_schema(&stream.schema, &Projection::All), Vec::new());
     for (position, spec) in document.spec.rules.iter().enumerate() {
         let part = Part::Rule(position);
-        if let Some(key) = spec.query.as_ref().map(|_| "query:").or(spec.input.as_ref().map(|_| "input:")) {
-            return Err(document
-                .blame(part, key, 0, format!("`{key}` is only for `lancer check`, which reads whole inputs"))
-                .into());
+        let refuse = |key, problem: &str| Err(document.blame(part, key, 0, problem).into());
+        match &spec.query {
+            _ if spec.input.is_some() => {
+                return refuse("input:", "`input:` is only for `lancer check`, which reads whole inputs");
+            }
+            Some(_) if spec.every.is_none() => {
+                return refuse("query:", "on a server, a query says how often it runs, as in `every: 1h`");
+            }
+            Some(sql) => match lancer_query::inputs_of(sql) {
+                Err(error) => return refuse("query:", &error.to_string()),
+                Ok(_) => continue,
+            },
+            None => {}
         }
         warnings.extend(place(
             document,

@@ -31,6 +31,8 @@ macro_rules! asset {
     };
 }
 
+const PAGE: Asset = asset!("/index.html", "text/html");
+
 pub(crate) fn router() -> Router<Api> {
     let serve = |asset: Asset| get(async move |headers: HeaderMap| asset.answer(&headers));
     let assets = [
@@ -43,9 +45,13 @@ pub(crate) fn router() -> Router<Api> {
         assets.into_iter().fold(Router::new(), |router, asset| router.route(asset.path, serve(asset)));
     let paths =
         PAGES.into_iter().flat_map(|page| ["", "/", "/{*rest}"].map(|below| format!("/{page}{below}")));
-    paths
-        .chain(["/".into()])
-        .fold(router, |router, path| router.route(&path, serve(asset!("/index.html", "text/html"))))
+    paths.chain(["/".into()]).fold(router, |router, path| router.route(&path, serve(PAGE)))
+}
+
+/// The console's own page for an address that it does not know, if a browser asks.
+pub(crate) fn not_found(headers: &HeaderMap) -> Option<Response> {
+    let wants_page = headers.get(header::ACCEPT)?.to_str().ok()?.contains("text/html");
+    wants_page.then(|| (StatusCode::NOT_FOUND, PAGE.answer(&HeaderMap::new())).into_response())
 }
 
 impl Asset {

@@ -1,13 +1,16 @@
 //! Erasing events.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
+use lancer_model::Stream;
 use lancer_model::api::{EraseReport, EraseRequest};
 
 use crate::ledger::FLUSH_PATIENCE;
 use crate::{Api, Error, Named, Result};
 
-/// Counts the events that match a predicate. With `confirm`, it removes them from the stream's sinks, dead letters and samples, and hides them in its buffer.
+/// Counts the events that match a predicate. With `confirm`, it removes them from the stream's sinks, dead letters, quarantine and samples, and hides them in its buffer.
 #[utoipa::path(post, path = "/v1/streams/{stream}/erase", params(("stream" = String, Path)), request_body = EraseRequest, responses((status = OK, body = EraseReport)))]
 pub(crate) async fn erase(
     State(api): State<Api>,
@@ -26,12 +29,11 @@ pub(crate) async fn erase(
             let catalog = api.buffer.catalog();
             let has_any = report.matched > 0;
             report.unreached.extend(api.collector.erase(stream.clone(), erasure, FLUSH_PATIENCE).await?);
-            if has_any {
-                let locked = catalog.lock_alerts(stream.id).await?;
-                lancer_alerts::update(locked, &*catalog.refresh(&stream)?, |session| {
-                    session.alerts.drop_evidence()
-                })
-                .await?;
+            let may_quote =
+                |other: &&Arc<Stream>| other.id == stream.id || !other.queries_of(stream.name()).is_empty();
+            for other in catalog.streams().values().filter(may_quote).filter(|_| has_any) {
+                let locked = catalog.lock_alerts(other.id).await?;
+                lancer_alerts::update(locked, other, |session| session.alerts.drop_evidence()).await?;
             }
             catalog.purge_log().await?;
             report.erased = true;

@@ -35,7 +35,9 @@ fn need_of(method: &str, path: &str) -> Need {
         ("POST", _, Some("/format" | "/agents")) => Need::All(&[Ingest]),
         ("GET", _, Some("" | "/schema" | "/schema/changes" | "/revisions" | "/suggestion" | "/tail"))
         | ("GET", _, Some("/audit" | "/hour" | "/traffic" | "/producers" | "/silences" | "/memos"))
-        | ("GET", _, Some("/results" | "/results/daily" | "/rules" | "/rules/history")) => Need::All(&[Read]),
+        | ("GET", _, Some("/results" | "/results/daily" | "/rules" | "/rules/history" | "/rules/failure")) => {
+            Need::All(&[Read])
+        }
         // A recording can page someone, which a token in a web page must not be able to do.
         ("POST", _, Some("/results")) => Need::All(&[Ingest, Read]),
         _ => Need::Some(Admin),

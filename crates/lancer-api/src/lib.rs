@@ -7,14 +7,20 @@ mod console;
 mod erase;
 mod error;
 mod events;
+mod failure;
 mod guard;
 mod health;
+mod history;
 mod iceberg;
 mod ledger;
 mod metrics;
 mod openapi;
 mod overview;
+mod preview;
+mod problems;
+mod quarantine;
 mod reading;
+mod report;
 mod results;
 mod revisions;
 mod rules;
@@ -28,7 +34,7 @@ use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, State};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
 use error::{Error, Result};
@@ -85,14 +91,16 @@ impl Api {
             .routes(routes!(caller))
             .routes(routes!(status))
             .routes(routes!(overview::overview))
-            .routes(routes!(overview::report))
+            .routes(routes!(report::report))
             .routes(routes!(traffic::traffic))
             .routes(routes!(traffic::producers))
             .routes(routes!(revisions::list))
             .routes(routes!(revisions::columns))
             .routes(routes!(revisions::suggestion))
             .routes(routes!(rules::list))
-            .routes(routes!(rules::history))
+            .routes(routes!(history::history))
+            .routes(routes!(failure::failure))
+            .routes(routes!(preview::preview))
             .routes(routes!(alerts::history))
             .routes(routes!(alerts::all_silences))
             .routes(routes!(apply::apply))
@@ -106,6 +114,8 @@ impl Api {
             .routes(routes!(ledger::dead_letters))
             .routes(routes!(sinks::replay))
             .routes(routes!(sinks::discard))
+            .routes(routes!(quarantine::release))
+            .routes(routes!(quarantine::discard))
             .routes(routes!(erase::erase))
             .routes(routes!(sinks::pause))
             .routes(routes!(sinks::resume))
@@ -119,6 +129,7 @@ impl Api {
             .routes(routes!(results::backtest))
             .routes(routes!(alerts::list))
             .routes(routes!(alerts::silences, alerts::silence))
+            .routes(routes!(alerts::expected))
             .routes(routes!(alerts::receivers))
             .routes(routes!(alerts::receiver, alerts::delete_receiver))
             .routes(routes!(alerts::test_receiver))
@@ -132,11 +143,11 @@ impl Api {
             .routes(routes!(metrics::metrics))
             .split_for_parts();
         openapi::finish(&mut document);
-        let unknown = async |uri: Uri| {
-            Error(
-                StatusCode::NOT_FOUND,
-                format!("there is no {}; /v1/openapi.json lists the routes", uri.path()),
-            )
+        let has_pages = self.node.is(Role::Console);
+        let unknown = async move |uri: Uri, headers: HeaderMap| {
+            let page = console::not_found(&headers).filter(|_| has_pages && !uri.path().starts_with("/v1/"));
+            let message = format!("there is no {}; /v1/openapi.json lists the routes", uri.path());
+            page.ok_or(Error(StatusCode::NOT_FOUND, message))
         };
         let pages = match self.node.is(Role::Console) {
             true => console::router(),
@@ -226,6 +237,15 @@ async fn caller(State(api): State<Api>, Extension(caller): Extension<Caller>) ->
 /// The nodes, and where each stream is worked on, how far behind, and how degraded.
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, body = Status)))]
 async fn status(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Result<Json<Status>> {
-    let status = api.node.status(|stream| caller.grant.may(Scope::Read, stream.name())).await?;
+    let mut status = api.node.status(|stream| caller.grant.may(Scope::Read, stream.name())).await?;
+    let (streams, outside) = (api.streams(&caller), overview::Outside::load(&api).await?);
+    let failures = std::collections::BTreeSet::from_iter(
+        streams.iter().flat_map(|stream| outside.failing_receivers(stream)),
+    );
+    status.warnings.extend(failures.into_iter().map(|(_, failure)| failure));
+    let unheard = streams.iter().filter(|stream| outside.has_only_silent_agents(stream));
+    status
+        .warnings
+        .extend(unheard.map(|stream| format!("every agent of stream {} is silent", stream.name())));
     Ok(Json(Status { influx: api.influx_backends(), ..status }))
 }

@@ -104,7 +104,7 @@ pub(crate) async fn metrics(
         );
     }
     let streams = api.streams(&caller);
-    for (stream, overview) in streams.iter().zip(crate::overview::glance(&api, &streams).await?) {
+    for (stream, (overview, _)) in streams.iter().zip(crate::overview::glance(&api, &streams).await?) {
         add_stream(&mut page, &api, stream, overview).await?;
     }
     if let Some(influx) = &api.influx {
@@ -203,6 +203,12 @@ async fn add_stream(
             "Events set aside as dead letters, replayed or not.",
             &labels,
             set_aside,
+        );
+        page.add(
+            "sink_quarantined",
+            "Events that wait in the sink's quarantine.",
+            &labels,
+            counts.in_quarantine(),
         );
         page.add(
             "sink_paused",

@@ -187,7 +187,7 @@ pub(crate) async fn record(
                 (now_ms + (*keep_ms).clamp(0, 401 * Period::DAY.ms()), window.start_ms);
             findings.memos.extend(window.memo.take().map(|body| StoredMemo {
                 series: *series,
-                window_ms,
+                window_ms: window.step_ms.unwrap_or(window_ms),
                 expires_ms,
                 body,
             }));
@@ -300,13 +300,21 @@ pub(crate) async fn backtest(
         false => named,
     };
     let prepare = |rule: &lancer_model::RuleSpec| {
-        let windows = Windows::new(rule.window.unwrap_or(spec.window), &spec.time.zone);
+        let (window, zone) = (rule.window_or(spec.window), &spec.time.zone);
+        rule.every.map_or(Ok(()), |every| yaml::check_step(window, every)).map_err(Error::invalid)?;
+        let windows = Windows::new(rule.every.unwrap_or(window), zone);
         Ok((
-            Rule::parse(rule).map_err(Error::invalid)?,
+            Rule::parse(rule).map_err(Error::invalid)?.timed(Some(window), zone),
             if spec.grace_of(rule).is_some() { Cut::Event(windows) } else { Cut::Arrival(windows) },
         ))
     };
-    let rules = spec.rules.iter().map(prepare).collect::<Result<_>>()?;
+    let (queries, checks): (Vec<_>, Vec<_>) = spec.rules.iter().partition(|rule| rule.query.is_some());
+    warnings.extend(
+        queries
+            .iter()
+            .map(|rule| format!("`{}` is a query, and is not tried; `lancer query` runs one", rule.name())),
+    );
+    let rules = checks.into_iter().map(prepare).collect::<Result<_>>()?;
     let (results, more) = api.engine.backtest(target, rules, spec.time.zone, now_ms() - since.ms()).await?;
     warnings.extend(more);
     Ok(Json(Backtest { results, warnings }))

@@ -76,7 +76,10 @@ pub(crate) async fn suggestion(
     let (mut spec, schema) = (stream.spec.masked(), &stream.schema);
     for (at, column) in schema.columns().iter().enumerate().filter(|(_, column)| !column.declared) {
         let name = schema.path(at);
-        if column.kind != Type::Struct && name == schema.key_path(at) && !name.starts_with('_') {
+        // A whole number may have a fraction tomorrow, and only a column that is not declared widens for that.
+        let may_widen = matches!(column.kind, Type::Int) || column.kind.to_string().contains("<int>");
+        if column.kind != Type::Struct && !may_widen && name == schema.key_path(at) && !name.starts_with('_')
+        {
             spec.schema.insert(name, column.kind);
         }
     }
@@ -86,9 +89,10 @@ pub(crate) async fn suggestion(
     let profile = lancer_tasks::blocking(profile)
         .await
         .map_err(|cause| Error::invalid(format!("stream {}: {cause}", stream.name())))?;
+    let events = profile.rows;
     let is_new = |rule: &lancer_model::RuleSpec| {
         stream.spec.rules.iter().all(|old| old.name() != rule.name() && !old.measures_as(rule))
     };
-    spec.rules.extend(profile.rules.into_iter().filter(is_new).take(MAX_SUGGESTED_RULES));
-    Ok(Json(Suggestion { events: profile.rows, revision: stream.revision, yaml: yaml::to_string(&spec) }))
+    spec.rules.extend(profile.for_a_stream().rules.into_iter().filter(is_new).take(MAX_SUGGESTED_RULES));
+    Ok(Json(Suggestion { events, revision: stream.revision, yaml: yaml::to_string(&spec) }))
 }

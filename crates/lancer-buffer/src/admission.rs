@@ -16,7 +16,7 @@ pub enum Full {
     Quota(String, Size),
     /// The same, when over half of it is dead letters.
     #[error(
-        "dead letters have filled the quota of {1} of stream {0}; `lancer dead-letters list {0}` says why, and `replay` or `discard` frees it"
+        "dead letters have filled the quota of {1} of stream {0}, with any quarantined events; `lancer dead-letters list {0}` says why, and `replay` or `discard` frees it, as does `lancer quarantine`"
     )]
     DeadLetters(String, Size),
     /// Everybody's.

@@ -325,6 +325,12 @@ impl Reader {
         if let (Log::Kafka(_), Some(Body::Batch { batch, .. })) = (&self.partition.log, &body) {
             self.stored_bytes += batch.bytes().len() as u64;
         }
+        let introduction = match &body {
+            Some(Body::Batch { batch, .. }) if batch.header().introduces_producer() => {
+                batch.label("host").map(|host| (batch.header().producer, host.into()))
+            }
+            _ => None,
+        };
         let mut admit = |header| self.seen.admit(&header, offset, time_ms);
         let (counts, content) = match body {
             Some(Body::Tick) => (self.seen.pass_time(time_ms), Content::Nothing),
@@ -342,6 +348,7 @@ impl Reader {
                 (Counts::of(Count::Accepted, events), Content::Lost)
             }
         };
+        introduction.into_iter().for_each(|(producer, host)| self.seen.place(producer, host));
         self.position = after;
         Entry { offset, time_ms, counts, content }
     }

@@ -56,6 +56,10 @@ struct Producer {
     forgotten_below: u64,
     /// When the gaps below a sequence will count as missing, and that sequence.
     open_gap: Option<(i64, u64)>,
+    /// How many of its events have come, and how many it says that it has dropped.
+    received: u64,
+    dropped: u64,
+    host: Option<Box<str>>,
 }
 
 fn fingerprint(id: ProducerId) -> u64 {
@@ -82,7 +86,9 @@ impl Seen {
         }
         if fresh.first().is_some_and(|first| first.start == header.first_seq) {
             counts[Count::Missing] += i64::from(header.dropped);
+            producer.dropped += u64::from(header.dropped);
         }
+        producer.received += total(fresh.iter().cloned()) as u64;
         if producer.seen.0.len() > MAX_RANGES {
             let forgotten = producer.seen.0[0].end;
             if header.origin == Origin::Client {
@@ -106,6 +112,11 @@ impl Seen {
         counts[Count::Bytes] = i64::from(header.event_bytes) * accepted / events;
         self.accepted += accepted as u64;
         (fresh, counts)
+    }
+
+    /// Takes note of the host of a producer that has just been admitted.
+    pub(crate) fn place(&mut self, id: ProducerId, host: Box<str>) {
+        self.pools[0].producers.entry(id).and_modify(|producer| producer.host = Some(host));
     }
 
     /// Lets keys expire, and counts the gaps that have fallen due.
@@ -143,11 +154,12 @@ impl Seen {
         let recent =
             pool.by_age.values().rev().take_while(move |id| now_ms - pool.producers[id].last_ms < LISTED_MS);
         recent.filter_map(move |id| {
-            let Producer { last_ms, judged, seen, .. } = &pool.producers[id];
+            let Producer { last_ms, judged, seen, received, dropped, host, .. } = &pool.producers[id];
             Some(ProducerStatus {
                 producer: format!("{:032x}", id.0),
-                events: seen.0.last()?.end,
-                missing: total(seen.absent(judged.clone()?)) as u64,
+                host: host.as_deref().map(str::to_owned),
+                events: *received,
+                missing: total(seen.absent(judged.clone()?)) as u64 + dropped,
                 last_seen: timestamp(*last_ms),
                 silent: now_ms - last_ms > SILENT_MS,
             })

@@ -45,6 +45,11 @@ pub(crate) async fn forget_old(pool: &AnyPool) -> Result<()> {
         .map(drop)?)
 }
 
+impl Heard {
+    /// An agent reports every 15 seconds, and at once when its problems change. After this long, it is silent.
+    pub const SILENT_MS: i64 = 60_000;
+}
+
 impl Catalog {
     /// Each agent that has been heard of in the last week, with its stream.
     pub async fn agents(&self) -> Result<Vec<(String, Heard)>> {
@@ -55,6 +60,25 @@ impl Catalog {
         }
         agents.retain(|_, heard| heard.seen_ms > proved_ms() - FORGOTTEN_MS);
         Ok(agents.iter().map(|((stream, _), heard)| (stream.clone(), heard.clone())).collect())
+    }
+
+    /// When each of a stream's agents of the last week was last heard.
+    pub async fn agents_heard_ms(&self, stream: &str) -> Result<Vec<i64>> {
+        let mut all: Vec<i64> = match self.node() {
+            Some(_) => {
+                let query = select!("SELECT seen_ms FROM agents WHERE stream = $1", stream);
+                query.fetch_all(&self.readers).await?.into_iter().map(|(seen_ms,): (i64,)| seen_ms).collect()
+            }
+            None => {
+                let agents = lancer_tasks::lock(&self.agents);
+                let own = agents
+                    .range((stream.to_owned(), String::new())..)
+                    .take_while(|((name, _), _)| name == stream);
+                own.map(|(_, heard)| heard.seen_ms).collect()
+            }
+        };
+        all.retain(|seen_ms| *seen_ms > proved_ms() - FORGOTTEN_MS);
+        Ok(all)
     }
 
     /// Takes an agent's report.

@@ -4,7 +4,8 @@ use lancer_model::{Counts, DataFile, Minutes, StreamId, Zone};
 use sqlx::AnyConnection;
 
 use crate::{
-    Catalog, DeadLetters, Error, Partial, Result, Timing, dead_letters, ledger, partials, placements, traffic,
+    Catalog, DeadLetters, Error, Partial, Pile, Result, Timing, dead_letters, ledger, partials, placements,
+    traffic,
 };
 
 /// The reader that counts what was accepted. A sink's name never starts with `_`.
@@ -13,6 +14,8 @@ pub const LEDGER: &str = "_ledger";
 pub const QUALITY: &str = "_quality";
 /// The global reduce. It reads no partition, and keeps its state under partition 0.
 pub const RESULTS: &str = "_results";
+/// The runner of `query:` rules, which does the same.
+pub const QUERIES: &str = "_queries";
 
 /// A place between two records of a partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
@@ -104,6 +107,14 @@ pub struct Commit {
     pub letters: Vec<DeadLetters>,
     /// The offset and first sequence of dead letters to take away before that.
     pub removed_letters: Vec<(u64, u64)>,
+    /// Quarantined events to add.
+    pub quarantined: Vec<DeadLetters>,
+    /// The offset and first sequence of quarantined events to take away before that. The commit fails unless they are there.
+    pub removed_quarantined: Vec<(u64, u64)>,
+    /// The same of released events, which only their channel takes away.
+    pub removed_released: Vec<(u64, u64)>,
+    /// Released events to put back.
+    pub released: Vec<DeadLetters>,
     /// The number of a replay that this finishes.
     pub replays: Option<u32>,
     /// Whether this ends the taking note of what the sink held before the channel began.
@@ -267,7 +278,10 @@ pub(crate) async fn store(tx: &mut AnyConnection, claim: &Claim, zone: &Zone, co
         );
         insert.execute(&mut *tx).await?;
     }
-    dead_letters::store(tx, claim, commit.removed_letters, commit.letters).await?;
+    dead_letters::store(tx, (claim, Pile::Dead), commit.removed_letters, commit.letters).await?;
+    dead_letters::store(tx, (claim, Pile::Quarantined), commit.removed_quarantined, commit.quarantined)
+        .await?;
+    dead_letters::store(tx, (claim, Pile::Released), commit.removed_released, commit.released).await?;
     let reader = (stream, claim.reader.as_str(), claim.partition.into());
     ledger::add(tx, reader, &commit.counts).await?;
     traffic::add(tx, reader, zone, &commit.counts, commit.timing).await?;

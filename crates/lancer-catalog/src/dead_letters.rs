@@ -21,19 +21,43 @@ pub struct DeadLetters {
     pub letters: Vec<u8>,
 }
 
+/// Why a sink has set events aside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pile {
+    /// They are malformed, or its store has refused them.
+    Dead,
+    /// They have failed a rule.
+    Quarantined,
+    /// They have been released from quarantine, and it has yet to deliver them.
+    Released,
+}
+
+impl Pile {
+    /// All of them, in the order in which events move.
+    pub const ALL: [Self; 3] = [Self::Quarantined, Self::Released, Self::Dead];
+
+    /// What its rows have as their sink. No sink has `/` in its name.
+    fn of(self, sink: &str) -> String {
+        sink.to_owned() + ["", "/quarantined", "/released"][self as usize]
+    }
+}
+
 /// A stream, a sink and a partition.
 type Channel<'a> = (i64, &'a str, i64);
 
 pub(crate) async fn store(
     tx: &mut AnyConnection,
-    claim: &Claim,
+    (claim, pile): (&Claim, Pile),
     removed: Vec<(u64, u64)>,
     added: Vec<DeadLetters>,
 ) -> Result<()> {
     let (channel, mut bytes) = ((claim.stream.0, claim.reader.as_str(), i64::from(claim.partition)), 0);
     let (stream, sink, part) = channel;
     for key in removed {
-        bytes -= remove(tx, channel, key).await?.unwrap_or(0);
+        bytes -= match remove(tx, (channel, pile), key).await? {
+            None if pile == Pile::Quarantined => return Err(Error::Superseded),
+            freed => freed.unwrap_or(0),
+        };
     }
     for DeadLetters { offset, first_seq, letters } in added {
         let (id, length) = (blake3::hash(&letters).to_hex()[..32].to_owned(), letters.len() as i64);
@@ -49,7 +73,7 @@ pub(crate) async fn store(
         let insert = sql!(
             "INSERT INTO dead_letters VALUES ($1, $2, $3, $4, $5, $6)",
             stream,
-            sink,
+            pile.of(sink),
             part,
             offset as i64,
             first_seq as i64,
@@ -63,14 +87,14 @@ pub(crate) async fn store(
 /// Returns the bytes that are freed, or `None` if there are no such letters.
 async fn remove(
     tx: &mut AnyConnection,
-    (stream, sink, part): Channel<'_>,
+    ((stream, sink, part), pile): (Channel<'_>, Pile),
     (offset, first_seq): (u64, u64),
 ) -> Result<Option<i64>> {
     let delete = select!(
         "DELETE FROM dead_letters
          WHERE stream = $1 AND sink = $2 AND part = $3 AND record_offset = $4 AND first_seq = $5 RETURNING id",
         stream,
-        sink,
+        pile.of(sink),
         part,
         offset as i64,
         first_seq as i64,
@@ -103,11 +127,11 @@ async fn add_bytes(tx: &mut AnyConnection, (stream, sink, part): Channel<'_>, by
 }
 
 impl Catalog {
-    /// The dead letters of a sink and partition that come next after an offset and a first sequence.
+    /// The events in one of a sink's piles, for a partition, that come next after an offset and a first sequence.
     pub async fn next_dead_letters(
         &self,
         stream: StreamId,
-        sink: &str,
+        (sink, pile): (&str, Pile),
         partition: u32,
         after: Option<(u64, u64)>,
     ) -> Result<Option<DeadLetters>> {
@@ -117,7 +141,7 @@ impl Catalog {
              WHERE stream = $1 AND sink = $2 AND part = $3 AND (record_offset, first_seq) > ($4, $5)
              ORDER BY record_offset, first_seq LIMIT 1",
             stream.0,
-            sink,
+            pile.of(sink),
             i64::from(partition),
             offset,
             seq,
@@ -140,12 +164,38 @@ impl Catalog {
         Ok(rows.into_iter().map(|(stream, bytes)| (StreamId(stream), bytes.max(0) as u64)).collect())
     }
 
-    /// Deletes some of a channel's dead letters, each known by its offset and first sequence, and adds its counts to
+    /// Marks some of a channel's quarantined events as released, each set known by its offset and first sequence.
+    /// Returns which of them were still there. It needs no claim, so it works while the sink is down.
+    pub async fn release(
+        &self,
+        stream: StreamId,
+        (sink, partition): (&str, u32),
+        keys: &[(u64, u64)],
+    ) -> Result<Vec<bool>> {
+        let (mut tx, mut found) = (self.writers.begin().await?, Vec::new());
+        for (offset, first_seq) in keys {
+            let update = sql!(
+                "UPDATE dead_letters SET sink = $6
+                 WHERE stream = $1 AND sink = $2 AND part = $3 AND record_offset = $4 AND first_seq = $5",
+                stream.0,
+                Pile::Quarantined.of(sink),
+                i64::from(partition),
+                *offset as i64,
+                *first_seq as i64,
+                Pile::Released.of(sink),
+            );
+            found.push(update.execute(&mut *tx).await?.rows_affected() > 0);
+        }
+        tx.commit().await?;
+        Ok(found)
+    }
+
+    /// Deletes some of the events in one of a channel's piles, each set known by its offset and first sequence, and adds its counts to
     /// the ledger. Returns the counts that were added. It needs no claim, so it works while the sink is down.
     pub async fn discard_dead_letters(
         &self,
         stream: StreamId,
-        (sink, partition): (&str, u32),
+        (sink, pile, partition): (&str, Pile, u32),
         letters: Vec<((u64, u64), Minutes)>,
     ) -> Result<Minutes> {
         let (channel, mut tx) = ((stream.0, sink, i64::from(partition)), self.writers.begin().await?);
@@ -160,14 +210,17 @@ impl Catalog {
         );
         let ((replays,), stored): ((i64,), Stream) =
             (lock.fetch_one(&mut *tx).await?, serde_json::from_str(&body)?);
-        if replays < stored.steering(sink).replays.into() && stored.spec.sinks.contains_key(sink) {
+        if pile == Pile::Dead
+            && replays < stored.steering(sink).replays.into()
+            && stored.spec.sinks.contains_key(sink)
+        {
             return Err(Error::Refused(format!(
                 "sink {sink} has not finished a replay of its dead letters; discard them when it has"
             )));
         }
         let (mut added, mut freed) = (Minutes::default(), 0);
         for (key, counts) in letters {
-            if let Some(bytes) = remove(&mut tx, channel, key).await? {
+            if let Some(bytes) = remove(&mut tx, (channel, pile), key).await? {
                 freed += bytes;
                 added.add(&counts);
             }

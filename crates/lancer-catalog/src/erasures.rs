@@ -101,7 +101,18 @@ impl Catalog {
 
     /// Deletes the samples and causes of every window in which an erased event may have arrived, and those in the
     /// alerts' history. A sample has no identity, so those of other events go too.
-    pub async fn erase_samples(&self, stream: StreamId, erasure: &Erasure) -> Result<()> {
+    pub async fn erase_samples(&self, erased: &Stream, erasure: &Erasure) -> Result<()> {
+        for stream in self.streams().values() {
+            let queries = stream.queries_of(erased.name());
+            if stream.id == erased.id || !queries.is_empty() {
+                self.erase_samples_in(stream.id, &queries, erasure).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The rules that are `queries` can have events of any time.
+    async fn erase_samples_in(&self, stream: StreamId, queries: &[&str], erasure: &Erasure) -> Result<()> {
         let mut arrivals = Vec::from_iter(erasure.events().iter().map(|event| event.received_ms));
         arrivals.sort_unstable();
         let mut after = (arrivals.first().map_or(i64::MAX, |first| *first), i64::MIN, i64::MIN);
@@ -111,6 +122,7 @@ impl Catalog {
             after = last.cursor();
             for mut window in page {
                 let start = window.results.iter().find_map(|result| result.window_start);
+                let start = start.filter(|_| !queries.contains(&window.rule.as_str()));
                 // A window of event time closes after its end, and may have events that arrived before its start.
                 let early_ms = if window.closed_ms == window.end_ms { 0 } else { Period::DAY.ms() };
                 let from_ms = start.map_or(0, |start| start.as_millisecond() - early_ms);

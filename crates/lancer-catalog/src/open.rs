@@ -13,10 +13,11 @@ use crate::nodes::Sharing;
 use crate::{Catalog, Descriptors, Error, Result, agents};
 
 /// The catalog's format version is the number of these that it has been through.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("../migrations/1.sql"),
     include_str!("../migrations/2.sql"),
     include_str!("../migrations/3.sql"),
+    include_str!("../migrations/4.sql"),
 ];
 
 /// `synchronous=FULL`, because files are published on the strength of a commit.

@@ -88,7 +88,8 @@ pub(crate) async fn require_own(
     reader: &str,
     part: i64,
 ) -> Result<()> {
-    let role = if [QUALITY, RESULTS].contains(&reader) { Role::Quality } else { Role::Collector };
+    let role =
+        if [QUALITY, RESULTS, crate::QUERIES].contains(&reader) { Role::Quality } else { Role::Collector };
     let query = sql!(
         "SELECT node FROM placements WHERE stream = $1 AND role = $2 AND part = $3 AND node <> $4",
         stream.0,
@@ -175,8 +176,9 @@ impl Catalog {
     pub async fn reaches(&self) -> Result<HashMap<StreamId, Vec<Reach>>> {
         type Row = (i64, String, i64, i64, i64, i64, Option<String>);
         let query = select!(
-            "SELECT stream, reader, part, next_offset, events, clock_ms, error FROM checkpoints WHERE reader <> $1",
-            RESULTS
+            "SELECT stream, reader, part, next_offset, events, clock_ms, error FROM checkpoints WHERE reader NOT IN ($1, $2)",
+            RESULTS,
+            crate::QUERIES
         );
         let rows: Vec<Row> = query.fetch_all(&self.readers).await?;
         let mut all = HashMap::<_, Vec<_>>::new();

@@ -6,20 +6,34 @@ use lancer_model::api::{ColumnChange, Revision};
 use lancer_model::{Schema, Stream, StreamId, Type, now_ms, timestamp, yaml};
 use sqlx::AnyConnection;
 
-use crate::{Catalog, Result};
+use crate::{Catalog, Edit, Result};
 
 /// Notes how a stream differs from what it was. `version` is that of the change.
 pub(crate) async fn store(
     tx: &mut AnyConnection,
     (old, new): (Option<&Stream>, &Stream),
     version: i64,
-    author: Option<&str>,
+    edit: &Edit,
 ) -> Result<()> {
+    let (revision, source) =
+        (i64::from(new.revision), edit.sources.get(new.name()).map(|text| text.replace('\0', "")));
     if old.is_none_or(|old| old.revision != new.revision) {
-        let (revision, yaml) = (i64::from(new.revision), yaml::to_string(&new.spec.masked()));
-        sql!("INSERT INTO revisions VALUES ($1, $2, $3, $4, $5)", new.id.0, revision, now_ms(), author, yaml)
-            .execute(&mut *tx)
-            .await?;
+        let (author, yaml) = (edit.author.as_deref(), yaml::to_string(&new.spec.masked()));
+        // A revision that only renews the built-in rules keeps the text of the one before.
+        let insert = sql!(
+            "INSERT INTO revisions VALUES ($1, $2, $3, $4, $5,
+                 COALESCE($6, (SELECT source FROM revisions WHERE stream = $1 AND revision = $2 - 1 AND yaml = $5)))",
+            new.id.0, revision, now_ms(), author, yaml, source
+        );
+        insert.execute(&mut *tx).await?;
+    } else if source.is_some() {
+        let update = sql!(
+            "UPDATE revisions SET source = $3 WHERE stream = $1 AND revision = $2",
+            new.id.0,
+            revision,
+            source
+        );
+        update.execute(&mut *tx).await?;
     }
     let (before, at): (HashMap<_, _>, _) =
         (old.iter().flat_map(|old| leaves(&old.schema)).collect(), timestamp(now_ms()));
@@ -52,17 +66,19 @@ impl Catalog {
     /// The newest of a stream's revisions before a number, without their diffs.
     pub async fn revisions(&self, stream: StreamId, before: u32, limit: u32) -> Result<Vec<Revision>> {
         let query = select!(
-            "SELECT revision, at_ms, author, yaml FROM revisions WHERE stream = $1 AND revision < $2
+            "SELECT revision, at_ms, author, yaml, source FROM revisions WHERE stream = $1 AND revision < $2
              ORDER BY revision DESC LIMIT $3",
             stream.0,
             i64::from(before),
             i64::from(limit),
         );
-        let revision = |(revision, at_ms, by, yaml): (i64, _, _, _)| Revision {
+        let revision = |(revision, at_ms, by, yaml, source): (i64, _, _, _, _)| Revision {
             revision: revision as u32,
             at: timestamp(at_ms),
             by,
             yaml,
+            source,
+            stream_id: stream.to_string(),
             diff: String::new(),
         };
         Ok(query.fetch_all(&self.readers).await?.into_iter().map(revision).collect())

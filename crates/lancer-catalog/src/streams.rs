@@ -51,6 +51,10 @@ pub struct Edit {
     pub author: Option<String>,
     /// It is [superseded](Error::Superseded) unless these streams are still at these revisions.
     pub if_revisions: BTreeMap<String, u32>,
+    /// The same unless they still have these ids.
+    pub if_ids: BTreeMap<String, String>,
+    /// By stream: its YAML as it was written.
+    pub sources: BTreeMap<String, String>,
     /// For a stream that is being recovered: where each partition's buffer starts.
     pub starts: Vec<Snapshot>,
     /// For a stream that counts one more erasure: that erasure, packed.
@@ -61,10 +65,11 @@ impl Edit {
     /// A stream that is no longer at the revision that this builds on. One that does not exist is at 0.
     pub fn conflict(&self, streams: &Streams) -> Option<&str> {
         let revision = |name| streams.get(name).map_or(0, |stream: &Arc<Stream>| stream.revision);
-        self.if_revisions
-            .iter()
-            .find(|(name, known)| revision(*name) != **known)
-            .map(|(name, _)| name.as_str())
+        let has_id = |name, id: &String| streams.get(name).is_some_and(|stream| stream.id.to_string() == *id);
+        let revised =
+            self.if_revisions.iter().filter(|(name, known)| revision(*name) != **known).map(|(name, _)| name);
+        let replaced = self.if_ids.iter().filter(|(name, id)| !has_id(*name, id)).map(|(name, _)| name);
+        revised.chain(replaced).next().map(String::as_str)
     }
 }
 
@@ -188,6 +193,18 @@ impl Catalog {
         Ok(self.revise(names, Edit::default(), steer).await?.remove(0))
     }
 
+    /// Takes note that some incidents of a stream's learned checks were expected.
+    pub async fn expect(&self, known: Arc<Stream>, changes: Vec<String>) -> Result<()> {
+        let names = vec![known.name().to_owned()];
+        let expect = move |_, revising: Revising| {
+            let mut stream =
+                revising.stream.filter(|stream| stream.id == known.id).ok_or(Error::Superseded)?;
+            changes.iter().for_each(|change| stream.expect(change.clone()));
+            Ok(stream)
+        };
+        self.revise(names, Edit::default(), expect).await.map(drop)
+    }
+
     /// Gives a stream with a source the partitions that its topic has gained.
     pub async fn grow(&self, known: Arc<Stream>, partitions: u32) -> Result<()> {
         let names = vec![known.name().to_owned()];
@@ -219,11 +236,12 @@ impl Catalog {
 
     /// Forgets a stream and all that is stored about it.
     pub async fn delete_stream(&self, stream: &Stream) -> Result<()> {
-        let (catalog, id) = (self.clone(), stream.id);
+        let (catalog, id, stream) = (self.clone(), stream.id, stream.clone());
         to_completion(async move {
             let _versions = catalog.versions.lock().await;
             let mut tx = catalog.writers.begin().await?;
             bump(&mut tx, STREAMS).await?;
+            crate::deleted::keep(&mut tx, &stream).await?;
             sql!("DELETE FROM streams WHERE id = $1", id.0).execute(&mut *tx).await?;
             tx.commit().await?;
             catalog.streams.send_modify(|streams| Arc::make_mut(streams).retain(|_, stream| stream.id != id));
@@ -282,7 +300,7 @@ impl Catalog {
                         stream.name()
                     )));
                 }
-                revisions::store(&mut tx, (old.as_deref(), &stream), version, edit.author.as_deref()).await?;
+                revisions::store(&mut tx, (old.as_deref(), &stream), version, &edit).await?;
                 revised.push(stream);
             }
             tx.commit().await?;

@@ -158,7 +158,8 @@ async fn dead_letters_count_only_once_committed(place: Place) {
     let letters = |offset| DeadLetters { offset, first_seq: 0, letters: vec![1] };
     let with =
         |offset| Commit { letters: vec![letters(offset)], ..commit(offset + 1, 1, Count::DeadLettered, 1) };
-    let next = async |after| catalog.next_dead_letters(stream.id, "lake", 0, after).await.unwrap();
+    let next =
+        async |after| catalog.next_dead_letters(stream.id, ("lake", Pile::Dead), 0, after).await.unwrap();
     let old = catalog.claim(stream.id, "lake", 0).await.unwrap();
     catalog.commit(&old, with(0)).await.unwrap();
 

@@ -147,8 +147,11 @@ impl Catalog {
     /// The counts of a day such as `2026-12-01`, in each stream's own zone.
     pub async fn flows_on(&self, day: &str) -> Result<HashMap<StreamId, Flow>> {
         let query = select!(
-            "SELECT stream, name, CAST(SUM(value) AS BIGINT) FROM daily_counts
-             WHERE stream IN (SELECT id FROM streams) AND day = $1 GROUP BY stream, reader, name",
+            "SELECT stream, name, CAST(SUM(value) AS BIGINT) FROM (
+                 SELECT stream, reader, name, value FROM daily_counts WHERE stream IN (SELECT id FROM streams) AND day = $1
+                 UNION ALL
+                 SELECT stream, reader, name, value FROM deleted_counts WHERE stream IN (SELECT id FROM deleted_streams) AND day = $1
+             ) days GROUP BY stream, reader, name",
             day,
         );
         let (rows, mut flows): (Vec<(i64, String, i64)>, HashMap<_, Flow>) =

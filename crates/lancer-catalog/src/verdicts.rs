@@ -52,8 +52,11 @@ impl Catalog {
     pub async fn tallies(&self, day: &str) -> Result<HashMap<StreamId, Tally>> {
         let query = select!(
             "SELECT stream, severity, CASE WHEN severity < $2 THEN '' ELSE rule END AS failed, CAST(SUM(windows) AS BIGINT)
-             FROM daily_verdicts WHERE stream IN (SELECT id FROM streams) AND day = $1 AND windows > 0
-                 AND (severity >= $2 OR rule NOT LIKE $3)
+             FROM (
+                 SELECT stream, severity, windows, rule FROM daily_verdicts WHERE stream IN (SELECT id FROM streams) AND day = $1
+                 UNION ALL
+                 SELECT stream, severity, windows, rule FROM deleted_verdicts WHERE stream IN (SELECT id FROM deleted_streams) AND day = $1
+             ) days WHERE windows > 0 AND (severity >= $2 OR rule NOT LIKE $3)
              GROUP BY stream, severity, failed",
             day,
             Verdict::Error.severity() as i64,
@@ -99,6 +102,44 @@ impl Catalog {
         );
         let windows = query.fetch_all(&self.readers).await?.into_iter().map(parse);
         windows.map(|window| window.map(|window| (window.rule.clone(), window))).collect()
+    }
+
+    /// A rule's last few windows that did not pass, of those that end in a range, the newest first.
+    pub async fn troubled_results(
+        &self,
+        stream: StreamId,
+        rule: &str,
+        ends_ms: std::ops::RangeInclusive<i64>,
+        limit: i64,
+    ) -> Result<Vec<WindowResults>> {
+        let query = select!(
+            "SELECT closed_ms, end_ms, version, rule, body, packed FROM results
+             WHERE stream = $1 AND version IN (SELECT version FROM daily_verdicts WHERE stream = $1 AND rule = $2)
+                 AND end_ms BETWEEN $3 AND $4 AND severity >= $5 AND closed_ms <= $6
+             ORDER BY end_ms DESC LIMIT $7",
+            stream.0,
+            rule.replace('\0', ""),
+            *ends_ms.start(),
+            *ends_ms.end(),
+            Verdict::Warn.severity() as i64,
+            present_until_ms(),
+            limit,
+        );
+        query.fetch_all(&self.readers).await?.into_iter().map(parse).collect()
+    }
+
+    /// For each version of a rule: its first failing window that ends at or after an instant.
+    pub async fn next_failures(&self, stream: StreamId, rule: &str, from_ms: i64) -> Result<Vec<(i64, i64)>> {
+        let query = select!(
+            "SELECT version, MIN(end_ms) FROM results
+             WHERE stream = $1 AND version IN (SELECT version FROM daily_verdicts WHERE stream = $1 AND rule = $2)
+                 AND end_ms >= $3 AND severity >= $4 GROUP BY version",
+            stream.0,
+            rule.replace('\0', ""),
+            from_ms,
+            Verdict::Error.severity() as i64,
+        );
+        Ok(query.fetch_all(&self.readers).await?)
     }
 
     /// Gives `each` a rule's worst window in each step of time after `since_ms`, the newest first. Of equals, that is the last.

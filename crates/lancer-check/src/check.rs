@@ -9,7 +9,7 @@ use lancer_decode::{Parser, Projection, Rows, Transform, arrow_schema};
 use lancer_expr::Problem;
 use lancer_model::api::{RuleResult, SourceFile, Verdict};
 use lancer_model::yaml::{self, Part};
-use lancer_model::{Period, RuleSpec, Schema, StreamSpec, Type, Windows, now_ms};
+use lancer_model::{Period, RuleSpec, Schema, StreamSpec, Type, now_ms};
 use lancer_rules::{Cut, Evaluator, Inquiry, Judged, Partials, Past, Rule, judge_all};
 
 use crate::absent::absences;
@@ -99,7 +99,15 @@ impl Check {
             spec.query
                 .is_none()
                 .then(|| {
-                    Rule::parse(spec).map(Rule::offline).map_err(|problem| Error(check.place(at, &problem)))
+                    let (rule, window) = (Rule::parse(spec), check.window_of(spec));
+                    let slides = window
+                        .zip(spec.every)
+                        .map_or(Ok(()), |(window, every)| yaml::check_step(window, every));
+                    slides
+                        .map_err(|message| Problem { text: "every:".into(), offset: 0, message })
+                        .and(rule)
+                        .map(|rule| rule.offline().timed(window, &check.spec.time.zone))
+                        .map_err(|problem| Error(check.place(at, &problem)))
                 })
                 .transpose()
         };
@@ -232,9 +240,7 @@ impl Check {
         now_ms: i64,
     ) -> Result<(Vec<Vec<Judged>>, u64, u64)> {
         let zone = &self.spec.time.zone;
-        let cut = |rule: &Rule| {
-            self.window_of(rule.spec()).map_or(Cut::Whole, |window| Cut::Event(Windows::new(window, zone)))
-        };
+        let cut = |rule: &Rule| rule.windows().map_or(Cut::Whole, Cut::Event);
         let cuts: Vec<_> = rules.iter().map(|(_, rule)| ((*rule).clone(), cut(rule))).collect();
         let (mut partials, mut scanned) = count(inputs, input, &cuts, None)?;
         if let Some(schema) = scanned.with_mixed_as_text(&inputs.options) {

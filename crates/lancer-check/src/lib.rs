@@ -20,6 +20,7 @@ mod queries;
 mod sample;
 mod scan;
 mod sheet;
+mod suggest;
 mod table;
 mod unit_tests;
 

@@ -1,27 +1,27 @@
-//! Describes an input's fields, and suggests rules that pass on it.
+//! Describes an input's fields, and suggests rules that more of the same data will pass.
 //!
 //! Every figure is a metric of the rule language, so what is suggested is what a check will find.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::ops::ControlFlow;
+use std::sync::Mutex;
 
-use lancer_decode::Projection;
+use lancer_decode::{Projection, Rows};
 use lancer_model::api::{RuleResult, plain, rounded};
-use lancer_model::{RuleSpec, Type, yaml};
-use lancer_rules::{Cut, Past, Rule, judge_all};
+use lancer_model::{RuleSpec, Schema, Type, yaml};
+use lancer_rules::{Cut, Evaluator, Partials, Past, Rule, judge_all};
 use serde::Serialize;
-use serde_json::Number;
 
 use crate::check::count;
 use crate::format::Kind;
 use crate::scan::Pass;
-use crate::{Error, Inputs, Result};
+use crate::suggest::{Field, Spread};
+use crate::{Error, Inputs, Result, lock};
 
-/// A field with no more values than this may be a closed list.
-const MAX_LISTED: u64 = 12;
-/// With fewer rows than this for each value, a list is not believed to be whole.
-const ROWS_PER_VALUE: u64 = 5;
+const WHOLE: [&str; 2] = ["count() > 0", "malformed_count() = 0"];
+/// In a window with fewer rows, a few odd ones are a large share.
+const MIN_ROWS: u64 = 100;
 const SHAPES: [&str; 5] = ["is_email", "is_url", "is_uuid", "is_ip", "is_timestamp"];
 
 /// What an input holds, and rules that would keep it so.
@@ -35,32 +35,6 @@ pub struct Profile {
     schema: BTreeMap<String, Type>,
     /// The rules that it suggests.
     pub rules: Vec<RuleSpec>,
-}
-
-#[derive(Debug, Serialize)]
-struct Field {
-    name: String,
-    #[serde(rename = "type")]
-    kind: Type,
-    missing: u64,
-    wrong_type: u64,
-    /// Within 2%.
-    distinct: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    min: Option<Number>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    median: Option<Number>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max: Option<Number>,
-    /// All of them, if they are few.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    values: Vec<serde_json::Value>,
-    #[serde(skip)]
-    sql: String,
-    #[serde(skip)]
-    shape: Option<&'static str>,
-    #[serde(skip)]
-    is_unique: bool,
 }
 
 /// Reads the inputs three times: for their columns, for their figures, and for what those suggest.
@@ -109,7 +83,7 @@ pub fn profile(inputs: &Inputs) -> Result<Profile> {
             max: number(4),
             sql: identifier(&name),
             values: Vec::new(),
-            is_unique: false,
+            spread: Spread::default(),
             name,
             kind,
             shape,
@@ -119,18 +93,12 @@ pub fn profile(inputs: &Inputs) -> Result<Profile> {
     let mut fields: Vec<_> = columns.into_iter().zip(measured).map(field).collect();
 
     let follow_ups =
-        measure(inputs, fields.iter().map(|field| field.follow_up(rows).into_iter().collect()).collect())?;
+        quarters(inputs, fields.iter().map(|field| field.follow_ups(rows)).collect(), (rows, schema))?;
     for (field, results) in fields.iter_mut().zip(follow_ups) {
-        for result in results.into_iter().flatten() {
-            field.is_unique = result.group.is_empty() && result.value == Some(0.into());
-            field.values.extend(result.group.into_values().filter(|value| !value.is_null()));
-        }
+        field.take_in(results);
     }
-    let whole = ["count() > 0"]
-        .into_iter()
-        .chain((scanned.malformed == 0).then_some("malformed_count() = 0"))
-        .map(str::to_owned);
-    let checks = whole.chain(fields.iter().flat_map(|field| field.suggest(rows)));
+    let whole = WHOLE.into_iter().take(1 + usize::from(scanned.malformed == 0)).map(str::to_owned);
+    let checks = whole.chain(fields.iter().zip(0..).flat_map(|(field, at)| field.suggest(rows, at == 0)));
     // A stream takes up to a thousand.
     let sheets = inputs
         .sources
@@ -141,76 +109,75 @@ pub fn profile(inputs: &Inputs) -> Result<Profile> {
     Ok(Profile { rows, schema, rules: checks.take(990).map(|check| RuleSpec::new(&check)).collect(), fields })
 }
 
+fn parse(specs: &[Vec<RuleSpec>]) -> Result<Vec<(Rule, Cut)>> {
+    let parse = |spec: &RuleSpec| {
+        let rule = Rule::parse(spec)
+            .map_err(|problem| Error(format!("cannot measure {}: {problem}", spec.check)))?;
+        Ok((rule.offline(), Cut::Whole))
+    };
+    specs.iter().flatten().map(parse).collect()
+}
+
+fn judge((rule, cut): &(Rule, Cut), partials: Partials) -> Vec<RuleResult> {
+    judge_all(rule, cut, &Default::default(), partials, Past::new(), 0).remove(0).results
+}
+
 /// The results of each of each field's rules.
 fn measure(inputs: &Inputs, specs: Vec<Vec<RuleSpec>>) -> Result<Vec<Vec<Vec<RuleResult>>>> {
-    let parse = |spec: &RuleSpec| {
-        Ok((
-            Rule::parse(spec)
-                .map_err(|problem| Error(format!("cannot measure {}: {problem}", spec.check)))?
-                .offline(),
-            Cut::Whole,
-        ))
-    };
-    let rules = specs.iter().flatten().map(parse).collect::<Result<Vec<_>>>()?;
+    let rules = parse(&specs)?;
     let partials = if rules.is_empty() { Vec::new() } else { count(inputs, None, &rules, None)?.0 };
-    let judge = |((rule, cut), partials): (&(Rule, Cut), _)| {
-        judge_all(rule, cut, &inputs.options.time.zone, partials, Past::new(), 0).remove(0).results
-    };
-    let mut results = rules.iter().zip(partials).map(judge);
+    let mut results = rules.iter().zip(partials).map(|(rule, partials)| judge(rule, partials));
     Ok(specs.iter().map(|specs| results.by_ref().take(specs.len()).collect()).collect())
 }
 
-impl Field {
-    /// The rule that tells whether it is a key, or lists its values, if it may be either.
-    fn follow_up(&self, rows: u64) -> Option<RuleSpec> {
-        let (present, name) = (rows - self.missing, self.name.to_lowercase());
-        let is_named_as_key = ["id", "key", "number", "code"].iter().any(|ending| name.ends_with(ending))
-            || self.shape == Some("is_uuid");
-        if !matches!(self.kind, Type::Int | Type::String) || present == 0 {
-            None
-        } else if self.distinct <= MAX_LISTED && self.distinct * ROWS_PER_VALUE <= present {
-            Some(RuleSpec { by: vec![self.sql.clone()], ..RuleSpec::new("count() > 0") })
-        } else {
-            (is_named_as_key && present > 1 && self.distinct as f64 >= 0.97 * present as f64)
-                .then(|| RuleSpec::new(&format!("duplicate_count({}) = 0", self.sql)))
-        }
-    }
-
-    fn suggest(&self, rows: u64) -> Vec<String> {
-        let (sql, mut checks) = (&self.sql, Vec::new());
-        match 100.0 * self.missing as f64 / rows as f64 {
-            0.0 => checks.push(format!("missing_count({sql}) = 0")),
-            percent if percent < 50.0 => {
-                checks.push(format!("missing_percent({sql}) < {}%", (1.5 * percent + 1.0).ceil()))
+/// The same for each quarter of the rows, in their order, and then for all of them.
+fn quarters(
+    inputs: &Inputs,
+    specs: Vec<Vec<RuleSpec>>,
+    (all, schema): (u64, &Schema),
+) -> Result<Vec<Vec<[Vec<RuleResult>; 5]>>> {
+    let rules = parse(&specs)?;
+    let evaluator = Evaluator::new(rules.clone());
+    let pass = Pass {
+        input: None,
+        projection: evaluator.projection(),
+        schema: Some(schema.clone()),
+        is_ordered: true,
+    };
+    let counted = Mutex::new((evaluator, vec![<[Partials; 4]>::default(); rules.len()], 0));
+    let add = |(): &mut (), rows: &Rows| {
+        let ((evaluator, partials, done), count) = (&mut *lock(&counted), rows.batch.num_rows() as u64);
+        let quarter_of = |row: u64| (4 * (*done + row) / all).min(3);
+        for quarter in quarter_of(0)..=quarter_of(count.saturating_sub(1)) {
+            if let Ok(own) = rows.clone().filter((0..count).map(|row| quarter_of(row) == quarter).collect()) {
+                evaluator.add(&own, partials.iter_mut().map(|all| &mut all[quarter as usize]).enumerate());
             }
-            _ => {}
         }
-        let is_listed = self.kind == Type::String
-            && self.wrong_type == 0
-            && !self.values.is_empty()
-            && self
-                .values
-                .iter()
-                .all(|value| plain(value).len() <= 60 && !plain(value).contains(char::is_control));
-        if is_listed {
-            let values: Vec<_> =
-                self.values.iter().map(|value| format!("'{}'", plain(value).replace('\'', "''"))).collect();
-            checks.push(format!("invalid_count({sql} in ({})) = 0", values.join(", ")));
-        }
-        checks.extend(
-            self.shape
-                .filter(|_| !is_listed && self.missing < rows && self.wrong_type == 0)
-                .map(|shape| format!("invalid_count({shape}({sql})) = 0")),
-        );
-        checks.extend(self.is_unique.then(|| format!("duplicate_count({sql}) = 0")));
-        checks.extend(
-            self.min.as_ref().filter(|min| min.as_f64() >= Some(0.0)).map(|_| format!("min({sql}) >= 0")),
-        );
-        checks
-    }
+        *done += count;
+        ControlFlow::Continue(())
+    };
+    inputs.scan(pass, || (), add)?;
+    let partials = std::mem::take(&mut lock(&counted).1);
+    let mut results = rules.iter().zip(partials).map(|(rule, [a, b, c, d])| {
+        let mut whole = Partials::default();
+        [&a, &b, &c, &d].into_iter().for_each(|quarter| whole.merge(quarter.clone(), &rule.0));
+        [a, b, c, d, whole].map(|partials| judge(rule, partials))
+    });
+    Ok(specs.iter().map(|specs| results.by_ref().take(specs.len()).collect()).collect())
 }
 
 impl Profile {
+    /// With its rules made fit for windows, which may have few rows or none. The built-in checks watch for silence.
+    #[must_use]
+    pub fn for_a_stream(mut self) -> Self {
+        self.rules.retain(|rule| !WHOLE.contains(&rule.check.as_str()));
+        self.rules
+            .iter_mut()
+            .filter(|rule| rule.check.ends_with('%'))
+            .for_each(|rule| rule.min_rows = MIN_ROWS);
+        self
+    }
+
     /// The fields as comments, and then the rules, as `lancer check` takes them.
     pub fn to_yaml(&self) -> String {
         let width = self.fields.iter().map(|field| field.name.chars().count()).max().unwrap_or(0).min(40);

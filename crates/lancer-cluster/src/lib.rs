@@ -16,7 +16,7 @@ use lancer_catalog::{Catalog, Member, NodeId, Result};
 use lancer_model::cluster::{NodeReport, Role, Strain};
 use lancer_tasks::Stop;
 use planner::Planner;
-pub use status::lag;
+
 pub use tiers::Thresholds;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};

@@ -31,11 +31,11 @@ impl Node {
         };
         let names = |members: &[&Member]| members.iter().map(|member| member.report.node.clone()).collect();
 
-        let lacking = [Role::Collector, Role::Quality]
-            .into_iter()
-            .filter(|role| live.iter().all(|member| !member.report.roles.contains(role)));
-        let mut warnings: Vec<_> =
-            lacking.map(|role| format!("no node has the {role} role, so its work waits")).collect();
+        let (missing_roles, totals) = (self.lacking(&live), catalog.totals().await?);
+        let mut warnings = Vec::from_iter(missing_roles.iter().map(|role| match role {
+            Role::Gateway => "no node has the gateway role, so no event can come in".to_owned(),
+            role => format!("no node has the {role} role, so its work waits"),
+        }));
         for Member { report, .. } in &live {
             warnings.extend(report.warnings.iter().map(|warning| format!("node {}: {warning}", report.node)));
         }
@@ -77,20 +77,32 @@ impl Node {
                     .map(|error| format!("{who}: {error}"))
             };
             warnings.extend(reaches.iter().filter_map(failure).collect::<BTreeSet<_>>().into_iter().take(3));
+            let paused = stream.spec.sinks.keys().filter(|sink| stream.steering(sink).is_paused);
+            let paused = Vec::from_iter(paused.cloned());
+            warnings.extend(paused.iter().map(|sink| format!("sink {sink} of stream {name} is paused")));
+            let collectors = nodes_of(stream, Role::Collector);
+            let (is_counted, is_checked) =
+                (!collectors.is_empty(), stream.is_checked() && !workers.is_empty());
             streams.push(StreamStatus {
                 stream: name.to_owned(),
                 priority,
                 tier,
-                rate: loads.get(&stream.id).map_or(0, |load| load.rate),
+                rate: (is_counted || is_checked).then(|| loads.get(&stream.id).map_or(0, |load| load.rate)),
                 reserved: Reservation::held(&stream.spec.reserve, now_ms()),
-                collectors: names(&nodes_of(stream, Role::Collector)),
-                sink_lag: stream.spec.sinks.keys().map(|sink| lag(reaches, sink)).max().unwrap_or(0),
-                rule_lag: if stream.is_checked() { lag(reaches, QUALITY) } else { 0 },
+                collectors: names(&collectors),
+                sink_lag: is_counted
+                    .then(|| totals.get(&stream.id).map_or(0, |totals| totals.sink_lag(stream))),
+                paused,
+                rule_lag: if stream.is_checked() {
+                    is_checked.then(|| lag(reaches, QUALITY))
+                } else {
+                    Some(0)
+                },
                 checking: workers
                     .iter()
                     .map(|worker| worker.report.strain.degradation.checking(priority))
                     .max()
-                    .unwrap_or_default(),
+                    .filter(|_| is_checked),
                 workers: names(&workers),
             });
         }
@@ -98,7 +110,26 @@ impl Node {
             report: member.report.clone(),
             state: if is_live(member) { "up" } else { "gone" }.into(),
         };
-        Ok(Status { nodes: members.iter().map(status).collect(), streams, influx: Vec::new(), warnings })
+        Ok(Status {
+            nodes: members.iter().map(status).collect(),
+            streams,
+            influx: Vec::new(),
+            missing_roles,
+            warnings,
+        })
+    }
+
+    /// The roles that are needed, and that no live node has.
+    pub async fn missing_roles(&self) -> Result<Vec<Role>> {
+        Ok(self.lacking(&Vec::from_iter(self.members().await?.iter().filter(|member| is_live(member)))))
+    }
+
+    fn lacking(&self, live: &[&Member]) -> Vec<Role> {
+        let streams = self.catalog.streams();
+        let needs_gateway = streams.is_empty() || streams.values().any(|stream| stream.spec.source.is_none());
+        let needed =
+            [Role::Gateway, Role::Collector, Role::Quality].into_iter().skip(usize::from(!needs_gateway));
+        needed.filter(|role| live.iter().all(|member| !member.report.roles.contains(role))).collect()
     }
 
     /// The streams that are large now.
@@ -110,7 +141,7 @@ impl Node {
 }
 
 /// How many events a reader is behind the furthest one.
-pub fn lag(reaches: &[Reach], reader: &str) -> u64 {
+fn lag(reaches: &[Reach], reader: &str) -> u64 {
     let own: u64 =
         reaches.iter().filter(|reach| reach.reader == reader).map(|reach| reach.position.events).sum();
     heads(reaches).iter().map(|head| head.events).sum::<u64>().saturating_sub(own)

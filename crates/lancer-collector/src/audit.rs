@@ -252,6 +252,9 @@ fn sink_audit(counts: Counts, pending: u64, error: Option<String>) -> SinkAudit 
         expired: counts.get(Count::Expired),
         erased: counts.get(Count::Erased),
         discarded: counts.get(Count::Discarded),
+        quarantined: counts.get(Count::Quarantined),
+        quarantine_discarded: counts.get(Count::QuarantineDiscarded),
+        released: counts.get(Count::Released),
         inherited: counts.get(Count::Inherited),
         error,
         ..SinkAudit::default()

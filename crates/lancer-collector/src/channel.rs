@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lancer_buffer::{Depth, Partition, Reader, Start};
-use lancer_catalog::Streams;
+use lancer_catalog::{Pile, Streams};
 use lancer_model::clock::unsettled_until_ms;
 use lancer_model::{Count, SinkSpec, Stream};
 use lancer_tasks::{Stop, Turn, pause};
@@ -19,7 +19,7 @@ use crate::identity::Held;
 use crate::inherited::Inherited;
 use crate::journal::Journal;
 use crate::upkeep::{Erasing, Upkeep};
-use crate::{Collector, Error, Result, dead_letters, intent, ledger, sink};
+use crate::{Collector, Error, Result, intent, ledger, sink};
 
 /// A channel that has caught up lets events gather this long, so that a trickle is decoded in bulk.
 const LINGER: Duration = Duration::from_millis(200);
@@ -164,8 +164,13 @@ impl<'a> Channel<'a> {
             }
             self.tend().await?;
         }
+        if self.stream.has_quarantine() && self.deliver_again(Pile::Released).await? {
+            self.commit().await?;
+        }
         if let Some(number) = self.replay {
-            self.replay(number).await?;
+            self.deliver_again(Pile::Dead).await?;
+            here(&mut self.delivery).commit.replays = Some(number);
+            self.commit().await?;
         }
         here(&mut self.delivery).decoder.share(
             &self.collector.runs,
@@ -211,7 +216,8 @@ impl<'a> Channel<'a> {
 
     /// Dead letters can take far more room than their batches did, so refusing new batches is not bound enough.
     async fn require_room(&mut self) -> Result<()> {
-        if here(&mut self.delivery).commit.letters.is_empty() {
+        let commit = &here(&mut self.delivery).commit;
+        if commit.letters.is_empty() && commit.quarantined.is_empty() {
             return Ok(());
         }
         let stream = self.collector.catalog().refresh(&self.stream)?;
@@ -342,26 +348,27 @@ impl<'a> Channel<'a> {
         Ok(())
     }
 
-    /// Gives its sink its dead letters again. Each leaves the store with the commit that delivers or refuses it anew.
-    async fn replay(&mut self, number: u32) -> Result<()> {
+    /// Gives its sink the events in one of its piles, and says whether there were any. Each leaves the pile with the commit that delivers or refuses it.
+    async fn deliver_again(&mut self, pile: Pile) -> Result<bool> {
         let (catalog, mut after) = (self.collector.catalog(), None);
         while let Some(stored) = catalog
-            .next_dead_letters(self.stream.id, &self.journal.claim.reader, self.partition.index(), after)
+            .next_dead_letters(
+                self.stream.id,
+                (&self.journal.claim.reader, pile),
+                self.partition.index(),
+                after,
+            )
             .await?
         {
-            let key = *after.insert((stored.offset, stored.first_seq));
+            after = Some((stored.offset, stored.first_seq));
             let (stream, turn) = (catalog.refresh(&self.stream)?, self.take_turn().await);
-            let add = move |delivery: &mut Delivery| {
-                dead_letters::entries(&stream, &stored).map(|entries| delivery.add_again(key, entries))
-            };
-            self.work(add).await?;
+            self.work(move |delivery| delivery.add_again(&stream, pile, &stored)).await?;
             self.work_through(Some(turn)).await?;
             if here(&mut self.delivery).is_full() {
                 self.commit().await?;
             }
         }
-        here(&mut self.delivery).commit.replays = Some(number);
-        self.commit().await
+        Ok(after.is_some())
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lancer_buffer::{Content, Entry};
-use lancer_catalog::DeadLetters;
+use lancer_catalog::{DeadLetters, Pile};
 use lancer_model::api::{DeadLetter, Discard};
 use lancer_model::{Count, Counts, Erasure, Minutes, Stream, timestamp};
 use lancer_reader::{Rejected, labels_of};
@@ -27,7 +27,7 @@ const VERSION: u8 = 1;
 const LETTERS_AT_ONCE: usize = 4096;
 const BYTES_AT_ONCE: usize = 2 << 20;
 /// How many such sets are discarded in one transaction.
-const DISCARDED_AT_ONCE: usize = 200;
+pub(crate) const DISCARDED_AT_ONCE: usize = 200;
 const MAX_REASON_BYTES: usize = 1000;
 /// A listing stops once it holds this much.
 const MAX_LISTED_BYTES: usize = 32 << 20;
@@ -108,7 +108,7 @@ impl Gatherer {
         *bytes += stored.len();
         set.letters.push(Letter {
             seq,
-            reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned(),
+            reason: as_reason(reason).to_owned(),
             prefix: BASE64_STANDARD.encode(&stored[..stored.len() - event.len()]),
             event: BASE64_STANDARD.encode(event),
         });
@@ -125,6 +125,11 @@ impl Gatherer {
     pub(crate) fn take(&mut self) -> Result<Vec<DeadLetters>> {
         self.close().map(|()| std::mem::take(&mut self.closed))
     }
+}
+
+/// As much of a text as a letter keeps.
+pub(crate) fn as_reason(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_REASON_BYTES)]
 }
 
 /// A set that is not empty, as the catalog has it.
@@ -200,6 +205,17 @@ pub(crate) fn of_refused(entries: &[Entry], mut refusals: Vec<Refusal>) -> Resul
     all.take()
 }
 
+/// Why a set was put aside, and how many events it has. In quarantine, the reason is a rule's name, and is the same for all.
+pub(crate) fn reason_and_size(stored: &DeadLetters) -> Result<(String, u64)> {
+    let letters = decode(stored)?.letters;
+    Ok((letters.first().map(|letter| letter.reason.clone()).unwrap_or_default(), letters.len() as u64))
+}
+
+/// Whether a set's events were decoded, and so have been through quarantine.
+pub(crate) fn were_decoded(stored: &DeadLetters) -> Result<bool> {
+    Ok(matches!(decode(stored)?.reading, Reading::AsOf(_)))
+}
+
 /// Stored letters as the entries that a reader would have made of them, an event in each. None if they cannot be read again.
 pub(crate) fn entries(stream: &Stream, stored: &DeadLetters) -> Result<Vec<Entry>> {
     let Stored { received_ms, producer, labels, reading, letters } = decode(stored)?;
@@ -233,11 +249,11 @@ pub(crate) fn entries(stream: &Stream, stored: &DeadLetters) -> Result<Vec<Entry
     make().ok_or_else(unreadable)
 }
 
-/// Takes erased events out of a channel's dead letters. The ledger then has them as erased on their way to the sink.
-pub(crate) async fn erase(journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<()> {
+/// Takes erased events out of one of a channel's piles. The ledger then has them as erased on their way to the sink.
+pub(crate) async fn erase(journal: &mut Journal, pile: Pile, erasure: &Arc<Erasure>) -> Result<()> {
     let (catalog, claim, mut after) = (journal.catalog.clone(), journal.claim.clone(), None);
     while let Some(stored) =
-        catalog.next_dead_letters(claim.stream, &claim.reader, claim.partition, after).await?
+        catalog.next_dead_letters(claim.stream, (&claim.reader, pile), claim.partition, after).await?
     {
         let (key, erasure, mut commit) =
             (*after.insert((stored.offset, stored.first_seq)), erasure.clone(), journal.unmoved());
@@ -249,11 +265,16 @@ pub(crate) async fn erase(journal: &mut Journal, erasure: &Arc<Erasure>) -> Resu
                 set.reading == Reading::Never || erasure.find(producer, letter.seq, received_ms).is_none()
             });
             let (erased, counts) = ((before - set.letters.len()) as i64, commit.counts.at(received_ms));
-            (counts[Count::DeadLettered], counts[Count::Delivered], counts[Count::Erased]) =
-                (-erased, erased, erased);
+            let aside = if pile == Pile::Dead { Count::DeadLettered } else { Count::Quarantined };
+            (counts[aside], counts[Count::Delivered], counts[Count::Erased]) = (-erased, erased, erased);
             if erased > 0 {
-                commit.removed_letters.push(key);
-                commit.letters.extend((!set.letters.is_empty()).then(|| encode(key.0, &set)).transpose()?);
+                let (removed, added) = match pile {
+                    Pile::Dead => (&mut commit.removed_letters, &mut commit.letters),
+                    Pile::Quarantined => (&mut commit.removed_quarantined, &mut commit.quarantined),
+                    Pile::Released => (&mut commit.removed_released, &mut commit.released),
+                };
+                removed.push(key);
+                added.extend((!set.letters.is_empty()).then(|| encode(key.0, &set)).transpose()?);
             }
             Result::Ok((erased > 0).then_some(commit))
         };
@@ -264,12 +285,12 @@ pub(crate) async fn erase(journal: &mut Journal, erasure: &Arc<Erasure>) -> Resu
     Ok(())
 }
 
-/// What discarding some letters adds to the ledger.
-fn discarded(stored: &DeadLetters) -> Result<Minutes> {
+/// What discarding a set adds to one of the ledger's counts.
+pub(crate) fn discarded(stored: &DeadLetters, count: Count) -> Result<Minutes> {
     let (Stored { received_ms, reading, letters, .. }, mut counts) = (decode(stored)?, Minutes::default());
     let whole_batch =
         || lancer_wire::Header::parse(&BASE64_STANDARD.decode(&letters.first()?.event).ok()?).ok();
-    counts.at(received_ms)[Count::Discarded] = match reading {
+    counts.at(received_ms)[count] = match reading {
         Reading::Never => whole_batch().map_or(1, |header| header.events.into()),
         _ => letters.len() as i64,
     };
@@ -292,65 +313,92 @@ impl Collector {
                 let mut some = Vec::new();
                 while !is_done && some.len() < DISCARDED_AT_ONCE {
                     // Letters that come meanwhile are left, or a flood of them would never let this end.
-                    let next = catalog.next_dead_letters(stream.id, sink, partition, after).await?;
+                    let next =
+                        catalog.next_dead_letters(stream.id, (sink, Pile::Dead), partition, after).await?;
                     match next.filter(|stored| stored.offset < checkpoint.position.offset) {
                         Some(stored) => some.push((
                             *after.insert((stored.offset, stored.first_seq)),
-                            blocking(move || discarded(&stored)).await?,
+                            blocking(move || discarded(&stored, Count::Discarded)).await?,
                         )),
                         None => is_done = true,
                     }
                 }
                 if !some.is_empty() {
                     *sum += catalog
-                        .discard_dead_letters(stream.id, (sink, partition), some)
+                        .discard_dead_letters(stream.id, (sink, Pile::Dead, partition), some)
                         .await?
                         .total()
                         .get(Count::Discarded);
                 }
             }
         }
-        self.buffer.measure_dead_letters().await?;
-        // A channel that has stopped for want of room is resting.
-        for partition in self.buffer.partitions(stream).await?.iter() {
-            partition.hurry(partition.end().offset).await?;
-        }
+        self.wake_channels(stream).await?;
         let shown = sums.into_iter().filter(|(sink, sum)| *sum > 0 || stream.spec.sinks.contains_key(*sink));
         Ok(shown.map(|(sink, discarded)| Discard { sink: sink.to_owned(), discarded }).collect())
     }
-    /// The first `limit` dead letters of a stream, or of one of its sinks.
+
+    /// Wakes the channels that have stopped for want of room, now that there is more.
+    pub(crate) async fn wake_channels(&self, stream: &Stream) -> Result<()> {
+        self.buffer.measure_dead_letters().await?;
+        for partition in self.buffer.partitions(stream).await?.iter() {
+            partition.hurry(partition.end().offset).await?;
+        }
+        Ok(())
+    }
+
+    /// A channel's next set of dead letters, with its key.
+    async fn next_set(
+        &self,
+        stream: &Stream,
+        (sink, partition): (&str, u32),
+        after: Option<(u64, u64)>,
+    ) -> Result<Option<((u64, u64), Stored)>> {
+        let next = self.catalog().next_dead_letters(stream.id, (sink, Pile::Dead), partition, after).await?;
+        next.map(|stored| Ok(((stored.offset, stored.first_seq), decode(&stored)?))).transpose()
+    }
+
+    /// The oldest `limit` dead letters of a stream, or of one of its sinks.
     pub async fn dead_letters(
         &self,
         stream: &Stream,
         only: Option<&str>,
         limit: usize,
     ) -> Result<Vec<DeadLetter>> {
-        let (mut all, mut bytes) = (Vec::new(), 0);
-        for sink in stream.spec.sinks.keys().filter(|sink| only.is_none_or(|only| only == *sink)) {
-            for partition in 0..stream.partitions() {
-                let mut after = None;
-                while all.len() < limit
-                    && bytes < MAX_LISTED_BYTES
-                    && let Some(stored) =
-                        self.catalog().next_dead_letters(stream.id, sink, partition, after).await?
-                {
-                    let Stored { received_ms, producer, letters, .. } = decode(&stored)?;
-                    for Letter { seq, reason, event, .. } in letters {
-                        let exact = BASE64_STANDARD.decode(&event).map_err(|_| unreadable())?;
-                        bytes += exact.len() + 256;
-                        all.push(DeadLetter {
-                            sink: sink.clone(),
-                            received: timestamp(received_ms),
-                            producer: producer.clone(),
-                            seq,
-                            reason,
-                            event: String::from_utf8_lossy(&exact).into_owned(),
-                            event_base64: str::from_utf8(&exact).is_err().then_some(event),
-                        });
-                    }
-                    after = Some((stored.offset, stored.first_seq));
-                }
+        // Each channel's next set, by when it arrived.
+        let (mut heads, mut all, mut bytes) = (BTreeMap::new(), Vec::new(), 0);
+        let sinks = stream.spec.sinks.keys().filter(|sink| only.is_none_or(|only| only == *sink));
+        for (sink, partition) in
+            Vec::from_iter(sinks.flat_map(|sink| (0..stream.partitions()).map(move |at| (sink, at))))
+        {
+            heads.extend(
+                self.next_set(stream, (sink, partition), None)
+                    .await?
+                    .map(|(key, set)| ((set.received_ms, partition, key, sink), set)),
+            );
+        }
+        while all.len() < limit
+            && bytes < MAX_LISTED_BYTES
+            && let Some(((_, partition, key, sink), Stored { received_ms, producer, letters, .. })) =
+                heads.pop_first()
+        {
+            for Letter { seq, reason, event, .. } in letters {
+                let exact = BASE64_STANDARD.decode(&event).map_err(|_| unreadable())?;
+                bytes += exact.len() + 256;
+                all.push(DeadLetter {
+                    sink: sink.clone(),
+                    received: timestamp(received_ms),
+                    producer: producer.clone(),
+                    seq,
+                    reason,
+                    event: String::from_utf8_lossy(&exact).into_owned(),
+                    event_base64: str::from_utf8(&exact).is_err().then_some(event),
+                });
             }
+            heads.extend(
+                self.next_set(stream, (sink, partition), Some(key))
+                    .await?
+                    .map(|(key, set)| ((set.received_ms, partition, key, sink), set)),
+            );
         }
         all.truncate(limit);
         Ok(all)

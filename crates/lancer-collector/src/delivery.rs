@@ -1,15 +1,19 @@
 //! Between two commits: entries are decoded, filtered and given to the sink, and each event is counted.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lancer_buffer::{Content, Entry};
-use lancer_catalog::{Catalog, Commit, Position, Timing};
+use lancer_catalog::{Catalog, Commit, DeadLetters, Pile, Position, Timing};
 use lancer_decode::{Projection, Rows};
 use lancer_expr::Predicate;
 use lancer_model::{Count, Stream, is_believable};
 use lancer_reader::{RowDecoder, Run};
 
+use lancer_rules::Quarantine;
+
 use crate::dead_letters::Gatherer;
+use crate::identity::Identity;
 use crate::inherited::Inherited;
 use crate::sink::{Refusal, Sink};
 use crate::{Error, Result, dead_letters};
@@ -28,10 +32,16 @@ pub(crate) struct Delivery {
     undecoded: Vec<Entry>,
     malformed: Gatherer,
     refusals: Vec<Refusal>,
+    quarantine: Quarantine,
+    /// By the rule that they have failed.
+    failing: BTreeMap<Arc<str>, Vec<Refusal>>,
+    /// Whether those entries have been through quarantine before.
+    is_vetted: bool,
     /// The entries whose rows the sink may yet refuse.
     held: Vec<Entry>,
     held_bytes: usize,
-    is_replay: bool,
+    /// The pile that the events of the next commit come from, unless they come from the buffer.
+    again: Option<Pile>,
 }
 
 impl Delivery {
@@ -48,8 +58,11 @@ impl Delivery {
             undecoded: Vec::new(),
             malformed: Gatherer::default(),
             refusals: Vec::new(),
+            quarantine: Quarantine::default(),
+            failing: BTreeMap::new(),
+            is_vetted: false,
             commit: Commit::default(),
-            decoder: if stream.spec.sinks[name].filter.is_some() {
+            decoder: if stream.spec.sinks[name].filter.is_some() || stream.has_quarantine() {
                 decoder.for_expressions()
             } else {
                 decoder
@@ -62,7 +75,7 @@ impl Delivery {
                 .map_err(filter_failed)?,
             held: Vec::new(),
             held_bytes: 0,
-            is_replay: false,
+            again: None,
         })
     }
 
@@ -76,12 +89,13 @@ impl Delivery {
         };
         self.held_bytes += entries.iter().map(size).sum::<usize>();
         self.held.extend_from_slice(&entries);
-        self.undecoded = entries;
+        (self.undecoded, self.is_vetted) = (entries, false);
     }
 
     /// Gives the sink as many of its entries' events as one turn allows. Returns whether that was all of them.
     pub(crate) fn work(&mut self) -> Result<bool> {
         let Self { sink, commit, filter, decoder, inherited, undecoded, malformed, refusals, .. } = self;
+        let (quarantine, failing, is_vetted) = (&mut self.quarantine, &mut self.failing, self.is_vetted);
         decoder.decode_some(undecoded, |run: Run<'_>| {
             let counts = commit.counts.at(run.received_ms);
             for rejected in &run.rejected {
@@ -98,6 +112,18 @@ impl Delivery {
                 counts[Count::Delivered] += held;
                 counts[Count::Inherited] -= held;
                 rows = rows.filter(lacks).map_err(|error| Error::Sink(error.to_string()))?;
+            }
+
+            if run.stream.has_quarantine() && !is_vetted {
+                let held;
+                (rows, held) = quarantine.sort(run.stream, run.revision, rows).map_err(Error::Stopped)?;
+                for (rule, Rows { batch, .. }) in held {
+                    counts[Count::Quarantined] += batch.num_rows() as i64;
+                    let events = (0..batch.num_rows())
+                        .map(Identity::of(&batch))
+                        .map(|event| (event, rule.to_string()));
+                    failing.entry(rule.clone()).or_default().extend(events);
+                }
             }
 
             if let Some(filter) = filter {
@@ -117,6 +143,9 @@ impl Delivery {
             return Ok(false);
         }
         commit.letters.extend(malformed.take()?);
+        for events in std::mem::take(failing).into_values() {
+            commit.quarantined.extend(dead_letters::of_refused(&self.held, events)?);
+        }
         let refusals = std::mem::take(refusals);
         self.refuse(refusals)?;
         if !self.sink.refuses_late() {
@@ -125,14 +154,26 @@ impl Delivery {
         Ok(true)
     }
 
-    /// Takes the events of the stored dead letters with this key, which the next commit deletes.
-    pub(crate) fn add_again(&mut self, key: (u64, u64), entries: Vec<Entry>) {
+    /// Takes the events of stored dead letters, or of a released set. The next commit deletes those from their pile.
+    pub(crate) fn add_again(&mut self, stream: &Stream, pile: Pile, stored: &DeadLetters) -> Result<()> {
+        let (key, entries) = ((stored.offset, stored.first_seq), dead_letters::entries(stream, stored)?);
         if !entries.is_empty() {
-            self.is_replay = true;
-            self.commit.removed_letters.push(key);
-            entries.iter().for_each(|entry| self.commit.counts.at(entry.time_ms)[Count::DeadLettered] -= 1);
+            self.again = Some(pile);
+            if pile == Pile::Dead {
+                &mut self.commit.removed_letters
+            } else {
+                &mut self.commit.removed_released
+            }
+            .push(key);
+        }
+        for entry in &entries {
+            let counts = self.commit.counts.at(entry.time_ms);
+            counts[if pile == Pile::Dead { Count::DeadLettered } else { Count::Quarantined }] -= 1;
+            counts[Count::Released] += i64::from(pile == Pile::Released);
         }
         self.add(entries);
+        self.is_vetted = stream.has_quarantine() && dead_letters::were_decoded(stored)?;
+        Ok(())
     }
 
     /// Makes dead letters of events that had been counted as delivered.
@@ -147,16 +188,18 @@ impl Delivery {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        let letters: usize = self.commit.letters.iter().map(|stored| stored.letters.len() + 1000).sum();
+        let Commit { letters, quarantined, removed_letters, removed_released, .. } = &self.commit;
+        let added: usize = letters.iter().chain(quarantined).map(|stored| stored.letters.len() + 1000).sum();
         self.sink.is_full()
-            || self.held_bytes + letters + 1000 * self.commit.removed_letters.len() >= MAX_HELD_BYTES
+            || self.held_bytes + added + 1000 * (removed_letters.len() + removed_released.len())
+                >= MAX_HELD_BYTES
     }
 
     pub(crate) fn take_commit(&mut self, position: Position) -> Commit {
         let mut commit = Commit { position, ..std::mem::take(&mut self.commit) };
-        if std::mem::take(&mut self.is_replay) {
+        if let Some(pile) = self.again.take() {
             commit.timing = Timing::default();
-            for (minute, counts) in commit.counts.clone().iter() {
+            for (minute, counts) in commit.counts.clone().iter().filter(|_| pile == Pile::Dead) {
                 commit.counts.at(minute)[Count::Replayed] = -counts[Count::DeadLettered];
             }
         }

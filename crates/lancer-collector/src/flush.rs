@@ -85,7 +85,7 @@ impl Collector {
         Ok(None)
     }
 
-    /// Has some sinks try their dead letters again, and waits for that. It fails if one has been failing for `patience`.
+    /// Has some sinks try their dead letters again, and waits for that. It gives up on one that is paused, or has been failing for `patience`, and fails if that is all of them.
     pub async fn replay(
         &self,
         stream: Arc<Stream>,
@@ -96,14 +96,14 @@ impl Collector {
         let asked = self.catalog().steer(stream, sinks.clone(), |steering| steering.replays += 1).await?;
         let mut replays = Vec::new();
         for sink in sinks {
-            let counts = loop {
+            let (counts, error) = loop {
                 let (survey, number) =
                     (self.catalog().survey(asked.id).await?, asked.steering(&sink).replays);
                 let mut checkpoints = (0..asked.partitions()).map(|index| survey.of(&sink, index));
                 let Some(behind) =
                     checkpoints.find(|checkpoint| checkpoint.replays < number || !checkpoint.is_published)
                 else {
-                    break survey.counts(&sink);
+                    break (survey.counts(&sink), None);
                 };
                 let is_paused = self.catalog().refresh(&asked)?.steering(&sink).is_paused;
                 let failure = behind
@@ -111,9 +111,8 @@ impl Collector {
                     .filter(|_| started.elapsed() >= patience)
                     .map(|error| format!("is failing: {error}"));
                 if let Some(failure) = is_paused.then(|| "is paused".to_owned()).or(failure) {
-                    return Err(Error::Sink(format!(
-                        "sink {sink} {failure}; it replays its dead letters when it goes on"
-                    )));
+                    let error = format!("sink {sink} {failure}; it replays its dead letters when it goes on");
+                    break (survey.counts(&sink), Some(error));
                 }
                 sleep(POLL).await;
             };
@@ -123,7 +122,12 @@ impl Collector {
                 sink,
                 replayed,
                 remaining: counts.get(Count::DeadLettered).saturating_sub(counts.get(Count::Discarded)),
+                error,
             });
+        }
+        let errors = replays.iter().map(|replay| replay.error.as_deref()).collect::<Option<Vec<_>>>();
+        if let Some(errors) = errors.filter(|errors| !errors.is_empty()) {
+            return Err(Error::Sink(errors.join("\n")));
         }
         self.buffer.measure_dead_letters().await?;
         Ok(replays)

@@ -21,6 +21,10 @@ pub(crate) struct Intent {
     /// By offset and first sequence, in base64.
     letters: Vec<(u64, u64, String)>,
     removed_letters: Vec<(u64, u64)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    quarantined: Vec<(u64, u64, String)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    removed_released: Vec<(u64, u64)>,
     replays: Option<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     files: Vec<DataFile>,
@@ -38,7 +42,11 @@ impl Intent {
             removed_files,
             letters,
             removed_letters,
+            quarantined,
+            removed_released,
             replays,
+            removed_quarantined: _,
+            released: _,
             stored_bytes: _,
             state: _,
             if_revision: _,
@@ -62,6 +70,8 @@ impl Intent {
             position: (offset, events, clock_ms),
             counts: counts.iter().flat_map(named).collect(),
             letters: letters.iter().map(encoded).collect(),
+            quarantined: quarantined.iter().map(encoded).collect(),
+            removed_released,
             removed_letters,
             replays,
             files,
@@ -71,11 +81,26 @@ impl Intent {
 
     pub(crate) fn into_commit(self) -> Result<Commit> {
         let Self {
-            position: (offset, events, clock_ms), removed_letters, replays, files, removed_files, ..
+            position: (offset, events, clock_ms),
+            removed_letters,
+            removed_released,
+            replays,
+            files,
+            removed_files,
+            ..
         } = self;
+        let decoded = |(offset, first_seq, letters): (u64, u64, String)| {
+            let letters = BASE64_STANDARD
+                .decode(letters)
+                .map_err(|error| lancer_catalog::Error::Unreadable(error.to_string()))?;
+            Ok(DeadLetters { offset, first_seq, letters })
+        };
         let mut commit = Commit {
             position: Position { offset, events, clock_ms },
+            letters: self.letters.into_iter().map(decoded).collect::<Result<_>>()?,
+            quarantined: self.quarantined.into_iter().map(decoded).collect::<Result<_>>()?,
             removed_letters,
+            removed_released,
             replays,
             files,
             removed_files,
@@ -84,12 +109,6 @@ impl Intent {
         self.counts
             .iter()
             .for_each(|(minute, name, value)| *commit.counts.at(*minute) += Counts::named(name, *value));
-        for (offset, first_seq, letters) in self.letters {
-            let letters = BASE64_STANDARD
-                .decode(letters)
-                .map_err(|error| lancer_catalog::Error::Unreadable(error.to_string()))?;
-            commit.letters.push(DeadLetters { offset, first_seq, letters });
-        }
         Ok(commit)
     }
 }

@@ -19,6 +19,7 @@ mod inherited;
 mod intent;
 mod journal;
 mod ledger;
+mod quarantine;
 mod records;
 mod rewrite;
 mod sink;
@@ -37,6 +38,7 @@ use lancer_model::cluster::Role;
 use lancer_model::{SinkSpec, Stream, StreamId, Zone, resolve, resolve_url};
 use lancer_reader::SharedRuns;
 use lancer_tasks::{Failpoints, Stop, Supervisor, Threads, Turns, keep_running};
+pub use quarantine::QuarantinedSet;
 
 /// Why the collector did not do what was asked.
 #[derive(Debug, thiserror::Error)]
@@ -111,8 +113,8 @@ type Key = (StreamId, u32, Option<String>);
 /// All that a running channel does not follow by itself. It is restarted when this changes.
 struct Settings {
     stream: Arc<Stream>,
-    /// Its spec, the revision that added it, its zone, and the replays and erasures asked of it.
-    sink: Option<(SinkSpec, Option<u32>, Zone, [u32; 2])>,
+    /// Its spec, the revision that added it, its zone, and the replays, releases and erasures asked of it.
+    sink: Option<(SinkSpec, Option<u32>, Zone, [u32; 3])>,
 }
 
 impl PartialEq for Settings {
@@ -237,8 +239,9 @@ fn readers(catalog: &Catalog) -> HashMap<Key, Settings> {
             wanted.insert((stream.id, index, None), Settings { stream: stream.clone(), sink: None });
             for (name, spec) in stream.spec.sinks.iter().filter(|(name, _)| !stream.steering(name).is_paused)
             {
-                let (zone, replays) = (stream.spec.time.zone.clone(), stream.steering(name).replays);
-                let sink = Some((spec.clone(), stream.sink_added_at(name), zone, [replays, stream.erasures]));
+                let (zone, steering) = (stream.spec.time.zone.clone(), stream.steering(name));
+                let asked = [steering.replays, steering.releases, stream.erasures];
+                let sink = Some((spec.clone(), stream.sink_added_at(name), zone, asked));
                 wanted.insert(
                     (stream.id, index, Some(name.clone())),
                     Settings { stream: stream.clone(), sink },

@@ -45,7 +45,7 @@ pub(crate) struct Erasing {
 }
 
 impl Erasing {
-    /// Loads them, and takes their events out of the channel's dead letters.
+    /// Loads them, and takes their events out of the channel's quarantine and dead letters.
     pub(crate) async fn begin(
         stream: &Stream,
         checkpoint: &Checkpoint,
@@ -59,7 +59,9 @@ impl Erasing {
             events.extend(journal.catalog.erasure(stream.id, number).await?.events());
         }
         let erasure = Arc::new(Erasure::new(events, stream.spec.source.is_some()));
-        dead_letters::erase(journal, &erasure).await?;
+        for pile in lancer_catalog::Pile::ALL {
+            dead_letters::erase(journal, pile, &erasure).await?;
+        }
         // A store that refuses to delete must still get its events.
         let rest = checkpoint.erasure_error.as_ref().map_or(Duration::ZERO, |_| ERASURE_REST);
         Ok(Some(Self { erasure, number: stream.erasures, not_before: Instant::now() + rest }))

@@ -55,6 +55,7 @@ pub fn arrow_type(kind: Type) -> DataType {
 pub(crate) struct Layout {
     pub(crate) schema: Schema,
     pub(crate) arrow: SchemaRef,
+    pub(crate) has_all_columns: bool,
     /// Each column's dotted name.
     pub(crate) paths: Vec<Arc<str>>,
     /// For each column: whether it is in the rows.
@@ -84,7 +85,9 @@ impl Layout {
             (0..columns.len()).map(|at| schema.path(at).into()).collect(),
             arrow::datatypes::Schema::empty(),
         );
-        let layout = Self { schema: schema.clone(), paths, arrow: arrow.into(), wanted, hollow };
+        let has_all_columns = *projection == Projection::All;
+        let layout =
+            Self { schema: schema.clone(), paths, arrow: arrow.into(), has_all_columns, wanted, hollow };
         Self { arrow: layout.to_arrow(projection, false), ..layout }
     }
 

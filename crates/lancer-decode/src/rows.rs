@@ -68,6 +68,8 @@ pub struct Rows {
     unwanted: BooleanBuffer,
     /// The events that have no row.
     pub malformed: Vec<Malformed>,
+    /// Whether the batch has every column of its stream.
+    pub has_all_columns: bool,
     /// The rows that had each column's key, wanted or not.
     keys: Marked,
 }
@@ -86,6 +88,7 @@ impl Rows {
             unparsed: none.clone(),
             unwanted: none.clone(),
             undeclared: none,
+            has_all_columns: true,
             keys,
             malformed,
         }
@@ -140,6 +143,7 @@ impl Rows {
             undeclared: narrow(&self.undeclared),
             unparsed: narrow(&self.unparsed),
             unwanted: narrow(&self.unwanted),
+            has_all_columns: self.has_all_columns,
             keys: each(&self.keys),
             malformed,
         }
@@ -189,7 +193,8 @@ impl Rows {
         if wanted.len() == fields.len() {
             return self;
         }
-        Self { batch: self.batch.project(&wanted).expect("the positions are the batch's own"), ..self }
+        let batch = self.batch.project(&wanted).expect("the positions are the batch's own");
+        Self { batch, has_all_columns: false, ..self }
     }
 }
 
@@ -234,6 +239,7 @@ pub(crate) fn assemble(layout: &Layout, filler: &mut Filler, provenance: &[Prove
         unwanted: std::mem::take(&mut filler.unwanted).finish(rows),
         any_wrong_type: std::mem::take(&mut writer.any_wrong_type).finish(rows),
         undeclared: std::mem::take(&mut writer.undeclared).finish(rows),
+        has_all_columns: layout.has_all_columns,
         keys,
         malformed,
     }

@@ -134,6 +134,9 @@ pub struct ApplyRequest {
     /// Refuse with 409 unless these streams are still at these revisions. One that must not exist is at 0.
     #[serde(default)]
     pub if_revisions: BTreeMap<String, u32>,
+    /// The same unless these streams still have these ids. A stream that is deleted and made again has another.
+    #[serde(default)]
+    pub if_ids: BTreeMap<String, String>,
 }
 
 /// What `apply` did to one stream or receiver.
@@ -147,6 +150,9 @@ pub struct Applied {
     pub change: Change,
     /// The lines of its YAML that changed, as a unified diff.
     pub diff: String,
+    /// Of a stream that is unchanged: whether its YAML has other comments, or another layout.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rewritten: bool,
     /// What is allowed but may be a mistake.
     pub warnings: Vec<String>,
 }
@@ -226,7 +232,7 @@ pub struct Audit {
     pub sinks: BTreeMap<String, SinkAudit>,
 }
 
-/// What became of a stream's events at one sink. The first five add up to `accepted`.
+/// What became of a stream's events at one sink. The first six add up to `accepted`.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize, ToSchema)]
 pub struct SinkAudit {
     /// In the sink.
@@ -239,6 +245,15 @@ pub struct SinkAudit {
     pub pending: u64,
     /// Skipped at the quota, or damaged on disk.
     pub lost: u64,
+    /// Kept out by a rule with `quarantine`, and not released.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub quarantined: u64,
+    /// Of `quarantined`: deleted since by `lancer quarantine discard`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub quarantine_discarded: u64,
+    /// Events that were quarantined, and have been released since.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub released: u64,
     /// Of `filtered`: gone from the buffer before the sink existed.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub before_start: u64,
@@ -329,7 +344,12 @@ impl Audit {
             ));
         }
         for (name, sink) in &self.sinks {
-            let sum = sink.delivered + sink.dead_lettered + sink.filtered + sink.pending + sink.lost;
+            let sum = sink.delivered
+                + sink.dead_lettered
+                + sink.quarantined
+                + sink.filtered
+                + sink.pending
+                + sink.lost;
             if sink.lost > 0 {
                 problems.push(format!("sink {name} lost {} events", sink.lost));
             }
@@ -382,6 +402,9 @@ pub struct Replay {
     pub replayed: u64,
     /// Those that are still dead letters.
     pub remaining: u64,
+    /// Why it has not tried them yet, if it has not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 /// What came of discarding one sink's dead letters.

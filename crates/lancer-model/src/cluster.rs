@@ -177,20 +177,23 @@ pub struct StreamStatus {
     pub priority: Priority,
     /// Its class.
     pub tier: Tier,
-    /// Events a second, as last measured.
-    pub rate: u64,
+    /// Events a second, as last measured. Null while no node reads it.
+    pub rate: Option<u64>,
     /// The rate that is held for it now.
     pub reserved: u64,
     /// The nodes that deliver it.
     pub collectors: Vec<String>,
     /// The nodes that check it.
     pub workers: Vec<String>,
-    /// Events that its slowest sink has not committed.
-    pub sink_lag: u64,
-    /// Events that its rules have not committed.
-    pub rule_lag: u64,
-    /// How they are being run.
-    pub checking: Checking,
+    /// Events that its slowest sink has not committed. Null while no collector counts them.
+    pub sink_lag: Option<u64>,
+    /// Its sinks that are paused.
+    #[serde(default)]
+    pub paused: Vec<String>,
+    /// Events that its rules have not committed. Null while no worker has it.
+    pub rule_lag: Option<u64>,
+    /// How they are being run. Null if they are not.
+    pub checking: Option<Checking>,
 }
 
 /// The whole of a cluster, or of one server.
@@ -203,6 +206,9 @@ pub struct Status {
     /// The InfluxDB servers, if there are any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub influx: Vec<crate::influx::BackendStatus>,
+    /// The roles that are needed, and that no live node has.
+    #[serde(default)]
+    pub missing_roles: Vec<Role>,
     /// What an operator should mend.
     pub warnings: Vec<String>,
 }

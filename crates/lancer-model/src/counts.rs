@@ -55,11 +55,17 @@ pub enum Count {
     Unparsed,
     /// Delivered events that `lancer erase` has removed, from a sink or on their way to it.
     Erased,
+    /// Events that a rule has kept out of a sink, and that have not been released.
+    Quarantined,
+    /// Events that were quarantined, and have since been given to the sink.
+    Released,
+    /// Quarantined events that somebody has deleted.
+    QuarantineDiscarded,
 }
 
 impl Count {
     /// Every count, with the name that it is stored under.
-    pub const ALL: [(Self, &str); 23] = [
+    pub const ALL: [(Self, &str); 26] = [
         (Self::Accepted, "accepted"),
         (Self::Bytes, "bytes"),
         (Self::Duplicates, "duplicates"),
@@ -83,6 +89,9 @@ impl Count {
         (Self::Digest, "digest"),
         (Self::Unparsed, "unparsed"),
         (Self::Erased, "erased"),
+        (Self::Quarantined, "quarantined"),
+        (Self::Released, "released"),
+        (Self::QuarantineDiscarded, "quarantine_discarded"),
     ];
 }
 
@@ -119,10 +128,18 @@ impl Counts {
         (self.get(Delivered) + self.get(Inherited)).saturating_sub(self.get(Expired) + self.get(Erased))
     }
 
+    /// How many events wait in the quarantine of a sink with these counts.
+    pub fn in_quarantine(&self) -> u64 {
+        self.get(Count::Quarantined).saturating_sub(self.get(Count::QuarantineDiscarded))
+    }
+
     /// How many accepted events a sink with these counts has dealt with, one way or another.
     pub fn settled(&self) -> u64 {
         use Count::*;
-        [Delivered, DeadLettered, Filtered, BeforeStart, Lost].map(|count| self.get(count)).iter().sum()
+        [Delivered, DeadLettered, Quarantined, Filtered, BeforeStart, Lost]
+            .map(|count| self.get(count))
+            .iter()
+            .sum()
     }
 }
 

@@ -90,6 +90,15 @@ pub struct RuleResult {
     /// Rows that came too late for their own window while this one was the next to close.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub late: u64,
+    /// With `anomaly_score`, its metric and the range that was expected. With the learned checks, the same for the rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Expected>,
+    /// Whether the window is outside the rule's `during`, and so was not judged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub off_hours: bool,
+    /// Of an incident of the learned checks: SQL that is true of the rows which it blames, if it blames any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub culprits: Option<String>,
     /// Of a failure: the values that most set its rows apart.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<Cause>,
@@ -100,10 +109,47 @@ pub struct RuleResult {
 }
 
 impl RuleResult {
-    /// Takes out its samples and causes, and says whether it had any.
-    pub fn drop_evidence(&mut self) -> bool {
-        std::mem::take(&mut self.samples).len() + std::mem::take(&mut self.causes).len() > 0
+    /// That of a window outside its rule's `during`.
+    pub fn off_hours() -> Self {
+        Self { off_hours: true, note: Some("it is outside the rule's hours".into()), ..Self::default() }
     }
+
+    /// Takes out all that quotes its events, and says whether it had any.
+    pub fn drop_evidence(&mut self) -> bool {
+        let is_incident = self.group.contains_key(crate::CHANGE);
+        let told = self.note.take_if(|_| is_incident).into_iter().chain(self.culprits.take()).count();
+        told + std::mem::take(&mut self.samples).len() + std::mem::take(&mut self.causes).len() > 0
+    }
+}
+
+/// A metric, and the range that its history made likely.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Expected {
+    /// The metric in this window.
+    pub actual: f64,
+    /// The lowest value that was expected.
+    pub low: f64,
+    /// The highest.
+    pub high: f64,
+}
+
+/// Says that an incident of the learned checks was expected.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct ExpectedChange {
+    /// The `change` in its alert's group. Without it, every incident that is open.
+    pub change: Option<String>,
+}
+
+/// What a release or a discard did with one sink's quarantined events.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct QuarantineReport {
+    /// The sink.
+    pub sink: String,
+    /// How many events were released, or discarded.
+    pub events: u64,
+    /// Why the sink does not have the released events yet, if it does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
 }
 
 /// A value that sets a failure's rows apart from the rest of their group.
@@ -283,6 +329,27 @@ pub struct Silence {
     pub comment: Option<String>,
 }
 
+/// Adds, replaces or lifts a silence. It has either `for` or `until`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct SilenceRequest {
+    /// Only this rule's alerts.
+    pub rule: Option<String>,
+    /// Only those of groups with these values.
+    pub group: BTreeMap<String, String>,
+    /// For how long, by the server's clock. `0s` lifts the silence of the same rule and group.
+    #[serde(rename = "for")]
+    #[schema(value_type = Option<String>)]
+    pub period: Option<Period>,
+    /// When it ends. A time in the past lifts it.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
+    /// Why.
+    pub comment: Option<String>,
+    /// Refuse with 409 if one of the same rule and group is in force.
+    pub if_absent: bool,
+}
+
 impl Silence {
     /// Whether it is about this result's rule and group.
     pub fn covers(&self, result: &RuleResult) -> bool {
@@ -304,6 +371,16 @@ pub struct ReceiverStatus {
     pub dropped: u64,
     /// Why the last try failed, if it did.
     pub error: Option<String>,
+}
+
+impl ReceiverStatus {
+    /// Why it does not take the messages that wait for it, if it does not.
+    pub fn failure(&self) -> Option<String> {
+        self.error
+            .as_ref()
+            .filter(|_| self.waiting > 0)
+            .map(|error| format!("receiver {} is failing: {error}", self.receiver))
+    }
 }
 
 /// Asks what rules would have said of a stream's past.
@@ -352,4 +429,7 @@ pub struct RecordedWindow {
     pub results: Vec<RuleResult>,
     /// What later windows need of it, in the rule engine's own format.
     pub memo: Option<String>,
+    /// If it slides: the start of its last step, which its memo is kept under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step_ms: Option<i64>,
 }

@@ -10,6 +10,8 @@ use crate::shorthand::{Shorthand, TextOrMap, one_or_many};
 use crate::spec::is_default;
 use crate::{Period, Zone};
 
+const PAGERDUTY_URL: &str = "https://events.pagerduty.com/v2/enqueue";
+
 /// A named destination for alerts. It has exactly one of the keys from `webhook` to `email`.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -31,6 +33,12 @@ pub struct ReceiverSpec {
     /// A group bot of WeCom's.
     #[serde(skip_serializing_if = "Option::is_none")]
     wecom: Option<Hook>,
+    /// The URL of a Teams workflow that starts with a webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    teams: Option<Hook>,
+    /// A PagerDuty service's integration key, for its Events API v2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pagerduty: Option<PagerDuty>,
     /// Alertmanager's base URL.
     #[serde(skip_serializing_if = "Option::is_none")]
     alertmanager: Option<Hook>,
@@ -58,18 +66,23 @@ pub enum Destination<'a> {
     Lark(&'a Hook),
     DingTalk(&'a Hook),
     WeCom(&'a Hook),
+    Teams(&'a Hook),
+    PagerDuty(&'a PagerDuty),
     Alertmanager(&'a Hook),
     Email(&'a Email),
 }
 
 impl<'a> Destination<'a> {
     /// Where to post, or else where to mail.
-    pub fn into_hook(self) -> Result<&'a Hook, &'a Email> {
+    pub fn into_hook(self) -> Result<Hook, &'a Email> {
         use Destination::*;
         match self {
-            Webhook(hook) | Slack(hook) | Lark(hook) | DingTalk(hook) | WeCom(hook) | Alertmanager(hook) => {
-                Ok(hook)
-            }
+            Webhook(hook) | Slack(hook) | Lark(hook) | DingTalk(hook) | WeCom(hook) | Teams(hook)
+            | Alertmanager(hook) => Ok(hook.clone()),
+            PagerDuty(service) => Ok(Hook {
+                secret: Some(service.key.clone()),
+                ..Hook::from_text(service.url.as_deref().unwrap_or(PAGERDUTY_URL))
+            }),
             Email(email) => Err(email),
         }
     }
@@ -87,6 +100,24 @@ pub struct Hook {
     /// Sent with each request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
+    /// Of a `webhook`: what to send in place of the usual JSON. Each text in it is a Jinja template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<serde_json::Value>,
+}
+
+/// A PagerDuty service: its integration key alone, or the key with options.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub struct PagerDuty {
+    /// Its integration key.
+    #[serde(alias = "routing_key")]
+    pub key: String,
+    /// Where to post, for an account outside the US.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// `critical`, `warning`, `info`, or by default `error`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub severity: Option<String>,
 }
 
 /// A mail server, and who to write to.
@@ -113,19 +144,33 @@ impl ReceiverSpec {
             self.lark.as_ref().map(Lark),
             self.dingtalk.as_ref().map(DingTalk),
             self.wecom.as_ref().map(WeCom),
+            self.teams.as_ref().map(Teams),
+            self.pagerduty.as_ref().map(PagerDuty),
             self.alertmanager.as_ref().map(Alertmanager),
             self.email.as_ref().map(Email),
         ];
         match all.into_iter().flatten().collect::<Vec<_>>()[..] {
-            [Slack(hook) | WeCom(hook) | Alertmanager(hook)] if hook.secret.is_some() => {
+            [Slack(hook) | WeCom(hook) | Teams(hook) | Alertmanager(hook)] if hook.secret.is_some() => {
                 Err("this service takes no `secret`; only webhook, lark and dingtalk sign their messages")
             }
             [Alertmanager(_)] if self.report.is_some() => {
                 Err("Alertmanager takes only alerts, and no `report`")
             }
+            [PagerDuty(_)] if self.report.is_some() => Err("PagerDuty takes only alerts, and no `report`"),
+            [PagerDuty(service)] if service.key.contains("://") => Err(
+                "`pagerduty` takes a service's integration key; for another address, write {key: …, url: …}",
+            ),
+            [PagerDuty(self::PagerDuty { severity: Some(severity), .. })]
+                if !["critical", "error", "warning", "info"].contains(&severity.as_str()) =>
+            {
+                Err("a `severity` is critical, error, warning or info")
+            }
+            [one] if !matches!(one, Webhook(_)) && one.into_hook().is_ok_and(|hook| hook.body.is_some()) => {
+                Err("only a `webhook` takes a `body`")
+            }
             [one] => Ok(one),
             _ => Err(
-                "a receiver has exactly one of webhook, slack, lark, dingtalk, wecom, email and alertmanager",
+                "a receiver has exactly one of webhook, slack, lark, dingtalk, wecom, teams, pagerduty, email and alertmanager",
             ),
         }
     }
@@ -139,8 +184,10 @@ impl ReceiverSpec {
     /// A copy that is safe to show.
     pub fn masked(&self) -> Self {
         let mut shown = self.clone();
-        let Self { webhook, slack, lark, dingtalk, wecom, alertmanager, email, .. } = &mut shown;
-        let hooks = [webhook, slack, lark, dingtalk, wecom, alertmanager].into_iter().flatten();
+        let Self { webhook, slack, lark, dingtalk, wecom, teams, pagerduty, alertmanager, email, .. } =
+            &mut shown;
+        pagerduty.iter_mut().for_each(|service| service.key = masked(&service.key));
+        let hooks = [webhook, slack, lark, dingtalk, wecom, teams, alertmanager].into_iter().flatten();
         let texts = hooks.flat_map(|hook| {
             [&mut hook.url].into_iter().chain(&mut hook.secret).chain(hook.headers.values_mut())
         });
@@ -151,7 +198,7 @@ impl ReceiverSpec {
 
 impl Serialize for Hook {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.secret.is_none() && self.headers.is_empty() {
+        if self.secret.is_none() && self.headers.is_empty() && self.body.is_none() {
             self.url.serialize(serializer)
         } else {
             Self::serialize(self, serializer)
@@ -170,6 +217,34 @@ impl Shorthand for Hook {
 
     fn from_text(url: &str) -> Self {
         Self { url: url.to_owned(), ..Self::default() }
+    }
+
+    fn from_map<'de, D: Deserializer<'de>>(map: D) -> Result<Self, D::Error> {
+        Self::deserialize(map)
+    }
+}
+
+impl Serialize for PagerDuty {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if *self == Self::from_text(&self.key) {
+            self.key.serialize(serializer)
+        } else {
+            Self::serialize(self, serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for PagerDuty {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrMap::<Self>(std::marker::PhantomData))
+    }
+}
+
+impl Shorthand for PagerDuty {
+    const EXPECTING: &str = "an integration key, or a mapping with `key:`";
+
+    fn from_text(key: &str) -> Self {
+        Self { key: key.to_owned(), ..Self::default() }
     }
 
     fn from_map<'de, D: Deserializer<'de>>(map: D) -> Result<Self, D::Error> {

@@ -23,6 +23,9 @@ pub struct StreamReport {
     pub stream: String,
     /// Whom to ask about it.
     pub owner: Option<String>,
+    /// Whether it has been deleted since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
     /// Whether the day is over in its zone. Until then, part of a day is compared with whole ones.
     pub complete: bool,
     /// Events accepted.

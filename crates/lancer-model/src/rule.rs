@@ -3,16 +3,21 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::Period;
 use crate::shorthand::{Shorthand, TextOrMap, one_or_many, some_one_or_many};
 use crate::spec::is_default;
+use crate::{Hours, Period};
 
 /// What the names of the built-in checks start with.
 pub const BUILT_IN_PREFIX: &str = "lancer.";
 
+/// The name of the built-in rule that holds the learned checks.
+pub const LEARNED: &str = "lancer.learned";
+/// The key of the group under which the learned checks report an incident.
+pub const CHANGE: &str = "change";
+
 /// The checks that every stream has, each with its name, its check and its softer threshold. Those
 /// that must never wake anybody have a check that cannot fail.
-const BUILT_IN: [(&str, &str, Option<&str>); 8] = [
+const BUILT_IN: [(&str, &str, Option<&str>); 11] = [
     ("loss", "lost_count() = 0", None),
     ("malformed", "100 * malformed_count() / (count() + malformed_count()) < 1%", Some("= 0")),
     ("wrong-types", "100 * wrong_type_count() / count() <= 1%", Some("= 0")),
@@ -21,6 +26,9 @@ const BUILT_IN: [(&str, &str, Option<&str>); 8] = [
     ("delay", "delay(0.99) >= 0", Some("< 5m")),
     ("processing-time", "processing_time() >= 0", Some("< 1m")),
     ("sink-lag", "sink_lag() < 5m", None),
+    ("learned", "unusual_count() = 0", None),
+    ("agents", "silent_agent_percent() < 100%", None),
+    ("receivers", "failing_receiver_count() = 0", None),
 ];
 
 pub(crate) fn built_in_rules() -> impl Iterator<Item = RuleSpec> {
@@ -52,7 +60,7 @@ pub struct RuleSpec {
     /// `METRIC OP THRESHOLD`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub check: String,
-    /// In place of a check, offline only: SQL over the named inputs, whose rows are the failures.
+    /// In place of a check: SQL over streams or named inputs, whose rows are the failures. A server needs `every` too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
     /// Offline only: the one named input that it checks, instead of all.
@@ -71,6 +79,15 @@ pub struct RuleSpec {
     /// Replaces the stream's window.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Period>,
+    /// How often it is judged. A longer `window` then slides by this much.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub every: Option<Period>,
+    /// The days and hours in which it applies, in the stream's zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub during: Option<Hours>,
+    /// Whether the events that fail it are kept out of the sinks, until they are released or discarded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quarantine: bool,
     /// Fewer rows than this give `no_data`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub min_rows: u64,
@@ -130,9 +147,14 @@ impl RuleSpec {
             == (metric(other), &other.query, &other.input, &other.filter, &other.by)
     }
 
-    /// The rule without the options that only concern its alerts, which change no result.
-    pub(crate) fn without_alerting(&self) -> Self {
-        Self { fire_after: None, resolve_after: None, notify: None, ..self.clone() }
+    /// The length of its windows, where the stream's is `default`. A query's window is its period, unless it names one.
+    pub fn window_or(&self, default: Period) -> Period {
+        self.window.or(self.every.filter(|_| self.query.is_some())).unwrap_or(default)
+    }
+
+    /// The rule without the options that only say what follows from a failure, which change no result.
+    pub(crate) fn without_actions(&self) -> Self {
+        Self { fire_after: None, resolve_after: None, notify: None, quarantine: false, ..self.clone() }
     }
 }
 

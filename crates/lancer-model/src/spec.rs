@@ -82,6 +82,9 @@ pub struct StreamSpec<F: Default = Format> {
     /// False turns the built-in checks off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub built_in_checks: Option<bool>,
+    /// False turns the learned checks off, and leaves the other built-in checks on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub learned_checks: Option<bool>,
     /// What must hold of its events.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rules: Vec<RuleSpec>,
@@ -110,6 +113,7 @@ impl<F: Default> StreamSpec<F> {
             grace: None,
             notify: Vec::new(),
             built_in_checks: None,
+            learned_checks: None,
             rules: Vec::new(),
         }
     }
@@ -117,15 +121,25 @@ impl<F: Default> StreamSpec<F> {
     /// Its own rules, and then the built-in checks that none of those replaces by name.
     pub fn all_rules(&self) -> impl Iterator<Item = RuleSpec> {
         let is_wanted = |rule: &RuleSpec| {
-            self.built_in_checks != Some(false) && self.rules.iter().all(|own| own.name() != rule.name())
+            self.built_in_checks != Some(false)
+                && (self.learned_checks != Some(false) || rule.name() != crate::LEARNED)
+                && self.rules.iter().all(|own| own.name() != rule.name())
         };
         self.rules.iter().cloned().chain(built_in_rules().filter(is_wanted))
     }
 
-    /// A rule's grace, if it follows event time.
+    /// A rule's grace, if it follows event time. A query always does.
     pub fn grace_of(&self, rule: &RuleSpec) -> Option<Period> {
         let grace = rule.grace.or(self.grace).unwrap_or(Period::seconds(10));
-        (rule.clock.unwrap_or(self.clock) == Clock::Event).then_some(grace)
+        (rule.clock.unwrap_or(self.clock) == Clock::Event || rule.query.is_some()).then_some(grace)
+    }
+
+    /// Whether any of its alerts go to a receiver.
+    pub fn notifies(&self, receiver: &str) -> bool {
+        self.notify
+            .iter()
+            .chain(self.rules.iter().flat_map(|rule| rule.notify.iter().flatten()))
+            .any(|name| name == receiver)
     }
 
     /// The receivers of a rule's alerts.
@@ -170,7 +184,7 @@ impl StreamSpec {
     }
 
     /// By the sink that they are in, if any, and their key.
-    fn secrets(&mut self) -> BTreeMap<(&str, &str), &mut String> {
+    pub(crate) fn secrets(&mut self) -> BTreeMap<(&str, &str), &mut String> {
         let registry = match &mut self.format {
             Format::Avro(avro) => {
                 avro.registry.as_mut().filter(|url| url.contains('@') || url.ends_with("***"))

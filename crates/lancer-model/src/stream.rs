@@ -5,10 +5,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BufferSpec, Format, Period, RuleSpec, Schema, Size, StreamDefaults, StreamSpec, Windows, Zone};
+use crate::{
+    BufferSpec, Format, LEARNED, Period, RuleSpec, Schema, Size, StreamDefaults, StreamSpec, Windows, Zone,
+};
 
 /// When an event-time rule changes, events that lag by up to this much lose no window.
 pub const MAX_HANDOVER_MS: i64 = 60_000;
+
+/// How many answers of "this is expected" are kept for the learned checks to hear.
+const MAX_EXPECTED: usize = 100;
 
 /// Tells a stream from an earlier one of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -45,6 +50,12 @@ pub struct Stream {
     /// How many erasures have been asked for.
     #[serde(default, skip_serializing_if = "crate::spec::is_default")]
     pub erasures: u32,
+    /// The last incidents that users have said were expected, each with its number, from 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expected: Vec<(u32, String)>,
+    /// Each set of rules with `quarantine` that it has had, with the revision that brought it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    quarantines: Vec<(u32, Vec<RuleSpec>)>,
     /// Each format that it has had, with the revision that brought it.
     formats: Vec<(u32, Format)>,
     /// The revision that brought each sink that it did not have from the start.
@@ -59,6 +70,9 @@ pub struct Steering {
     pub is_paused: bool,
     /// How many replays of its dead letters have been asked for.
     pub replays: u32,
+    /// How many releases of its quarantined events have been asked for.
+    #[serde(default, skip_serializing_if = "crate::spec::is_default")]
+    pub releases: u32,
 }
 
 /// One rule, as it is over a stretch of arrival time.
@@ -86,15 +100,15 @@ impl RuleVersion {
         self.id >> 16 == 1
     }
 
-    /// How its time is cut.
+    /// How its time is cut: into windows, or into the steps by which its window slides.
     pub fn windows(&self) -> Windows {
-        Windows::new(self.window, &self.zone)
+        Windows::new(self.spec.every.unwrap_or(self.window), &self.zone)
     }
 
     /// How arrival time is cut for it. An event-time rule looks at its watermark once in each slice.
     pub fn slices(&self) -> Windows {
-        let seconds = (self.window.ms() as u64 / 12_000).clamp(1, 10);
-        Windows::new(if self.grace.is_some() { Period::seconds(seconds) } else { self.window }, &self.zone)
+        let seconds = (self.windows().length().ms() as u64 / 12_000).clamp(1, 10);
+        self.grace.map_or(self.windows(), |_| Windows::new(Period::seconds(seconds), &self.zone))
     }
 
     /// Once it has been changed or removed: no slice of it ends after this.
@@ -111,9 +125,11 @@ impl RuleVersion {
     }
 
     fn means_the_same(&self, other: &Self) -> bool {
-        let same_days = self.window < Period::DAY || self.zone == other.zone;
+        let has_days =
+            self.window >= Period::DAY || self.spec.during.is_some() || self.spec.name() == LEARNED;
+        let same_days = !has_days || self.zone == other.zone;
         let same_windows = (self.window, self.grace) == (other.window, other.grace) && same_days;
-        self.spec.without_alerting() == other.spec.without_alerting() && same_windows
+        self.spec.without_actions() == other.spec.without_actions() && same_windows
     }
 }
 
@@ -125,6 +141,8 @@ impl Stream {
         schema.declare(&spec.schema, &spec.format, &spec.transform).map_err(|(_, problem)| problem)?;
         let rules = versions(&spec, 1, |windows| windows.containing(now_ms).start);
         let (formats, added_sinks) = (vec![(1, spec.format.clone())], BTreeMap::new());
+        let quarantines =
+            Vec::from_iter(Some((1, quarantining(&spec))).filter(|(_, rules)| !rules.is_empty()));
         Ok(Self {
             id,
             revision: 1,
@@ -136,6 +154,8 @@ impl Stream {
             is_format_found: false,
             recovered_to: Vec::new(),
             erasures: 0,
+            expected: Vec::new(),
+            quarantines,
             formats,
             added_sinks,
             steering: BTreeMap::new(),
@@ -166,6 +186,9 @@ impl Stream {
         if spec.format != self.spec.format {
             next.is_format_found = false;
             next.formats.push((next.revision, spec.format.clone()));
+        }
+        if quarantining(&spec) != quarantining(&self.spec) {
+            next.quarantines.push((next.revision, quarantining(&spec)));
         }
         let added = spec.sinks.keys().filter(|name| !self.spec.sinks.contains_key(*name));
         next.steering
@@ -199,11 +222,11 @@ impl Stream {
         Ok(next)
     }
 
-    /// Whether it runs a built-in rule as an earlier release defined it. Revising it with its own spec mends that.
+    /// Whether it lacks a built-in rule, or runs one as an earlier release defined it. Revising it with its own spec mends that.
     pub fn has_outdated_rules(&self) -> bool {
         let is_outdated = |rule: RuleSpec| {
             let mut running = self.rules.iter().filter(|version| version.until_ms.is_none());
-            running.any(|version| version.spec.name() == rule.name() && version.spec.check != rule.check)
+            !running.any(|version| version.spec.name() == rule.name() && version.spec.check == rule.check)
         };
         self.spec.all_rules().any(is_outdated)
     }
@@ -263,7 +286,38 @@ impl Stream {
 
     /// Whether any rule, built-in or its own, reads it.
     pub fn is_checked(&self) -> bool {
-        self.rules.iter().any(|rule| rule.until_ms.is_none())
+        self.rules.iter().any(|rule| rule.until_ms.is_none() && rule.spec.query.is_none())
+    }
+
+    /// The names of its `query:` rules that may read a stream.
+    pub fn queries_of(&self, stream: &str) -> Vec<&str> {
+        let rules = self.rules.iter().map(|version| &version.spec);
+        rules
+            .filter(|rule| rule.query.as_ref().is_some_and(|sql| sql.contains(stream)))
+            .map(RuleSpec::name)
+            .collect()
+    }
+
+    /// Takes note that an incident of the learned checks was expected.
+    pub fn expect(&mut self, change: String) {
+        self.expected.push((self.expected.last().map_or(1, |(last, _)| last + 1), change));
+        self.expected.drain(..self.expected.len().saturating_sub(MAX_EXPECTED));
+    }
+
+    /// Whether any of its rules has ever had `quarantine`.
+    pub fn has_quarantine(&self) -> bool {
+        !self.quarantines.is_empty()
+    }
+
+    /// Every rule with `quarantine` that it has had.
+    pub fn quarantining_rules(&self) -> impl Iterator<Item = &RuleSpec> {
+        self.quarantines.iter().flat_map(|(_, rules)| rules)
+    }
+
+    /// The rules that quarantine the events which came in under a revision, and the revision that brought them.
+    pub fn quarantine_at(&self, revision: u32) -> (u32, &[RuleSpec]) {
+        let found = self.quarantines.iter().rev().find(|(since, _)| *since <= revision);
+        found.map_or((0, &[]), |(since, rules)| (*since, rules))
     }
 
     /// How many partitions it has.
@@ -293,16 +347,20 @@ impl Stream {
     }
 }
 
+fn quarantining(spec: &StreamSpec) -> Vec<RuleSpec> {
+    spec.rules.iter().filter(|rule| rule.quarantine).map(RuleSpec::without_actions).collect()
+}
+
 fn versions(spec: &StreamSpec, revision: u32, from_ms: impl Fn(Windows) -> i64) -> Vec<RuleVersion> {
     let version = |(rule, position): (RuleSpec, i64)| {
-        let window = rule.window.unwrap_or(spec.window);
+        let window = rule.window_or(spec.window);
         RuleVersion {
             id: i64::from(revision) << 16 | position,
             grace: spec.grace_of(&rule),
+            from_ms: from_ms(Windows::new(rule.every.unwrap_or(window), &spec.time.zone)),
             spec: rule,
             window,
             zone: spec.time.zone.clone(),
-            from_ms: from_ms(Windows::new(window, &spec.time.zone)),
             until_ms: None,
         }
     };

@@ -28,6 +28,8 @@ pub struct CallerInfo {
 pub enum Health {
     /// It is losing events, or a sink or a rule is failing.
     Failing,
+    /// Nothing is known to be failing, but it is not being counted or checked.
+    Unknown,
     /// A rule warns, a sink is paused, or events are becoming dead letters.
     Warning,
     /// Events are flowing.
@@ -49,16 +51,16 @@ pub struct StreamOverview {
     pub health: Health,
     /// Why, in a few words each, unless it is `ok` or `idle`.
     pub problems: Vec<String>,
-    /// Events a second, over the last minute or two.
-    pub rate: f64,
+    /// Events a second. Null while no collector counts them.
+    pub rate: Option<f64>,
     /// The events of each whole minute, the oldest first.
     pub minutes: Vec<u64>,
     /// See [`TrafficPoint::loss_percent`].
     pub loss_percent: Option<f64>,
     /// The same as [`TrafficPoint::delay_ms`], of the last minute that had a commit.
     pub delay_ms: Option<f64>,
-    /// Events that its slowest sink has not committed.
-    pub sink_lag: u64,
+    /// Events that its slowest sink has not committed. Null while no collector counts them.
+    pub sink_lag: Option<u64>,
     /// How many of its rules have each verdict now. Built-in checks count only while they fail.
     pub rules: BTreeMap<Verdict, u64>,
 }
@@ -96,9 +98,11 @@ pub struct TrafficPoint {
 pub struct ProducerStatus {
     /// Its id, as in the column `_producer`.
     pub producer: String,
-    /// How many events it has numbered.
+    /// Its label `host`, which an agent has.
+    pub host: Option<String>,
+    /// How many of its events have come.
     pub events: u64,
-    /// Those of them that have not come.
+    /// How many have not: the gaps in what it numbered, and those that it says it dropped.
     pub missing: u64,
     /// When it last sent any.
     #[schema(value_type = String, format = DateTime)]
@@ -133,6 +137,10 @@ pub struct Revision {
     pub by: Option<String>,
     /// The spec, without its secrets. Applying it again rolls back to it.
     pub yaml: String,
+    /// The same as its author wrote it, with its comments, if that is known.
+    pub source: Option<String>,
+    /// Tells its stream from an earlier one of the same name.
+    pub stream_id: String,
     /// What it changed, as a unified diff.
     pub diff: String,
 }
@@ -183,8 +191,51 @@ pub struct RuleHistory {
     pub lines: Vec<RuleLine>,
     /// How many more groups there are.
     pub more_groups: usize,
+    /// At each point: the values at which the rule then began to fail, if that is known.
+    pub thresholds: Vec<Option<Vec<f64>>>,
+    /// The same for a warning.
+    pub warn_thresholds: Vec<Option<Vec<f64>>>,
     /// The newest failures, with their causes and samples: up to 20.
     pub failures: Vec<RuleResult>,
+    /// If there were too many failing windows to read: before this, a point has only the rule's worst window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub searched_from_ms: Option<i64>,
+}
+
+/// One failure, and the way to its rows.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct RuleFailure {
+    /// Its result.
+    #[serde(flatten)]
+    pub result: RuleResult,
+    /// The rule's check as it then was, if that is known.
+    pub check: Option<String>,
+    /// A query for the failing rows of its window and group.
+    pub sql: Option<String>,
+    /// A predicate for the failing rows of its group at any time, as a tail takes it.
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
+}
+
+/// Asks what a draft's transform would make of a stream's newest events.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct PreviewRequest {
+    /// The stream's YAML.
+    pub file: crate::api::SourceFile,
+}
+
+/// One event under a stream's spec, and under a draft's.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Preview {
+    /// Its row now. Null if it has none.
+    #[schema(value_type = Option<Object>)]
+    pub before: Option<Value>,
+    /// Its row under the draft.
+    #[schema(value_type = Option<Object>)]
+    pub after: Option<Value>,
+    /// Why it would have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// One group of a [`RuleHistory`].
@@ -193,10 +244,13 @@ pub struct RuleLine {
     /// The values of the rule's `by`.
     #[schema(value_type = Object)]
     pub group: Map<String, Value>,
-    /// At each point: its value in the rule's worst window there.
+    /// At each point: its value in its own worst window there.
     pub values: Vec<Option<f64>>,
     /// And that window's verdict.
     pub verdicts: Vec<Verdict>,
+    /// And its metric with the expected range. Empty if no point has one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expected: Vec<Option<crate::api::Expected>>,
 }
 
 /// An alert that began to fire, or that ended.

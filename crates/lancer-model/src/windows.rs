@@ -36,6 +36,11 @@ impl Windows {
         calendar.and_then(Result::ok).unwrap_or(start..start + length)
     }
 
+    /// So many of them together, of which this is the last.
+    pub fn ending_with(&self, last: &Range<i64>, count: i64) -> Range<i64> {
+        self.containing(last.start.midpoint(last.end) - (count - 1) * self.length.ms()).start..last.end
+    }
+
     fn calendar_days(&self, ms: i64, days: i64) -> Result<Range<i64>, jiff::Error> {
         let monday = date(1970, 1, 5);
         let day = i64::from((self.zone.to_datetime(timestamp(ms)).date() - monday).get_days());

@@ -15,9 +15,11 @@ use crate::{Format, Period, ReceiverSpec, Schema, Size, StreamSpec, suggest};
 /// The most partitions of a stream of Lancer's own.
 pub const MAX_PARTITIONS: u32 = 256;
 const MAX_RESERVATIONS: usize = 100;
+const MAX_STEPS: i64 = 1440;
 const MAX_RULES: usize = 1000;
 const MAX_SINKS: usize = 32;
 const MAX_FILE_BYTES: usize = 8 << 20;
+const MAX_SOURCE_BYTES: usize = 1 << 20;
 const MIN_QUOTA: Size = Size::mib(1);
 
 /// A mistake in a file: its name, line and column, the cause, and the line with a caret under it.
@@ -44,6 +46,8 @@ pub struct Document<'a, F: Default = Format> {
     pub spec: StreamSpec<F>,
     file: &'a SourceFile,
     places: Spanned<Places>,
+    /// Its part of the file, with the comments above it.
+    lines: std::ops::Range<usize>,
 }
 
 /// Which keys a stream's YAML has.
@@ -144,12 +148,54 @@ pub fn read<F: Default + DeserializeOwned>(file: &SourceFile) -> Result<Contents
                 contents.receivers.push(receiver);
             }
         } else if let Some(spec) = parse_part(file, part[0]..part[1])?.pop() {
-            let document = Document { spec, file, places };
+            let lines =
+                top_of(text, part[0])..if part[1] == text.len() { part[1] } else { top_of(text, part[1]) };
+            let document = Document { spec, file, places, lines };
             document.check()?;
             contents.streams.push(document);
         }
     }
     Ok(contents)
+}
+
+/// Where the comments and empty lines begin that are just above a line.
+fn top_of(text: &str, line_start: usize) -> usize {
+    let above = text[..line_start].split_inclusive('\n').rev();
+    line_start
+        - above
+            .take_while(|line| line.trim().is_empty() || line.starts_with('#'))
+            .map(str::len)
+            .sum::<usize>()
+}
+
+impl Document<'_> {
+    /// Its text with its comments, and with its secrets masked. `None` if that would not give the same stream, or names other files.
+    pub fn source(&self) -> Option<String> {
+        let lines = text_of(self.file)[self.lines.clone()].trim_end();
+        let mut text =
+            lines.strip_suffix("\n---").unwrap_or(lines).trim_start_matches(['\r', '\n']).to_owned() + "\n";
+        let mut spec = self.spec.clone();
+        let mut secrets = Vec::from_iter(
+            spec.secrets().into_values().filter(|secret| **secret != crate::secrets::masked(secret)),
+        );
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        for secret in secrets {
+            let shown = crate::secrets::masked(secret);
+            // Without quotes, YAML would take `***` for an alias.
+            for (written, shown) in [
+                (format!("\"{secret}\""), format!("\"{shown}\"")),
+                (format!("'{secret}'"), format!("'{shown}'")),
+                (secret.clone(), format!("'{shown}'")),
+            ] {
+                text = text.replace(&written, &shown);
+            }
+        }
+        let file = SourceFile { name: String::new(), text };
+        let again = parse::<StreamSpec>(&file).ok()?;
+        let is_whole = self.spec.format.clone().inline(|_| Err(String::new())).is_ok();
+        (is_whole && again == [self.spec.masked()] && file.text.len() <= MAX_SOURCE_BYTES)
+            .then_some(file.text)
+    }
 }
 
 impl<'a, F: Default> Contents<'a, F> {
@@ -280,7 +326,10 @@ impl<F: Default> Document<'_, F> {
         let mut names = HashSet::new();
         for (position, rule) in spec.rules.iter().enumerate() {
             let (part, name) = (Part::Rule(position), rule.name());
-            window(rule.window.unwrap_or(spec.window), part)?;
+            let length = rule.window_or(spec.window);
+            window(length, part)?;
+            let slides = rule.every.map_or(Ok(()), |every| check_step(length, every));
+            slides.map_err(|problem| self.blame(part, "every:", 0, problem))?;
             require(
                 rule.check.is_empty() == rule.query.is_some(),
                 part,
@@ -291,12 +340,13 @@ impl<F: Default> Document<'_, F> {
                 && rule.warn.is_none()
                 && rule.by.is_empty()
                 && rule.min_rows == 0
+                && !rule.quarantine
                 && rule.input.is_none();
             require(
                 rule.query.is_none() || is_bare,
                 part,
                 "query:",
-                &"a query takes no `where`, `by`, `warn`, `min_rows` or `input`; say that in its SQL",
+                &"a query takes no `where`, `by`, `warn`, `min_rows`, `quarantine` or `input`; say that in its SQL",
             )?;
             require(rule.fire_after != Some(0), part, "for:", &"`for` is a number of windows, from 1")?;
             require(
@@ -337,8 +387,9 @@ fn point(file: &SourceFile, offset: usize, message: impl fmt::Display) -> Mistak
     let right: String = after.lines().next().unwrap_or_default().chars().take(100).collect();
     let (line, column) = (before.matches('\n').count() + 1, left.chars().count() + 1);
     let whole_line = format!("{left}{right}").to_lowercase();
-    let may_be_secret =
-        ["://", "secret", "token", "authorization", "key"].iter().any(|sign| whole_line.contains(sign));
+    let may_be_secret = ["://", "secret", "token", "authorization", "key", "pagerduty"]
+        .iter()
+        .any(|sign| whole_line.contains(sign));
     if may_be_secret && ["receiver:", "mask:", "registry:", "token:"].iter().any(|key| text.contains(key)) {
         return Mistake(format!("{}:{line}:{column}: {message}", file.name));
     }
@@ -351,4 +402,18 @@ fn point(file: &SourceFile, offset: usize, message: impl fmt::Display) -> Mistak
 pub fn check_window(window: Period) -> Result<(), &'static str> {
     let holds = (1000..=366 * Period::DAY.ms()).contains(&window.ms()) && window.ms() % 1000 == 0;
     holds.then_some(()).ok_or("a window is a whole number of seconds, from 1s to 366d")
+}
+
+/// Fails unless a window can slide by a step.
+pub fn check_step(window: Period, step: Period) -> Result<(), String> {
+    match check_window(step) {
+        Err(_) => Err("`every` is a whole number of seconds, from 1s to 366d".into()),
+        Ok(()) if window.ms() % step.ms() != 0 => Err(format!(
+            "the window, {window}, is not a multiple of `every`; give the rule a `window` that is"
+        )),
+        Ok(()) if window.ms() / step.ms() > MAX_STEPS => {
+            Err(format!("a window slides in at most {MAX_STEPS} steps; make `every` longer"))
+        }
+        Ok(()) => Ok(()),
+    }
 }

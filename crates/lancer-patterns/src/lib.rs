@@ -111,6 +111,17 @@ impl Miner {
     }
 }
 
+/// A hash of a message's words, without what may be values. It is the same in every process, so it can be stored.
+/// Messages with one hash have one pattern, and a pattern may have many hashes.
+pub fn shape_hash(message: &str) -> u64 {
+    let tokens = tokens::of(message);
+    let has_words = tokens.iter().any(|token| token.kind == tokens::Kind::Word);
+    let keys = tokens.iter().map(|token| merge::key(token, has_words));
+    // FNV-1a. The two bytes that part the tokens occur in no UTF-8 text.
+    keys.flat_map(|(follows_space, text)| text.bytes().chain([0xfe + u8::from(follows_space)]))
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
 /// The shortest span that has both.
 fn span(a: Option<(i64, i64)>, b: Option<(i64, i64)>) -> Option<(i64, i64)> {
     a.into_iter().chain(b).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))

@@ -128,7 +128,7 @@ fn names_type(word: &Token) -> bool {
 }
 
 /// What of a token must be the same in one template. With `has_words` beside it, a doubtful one may be any value.
-fn key(token: &Token, has_words: bool) -> (bool, &str) {
+pub(crate) fn key(token: &Token, has_words: bool) -> (bool, &str) {
     let is_value = token.kind == Kind::Value || (token.kind == Kind::Doubtful && has_words);
     (token.follows_space, if is_value { "" } else { &token.text })
 }

@@ -132,3 +132,11 @@ fn a_trend_shows_when_a_pattern_came() {
     assert!(usual.trend.iter().all(|count| (850..1150).contains(count)), "{usual:?}");
     assert_eq!((new.times_ms, new.trend[11], new.count), (Some((11_500_000, 11_999_000)), 500, 500));
 }
+
+#[test]
+fn a_shape_hash_leaves_out_values_and_can_be_stored() {
+    let hash = crate::shape_hash;
+    assert_eq!(hash("call 17 to db.example failed"), hash("call 4 to mq.example failed"));
+    assert_ne!(hash("call 17 failed"), hash("call 17 ended"));
+    assert_eq!(hash("ok"), 0x1a19_2519_21d7_ede3);
+}

@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use lancer_catalog::Catalog;
+use lancer_model::api::{RuleResult, Verdict};
 use lancer_model::clock::SLACK_MS;
 use lancer_model::influx::RulePath;
-use lancer_model::{RuleVersion, Stream, now_ms};
-use lancer_rules::{
-    Judge, Judged, MAX_EMPTY_WINDOWS, Memo, Moment, Observed, Partial, Partials, Past, Rule, Timeline,
-};
+use lancer_model::{BUILT_IN_PREFIX, RuleVersion, Stream, now_ms};
+use lancer_rules::{Judge, Judged, MAX_EMPTY_WINDOWS, Moment, Observed, Partial, Partials, Rule, Timeline};
 use lancer_tasks::blocking;
 use serde::{Deserialize, Serialize};
 
+use crate::memos::recall;
 use crate::observed::Health;
-use crate::{Job, Result, decode, influx, refuse_newer};
+use crate::{Job, Result, decode, influx, slices_of};
 
 /// How many slices are taken in before each commit.
 pub(crate) const SLICES_AT_ONCE: usize = 32;
+/// The evidence of a larger window that is looked at again and again comes from its last slice.
+const MAX_REREAD_ROWS: u64 = 1_000_000;
 
 /// How far one rule version has been judged.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -25,7 +27,19 @@ pub(crate) struct Progress {
     /// The start of its next slice of arrival time.
     pub(crate) next_ms: i64,
     judge: Judge,
-    pub(crate) timeline: Timeline,
+    timeline: Timeline,
+    /// The start of a window of arrival time that it has only some slices of, and those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    open: Option<(i64, Partials)>,
+    /// When the server came back, if it has been off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dark_until_ms: Option<i64>,
+    /// The slices that start before this may quote erased events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    erased_ms: Option<i64>,
+    /// Whether its last window found anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_found: bool,
     /// How many events the stream had lost by its last window.
     lost: Option<u64>,
     /// Whether its last window had too many groups for InfluxDB.
@@ -34,7 +48,7 @@ pub(crate) struct Progress {
 
 /// A window that is whole.
 pub(crate) struct Whole {
-    moment: Moment,
+    pub(crate) moment: Moment,
     pub(crate) partial: Partial,
     pub(crate) arrivals: Range<i64>,
     pub(crate) path: Option<RulePath>,
@@ -47,6 +61,10 @@ pub(crate) struct Outcome {
     /// When its rows arrived.
     pub(crate) arrivals: Range<i64>,
     pub(crate) judged: Judged,
+    /// Whether it is still open, and these are only the failures that are certain.
+    pub(crate) is_foreseen: bool,
+    /// Whether it is worth keeping.
+    pub(crate) is_news: bool,
 }
 
 impl Progress {
@@ -55,19 +73,43 @@ impl Progress {
     }
 
     /// Before its first slice, takes over what the last version of the same name has met.
-    pub(crate) fn succeed(&mut self, version: &RuleVersion, job: &Job, all: &BTreeMap<i64, Self>) {
+    pub(crate) fn succeed(
+        &mut self,
+        (version, rule): &(RuleVersion, Rule),
+        job: &Job,
+        all: &BTreeMap<i64, Self>,
+    ) {
         let earlier = job
             .rules
             .iter()
-            .map(|(other, _)| other)
-            .filter(|other| other.id < version.id && other.spec.name() == version.spec.name());
-        let last = earlier.max_by_key(|other| other.id).and_then(|other| Some((other, all.get(&other.id)?)));
-        if let Some((other, progress)) = last.filter(|_| self.next_ms == version.from_ms) {
-            if (&other.spec.by, &other.spec.filter) == (&version.spec.by, &version.spec.filter) {
-                self.judge.clone_from(&progress.judge);
-            }
+            .filter(|(other, _)| other.id < version.id && other.spec.name() == version.spec.name());
+        let last = earlier
+            .max_by_key(|(other, _)| other.id)
+            .and_then(|(other, old)| Some((old, all.get(&other.id)?)));
+        if let Some((old, progress)) = last.filter(|_| self.next_ms == version.from_ms) {
+            self.judge = progress.judge.handed_over(old, rule);
             self.timeline = progress.timeline.succeeded_at(version.from_ms, &version.windows());
         }
+    }
+
+    /// The memory that the exact counts of its open windows take.
+    pub(crate) fn exact_bytes(&self, rule: &Rule) -> usize {
+        let open = self.open.as_ref().map_or(0, |(_, partials)| partials.exact_bytes(rule));
+        open + self.timeline.exact_bytes(rule) + self.judge.exact_bytes()
+    }
+
+    /// Forgets all that the learned checks quote of events, because some have been erased.
+    pub(crate) fn forget_values(&mut self) {
+        self.judge.forget_values();
+        self.timeline.forget_values();
+        self.erased_ms = Some(now_ms());
+    }
+
+    /// Lets go of the rows of its open windows, which will be errors.
+    pub(crate) fn fail(&mut self, error: &str) {
+        self.open.iter_mut().for_each(|(_, partials)| partials.fail(error));
+        self.timeline.fail(error);
+        self.judge.fail(error);
     }
 
     /// Goes back with arrival time, if a wrong clock has taken it past what the partitions have now passed.
@@ -92,30 +134,37 @@ impl Progress {
             return Ok(false);
         }
         self.next_ms = next_ms;
-        self.timeline = Timeline::default();
+        (self.timeline, self.dark_until_ms) = Default::default();
+        self.open.iter_mut().for_each(|(start_ms, _)| *start_ms = version.slices().containing(next_ms).start);
         catalog.forget_last_results(stream.id, version.id, self.next_ms).await?;
         Ok(true)
     }
 
-    /// The next slices that every partition has passed.
+    /// The next slices that every partition has passed. Empty ones of one window are joined.
     pub(crate) async fn ready_slices(
         &self,
         catalog: &Catalog,
         stream: &Stream,
-        version: &RuleVersion,
+        rule @ (version, _): &(RuleVersion, Rule),
         passed_ms: i64,
     ) -> Result<Vec<Range<i64>>> {
-        let slices = version.slices();
-        let longest_silence = MAX_EMPTY_WINDOWS * slices.length().ms();
+        let (fine, coarse) = (slices_of(rule), version.slices());
+        let longest_silence = MAX_EMPTY_WINDOWS * coarse.length().ms();
         let passed_ms = passed_ms.min(version.reads_until_ms().unwrap_or(i64::MAX));
-        let mut next_ms = self.next_ms;
-        if passed_ms - next_ms > longest_silence {
-            let busy_ms = catalog.first_partial(stream.id, version.id, next_ms).await?.unwrap_or(passed_ms);
-            next_ms = next_ms.max(busy_ms.min(passed_ms) - longest_silence);
+        let (mut next_ms, mut busy_ms) = (self.next_ms, self.next_ms);
+        if passed_ms - next_ms > SLICES_AT_ONCE as i64 * fine.length().ms() {
+            busy_ms = catalog
+                .first_partial(stream.id, version.id, next_ms)
+                .await?
+                .unwrap_or(passed_ms)
+                .min(passed_ms);
+            next_ms = next_ms.max(coarse.containing(busy_ms - longest_silence).start);
         }
-        let all = std::iter::successors(Some(slices.containing(next_ms)), |slice| {
-            Some(slices.containing(slice.end))
-        });
+        let from = |start_ms| {
+            let slice = fine.containing(start_ms);
+            slice.start..coarse.containing(start_ms).end.min(fine.containing(busy_ms).start).max(slice.end)
+        };
+        let all = std::iter::successors(Some(from(next_ms)), |slice| Some(from(slice.end)));
         Ok(all.take_while(|slice| slice.end <= passed_ms).take(SLICES_AT_ONCE).collect())
     }
 
@@ -130,7 +179,7 @@ impl Progress {
         deadline: tokio::time::Instant,
     ) -> Result<(Self, Vec<Outcome>)> {
         let (catalog, (version, rule)) = (job.quality.buffer.catalog(), &job.rules[at]);
-        let rules = job.rules.clone();
+        let (rules, taken) = (job.rules.clone(), slices[0].start..slices[slices.len() - 1].end);
         let whole;
         (whole, self) = blocking(move || (self.take_in(&rules[at], slices, &partials), self)).await;
         let mut whole = whole?;
@@ -138,25 +187,65 @@ impl Progress {
             influx::read_windows(influx, job, at, &mut whole, &mut self.is_untagged, deadline).await;
         }
 
-        let mut past = recall(catalog, &job.stream, version, rule, &whole).await?;
+        let lessons = whole.first().and_then(|first| self.judge.lessons(rule, &first.moment));
+        let mut past = recall(catalog, &job.stream, (version, rule), &whole, lessons).await?;
+        self.judge.hear(&*catalog.refresh(&job.stream)?);
         let totals =
             if rule.is_observed() && !whole.is_empty() { Some(health.read(job).await?) } else { None };
         let (rules, created_ms) = (job.rules.clone(), job.stream.created_ms);
         let judge = move || {
-            let judge = |Whole { moment, partial, arrivals, path }| {
-                let observed = totals.map(|(lost, sink_lag_ms)| Observed {
-                    lost: lost.saturating_sub(self.lost.replace(lost).unwrap_or(lost)),
-                    sink_lag_ms,
+            let (version, rule) = &rules[at];
+            let judge = |Whole { moment, mut partial, arrivals, path }| {
+                let observed = totals.clone().map(|totals: Observed| Observed {
+                    lost: totals.lost.saturating_sub(self.lost.replace(totals.lost).unwrap_or(totals.lost)),
                     processing_ms: (now_ms() - arrivals.end).max(0),
+                    ..totals
                 });
-                let mut judged = self.judge.judge(&rules[at].1, &moment, &partial, &past, observed);
-                judged.results.iter_mut().for_each(|result| result.path.clone_from(&path));
                 // The window that a stream was created in is no measure of a whole one.
-                judged.memo.take_if(|_| moment.span.start < created_ms && created_ms < moment.span.end);
-                past.extend(judged.memo.clone().map(|memo| (moment.span.start, memo)));
-                Outcome { rule: at, arrivals, judged }
+                partial.is_cut_short |=
+                    rule.learns() && moment.span.start < created_ms && created_ms < moment.span.end;
+                let mut judged = self.judge.judge(rule, &moment, &partial, &past, observed);
+                judged.results.iter_mut().for_each(|result| result.path.clone_from(&path));
+                past.extend(judged.memo.clone());
+                let whole = arrivals.start - (moment.span.start - judged.span.start)..arrivals.end;
+                // A thousand idle streams would otherwise fill the catalog with their built-in checks' news of nothing.
+                let has_found = Verdict::worst(&judged.results).severity() > Verdict::Pass.severity();
+                let is_empty = |result: &RuleResult| {
+                    result.group.is_empty()
+                        && (result.rows == 0 || (rule.is_observed() && result.value.is_none()))
+                };
+                let is_news = std::mem::replace(&mut self.has_found, has_found)
+                    || has_found
+                    || !version.spec.name().starts_with(BUILT_IN_PREFIX)
+                    || !judged.results.iter().all(is_empty);
+                Outcome {
+                    rule: at,
+                    is_news,
+                    arrivals: to_reread(&judged, whole, arrivals),
+                    judged,
+                    is_foreseen: false,
+                }
             };
-            let outcomes = whole.into_iter().map(judge).collect();
+            let mut outcomes = Vec::from_iter(whole.into_iter().map(judge));
+            let by_arrival =
+                self.open.iter().map(|(start_ms, partials)| (*start_ms, &partials.rest, *start_ms));
+            // An event from a fast clock waits in a window that has not begun.
+            for (start_ms, partial, since_ms) in
+                by_arrival.chain(self.timeline.open()).filter(|(start_ms, ..)| *start_ms < taken.end)
+            {
+                let moment = moment_of(version, version.windows().containing(start_ms));
+                let judged = self
+                    .judge
+                    .foresee(rule, &moment, partial)
+                    .filter(|_| version.until_ms.is_none_or(|until_ms| moment.span.end <= until_ms));
+                outcomes.extend(judged.map(|judged| Outcome {
+                    rule: at,
+                    arrivals: to_reread(&judged, since_ms..taken.end, taken.clone()),
+                    judged,
+                    is_foreseen: true,
+                    is_news: true,
+                }));
+            }
             (self, outcomes)
         };
         Ok(blocking(judge).await)
@@ -169,7 +258,7 @@ impl Progress {
         partials: &[lancer_catalog::Partial],
     ) -> Result<Vec<Whole>> {
         let (windows, mut whole) = (version.windows(), Vec::new());
-        let moment = |span| Moment { span, windows: Some(windows.clone()), zone: version.zone.clone() };
+        let moment = |span| moment_of(version, span);
         let mut partials = partials.iter().peekable();
         for slice in slices {
             let mut merged = Partials::default();
@@ -177,13 +266,26 @@ impl Progress {
                 merged.merge(decode(&partial.state)?, rule);
             }
             self.next_ms = slice.end;
+            self.erased_ms.take_if(|erased_ms| *erased_ms <= slice.start);
+            if self.erased_ms.is_some() {
+                merged.forget_values();
+            }
             let Some(grace_ms) = version.grace.map(|grace| grace.ms()) else {
-                whole.push(Whole {
-                    moment: moment(slice.clone()),
-                    partial: merged.rest,
-                    arrivals: slice,
-                    path: merged.path,
-                });
+                let window = windows.containing(slice.start);
+                self.dark_until_ms = self.dark_until_ms.max(merged.dark_until_ms);
+                // What producers have kept meanwhile comes in a rush, which may reach into the next window.
+                let is_dark =
+                    self.dark_until_ms.is_some_and(|until_ms| window.start <= until_ms + version.window.ms());
+                merged.rest.is_cut_short |= is_dark && rule.is_learned();
+                let ended = self.open.take_if(|(start_ms, _)| *start_ms != window.start);
+                let (_, open) = self.open.get_or_insert((window.start, Partials::default()));
+                open.merge(merged, rule);
+                for (start_ms, Partials { rest, path, .. }) in
+                    ended.into_iter().chain(self.open.take_if(|_| slice.end == window.end))
+                {
+                    let span = windows.containing(start_ms);
+                    whole.push(Whole { moment: moment(span.clone()), partial: rest, arrivals: span, path });
+                }
                 continue;
             };
             self.timeline.absorb(
@@ -208,30 +310,11 @@ impl Progress {
     }
 }
 
-/// The memos that judging these windows may look at.
-async fn recall(
-    catalog: &Catalog,
-    stream: &Stream,
-    version: &RuleVersion,
-    rule: &Rule,
-    whole: &[Whole],
-) -> Result<Past> {
-    let mut ranges: Vec<_> = whole.iter().flat_map(|window| rule.looks_back_to(&window.moment)).collect();
-    ranges.sort_by_key(|range| range.start);
-    ranges.dedup_by(|later, kept| {
-        (later.start <= kept.end + 2 * version.window.ms())
-            .then(|| kept.end = kept.end.max(later.end))
-            .is_some()
-    });
-    let mut past = Past::new();
-    for range in ranges {
-        let memos = catalog.memos(stream.id, rule.series(Some(version.window)), range).await?;
-        for (start, body) in memos {
-            match Memo::decode(&body) {
-                Some(memo) => _ = past.insert(start, memo),
-                None => refuse_newer(&body)?,
-            }
-        }
-    }
-    Ok(past)
+fn moment_of(version: &RuleVersion, span: Range<i64>) -> Moment {
+    Moment { span, windows: Some(version.windows()), zone: version.zone.clone() }
+}
+
+/// Which arrivals to read for a window's evidence: those of its `whole` time, or only the `last`.
+fn to_reread(judged: &Judged, whole: Range<i64>, last: Range<i64>) -> Range<i64> {
+    if judged.results.iter().map(|result| result.rows).sum::<u64>() <= MAX_REREAD_ROWS { whole } else { last }
 }

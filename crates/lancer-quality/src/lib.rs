@@ -7,14 +7,17 @@
 //! the [`evidence`] of its failures, and commits the results with the alerts that they change.
 //! In a cluster the workers may be on several nodes, and the reducer is with that of partition 0.
 //! Under [`overload`], the rules of lesser streams are sampled or paused.
+//! Rules that are [`queries`] run beside the reducer.
 //! With [`influx`], the aggregates of smaller streams' rules are worked out in InfluxDB.
 
 mod evidence;
 mod exact;
 mod influx;
 mod judging;
+mod memos;
 mod observed;
 mod overload;
+mod queries;
 mod reducer;
 mod windows;
 mod worker;
@@ -26,11 +29,12 @@ use std::time::Duration;
 pub use influx::Influx;
 use lancer_buffer::Buffer;
 use lancer_model::cluster::{Role, Strain};
-use lancer_model::{RuleVersion, Stream, stored};
+use lancer_model::{Period, RuleVersion, Stream, Windows, stored};
 use lancer_reader::SharedRuns;
 use lancer_rules::Rule;
 use lancer_tasks::{Failpoints, Stop, Supervisor, Threads, Turns, keep_running};
 use overload::Governor;
+pub use queries::Queries;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
@@ -49,7 +53,7 @@ enum Error {
 
 type Result<T> = std::result::Result<T, Error>;
 
-/// Version 2 has decimals among its numbers.
+/// Version 2 has decimals among its numbers, and what rules have learned.
 const STORED: stored::Version = stored::Version(2);
 
 /// The quality engine.
@@ -67,6 +71,8 @@ pub struct Quality {
     max_lag: Duration,
     exact: exact::Budget,
     influx: Option<Influx>,
+    queries: Option<Queries>,
+    started: tokio::time::Instant,
     failpoints: Failpoints,
 }
 
@@ -74,13 +80,23 @@ pub struct Quality {
 struct Job {
     quality: Quality,
     stream: Arc<Stream>,
-    /// Each of the stream's rule versions, parsed.
+    /// Each of the stream's rule versions that is not a query, parsed.
     rules: Arc<[(RuleVersion, Rule)]>,
     /// The partitions that this node reads.
     own: Vec<u32>,
     /// Tells the reducer that a worker has committed the end of a window.
     progressed: Notify,
     stop: Stop,
+}
+
+impl Job {
+    /// The number of the stream's last erasure, unless one of its checkpoints has dealt with that.
+    async fn unheard_erasures(&self, reader: &str, partition: u32) -> Result<Option<u32>> {
+        let asked = self.stream.erasures;
+        let catalog = self.quality.buffer.catalog();
+        Ok((asked > 0 && catalog.survey(self.stream.id).await?.of(reader, partition).erasures < asked)
+            .then_some(asked))
+    }
 }
 
 impl Quality {
@@ -106,6 +122,8 @@ impl Quality {
             max_lag,
             exact: exact::Budget::new(Self::EXACT_MEMORY),
             influx,
+            queries: None,
+            started: tokio::time::Instant::now(),
             failpoints,
         }
     }
@@ -114,6 +132,12 @@ impl Quality {
     #[must_use]
     pub fn with_exact_memory(self, limit: lancer_model::Size) -> Self {
         Self { exact: exact::Budget::new(limit), ..self }
+    }
+
+    /// The same engine, with something to run its `query:` rules.
+    #[must_use]
+    pub fn with_queries(self, queries: Queries) -> Self {
+        Self { queries: Some(queries), ..self }
     }
 
     /// Follows how it is coping.
@@ -137,7 +161,8 @@ impl Quality {
                 let own: Vec<_> = (0..stream.partitions())
                     .filter(|index| catalog.owns(stream.id, Role::Quality, *index))
                     .collect();
-                (!stream.rules.is_empty() && !own.is_empty()).then_some((stream.id, (stream.revision, own)))
+                (!stream.rules.is_empty() && !own.is_empty())
+                    .then_some((stream.id, ((stream.revision, stream.erasures), own)))
             };
             supervisor.reconcile(streams.values().filter_map(share_of).collect(), |id, (_, own), stop| {
                 let (quality, stream, own) = (self.clone(), streams[id].clone(), own.clone());
@@ -156,15 +181,36 @@ impl Quality {
     }
 
     async fn check(self, stream: Arc<Stream>, own: Vec<u32>, stop: Stop) -> Result<()> {
-        let parse = |version: &RuleVersion| Ok((version.clone(), Rule::parse(&version.spec)?));
-        let rules = stream.rules.iter().map(parse).collect::<Result<_>>()?;
+        let parse = |version: &RuleVersion| Ok((version.clone(), rule_of(version)?));
+        let rules = stream
+            .rules
+            .iter()
+            .filter(|version| version.spec.query.is_none())
+            .map(parse)
+            .collect::<Result<_>>()?;
         let partitions = self.buffer.partitions(&stream).await?;
         let job = Job { quality: self, stream, rules, own, progressed: Notify::new(), stop };
         let workers = futures::future::try_join_all(
             job.own.iter().map(|index| worker::run(&job, &partitions[*index as usize])),
         );
         let reducer = async { if job.own.contains(&0) { reducer::run(&job).await } else { Ok(()) } };
-        tokio::try_join!(workers, reducer).map(drop)
+        let queries = async { if job.own.contains(&0) { queries::run(&job).await } else { Ok(()) } };
+        tokio::try_join!(workers, reducer, queries).map(drop)
+    }
+}
+
+/// A version's rule, with its windows.
+pub fn rule_of(version: &RuleVersion) -> std::result::Result<Rule, lancer_expr::Problem> {
+    Ok(Rule::parse(&version.spec)?.timed(Some(version.window), &version.zone))
+}
+
+/// How arrival time is cut for a rule. A long window that can fail early is looked at every few seconds.
+fn slices_of((version, rule): &(RuleVersion, Rule)) -> Windows {
+    let seconds =
+        [10, 5].into_iter().find(|seconds| version.window.ms() % (1000 * seconds) == 0).unwrap_or(1);
+    match version.grace.is_none() && rule.can_fail_early() {
+        true => Windows::new(Period::seconds(seconds as u64), &version.zone),
+        false => version.slices(),
     }
 }
 

@@ -1,15 +1,17 @@
-//! What the built-in checks know of a stream beside its rows: its loss, and its sinks' lag.
+//! What the built-in checks know of a stream beside its rows: its loss, its sinks' lag, its agents and its receivers.
 
 use lancer_buffer::{Depth, Partition, Start};
-use lancer_catalog::{Checkpoint, LEDGER, Survey};
+use lancer_catalog::{Checkpoint, Heard, LEDGER, Survey};
 use lancer_model::{Count, now_ms};
+
+use lancer_rules::Observed;
 
 use crate::{Job, Result};
 
 /// A stream's health as of one survey. It is worked out once, and only if a rule asks.
 pub(crate) struct Health {
     survey: Survey,
-    known: Option<(u64, i64)>,
+    known: Option<Observed>,
 }
 
 impl Health {
@@ -17,10 +19,10 @@ impl Health {
         Self { survey, known: None }
     }
 
-    /// How many events were ever lost or missing, and by how long the slowest sink is overdue.
-    pub(crate) async fn read(&mut self, job: &Job) -> Result<(u64, i64)> {
-        if let Some(known) = self.known {
-            return Ok(known);
+    /// With the events that were ever lost or missing, and no time of processing.
+    pub(crate) async fn read(&mut self, job: &Job) -> Result<Observed> {
+        if let Some(known) = &self.known {
+            return Ok(known.clone());
         }
         let (mut lost, mut lag_ms) = (self.survey.counts(LEDGER).get(Count::Missing), 0);
         for partition in job.quality.buffer.partitions(&job.stream).await?.iter() {
@@ -41,7 +43,27 @@ impl Health {
                 lag_ms = lag_ms.max(waiting_since_ms.map_or(0, |since_ms| due_ms - since_ms));
             }
         }
-        Ok(*self.known.insert((lost, lag_ms)))
+        let (catalog, spec) = (job.quality.buffer.catalog(), &job.stream.spec);
+        let heard_ms = catalog.agents_heard_ms(job.stream.name()).await?;
+        let silent =
+            heard_ms.iter().filter(|heard_ms| now_ms() - **heard_ms > Heard::SILENT_MS).count() as u64;
+        // No agent could report while the server was off.
+        let has_listened = job.quality.started.elapsed().as_millis() as i64 > Heard::SILENT_MS;
+        let agents = (!heard_ms.is_empty() && (silent == 0 || has_listened))
+            .then_some((silent, heard_ms.len() as u64));
+        let mut receivers = None;
+        if !spec.notify.is_empty() || spec.rules.iter().any(|rule| rule.notify.is_some()) {
+            let own = catalog
+                .receiver_statuses()
+                .await?
+                .into_iter()
+                .filter(|status| spec.notifies(&status.receiver));
+            receivers = Some(own.filter_map(|status| status.failure()).collect());
+        }
+        Ok(self
+            .known
+            .insert(Observed { lost, sink_lag_ms: lag_ms, processing_ms: 0, agents, receivers })
+            .clone())
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use lancer_alerts::Alerts;
 use lancer_catalog::{Claim, Commit, Findings, Position, QUALITY, RESULTS, StoredMemo, WindowResults};
-use lancer_model::api::{RuleResult, Verdict};
-use lancer_model::{BUILT_IN_PREFIX, now_ms};
+use lancer_model::now_ms;
 use serde::{Deserialize, Serialize};
 
 use crate::influx::{self, Export};
@@ -35,6 +35,8 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
     let (mut judged_ms, mut committed_at, mut merged) =
         (claim.position.clock_ms, Instant::now(), BTreeMap::new());
     let share = job.quality.exact.share();
+    let mut erasures = job.unheard_erasures(RESULTS, 0).await?;
+    state.rules.values_mut().filter(|_| erasures.is_some()).for_each(Progress::forget_values);
     while !job.stop.is_cancelled() {
         let survey = catalog.survey(job.stream.id).await?;
         let passed_ms = (0..job.stream.partitions())
@@ -45,7 +47,7 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
         let busy = catalog.versions_with_partials(job.stream.id).await?;
         let (mut outcomes, mut health, mut is_done) = (Vec::<Outcome>::new(), Health::new(survey), true);
         let deadline = tokio::time::Instant::now() + influx::PATIENCE;
-        for (at, (version, _)) in job.rules.iter().enumerate() {
+        for (at, rule @ (version, _)) in job.rules.iter().enumerate() {
             let mut progress = state.rules.remove(&version.id).unwrap_or_else(|| Progress::new(version));
             if progress.step_back(catalog, &job.stream, version, passed_ms).await? {
                 (judged_ms, state.export) = (judged_ms.min(progress.next_ms), Export::default());
@@ -53,10 +55,10 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
             }
             let has_room =
                 outcomes.iter().map(|outcome| outcome.judged.results.len()).sum::<usize>() < RESULTS_AT_ONCE;
-            let slices = progress.ready_slices(catalog, &job.stream, version, passed_ms).await?;
+            let slices = progress.ready_slices(catalog, &job.stream, rule, passed_ms).await?;
             is_done &= slices.is_empty() || (has_room && slices.len() < SLICES_AT_ONCE);
             if has_room && !slices.is_empty() {
-                progress.succeed(version, job, &state.rules);
+                progress.succeed(rule, job, &state.rules);
                 // Earlier partials that have not been merged are of a clock that has gone back.
                 let first_ms =
                     merged.get(&version.id).copied().unwrap_or(version.from_ms.min(progress.next_ms));
@@ -73,23 +75,23 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
             }
             state.rules.insert(version.id, progress);
         }
-        let sizes =
-            job.rules.iter().map(|(version, rule)| state.rules[&version.id].timeline.exact_bytes(rule));
+        let sizes = job.rules.iter().map(|(version, rule)| state.rules[&version.id].exact_bytes(rule));
         for at in share.settle(sizes.collect()) {
-            state
-                .rules
-                .entry(job.rules[at].0.id)
-                .and_modify(|progress| progress.timeline.fail(&share.error()));
+            state.rules.entry(job.rules[at].0.id).and_modify(|progress| progress.fail(&share.error()));
         }
         if is_done {
             judged_ms = judged_ms.max(passed_ms);
         }
-        if !outcomes.is_empty() || (!merged.is_empty() && committed_at.elapsed() >= COMMIT_INTERVAL) {
+        if !outcomes.is_empty()
+            || (is_done && erasures.is_some())
+            || (!merged.is_empty() && committed_at.elapsed() >= COMMIT_INTERVAL)
+        {
             evidence::gather(job, &mut outcomes).await?;
             let position = Position { clock_ms: judged_ms, ..Position::default() };
             let progress = Commit {
                 position,
                 state: encode(&state)?,
+                erasures: erasures.take_if(|_| is_done),
                 merged: std::mem::take(&mut merged).into_iter().collect(),
                 ..Commit::default()
             };
@@ -124,8 +126,9 @@ async fn commit(job: &Job, claim: &Claim, progress: Commit, mut outcomes: Vec<Ou
     let stream = catalog.refresh(&job.stream)?;
     let observe = |session: &mut lancer_alerts::Session<'_>| {
         for together in outcomes.chunk_by(|a, b| a.arrivals.end == b.arrivals.end) {
-            for Outcome { rule, judged, .. } in together {
-                session.alerts.observe(&job.rules[*rule].0.spec, judged.span.clone(), &judged.results);
+            for Outcome { rule, judged, is_foreseen, .. } in together {
+                let observe = if *is_foreseen { Alerts::foresee } else { Alerts::observe };
+                observe(session.alerts, &job.rules[*rule].0.spec, judged.span.clone(), &judged.results);
             }
             session.tell();
         }
@@ -134,22 +137,16 @@ async fn commit(job: &Job, claim: &Claim, progress: Commit, mut outcomes: Vec<Ou
 }
 
 fn findings(job: &Job, outcomes: &[Outcome]) -> Findings {
-    // A thousand idle streams would otherwise fill the catalog with news of nothing.
-    let says_nothing = |result: &RuleResult| {
-        result.rule.starts_with(BUILT_IN_PREFIX)
-            && result.rows == 0
-            && matches!(result.verdict, Verdict::Pass | Verdict::NoData)
-    };
     let mut findings = Findings::default();
-    for Outcome { rule, arrivals, judged } in outcomes {
+    for Outcome { rule, arrivals, judged, is_news, .. } in outcomes {
         let (version, rule) = &job.rules[*rule];
-        findings.memos.extend(judged.memo.iter().map(|memo| StoredMemo {
+        findings.memos.extend(judged.memo.iter().map(|(start_ms, memo)| StoredMemo {
             series: rule.series(Some(version.window)),
-            window_ms: judged.span.start,
+            window_ms: *start_ms,
             expires_ms: now_ms() + rule.keeps_ms(Some(version.window)),
             body: memo.encode(),
         }));
-        if !judged.results.iter().all(says_nothing) {
+        if *is_news {
             let (rule, results) = (version.spec.name().to_owned(), judged.results.clone());
             findings.results.push(WindowResults {
                 version: version.id,

@@ -3,7 +3,7 @@
 //! Each rule has one window of arrival time open, and closes it on the first record outside it.
 //! No value depends on a clock, so a replay gives what the live run gave,
 //! unless that was overloaded.
-//! For a rule that follows event time, the windows here are short slices of arrival time.
+//! For a rule that follows event time or can fail early, the windows here are short slices of arrival time.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use lancer_buffer::{Content, Entry};
 use lancer_decode::Rows;
 use lancer_model::cluster::Checking;
 use lancer_model::influx::RulePath;
-use lancer_model::{Count, RuleVersion};
+use lancer_model::{Count, RuleVersion, Windows};
 use lancer_reader::{RUN_BYTES, RowDecoder};
 use lancer_rules::{Evaluator, MAX_EMPTY_WINDOWS, Partials, Rule};
 use serde::{Deserialize, Serialize};
@@ -21,10 +21,12 @@ use serde::{Deserialize, Serialize};
 use crate::exact::Share;
 use crate::influx::Points;
 use crate::overload::SAMPLING;
-use crate::{Result, decode, encode};
+use crate::{Result, decode, encode, slices_of};
 
 pub(crate) struct OpenWindows {
     rules: Arc<[(RuleVersion, Rule)]>,
+    /// For each rule, how arrival time is cut for it.
+    slices: Vec<Windows>,
     /// For each rule, its open window and what is known of it.
     open: Vec<(Range<i64>, Partials)>,
     /// Closed, and waiting for the next commit.
@@ -58,11 +60,13 @@ impl OpenWindows {
         share: Share,
     ) -> Result<Self> {
         let State::<Partials> { open: mut partials, last_point_ns } = decode(state)?;
-        let open = |(version, _): &(RuleVersion, _)| {
-            (version.slices().containing(clock_ms), partials.remove(&version.id).unwrap_or_default())
+        let slices = Vec::from_iter(rules.iter().map(slices_of));
+        let open = |((version, _), slices): (&(RuleVersion, _), &Windows)| {
+            (slices.containing(clock_ms), partials.remove(&version.id).unwrap_or_default())
         };
         Ok(Self {
-            open: rules.iter().map(open).collect(),
+            open: rules.iter().zip(&slices).map(open).collect(),
+            slices,
             rules,
             closed: Vec::new(),
             stepped_back: Vec::new(),
@@ -78,6 +82,11 @@ impl OpenWindows {
         let partials =
             self.rules.iter().zip(&self.open).map(|((version, _), (_, partial))| (version.id, partial));
         encode(&State { open: partials.collect(), last_point_ns: self.last_point_ns })
+    }
+
+    /// Forgets all that the learned checks quote of events.
+    pub(crate) fn forget_values(&mut self) {
+        self.open.iter_mut().for_each(|(_, partials)| partials.forget_values());
     }
 
     /// When the next window ends. `None` once every rule has been removed and has had its last.
@@ -228,15 +237,15 @@ impl OpenWindows {
     }
 
     fn advance_rule(&mut self, at: usize, time_ms: i64) -> Result<()> {
-        let version = &self.rules[at].0;
+        let (version, rule) = &self.rules[at];
         if !self.open[at].0.contains(&time_ms) {
-            let next = (version.slices().containing(time_ms), Partials::default());
+            let next = (self.slices[at].containing(time_ms), Partials::default());
             let (window, mut partial) = std::mem::replace(&mut self.open[at], next);
             self.stepped_back.extend((time_ms < window.start).then_some((version.id, self.open[at].0.start)));
             partial.extrapolate();
             // A running server puts a tick in every slice.
-            partial.dark_until_ms =
-                Some(self.open[at].0.start).filter(|start| *start > window.end && version.grace.is_some());
+            partial.dark_until_ms = Some(self.open[at].0.start)
+                .filter(|start| *start > window.end && (version.grace.is_some() || rule.is_learned()));
             if (version.covers(&window) || time_ms < window.start)
                 && (!partial.is_empty() || partial.dark_until_ms.is_some())
             {
@@ -254,12 +263,14 @@ impl OpenWindows {
     /// Notes that events up to `time_ms` were never seen, in every window that they may have been in.
     pub(crate) fn miss_until(&mut self, time_ms: i64) -> Result<()> {
         for at in 0..self.open.len() {
-            let version = &self.rules[at].0;
-            let first_shown =
-                version.from_ms.max(time_ms - MAX_EMPTY_WINDOWS * version.slices().length().ms());
+            let (slices, from_ms) = (self.rules[at].0.slices(), self.rules[at].0.from_ms);
+            let first_shown = from_ms.max(time_ms - MAX_EMPTY_WINDOWS * slices.length().ms());
             self.open[at].1.rest.is_incomplete = true;
             while self.open[at].0.end <= time_ms {
-                self.advance_rule(at, self.open[at].0.end.max(first_shown).min(time_ms))?;
+                self.advance_rule(
+                    at,
+                    slices.containing(self.open[at].0.start).end.max(first_shown).min(time_ms),
+                )?;
                 self.open[at].1.rest.is_incomplete = true;
             }
         }

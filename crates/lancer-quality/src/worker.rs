@@ -47,15 +47,25 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
         Points::new(job, partition.index()),
         job.quality.exact.share(),
     )?;
+    if let Some(erasures) = job.unheard_erasures(QUALITY, partition.index()).await? {
+        windows.forget_values();
+        let (position, state) = (claim.position, windows.state()?);
+        catalog
+            .commit(&claim, Commit { position, state, erasures: Some(erasures), ..Commit::default() })
+            .await?;
+    }
     let mut reader = resume(job, partition, claim.position, &mut windows).await?;
     let cut = |version: &RuleVersion| version.grace.map_or(Cut::Whole, |_| Cut::Event(version.windows()));
     let evaluator =
         Evaluator::new(job.rules.iter().map(|(version, rule)| (rule.clone(), cut(version))).collect());
-    let mut projection = evaluator.projection();
+    let mut projection = evaluator.named_columns();
     if let (Some(_), Projection::Only(columns)) = (&windows.points, &mut projection) {
         columns.insert("_received".into());
     }
     let mut decoder = RowDecoder::new(catalog.clone(), job.stream.clone(), projection).for_expressions();
+    if job.rules.iter().any(|(_, rule)| rule.is_learned()) {
+        decoder = decoder.sometimes_wide();
+    }
     decoder.share(&job.quality.runs, partition.index(), reader.position().offset);
     let mut checker = Checker { windows, decoder, evaluator, entries: Vec::new() };
     let gauge = job.quality.governor.gauge(&job.stream, partition, reader.position());

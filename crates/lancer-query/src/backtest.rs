@@ -46,10 +46,13 @@ impl Engine {
         zone: Zone,
         since_ms: i64,
     ) -> Result<(Vec<RuleResult>, Vec<String>)> {
-        let first_of =
-            move |cut: &Cut| cut.windows().map_or(since_ms, |windows| windows.containing(since_ms).start);
+        let first_of = move |rule: &Rule| {
+            rule.windows().map_or(since_ms, |windows| {
+                windows.ending_with(&windows.containing(since_ms), rule.steps()).start
+            })
+        };
         let (from_ms, now_ms) =
-            (rules.iter().map(|(_, cut)| first_of(cut)).min().unwrap_or(since_ms), now_ms());
+            (rules.iter().map(|(rule, _)| first_of(rule)).min().unwrap_or(since_ms), now_ms());
         let snapshot = Arc::new(Snapshot::take(self, stream, &Wants::ALL).await?.since(from_ms).await?);
 
         let evaluator = Evaluator::new(rules.clone());
@@ -65,7 +68,7 @@ impl Engine {
             let mut results = Vec::new();
             for (at, ((rule, cut), mut partials)) in judged_rules.iter().zip(all).enumerate() {
                 // A backfill has its own times. Otherwise, a stream that has fallen silent has its empty windows too.
-                let is_current = partials.extent().is_none_or(|(_, last_ms)| last_ms >= first_of(cut))
+                let is_current = partials.extent().is_none_or(|(_, last_ms)| last_ms >= first_of(rule))
                     || matches!(cut, Cut::Arrival(_));
                 if let Some(windows) = cut.windows().filter(|_| is_current) {
                     let last_ms = windows.containing(windows.containing(now_ms).start - 1).start;
@@ -74,7 +77,8 @@ impl Engine {
                     }));
                 }
                 let windows = judge_each(rule, cut, &zone, partials, Past::new(), now_ms);
-                for mut judged in windows.filter(|judged| !is_current || judged.span.start >= first_of(cut)) {
+                for mut judged in windows.filter(|judged| !is_current || judged.span.start >= first_of(rule))
+                {
                     if judged.span.end > now_ms {
                         judged.results.iter_mut().for_each(|result| {
                             _ = result.note.get_or_insert("this window is still open".into())

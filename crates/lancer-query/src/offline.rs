@@ -94,7 +94,7 @@ pub fn query_offline(
 }
 
 /// Makes `1 / 2` a half, by multiplying the dividend by 1.0 first.
-fn divide_as_rules_do(statement: &mut Statement) {
+pub(crate) fn divide_as_rules_do(statement: &mut Statement) {
     let Statement::Statement(query) = statement else { return };
     _ = ast::visit_expressions_mut(query, |expr| {
         if let Expr::BinaryOp { left, op: BinaryOperator::Divide, .. } = expr {

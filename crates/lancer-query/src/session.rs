@@ -21,6 +21,7 @@ use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
+use lancer_catalog::Streams;
 use lancer_decode::{Projection, arrow_schema};
 use lancer_model::access::{Grant, Scope};
 use lancer_model::{Schema, Size, Stream, Type, suggest};
@@ -30,7 +31,7 @@ use crate::memory::Pool;
 use crate::postgres::Binding;
 use crate::snapshot::{Snapshot, Wants};
 use crate::table::{self, StreamTable};
-use crate::{Engine, Error, Result, messages};
+use crate::{Engine, Error, Result, messages, quarantined};
 
 pub(crate) const MAX_SPILL_BYTES: u64 = 10 << 30;
 
@@ -112,8 +113,7 @@ pub(crate) async fn plan(
     (sql, binding): (&str, Option<&Binding>),
     grant: &Grant,
 ) -> Result<Planned> {
-    let mut streams = Arc::unwrap_or_clone(engine.0.buffer.catalog().streams());
-    streams.retain(|name, _| grant.may(Scope::Read, name));
+    let streams = readable(engine, grant);
     let words = Vec::from_iter(sql.split([' ', '\t', '\r', '\n', ';']).filter(|word| !word.is_empty()));
     if let [show, what] = words[..]
         && show.eq_ignore_ascii_case("show")
@@ -126,7 +126,26 @@ pub(crate) async fn plan(
         error => error,
     })?;
     binding.map_or(Ok(()), |binding| binding.apply(query_of(&mut statement)))?;
-    let context = begin(environment, false)?;
+    start(engine, environment, statement, grant, None, binding.is_some_and(|binding| binding.only_describes))
+        .await
+}
+
+fn readable(engine: &Engine, grant: &Grant) -> Streams {
+    let mut streams = Arc::unwrap_or_clone(engine.0.buffer.catalog().streams());
+    streams.retain(|name, _| grant.may(Scope::Read, name));
+    streams
+}
+
+/// The same for a query that has been parsed. Its streams have only the events with a `_time` before any `until_ms`.
+pub(crate) async fn start(
+    engine: &Engine,
+    environment: Arc<RuntimeEnv>,
+    mut statement: Statement,
+    grant: &Grant,
+    until_ms: Option<i64>,
+    only_describes: bool,
+) -> Result<Planned> {
+    let (context, streams) = (begin(environment, false)?, readable(engine, grant));
     let find = |table: TableReference| {
         if !grant.may(Scope::Read, &table.to_string()) && !grant.may(Scope::Read, table.table()) {
             return Err(Error::Forbidden(table.to_string()));
@@ -139,17 +158,21 @@ pub(crate) async fn plan(
             Error::Refused(format!("there is no stream `{name}`{hint}"))
         })
     };
-    let named = context
-        .state()
-        .resolve_table_references(&statement)?
-        .into_iter()
-        .map(find)
-        .collect::<Result<Vec<_>>>()?;
+    let mut named = Vec::new();
+    for table in context.state().resolve_table_references(&statement)? {
+        match table.schema() {
+            Some(quarantined::SCHEMA) => {
+                quarantined::register(engine, &context, find(TableReference::bare(table.table()))?).await?
+            }
+            _ => named.push(find(table)?),
+        }
+    }
     if let (ast::Statement::ExplainTable { .. }, [stream]) = (query_of(&mut statement), &named[..]) {
         return Ok((describe(&engine.describe(stream.clone()).await?.schema)?, Vec::new()));
     }
-    let (state, plan, snapshots) = plan_with_snapshots(engine, &context, statement, named).await?;
-    if binding.is_some_and(|binding| binding.only_describes) {
+    let (state, plan, snapshots) =
+        plan_with_snapshots(engine, &context, (statement, until_ms), named).await?;
+    if only_describes {
         return Ok((Box::pin(EmptyRecordBatchStream::new(plan.schema().inner().clone())), Vec::new()));
     }
     let plan = table::sum_up_batches(state.query_planner().create_physical_plan(&plan, &state).await?)?;
@@ -161,7 +184,7 @@ pub(crate) async fn plan(
 async fn plan_with_snapshots(
     engine: &Engine,
     context: &SessionContext,
-    statement: Statement,
+    statement: (Statement, Option<i64>),
     streams: Vec<Arc<Stream>>,
 ) -> Result<(SessionState, LogicalPlan, Vec<Arc<Snapshot>>)> {
     let mut snapshots = Vec::new();
@@ -187,7 +210,7 @@ async fn plan_with_snapshots(
 /// The plan of a query over some streams, as it is written and as it is to be run.
 async fn optimise(
     context: &SessionContext,
-    mut statement: Statement,
+    (mut statement, until_ms): (Statement, Option<i64>),
     streams: &[Arc<Stream>],
 ) -> Result<(SessionState, LogicalPlan, LogicalPlan)> {
     for stream in streams {
@@ -196,7 +219,10 @@ async fn optimise(
     }
     search_whole_events(query_of(&mut statement), streams)?;
     let state = context.state();
-    let written = read_only(&state, statement).await?;
+    let mut written = read_only(&state, statement).await?;
+    if let Some(until_ms) = until_ms {
+        written = table::until(written, until_ms)?;
+    }
     let optimised = state.optimize(&written)?;
     Ok((state, written, optimised))
 }

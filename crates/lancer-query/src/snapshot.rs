@@ -10,7 +10,8 @@ use lancer_decode::{Projection, Rows};
 use lancer_expr::Predicate;
 use lancer_files::{Footers, ROW_GROUP_ROWS};
 use lancer_model::{SinkType, Stream, WAREHOUSE};
-use lancer_reader::RowDecoder;
+use lancer_reader::{RowDecoder, Run};
+use lancer_rules::Quarantine;
 use lancer_tasks::{blocking, lock};
 
 use crate::scan::Share;
@@ -56,6 +57,8 @@ pub(crate) struct Snapshot {
     sink: Option<String>,
     /// The sink's `where`, which the buffer's rows must pass as those in its files did.
     filter: Option<String>,
+    /// Whether the buffer's rows must pass the rules with `quarantine` too.
+    is_quarantining: bool,
     stretches: Vec<(Partition, Position, Position)>,
 }
 
@@ -110,8 +113,10 @@ impl Snapshot {
         }
         let (sink, filter) =
             (oldest.map(|(name, _)| name.clone()), oldest.and_then(|(_, spec)| spec.filter.clone()));
+        let is_quarantining = stream.has_quarantine();
         let mut snapshot = Self {
             stream,
+            is_quarantining: is_quarantining && wants.held.is_some(),
             files,
             warnings,
             strays: Mutex::default(),
@@ -136,7 +141,7 @@ impl Snapshot {
         snapshot.read_buffer(wants.held.clone().unwrap_or(Projection::NONE), hold).await?;
         snapshot.stream = snapshot.catalog.refresh(&snapshot.stream)?;
         let held = lock(&held).0.take().into();
-        Ok(Self { filter, held, ..snapshot })
+        Ok(Self { filter, is_quarantining, held, ..snapshot })
     }
 
     /// Frees the rows that it holds. They are decoded again if they are read again.
@@ -190,7 +195,7 @@ impl Snapshot {
             starts.push(start);
         }
         if is_all_buffered {
-            (self.files, self.warnings, self.filter) = Default::default();
+            (self.files, self.warnings, self.filter, self.is_quarantining) = Default::default();
             self.stretches.iter_mut().zip(starts).for_each(|((_, from, _), start)| *from = start);
         }
         Ok(self)
@@ -206,7 +211,8 @@ impl Snapshot {
         if let Some(held) = held {
             return blocking(move || held.into_iter().try_for_each(each)).await;
         }
-        let projection = if self.filter.is_some() { Projection::All } else { projection };
+        let projection =
+            if self.filter.is_some() || self.is_quarantining { Projection::All } else { projection };
         let mut decoder = RowDecoder::new(self.catalog.clone(), self.stream.clone(), projection);
         for (partition, from, to) in self.stretches.iter().filter(|(_, from, to)| from.offset < to.offset) {
             let mut reader = partition.query_reader(*from).await?;
@@ -232,12 +238,14 @@ impl Snapshot {
                     ),
                     None => each(rows),
                 };
-                decoder = blocking(move || {
-                    decoder
-                        .decode::<Error>(entries, |run| run.rows.map_or(Ok(()), &mut each))
-                        .map(|()| decoder)
-                })
-                .await?;
+                let mut quarantine = self.is_quarantining.then(Quarantine::default);
+                let mut each = move |run: Run<'_>| match (run.rows, &mut quarantine) {
+                    (Some(rows), Some(rules)) => {
+                        each(rules.sort(run.stream, run.revision, rows).map_err(Error::Failed)?.0)
+                    }
+                    (rows, _) => rows.map_or(Ok(()), &mut each),
+                };
+                decoder = blocking(move || decoder.decode(entries, &mut each).map(|()| decoder)).await?;
             }
         }
         Ok(())

@@ -32,6 +32,8 @@ pub(crate) struct Job {
     writing: Writing,
     entries: Vec<Entry>,
     bytes: usize,
+    /// Whether it is to be decoded with all its columns, whatever its reader needs.
+    pub(crate) is_wide: bool,
 }
 
 /// Why a job has not decoded all its events.
@@ -64,10 +66,15 @@ impl Job {
                     job.entries.push(entry.clone());
                     job.bytes += bytes;
                 }
-                None => jobs.push(Self { writing, entries: vec![entry.clone()], bytes }),
+                None => jobs.push(Self { writing, entries: vec![entry.clone()], bytes, is_wide: false }),
             }
         }
         jobs
+    }
+
+    /// When its first events arrived, and the size of all.
+    pub(crate) fn extent(&self) -> (i64, usize) {
+        (self.entries[0].time_ms, self.bytes)
     }
 }
 
@@ -76,7 +83,8 @@ pub(crate) struct Decoders {
     pub(crate) stream: Arc<Stream>,
     projection: Projection,
     transform: Result<Option<Arc<Transform>>, String>,
-    idle: Mutex<Vec<Tools>>,
+    /// For the projection, and for wide jobs.
+    idle: [Mutex<Vec<Tools>>; 2],
     /// The schemas that the registry has just said it lacks. Asking for many can take longer than its answers are remembered.
     pub(crate) unknown: Mutex<HashSet<SchemaId>>,
 }
@@ -109,13 +117,17 @@ impl Decoders {
 
     /// Keeps only what a trickle needs.
     pub(crate) fn rest(&self) {
-        lock(&self.idle).truncate(1);
+        self.idle.iter().for_each(|idle| lock(idle).truncate(1));
     }
 
     /// A job's first events, or all of them unless it halts.
     pub(crate) fn decode(&self, job: &Job) -> (Vec<Piece>, Option<Halt>) {
-        let tools = lock(&self.idle).pop();
-        let mut tools = match tools.map_or_else(|| self.new_tools(), Ok) {
+        let (idle, projection) = (
+            &self.idle[usize::from(job.is_wide)],
+            if job.is_wide { &Projection::All } else { &self.projection },
+        );
+        let tools = lock(idle).pop();
+        let mut tools = match tools.map_or_else(|| self.new_tools(projection), Ok) {
             Ok(tools) => tools,
             Err(problem) => return (Vec::new(), Some(Halt::Lacking(problem))),
         };
@@ -124,13 +136,13 @@ impl Decoders {
         if unpacked.text.len() <= 2 * RUN_BYTES {
             ROOM.set(unpacked.text);
         }
-        lock(&self.idle).push(tools);
+        lock(idle).push(tools);
         (pieces, halt)
     }
 
-    fn new_tools(&self) -> Result<Tools, String> {
+    fn new_tools(&self, projection: &Projection) -> Result<Tools, String> {
         let Stream { schema, spec, .. } = &*self.stream;
-        let decoder = Decoder::transforming(schema, &spec.time, &self.projection, self.transform.clone()?)
+        let decoder = Decoder::transforming(schema, &spec.time, projection, self.transform.clone()?)
             .for_rules(&spec.rules);
         let pace = match spec.format {
             _ if !spec.transform.parse.is_empty() || !spec.transform.redact.is_empty() => Pace::CAREFUL,

@@ -12,6 +12,8 @@ mod pace;
 mod piece;
 mod registry;
 mod shared;
+mod trial;
+mod widening;
 mod writing;
 
 use std::collections::VecDeque;
@@ -31,6 +33,8 @@ pub use registry::registry_url;
 pub use shared::SharedRuns;
 use shared::{Advice, Seat};
 use tokio::runtime::Handle;
+pub use trial::{Trial, try_out};
+use widening::Widening;
 pub use writing::labels_of;
 
 /// Why events have no rows yet. They are not at fault, so try them again.
@@ -50,10 +54,12 @@ pub const RUN_BYTES: usize = 2 << 20;
 /// About the longest that a reader decodes in one turn at the processor.
 const TURN: Duration = Duration::from_millis(100);
 
-/// Decoded events that all arrived within one minute.
+/// Decoded events that all arrived within one minute, and under the same rules of quarantine.
 pub struct Run<'a> {
     /// When the first arrived.
     pub received_ms: i64,
+    /// The revision of the stream's spec that it came in under.
+    pub revision: u32,
     /// Those that could be decoded. `None` for a batch that could not even be unpacked.
     pub rows: Option<Rows>,
     /// How many more the stream's `filter` has dropped.
@@ -99,6 +105,7 @@ pub struct RowDecoder {
     /// Whether its last job halted. Those after such a job would be done for nothing.
     has_halted: bool,
     ignores_filter: bool,
+    widening: Option<Widening>,
 }
 
 /// What it has stopped short for.
@@ -141,6 +148,7 @@ impl RowDecoder {
             is_impatient: false,
             has_halted: false,
             ignores_filter: false,
+            widening: None,
         }
     }
 
@@ -148,6 +156,12 @@ impl RowDecoder {
     #[must_use]
     pub fn for_expressions(self) -> Self {
         Self { pace: Pace::CAREFUL, ..self }
+    }
+
+    /// The same, with all the columns of the events that another reader has decoded, and of a sample of the rest.
+    #[must_use]
+    pub fn sometimes_wide(self) -> Self {
+        Self { widening: Some(Widening::default()), ..self }
     }
 
     /// The same, with the rows that the stream's `filter` drops.
@@ -264,6 +278,9 @@ impl RowDecoder {
             decoders.rest();
         }
         jobs.truncate(if std::mem::take(&mut self.has_halted) { 1 } else { usize::MAX });
+        if let Some(widening) = &mut self.widening {
+            jobs.iter_mut().for_each(|job| job.is_wide = widening.chooses(job.extent()));
+        }
         let (mut outcomes, mut has_given) =
             (SideBySide::new(jobs, 2, move |job| decoders.decode(&job)), false);
         while let Some((pieces, halt)) = outcomes.next() {
@@ -314,11 +331,21 @@ impl RowDecoder {
         self.ready.drain(..at);
         let piece = self.ready[0].clone();
         let spans = if piece.rows.is_ok() { self.pace.cut(&piece.spans[from..]) } else { &[] };
-        let parts = piece
-            .common(Part::all_of(turn.entries), if piece.rows.is_ok() { spans.len() } else { usize::MAX });
+        let revision_of = |at: usize| match turn.entries[at].content {
+            Content::Events { revision, .. } => revision,
+            _ => 0,
+        };
+        let revision = Part::all_of(turn.entries).next().map_or(0, |(at, _)| revision_of(at));
+        let is_alike = |(at, _): &(usize, Part)| {
+            stream.quarantine_at(revision_of(*at)).0 == stream.quarantine_at(revision).0
+        };
+        let parts = piece.common(
+            Part::all_of(turn.entries).take_while(is_alike),
+            if piece.rows.is_ok() { spans.len() } else { usize::MAX },
+        );
         let events = parts.iter().map(|(_, part)| part.len()).sum::<usize>();
-        let rows =
-            piece.rows.as_ref().ok().map(|rows| rows.slice(from..from + events).project(&self.projection));
+        let projection = if self.widening.is_some() { &Projection::All } else { &self.projection };
+        let rows = piece.rows.as_ref().ok().map(|rows| rows.slice(from..from + events).project(projection));
         let rejected = rejected(&piece, from, rows.as_ref(), &parts, turn.entries);
         let count = |rows: &Option<Rows>| rows.as_ref().map_or(0, |rows| rows.batch.num_rows());
         let (all, rows) =
@@ -326,6 +353,7 @@ impl RowDecoder {
         let (erased, filtered) = (all - count(&rows), rows.as_ref().map_or(0, Rows::filtered));
         (turn.each)(Run {
             received_ms: first.time_ms,
+            revision,
             rows: if self.ignores_filter { rows } else { rows.map(Rows::kept) },
             filtered,
             erased,

@@ -1,160 +1,120 @@
-//! `anomaly_score`: how far a value is from its seasonal baseline, in robust deviations.
+//! `anomaly_score`: a detector for each of a rule's groups. `lancer-learn` has the method.
 //!
-//! The baseline is the median of the same window in earlier weeks; until there are two, of earlier
-//! days of the same kind. The deviation is how far recent windows were from *their* baselines. A few
-//! earlier weeks could not tell it: with five samples, ordinary noise would often score above six.
+//! Memos hold each window's value. They give the seasons, and detectors are made again from them when a rule has none.
 
-use jiff::civil::Weekday;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use lancer_learn::series::{Detector, HISTORY_DAYS, Observation, Scored};
+use lancer_model::Period;
 use serde::{Deserialize, Serialize};
 
+use crate::MAX_GROUPS;
 use crate::groups::GroupKey;
-use crate::history::{Back, Memo, Moment, Past, Recall};
+use crate::history::{Moment, Recall, Seasons};
+use crate::scope::Window;
 
-pub(crate) const HISTORY_DAYS: i64 = 35;
-/// How many recent windows tell the deviation, and the fewest that can.
-pub(crate) const RECENT: i64 = 96;
-const MIN_RECENT: usize = 8;
-/// Windows up to this long follow their neighbours until they have a season.
-const SHORT_MS: i64 = 300_000;
+pub(crate) const HISTORY_MS: i64 = HISTORY_DAYS * Period::DAY.ms();
 
-/// A law of noise is ruled out once another is e^5, or 150, times as likely.
-const PLAUSIBLE: f64 = 5.0;
-const WEEKS: [u64; 5] = [7, 14, 21, 28, 35];
-const DAYS: [u64; 6] = [1, 2, 3, 4, 5, 6];
-
-/// One window's value, what was expected of it, and the deviation that it was measured in.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Point {
-    value: f64,
-    expected: Option<f64>,
-    deviation: Option<f64>,
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Detectors {
+    /// Each with the start of its last window, and a detector by the position of its comparison.
+    groups: BTreeMap<GroupKey, (i64, BTreeMap<usize, Detector>)>,
+    /// Whether they have been shown the stored history.
+    is_taught: bool,
 }
 
-impl Point {
-    pub(crate) fn describe(&self) -> Option<String> {
-        let short = |number: f64| format!("{number:.3e}").parse().unwrap_or(number);
-        Some(format!(
-            "the metric is {}, where {} ± {} is usual",
-            short(self.value),
-            short(self.expected?),
-            short(self.deviation?)
-        ))
-    }
-}
-
-pub(crate) fn seasons() -> impl Iterator<Item = Back> {
-    WEEKS.into_iter().chain(DAYS).map(Back::days)
-}
-
-/// One group's history under one comparison.
-pub(crate) struct Series<'a> {
-    pub(crate) past: &'a Past,
-    pub(crate) moment: &'a Moment,
-    pub(crate) group: &'a GroupKey,
-    pub(crate) comparison: usize,
-}
-
-impl Series<'_> {
-    /// The score, if there is enough history, and what to remember. `step` is the least by which the
-    /// value can change; the deviation is never less, so that a flat history does not make it infinite.
-    pub(crate) fn score(&self, value: f64, step: f64) -> (Option<f64>, Point) {
-        let recent: Vec<_> = self
-            .past
-            .range(self.moment.recent(RECENT))
-            .rev()
-            .filter_map(|(_, memo)| self.point(memo))
-            .collect();
-        let baselines = self.baselines(&recent);
-        let expected = baselines.first().copied();
-        let deviation = expected.and_then(|expected| {
-            // Through a long incident there are no clean windows, so the last deviation stands.
-            let measured =
-                deviation(&recent, expected).or(recent.iter().find_map(|(point, _)| point.deviation))?;
-            Some(measured.max(step).max(expected.abs() / 100.0).max(1e-12))
-                .filter(|deviation| deviation.is_finite())
-        });
-        let distance = baselines.iter().map(|baseline| (value - baseline).abs()).reduce(f64::min);
-        (
-            distance.zip(deviation).map(|(distance, deviation)| distance / deviation),
-            Point { value, expected, deviation },
-        )
+impl Detectors {
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.is_taught
     }
 
-    fn point(&self, memo: &Memo) -> Option<(Point, bool)> {
-        if let (Recall::Point(point), is_incident) = memo.of(self.group, self.comparison)? {
-            Some((*point, is_incident))
+    /// The starts of the windows whose memos they have yet to learn from.
+    pub(crate) fn lessons(&self, moment: &Moment) -> Option<Range<i64>> {
+        (!self.is_taught).then(|| moment.span.start - HISTORY_MS..moment.span.start)
+    }
+
+    /// Scores one comparison of one group, and learns from it unless some of the window's events were missed.
+    pub(crate) fn score(
+        &mut self,
+        window: &Window<'_>,
+        series: (&GroupKey, usize),
+        value: f64,
+        step: f64,
+    ) -> Option<Scored> {
+        let (moment, past) = (window.moment, window.past);
+        for (start, memo) in self.lessons(moment).into_iter().flat_map(|starts| past.range(starts)) {
+            let span = moment.windows.as_ref().map_or(*start..*start, |windows| windows.containing(*start));
+            let then = Moment { span, ..moment.clone() };
+            let seasons = then.seasons(past);
+            for (key, remembered) in &memo.0 {
+                for (at, recall) in remembered.recalls.iter().enumerate() {
+                    if let Some(Recall::Point(point)) = recall {
+                        let step = if at == series.1 { step } else { 0.0 };
+                        self.of(&then, (key, at)).observe(&observation(
+                            &then,
+                            &seasons,
+                            (key, at),
+                            point.value,
+                            step,
+                        ));
+                    }
+                }
+            }
+            self.forget(*start);
+        }
+        self.is_taught = true;
+        let (observation, detector) =
+            (observation(moment, window.seasons, series, value, step), self.of(moment, series));
+        if window.partial.is_incomplete {
+            detector.clone().observe(&observation)
         } else {
-            None
+            detector.observe(&observation)
         }
     }
 
-    /// The values that would be ordinary now, the likeliest first.
-    fn baselines(&self, recent: &[(Point, bool)]) -> Vec<f64> {
-        let is_weekend = |ms| matches!(self.moment.local(ms).weekday(), Weekday::Saturday | Weekday::Sunday);
-        let earlier = |days: &[u64]| -> Vec<_> {
-            let windows = days.iter().filter_map(|days| self.moment.recall(self.past, Back::days(*days)));
-            let alike =
-                windows.filter(|(start, _)| is_weekend(**start) == is_weekend(self.moment.span.start));
-            alike.filter_map(|(_, memo)| self.point(memo)).collect()
-        };
-        let (weeks, days) = (earlier(&WEEKS), earlier(&DAYS));
-        let clean = |points: &[(Point, bool)]| -> Vec<_> {
-            points.iter().filter(|(_, is_incident)| !is_incident).map(|(point, _)| point.value).collect()
-        };
+    fn of(&mut self, moment: &Moment, (key, at): (&GroupKey, usize)) -> &mut Detector {
+        let (last_ms, detectors) = self.groups.entry(key.clone()).or_default();
+        *last_ms = moment.span.start;
+        detectors.entry(at).or_default()
+    }
 
-        let is_short =
-            self.moment.windows.is_some() && self.moment.span.end - self.moment.span.start <= SHORT_MS;
-        let neighbours = clean(recent).into_iter().take(if is_short { 7 } else { 0 }).collect();
-        let mut baselines: Vec<_> = match clean(&weeks) {
-            weeks if weeks.len() >= 2 => median(weeks).into_iter().collect(),
-            week => week.into_iter().chain(median(clean(&days))).collect(),
-        };
-        if baselines.is_empty() {
-            baselines.extend(median(neighbours));
-        }
-        // What was flagged in the last two weeks running, or in the only week there is, is the new normal.
-        if weeks.iter().take(2).all(|(_, is_incident)| *is_incident) {
-            baselines.extend(weeks.first().map(|(point, _)| point.value));
-        }
-        baselines
+    /// Forgets the groups that have been away for the whole history, and past the limit those that have been away the longest.
+    pub(crate) fn forget(&mut self, now_ms: i64) {
+        let mut lasts = Vec::from_iter(self.groups.values().map(|(last_ms, _)| *last_ms));
+        lasts.sort_unstable_by(|a, b| b.cmp(a));
+        let oldest_ms =
+            lasts.get(2 * MAX_GROUPS).map_or(i64::MIN, |last_ms| last_ms + 1).max(now_ms - HISTORY_MS);
+        self.groups.retain(|_, (last_ms, _)| *last_ms >= oldest_ms);
     }
 }
 
-/// Noise may be constant, or grow with the level, or anything between. Recent windows may have been at
-/// other levels, so this takes the largest of what the laws that fit them would make it here.
-fn deviation(recent: &[(Point, bool)], expected: f64) -> Option<f64> {
-    let clean = recent.iter().filter(|(_, is_incident)| !is_incident);
-    let misses: Vec<_> = clean
-        .filter_map(|(point, _)| Some(((point.value - point.expected?).abs(), point.expected?.abs())))
-        .collect();
-    if misses.len() < MIN_RECENT {
-        return None;
+fn observation(
+    moment: &Moment,
+    seasons: &Seasons<'_>,
+    (key, at): (&GroupKey, usize),
+    value: f64,
+    step: f64,
+) -> Observation {
+    let earlier = seasons.map(|memo| match memo?.of(key, at)? {
+        Recall::Point(point) => Some(point.value),
+        _ => None,
+    });
+    Observation {
+        at_ms: moment.span.start,
+        length_ms: moment.windows.as_ref().map(|windows| windows.length().ms()),
+        weekday: (moment.zone.week_ms(moment.span.start) / Period::DAY.ms()) as u8,
+        value,
+        step,
+        earlier,
     }
-    let count = misses.len() as f64;
-    let under = |power: f64| {
-        let factor = |level: f64| {
-            if level > 0.0 && expected != 0.0 { (expected.abs() / level).powf(power) } else { 1.0 }
-        };
-        let mut sorted: Vec<_> = misses.iter().map(|(miss, level)| miss * factor(*level)).collect();
-        sorted.sort_by(f64::total_cmp);
-        // The log-likelihood of the misses, as Laplace noise under this law.
-        let fit = misses.iter().map(|(_, level)| factor(*level).ln()).sum::<f64>()
-            - count * sorted.iter().sum::<f64>().max(1e-300).ln();
-        // In normal noise, half of the misses are within 0.674 deviations, and nine tenths within 1.645.
-        (fit, (sorted[sorted.len() / 2] / 0.674).max(sorted[sorted.len() * 9 / 10] / 1.645))
-    };
-    let laws = [0.0, 0.25, 0.5, 0.75, 1.0].map(under);
-    let best = laws.iter().map(|(fit, _)| *fit).fold(f64::MIN, f64::max);
-    let largest = laws
-        .iter()
-        .filter(|(fit, _)| *fit >= best - PLAUSIBLE)
-        .map(|(_, deviation)| *deviation)
-        .reduce(f64::max)?;
-    // Few misses may all happen to be small.
-    Some(largest * (1.0 + MIN_RECENT as f64 / count))
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
+pub(crate) fn describe(value: f64, Scored { expected: (low, high), mean_of, .. }: &Scored) -> String {
+    let [value, low, high] =
+        [value, *low, *high].map(|number| format!("{number:.3e}").parse().unwrap_or(number));
+    let lasting = mean_of.map_or(String::new(), |windows| {
+        format!("; the score is that of the last {windows} windows together")
+    });
+    format!("the metric is {value}, where {low} to {high} is expected{lasting}")
 }

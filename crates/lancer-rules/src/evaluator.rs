@@ -14,7 +14,9 @@ use lancer_decode::{Projection, Rows};
 use crate::evidence::Case;
 use crate::gather::{Columns, numbers_in};
 use crate::groups::{Grouping, Selection};
+use crate::metric::Function;
 use crate::partial::Group;
+use crate::quarantine::Blame;
 use crate::repeats::{Repeats, TextColumn};
 use crate::{Cut, Partials, Problem, Rule, Sheet};
 use lancer_expr::is_true;
@@ -23,7 +25,8 @@ use lancer_expr::{Compiled, Sql, column_at};
 /// Evaluates rules together. It follows the rows' schema as that grows.
 pub struct Evaluator {
     rules: Vec<(Rule, Cut)>,
-    plan: Option<Plan>,
+    /// For rows with some of their columns, and with all. A worker gets both kinds in turn.
+    plans: [Option<Plan>; 2],
 }
 
 /// The rules, compiled for one schema.
@@ -49,7 +52,7 @@ struct Steps {
 impl Evaluator {
     /// An evaluator of these rules, which are known by their positions from here on.
     pub fn new(rules: Vec<(Rule, Cut)>) -> Self {
-        Self { rules, plan: None }
+        Self { rules, plans: Default::default() }
     }
 
     pub(crate) fn rule(&self, at: usize) -> &Rule {
@@ -58,6 +61,15 @@ impl Evaluator {
 
     /// The columns that its rules may read.
     pub fn projection(&self) -> Projection {
+        if self.rules.iter().any(|(rule, _)| rule.is_learned()) {
+            Projection::All
+        } else {
+            self.named_columns()
+        }
+    }
+
+    /// The same, if the learned checks can do with all the columns of only some rows.
+    pub fn named_columns(&self) -> Projection {
         let times = self
             .rules
             .iter()
@@ -94,6 +106,18 @@ impl Evaluator {
         sheet
     }
 
+    /// The rows that fail the rule at a position, if each row passes or fails it by itself.
+    pub(crate) fn failing(&mut self, rows: &Rows, at: usize) -> Result<BooleanBuffer, String> {
+        let pass = self.pass(rows);
+        let (rule, (selection, metrics)) = (&pass.rules[at].0, pass.select(at)?);
+        let failing = match (rule.blame(), metrics[0].metric.function) {
+            (Some(Blame::Hits), Function::Hits(hit, _)) => metrics[0].hits(hit).1,
+            (Some(Blame::Misses), Function::Hits(hit, _)) => !&metrics[0].hits(hit).1,
+            _ => metrics[0].past(&rule.threshold).map_err(|error| error.to_string())?,
+        };
+        Ok(&failing & &selection.rows)
+    }
+
     /// Shows the rows, with all their columns, to the cases that they belong to.
     pub(crate) fn investigate<'a>(&mut self, rows: &Rows, cases: impl IntoIterator<Item = &'a mut Case>) {
         let pass = self.pass(rows);
@@ -102,8 +126,9 @@ impl Evaluator {
     }
 
     fn pass<'a>(&'a mut self, rows: &'a Rows) -> Pass<'a> {
-        self.plan.take_if(|plan| plan.schema != *rows.batch.schema_ref());
-        let plan = self.plan.get_or_insert_with(|| Plan::new(&self.rules, rows.batch.schema()));
+        let plan = &mut self.plans[usize::from(rows.has_all_columns)];
+        plan.take_if(|plan| plan.schema != *rows.batch.schema_ref());
+        let plan = plan.get_or_insert_with(|| Plan::new(&self.rules, rows.batch.schema()));
         Pass {
             rules: &self.rules,
             rows,
@@ -186,17 +211,35 @@ impl Pass<'_> {
 
     fn investigate(&self, case: &mut Case) -> Result<(), String> {
         let (selection, metrics) = self.select(case.rule)?;
-        let Some(members) = selection.members(case.window_ms, &case.group) else { return Ok(()) };
+        let Some(members) = selection.members(&case.starts, &case.group) else { return Ok(()) };
         case.examine(&self.rules[case.rule].0, &metrics, &members).map_err(|error| error.to_string())
     }
 
     /// A rule's rows by group, and the columns of each of its metrics.
     fn select(&self, at: usize) -> Result<(Selection<'_>, Vec<Columns<'_>>), String> {
         let (rule, steps) = (&self.rules[at].0, self.plan.rules[at].as_ref().map_err(Problem::to_string)?);
-        let rows = match steps.filter {
+        let mut rows = match steps.filter {
             Some(filter) => is_true(self.values(filter)?),
             None => BooleanBuffer::new_set(self.rows.batch.num_rows()),
         };
+        if let Some(hours) = rule.row_hours() {
+            let is_by_event = rule.is_by_event || matches!(self.rules[at].1, Cut::Event(_));
+            let mut last = (i64::MIN, false);
+            let is_within = |us: &i64| {
+                let minute = us.div_euclid(60_000_000);
+                if last.0 != minute {
+                    last = (minute, hours.contain(minute * 60_000, &rule.zone));
+                }
+                last.1
+            };
+            rows = &rows
+                & &self
+                    .rows
+                    .micros(if is_by_event { "_time" } else { "_received" })
+                    .iter()
+                    .map(is_within)
+                    .collect();
+        }
         let metrics = rule.metrics.iter().zip(&steps.arguments).map(|(metric, arguments)| {
             let mut values =
                 arguments.iter().map(|at| self.values(*at).cloned()).collect::<Result<Vec<_>, _>>()?;

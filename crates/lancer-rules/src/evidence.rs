@@ -39,7 +39,8 @@ type Tally = HashMap<Vec<u8>, [usize; 2]>;
 #[derive(Debug)]
 pub(crate) struct Case {
     pub(crate) rule: usize,
-    pub(crate) window_ms: Option<i64>,
+    /// The start of its window, or those of its steps.
+    pub(crate) starts: Option<std::ops::Range<i64>>,
     pub(crate) group: Vec<Value>,
     value: Option<Number>,
     rows_left: u64,
@@ -56,10 +57,14 @@ pub(crate) struct Case {
 
 impl Case {
     /// The case of a result of the rule at this position.
-    pub(crate) fn new(rule: usize, result: &RuleResult, max_samples: usize) -> Self {
+    pub(crate) fn new((at, rule): (usize, &Rule), result: &RuleResult, max_samples: usize) -> Self {
+        // Up to the middle of its last step, since days differ in length.
+        let later_ms = rule.spec.every.map_or(1, |every| every.ms() * rule.steps() - every.ms() / 2);
         Self {
-            rule,
-            window_ms: result.window_start.map(|start| start.as_millisecond()),
+            rule: at,
+            starts: result
+                .window_start
+                .map(|start| start.as_millisecond()..start.as_millisecond() + later_ms),
             group: result.group.values().cloned().collect(),
             value: result.value.as_ref().and_then(|value| Number::parse(&value.to_string())),
             rows_left: result.rows,
@@ -155,25 +160,12 @@ impl Case {
     ) -> Result<Option<BooleanBuffer>, ArrowError> {
         let is_plain = matches!(rule.formula, Formula::Metric(_));
         Ok(match columns.metric.function {
-            // `percent_if(ok) > 99` fails for the rows that are not hits.
-            Function::Hits(hit, _)
-                if self.value.is_some_and(|value| {
-                    rule.formula.rises_with_hits(&rule.metrics) == Some(rule.threshold.wants_more_than(value))
-                }) =>
-            {
-                Some(!&columns.hits(hit).1)
-            }
+            Function::Hits(hit, _) if rule.blames_misses(self.value) => Some(!&columns.hits(hit).1),
             Function::Hits(hit, _) => Some(columns.hits(hit).1),
             Function::Min | Function::Max | Function::Avg | Function::Quantile(_) | Function::Delay(_)
                 if is_plain =>
             {
-                let (values, usable) = columns.floats()?;
-                Some(
-                    &usable
-                        & &BooleanBuffer::collect_bool(values.len(), |row| {
-                            !rule.threshold.holds(Number::Float(values[row]))
-                        }),
-                )
+                Some(columns.past(&rule.threshold)?)
             }
             Function::Duplicates => {
                 let (hashes, present) = columns.hashes()?;

@@ -14,6 +14,7 @@ use crate::groups::Selection;
 use crate::metric::{Function, Hit, Metric};
 use crate::number::Number;
 use crate::state::{Approximate, State, Value};
+use crate::threshold::Threshold;
 use lancer_expr::{Compiled, Sql, is_present, is_true};
 
 /// One metric's view of one batch.
@@ -134,11 +135,20 @@ impl Columns<'_> {
             Function::NewFields | Function::VanishedFields => {
                 of_all(&|| Value::Fields(self.rows.present().collect()))
             }
+            Function::Unusual if self.rows.has_all_columns => {
+                let summaries = crate::summarise::summarise(self.rows, selection).into_iter();
+                summaries
+                    .map(|summary| State { used: summary.rows, value: Value::Summary(summary.into()) })
+                    .collect()
+            }
             Function::Count
+            | Function::Unusual
             | Function::Late
             | Function::Malformed
             | Function::Lost
             | Function::SinkLag
+            | Function::SilentAgents
+            | Function::FailingReceivers
             | Function::ProcessingTime => of_all(&|| Value::Empty),
         })
     }
@@ -171,6 +181,21 @@ impl Columns<'_> {
             (Hit::Undeclared, _) => (None, self.rows.undeclared.clone()),
             (_, None) => (None, self.rows.any_wrong_type.clone()),
         }
+    }
+
+    /// The rows whose own number fails a threshold. Integers and decimals are compared exactly.
+    pub(crate) fn past(&self, threshold: &Threshold) -> Result<BooleanBuffer, ArrowError> {
+        let (floats, usable) = self.floats()?;
+        let number = |row: usize| match self.values.first().map(|values| (values, values.data_type())) {
+            Some((values, DataType::Int64)) => {
+                Number::Int(values.as_primitive::<Int64Type>().value(row).into())
+            }
+            Some((values, DataType::Decimal128(_, scale @ 0..))) => {
+                Number::exact(values.as_primitive::<Decimal128Type>().value(row), *scale as u8)
+            }
+            _ => Number::Float(floats[row]),
+        };
+        Ok(&usable & &BooleanBuffer::collect_bool(floats.len(), |row| !threshold.holds(number(row))))
     }
 
     fn times(&self) -> impl Iterator<Item = (i64, i64)> {

@@ -1,5 +1,6 @@
 //! Sorting rows into a rule's windows and groups.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -204,12 +205,18 @@ impl Selection<'_> {
         groups
     }
 
-    /// The rows of one window and group, if it has any.
-    pub(crate) fn members(&self, window: Option<i64>, group: &[Value]) -> Option<BooleanBuffer> {
-        let id =
-            self.grouping.keys.iter().position(|(start, key)| *start == window && key.values() == group)?;
+    /// The rows of one group in the windows that start in a range, or in no window, if it has any.
+    pub(crate) fn members(&self, starts: &Option<Range<i64>>, group: &[Value]) -> Option<BooleanBuffer> {
+        let is_own = |(start, key): &(Option<i64>, GroupKey)| {
+            starts
+                .as_ref()
+                .map_or(start.is_none(), |starts| start.is_some_and(|start| starts.contains(&start)))
+                && key.values() == group
+        };
+        let own =
+            Some(Vec::from_iter(self.grouping.keys.iter().map(is_own))).filter(|own| own.contains(&true))?;
         let Some(ids) = &self.grouping.ids else { return Some(self.rows.clone()) };
-        Some(&self.rows & &BooleanBuffer::collect_bool(ids.len(), |row| ids[row] as usize == id))
+        Some(&self.rows & &BooleanBuffer::collect_bool(ids.len(), |row| own[ids[row] as usize]))
     }
 
     /// For each group, how many of its rows are set in `among`, and the fold of their values.

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::{Span, ZonedDateTime};
+use lancer_learn::series::SEASON_DAYS;
 use lancer_model::{Period, Windows, Zone, timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::formula::Kind;
 use crate::groups::GroupKey;
@@ -42,17 +44,24 @@ pub struct Memo(pub(crate) BTreeMap<GroupKey, Remembered>);
 pub(crate) struct Remembered {
     /// One for each of the rule's comparisons.
     pub(crate) recalls: Vec<Option<Recall>>,
-    /// Whether the rule failed.
-    pub(crate) is_incident: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Recall {
     Value(Number),
-    Point(anomaly::Point),
+    Point(Point),
     Distribution(State),
 }
+
+/// The value of an `anomaly_score`'s metric.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Point {
+    pub(crate) value: f64,
+}
+
+/// The memos of the same window on each of the earlier days that give its season.
+pub(crate) type Seasons<'a> = [Option<&'a Memo>; SEASON_DAYS.len()];
 
 /// A rule's memos, by the start of their windows.
 pub type Past = BTreeMap<i64, Memo>;
@@ -94,20 +103,25 @@ impl Moment {
         }
     }
 
-    /// The starts of the last so many windows.
-    pub(crate) fn recent(&self, count: i64) -> Range<i64> {
-        let length = self.windows.as_ref().map_or(DAY_MS, |windows| windows.length().ms());
-        self.span.start - (count * length).min(anomaly::HISTORY_DAYS * DAY_MS)..self.span.start
+    /// The rule's window that ends with it. That is longer than it only if the window slides.
+    pub fn window(&self, rule: &Rule) -> Range<i64> {
+        self.windows
+            .as_ref()
+            .map_or(self.span.clone(), |windows| windows.ending_with(&self.span, rule.steps()))
     }
 
-    pub(crate) fn local(&self, ms: i64) -> ZonedDateTime {
+    pub(crate) fn seasons<'a>(&self, past: &'a Past) -> Seasons<'a> {
+        SEASON_DAYS.map(|days| self.recall(past, Back::days(days)))
+    }
+
+    fn local(&self, ms: i64) -> ZonedDateTime {
         timestamp(ms).to_zoned_datetime(self.zone.0.clone())
     }
 
-    /// The same window a period earlier, with its start.
-    pub(crate) fn recall<'a>(&self, past: &'a Past, back: Back) -> Option<(&'a i64, &'a Memo)> {
+    /// The memo of the same window a period earlier.
+    pub(crate) fn recall<'a>(&self, past: &'a Past, back: Back) -> Option<&'a Memo> {
         let (starts, best) = self.earlier(back);
-        past.range(starts).min_by_key(|(start, _)| (*start - best).abs())
+        past.range(starts).min_by_key(|(start, _)| (*start - best).abs()).map(|(_, memo)| memo)
     }
 }
 
@@ -116,10 +130,7 @@ impl Rule {
     pub fn looks_back_to(&self, moment: &Moment) -> Vec<Range<i64>> {
         let of = |kind| match kind {
             Kind::Change(back) | Kind::Drift(back) => vec![moment.earlier(back).0],
-            Kind::Anomaly => anomaly::seasons()
-                .map(|back| moment.earlier(back).0)
-                .chain([moment.recent(anomaly::RECENT)])
-                .collect(),
+            Kind::Anomaly => SEASON_DAYS.map(|days| moment.earlier(Back::days(days)).0).into(),
         };
         self.comparisons.iter().flat_map(|comparison| of(comparison.kind)).collect()
     }
@@ -131,7 +142,7 @@ impl Rule {
             Kind::Change(Back::Previous) | Kind::Drift(Back::Previous) => {
                 window.map_or(400 * DAY_MS, Period::ms)
             }
-            Kind::Anomaly => anomaly::HISTORY_DAYS * DAY_MS,
+            Kind::Anomaly => anomaly::HISTORY_MS,
         };
         self.comparisons.iter().map(|comparison| of(comparison.kind) + DAY_MS).max().unwrap_or(0)
     }
@@ -140,8 +151,15 @@ impl Rule {
     /// provided that the rule has a name.
     pub fn series(&self, window: Option<Period>) -> i64 {
         let subjects: Vec<_> = self.comparisons.iter().map(|comparison| &comparison.text).collect();
-        let identity =
-            serde_json::json!([self.spec.name(), subjects, self.spec.filter, self.spec.by, window]);
+        let mut identity = vec![
+            json!(self.spec.name()),
+            json!(subjects),
+            json!(self.spec.filter),
+            json!(self.spec.by),
+            json!(window),
+        ];
+        identity.extend(self.spec.every.filter(|_| self.steps() > 1).map(|every| json!(every)));
+        let identity = json!(identity);
         (xxhash_rust::xxh3::xxh3_64(identity.to_string().as_bytes()) >> 1) as i64
     }
 }
@@ -157,9 +175,8 @@ impl Memo {
         serde_json::from_str::<BTreeMap<String, Self>>(text).ok()?.remove("1")
     }
 
-    /// What one comparison left for a group, and whether the rule failed.
-    pub(crate) fn of(&self, group: &GroupKey, comparison: usize) -> Option<(&Recall, bool)> {
-        let remembered = self.0.get(group)?;
-        Some((remembered.recalls.get(comparison)?.as_ref()?, remembered.is_incident))
+    /// What one comparison left for a group.
+    pub(crate) fn of(&self, group: &GroupKey, comparison: usize) -> Option<&Recall> {
+        self.0.get(group)?.recalls.get(comparison)?.as_ref()
     }
 }

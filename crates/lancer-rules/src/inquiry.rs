@@ -1,6 +1,7 @@
 //! Looking into a set of failures with one more read of their rows.
 
 use lancer_decode::Rows;
+use lancer_model::RuleSpec;
 use lancer_model::api::{RuleResult, Verdict};
 
 use crate::evidence::Case;
@@ -22,24 +23,34 @@ pub struct Inquiry {
 impl Inquiry {
     /// Each result comes with the position of its rule.
     pub fn open<'a>(
-        rules: Vec<(Rule, Cut)>,
+        mut rules: Vec<(Rule, Cut)>,
         results: impl IntoIterator<Item = (usize, &'a RuleResult)>,
     ) -> Self {
-        let mut failures = vec![Vec::new(); rules.len()];
+        let (mut failures, mut incidents) = (vec![Vec::new(); rules.len()], Vec::new());
         for (position, (rule, result)) in results.into_iter().enumerate() {
-            if result.verdict == Verdict::Fail
-                && result.rows > 0
-                && failures[rule].len() < MAX_CASES
-                && rules[rule].0.has_culprits()
-            {
+            if result.verdict != Verdict::Fail || result.rows == 0 {
+            } else if let Some(culprits) = &result.culprits {
+                incidents.push((position, rule, result, culprits));
+            } else if failures[rule].len() < MAX_CASES && rules[rule].0.has_culprits() {
                 failures[rule].push((position, result));
             }
         }
         let mut cases = Vec::new();
+        // An incident of the learned checks is looked into as the failure of a rule that counts its rows.
+        for (position, rule, result, culprits) in incidents.into_iter().take(MAX_CASES) {
+            let Ok(counting) = Rule::parse(&RuleSpec::new(&format!("count_if({culprits}) = 0"))) else {
+                continue;
+            };
+            let whole = RuleResult { group: Default::default(), ..result.clone() };
+            cases.push((position, Case::new((rules.len(), &counting), &whole, MAX_SAMPLES)));
+            rules.push((Rule { is_live: rules[rule].0.is_live, ..counting }, rules[rule].1.clone()));
+        }
         for (rule, failures) in failures.iter().enumerate() {
             let samples = MAX_SAMPLES.min(SAMPLES_OF_A_RULE / failures.len().max(1));
             cases.extend(
-                failures.iter().map(|(position, result)| (*position, Case::new(rule, result, samples))),
+                failures.iter().map(|(position, result)| {
+                    (*position, Case::new((rule, &rules[rule].0), result, samples))
+                }),
             );
         }
         cases.sort_by_key(|(position, _)| *position);

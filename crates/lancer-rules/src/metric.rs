@@ -33,6 +33,10 @@ pub(crate) enum Function {
     Lost,
     SinkLag,
     ProcessingTime,
+    SilentAgents,
+    FailingReceivers,
+    /// The changes that the learned checks find.
+    Unusual,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,7 +64,7 @@ pub(crate) enum Unit {
 }
 
 /// Each metric as it is written. The names in brackets say what it takes.
-const FUNCTIONS: [(&str, Function); 28] = [
+const FUNCTIONS: [(&str, Function); 31] = [
     ("count()", Function::Count),
     ("count_if(predicate)", Function::Hits(Hit::True, Scale::Count)),
     ("percent_if(predicate)", Function::Hits(Hit::True, Scale::Percent)),
@@ -89,6 +93,9 @@ const FUNCTIONS: [(&str, Function); 28] = [
     ("lost_count()", Function::Lost),
     ("sink_lag()", Function::SinkLag),
     ("processing_time()", Function::ProcessingTime),
+    ("silent_agent_percent()", Function::SilentAgents),
+    ("failing_receiver_count()", Function::FailingReceivers),
+    ("unusual_count()", Function::Unusual),
 ];
 
 /// The functions that compare a window with earlier ones. [`crate::formula`] parses them.
@@ -186,7 +193,7 @@ impl Function {
 
     pub(crate) fn unit(self) -> Unit {
         match self {
-            Self::Hits(_, Scale::Percent) => Unit::Percent,
+            Self::Hits(_, Scale::Percent) | Self::SilentAgents => Unit::Percent,
             Self::Freshness | Self::Delay(_) | Self::SinkLag | Self::ProcessingTime => Unit::Seconds,
             Self::Min
             | Self::Max
@@ -209,7 +216,21 @@ impl Function {
                 | Self::Lost
                 | Self::SinkLag
                 | Self::ProcessingTime
+                | Self::SilentAgents
+                | Self::FailingReceivers
+                | Self::Unusual
         )
+    }
+
+    /// Whether more rows never make it less.
+    pub(crate) fn only_rises(self) -> bool {
+        use Function::*;
+        matches!(self, Count | Hits(_, Scale::Count) | Distinct | Duplicates | Max | Malformed)
+    }
+
+    /// Whether a shorter time usually gives less of it.
+    pub(crate) fn adds_up(self) -> bool {
+        self.only_rises() || matches!(self, Self::Sum | Self::ApproxDistinct)
     }
 
     pub(crate) fn reads_times(self) -> bool {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Rule;
 use crate::groups::GroupKey;
-use crate::state::State;
+use crate::state::{State, Value};
 
 /// The most groups that a rule names in one window. The rest are one group, `(other)`.
 pub const MAX_GROUPS: usize = 1000;
@@ -30,6 +30,9 @@ pub struct Partial {
     /// Whether events came while its rule was paused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_paused: bool,
+    /// Whether no event could come for some of its time, because its stream was not yet there or the server was off.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut_short: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -68,11 +71,12 @@ impl Partial {
         self.groups.values().chain(&self.other).map(|group| group.rows).sum()
     }
 
-    fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.groups.is_empty()
             && self.malformed == 0
             && self.error.is_none()
             && !self.is_incomplete
+            && !self.is_cut_short
             && !self.is_degraded()
     }
 
@@ -93,6 +97,7 @@ impl Partial {
         self.error = self.error.take().or(other.error);
         self.is_incomplete |= other.is_incomplete;
         self.is_paused |= other.is_paused;
+        self.is_cut_short |= other.is_cut_short;
         self.unsampled_rows =
             self.unsampled_rows.into_iter().chain(other.unsampled_rows).reduce(|a, b| a + b);
         self.enforce_bound(rule);
@@ -138,6 +143,13 @@ impl Partial {
         self.error.get_or_insert(error);
     }
 
+    pub(crate) fn forget_values(&mut self) {
+        let states = self.groups.values_mut().flat_map(|group| &mut group.states);
+        states
+            .filter(|state| matches!(state.value, Value::Summary(_)))
+            .for_each(|state| state.value = Value::Empty);
+    }
+
     /// The same rows, counted as late and as nothing else.
     pub(crate) fn into_late(self) -> Self {
         let late = |group: Group| Group { late: group.rows + group.late, ..Group::default() };
@@ -176,6 +188,11 @@ impl Partials {
     /// Lets go of its rows. Their windows will be errors.
     pub fn fail(&mut self, error: &str) {
         self.windows.values_mut().chain([&mut self.rest]).for_each(|partial| partial.fail(error.to_owned()));
+    }
+
+    /// Drops the summaries of the learned checks, which quote events.
+    pub fn forget_values(&mut self) {
+        self.windows.values_mut().chain([&mut self.rest]).for_each(Partial::forget_values);
     }
 
     /// Whether it says nothing at all.

@@ -50,7 +50,7 @@ pub fn judge_each<'a>(
             &past,
             None,
         );
-        past.extend(judged.memo.clone().map(|memo| (judged.span.start, memo)));
+        past.extend(judged.memo.clone());
         judged
     };
     let future = future.into_iter().map(move |(start, partial)| (windows.containing(start), partial));

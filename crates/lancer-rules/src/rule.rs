@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use arrow::datatypes::Schema;
-use lancer_model::{Period, RuleSpec};
+use lancer_model::{Hours, Period, RuleSpec, Windows, Zone};
 
 use crate::Problem;
 use crate::formula::{Comparison, Formula, Kind, Parts};
 use crate::history::Back;
 use crate::metric::{Function, Hit, Metric};
+use crate::number::Number;
 use crate::threshold::Threshold;
 use lancer_expr::{Compiled, Sql, Use};
 
@@ -28,6 +29,11 @@ pub struct Rule {
     pub(crate) filter: Option<Sql>,
     pub(crate) by: Vec<Sql>,
     pub(crate) is_live: bool,
+    /// The length of its windows, if it is known to have any.
+    pub(crate) window: Option<Period>,
+    pub(crate) zone: Zone,
+    /// Whether `during` goes by the events' own times, even where they are not cut into windows by those.
+    pub(crate) is_by_event: bool,
 }
 
 impl Rule {
@@ -61,23 +67,103 @@ impl Rule {
             ));
         }
 
+        if metrics.iter().any(|metric| metric.function == Function::Unusual)
+            && (!matches!(formula, Formula::Metric(_)) || spec.every.is_some())
+        {
+            return Err(Problem::new(
+                check,
+                0,
+                "`unusual_count()` stands alone, and its window does not slide",
+            ));
+        }
+
         let unit = formula.unit(&metrics, &comparisons);
-        Ok(Self {
+        let rule = Self {
             threshold: Threshold::parse(check, split, unit)?,
             warn: spec.warn.as_ref().map(|warn| Threshold::parse(warn, 0, unit)).transpose()?,
             filter: spec.filter.as_deref().map(Sql::parse).transpose()?.map(Sql::in_rule),
             by: spec.by.iter().map(|text| Sql::parse(text).map(Sql::in_rule)).collect::<Result<_, _>>()?,
             spec: spec.clone(),
             is_live: true,
+            window: None,
+            zone: Zone::default(),
+            is_by_event: false,
             metrics,
             comparisons,
             formula,
-        })
+        };
+        if spec.quarantine && rule.blame().is_none() {
+            let message = "`quarantine` needs a check that each row passes or fails by itself, such as `invalid_count(…) = 0`, `missing_percent(…) < 1%` or `min(…) > 0`";
+            return Err(Problem::new(check, 0, message));
+        }
+        Ok(rule)
+    }
+
+    /// The rule with the length of its windows, and the zone of its `during`.
+    #[must_use]
+    pub fn timed(self, window: Option<Period>, zone: &Zone) -> Self {
+        let mut rule = Self { window, zone: zone.clone(), ..self };
+        // A sliding window overlaps the one before it, so `previous` is the last that it does not overlap.
+        if let Some(window) = window.filter(|_| rule.steps() > 1) {
+            for comparison in &mut rule.comparisons {
+                if let Kind::Change(back @ Back::Previous) | Kind::Drift(back @ Back::Previous) =
+                    &mut comparison.kind
+                {
+                    *back = Back::By(window);
+                }
+            }
+        }
+        rule
+    }
+
+    /// How its time is cut: into its windows, or the steps by which those slide.
+    pub fn windows(&self) -> Option<Windows> {
+        self.window.map(|window| Windows::new(self.spec.every.unwrap_or(window), &self.zone))
+    }
+
+    /// How many steps a window has: one, unless it slides.
+    pub fn steps(&self) -> i64 {
+        self.window.zip(self.spec.every).map_or(1, |(window, every)| (window.ms() / every.ms()).max(1))
+    }
+
+    /// Whether it holds the learned checks.
+    pub fn is_learned(&self) -> bool {
+        self.metrics[0].function == Function::Unusual
+    }
+
+    /// Whether later windows are compared with its earlier ones.
+    pub fn learns(&self) -> bool {
+        self.is_learned() || !self.comparisons.is_empty()
+    }
+
+    /// Whether its windows are long, and a failure can be certain before their end.
+    pub fn can_fail_early(&self) -> bool {
+        let far = Number::Float(if self.metrics[0].function == Function::Min { f64::MIN } else { f64::MAX });
+        self.steps() == 1
+            && self.window.is_some_and(|window| window.ms() > 60_000)
+            && self.is_certain_to_fail(far)
+    }
+
+    /// Whether a value fails, and would still do so with any more rows.
+    pub(crate) fn is_certain_to_fail(&self, value: Number) -> bool {
+        match (&self.formula, self.metrics[0].function) {
+            (Formula::Metric(_), Function::Min) => self.threshold.wants_more_than(value),
+            (Formula::Metric(_), function) => function.only_rises() && self.threshold.wants_less_than(value),
+            _ => false,
+        }
+    }
+
+    /// The hours outside which it leaves rows out. How old the newest event is depends on all rows.
+    pub(crate) fn row_hours(&self) -> Option<&Hours> {
+        self.spec
+            .during
+            .as_ref()
+            .filter(|_| self.metrics.iter().all(|metric| metric.function != Function::Freshness))
     }
 
     /// The rule for rows from files, which did not arrive at any time that matters.
     pub fn offline(self) -> Self {
-        Self { is_live: false, ..self }
+        Self { is_live: false, is_by_event: true, ..self }
     }
 
     /// The rule as it was written.
@@ -146,7 +232,7 @@ impl Rule {
         let check = &self.spec.check;
         let is_uneven = |comparison: &Comparison| match comparison.kind {
             Kind::Change(Back::By(period)) | Kind::Drift(Back::By(period)) => {
-                window.is_some_and(|window| period.ms() % window.ms() != 0)
+                self.spec.every.or(window).is_some_and(|step| period.ms() % step.ms() != 0)
             }
             _ => false,
         };
@@ -182,7 +268,7 @@ impl Rule {
             .chain(&self.filter)
             .chain(&self.by)
             .for_each(|sql| sql.add_columns(&mut columns));
-        if self.metrics.iter().any(|metric| metric.function.reads_times()) {
+        if self.metrics.iter().any(|metric| metric.function.reads_times()) || self.spec.during.is_some() {
             columns.extend(["_time", "_received"].map(str::to_owned));
         }
         columns
@@ -194,7 +280,7 @@ impl Rule {
             metric.arguments.is_empty()
                 && matches!(
                     metric.function,
-                    Function::Hits(..) | Function::NewFields | Function::VanishedFields
+                    Function::Hits(..) | Function::NewFields | Function::VanishedFields | Function::Unusual
                 )
         })
     }
@@ -210,7 +296,14 @@ impl Rule {
     /// Whether it reads [`crate::Observed`].
     pub fn is_observed(&self) -> bool {
         self.metrics.iter().any(|metric| {
-            matches!(metric.function, Function::Lost | Function::SinkLag | Function::ProcessingTime)
+            matches!(
+                metric.function,
+                Function::Lost
+                    | Function::SinkLag
+                    | Function::ProcessingTime
+                    | Function::SilentAgents
+                    | Function::FailingReceivers
+            )
         })
     }
 

@@ -72,6 +72,9 @@ fn tag_name(by: &Sql) -> String {
 impl Rule {
     /// How a table can work it out, or why none can.
     pub fn tabulation(&self) -> Result<Tabulation, &'static str> {
+        if self.spec.during.is_some() {
+            return Err("it keeps to certain hours");
+        }
         let mut aggregates = vec![("count", self.field_name(None))];
         for metric in &self.metrics {
             if let Some(aggregate) = metric.function.aggregate()? {

@@ -104,6 +104,26 @@ impl Threshold {
         })
     }
 
+    /// Whether a value fails for being too high.
+    pub(crate) fn wants_less_than(&self, value: Number) -> bool {
+        self.0.iter().any(|(allowed, bound)| {
+            !allowed.contains(&Greater) && (value > *bound || (value == *bound && !allowed.contains(&Equal)))
+        })
+    }
+
+    /// SQL for whether an expression satisfies it.
+    pub(crate) fn as_sql(&self, value: &str) -> String {
+        let bound = |(allowed, bound): &(&[Ordering], Number)| {
+            let symbol = OPERATORS
+                .iter()
+                .rev()
+                .find(|(_, orderings)| orderings == allowed)
+                .map_or("=", |(symbol, _)| symbol);
+            format!("{value} {symbol} {}", bound.to_json().map_or("null".into(), |number| number.to_string()))
+        };
+        Vec::from_iter(self.0.iter().map(bound)).join(" and ")
+    }
+
     /// Whether some value satisfies this and not `softer`.
     pub(crate) fn leaves_room_for(&self, softer: &Self) -> bool {
         let bounds = self.0.iter().chain(&softer.0).map(|(_, bound)| bound.as_float());

@@ -137,10 +137,20 @@ impl Timeline {
         Some((window, partial, since_ms))
     }
 
+    /// Its open windows, each with its start, its rows so far, and when they began to arrive.
+    pub fn open(&self) -> impl Iterator<Item = (i64, &Partial, i64)> {
+        self.open.iter().map(|(start, (partial, since_ms))| (*start, partial, *since_ms))
+    }
+
     /// The memory that a rule's exact counts take in its open windows.
     pub fn exact_bytes(&self, rule: &Rule) -> usize {
         rule.max_exact_values()
             .map_or(0, |_| self.open.values().map(|(partial, _)| partial.exact_bytes()).sum())
+    }
+
+    /// Drops the summaries of the learned checks, which quote events.
+    pub fn forget_values(&mut self) {
+        self.open.values_mut().for_each(|(partial, _)| partial.forget_values());
     }
 
     /// Lets go of the rows of its open windows, which will be errors.

@@ -95,6 +95,11 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether it is the first batch of a program that numbers its own events.
+    pub fn introduces_producer(&self) -> bool {
+        self.origin == Origin::Client && self.first_seq == 0
+    }
+
     /// The encoded size.
     pub const LEN: usize = 52;
 

@@ -1,9 +1,9 @@
-//! `alerts`, `silence` and `receivers`.
+//! `alerts`, `silence`, `expected` and `receivers`.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
-use lancer_model::api::{Alert, ReceiverStatus, Silence};
+use lancer_model::api::{Alert, ExpectedChange, ReceiverStatus, Silence, SilenceRequest};
 use lancer_model::{Period, ReceiverSpec, now_ms, timestamp, yaml};
 use reqwest::Method;
 
@@ -59,7 +59,18 @@ pub async fn alerts(client: &Client, output: Output, stream: Option<String>) -> 
         output,
         &alerts,
         &["stream", "rule", "group", "state", "since", "value", "check", "silenced_until"],
-    )
+    )?;
+    let incidents =
+        alerts.iter().filter(|alert| output == Output::Table && alert.result.rule == lancer_model::LEARNED);
+    for Alert { stream, result, .. } in incidents {
+        let lines = result.note.iter().cloned().chain(result.causes.iter().map(ToString::to_string));
+        writeln!(
+            io::stdout(),
+            "\n{stream}: {}",
+            Vec::from_iter(lines.map(|line| output::printable(&line).to_string())).join("\n  ")
+        )?;
+    }
+    Ok(())
 }
 
 pub async fn silence(client: &Client, output: Output, flags: SilenceFlags) -> Result<()> {
@@ -74,7 +85,9 @@ pub async fn silence(client: &Client, output: Output, flags: SilenceFlags) -> Re
     let until = timestamp(if period.ms() == 0 { 0 } else { now_ms() + period.ms() });
     let silence =
         Silence { rule: flags.rule, group: flags.group.into_iter().collect(), until, comment: flags.comment };
-    let covered: Vec<Alert> = client.json(client.request(Method::POST, &path).json(&silence)).await?;
+    let Silence { rule, group, comment, .. } = silence.clone();
+    let request = SilenceRequest { rule, group, period: Some(period), comment, ..SilenceRequest::default() };
+    let covered: Vec<Alert> = client.json(client.request(Method::POST, &path).json(&request)).await?;
     match (output, period.ms()) {
         (Output::Json, _) => output::document(&silence),
         (_, 0) => Ok(writeln!(io::stdout(), "stream {}: the silence is lifted", flags.stream)?),
@@ -83,6 +96,20 @@ pub async fn silence(client: &Client, output: Output, flags: SilenceFlags) -> Re
             "stream {}: silenced until {until:.0}; that covers {} of its alerts now",
             flags.stream,
             covered.len()
+        )?),
+    }
+}
+
+pub async fn expected(client: &Client, output: Output, stream: &str, change: Option<String>) -> Result<()> {
+    let request =
+        client.request(Method::POST, &["streams", stream, "expected"]).json(&ExpectedChange { change });
+    let changes: Vec<String> = client.json(request).await?;
+    match output {
+        Output::Json => output::document(&changes),
+        _ => Ok(writeln!(
+            io::stdout(),
+            "stream {stream}: from its next window, this is usual: {}",
+            output::printable(&changes.join(", "))
         )?),
     }
 }

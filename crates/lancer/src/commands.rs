@@ -247,6 +247,9 @@ pub async fn audit(
     let mut columns = vec!["sink", "delivered", "dead_lettered", "filtered", "pending", "lost"];
     columns.extend(
         [
+            "quarantined",
+            "released",
+            "quarantine_discarded",
             "verified",
             "counted_only",
             "expired",

@@ -10,6 +10,7 @@ mod erase;
 mod influx_proxy;
 mod offline;
 mod output;
+mod quarantine;
 mod report;
 mod results;
 mod search;
@@ -141,6 +142,12 @@ enum ClientCommand {
     Alerts { stream: Option<String> },
     /// Keep a stream's alerts from their receivers for a while
     Silence(alerts::SilenceFlags),
+    /// Tell a stream's learned checks that a change was expected, so that they take it as usual
+    Expected {
+        stream: String,
+        /// As its alert names it, such as 'nulls in user_id' [default: every open incident]
+        change: Option<String>,
+    },
     /// Show a day's volume, loss and rule results, beside a day, a week and a month before
     Report {
         /// Such as 2026-12-01, or today [default: yesterday]
@@ -196,6 +203,9 @@ enum ClientCommand {
     /// List the events that sinks set aside, try them again, or discard them
     #[command(subcommand)]
     DeadLetters(sinks::DeadLetters),
+    /// List the events that rules keep out of the sinks, release them, or discard them
+    #[command(subcommand)]
+    Quarantine(quarantine::Command),
     /// Stop a stream's sinks; their events wait in the buffer
     Pause(sinks::Which),
     /// Remove the events that match a condition from all of a stream's sinks, for good
@@ -285,6 +295,7 @@ async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> an
         Results(flags) => return results::results(client, output, flags).await,
         Alerts { stream } => alerts::alerts(client, output, stream).await?,
         Silence(flags) => alerts::silence(client, output, flags).await?,
+        Expected { stream, change } => alerts::expected(client, output, &stream, change).await?,
         Report { day } => report::run(client, output, day).await?,
         Receivers { command } => alerts::receivers(client, output, command).await?,
         Backtest(flags) => return results::backtest(client, output, flags).await,
@@ -298,6 +309,7 @@ async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> an
         }
         Import { contract, object, queries } => offline::import(&contract, object.as_deref(), queries)?,
         DeadLetters(command) => sinks::dead_letters(client, output, command).await?,
+        Quarantine(command) => quarantine::run(client, output, command).await?,
         Erase(flags) => erase::run(client, output, flags).await?,
         Pause(which) => sinks::steer(client, "pause", which).await?,
         Resume(which) => sinks::steer(client, "resume", which).await?,

@@ -83,11 +83,12 @@ pub async fn dead_letters(client: &Client, output: Output, command: DeadLetters)
             let request = client
                 .request(Method::POST, &["streams", &stream, "dead-letters", "replay"])
                 .query(&[("sink", sink)]);
-            output::list(
-                output,
-                &client.json::<Vec<Replay>>(request).await?,
-                &["sink", "replayed", "remaining"],
-            )
+            let replays: Vec<Replay> = client.json(request).await?;
+            output::list(output, &replays, &["sink", "replayed", "remaining"])?;
+            match Vec::from_iter(replays.into_iter().filter_map(|replay| replay.error)).join("\n") {
+                errors if errors.is_empty() => Ok(()),
+                errors => bail!("{errors}"),
+            }
         }
     }
 }

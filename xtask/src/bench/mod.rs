@@ -10,6 +10,7 @@ mod http;
 mod iceberg;
 mod influx;
 mod inputs;
+mod learned;
 mod memory;
 mod overload;
 mod pages;
@@ -73,6 +74,7 @@ enum Case {
     Check,
     Rules,
     Verdicts,
+    Learned,
     Ragged,
     Many,
     Cores,
@@ -182,6 +184,7 @@ pub fn run(flags: &Flags) -> Result<()> {
             Case::Check => rules::check(&bench)?,
             Case::Rules => rules::live(&bench)?,
             Case::Verdicts => rules::verdicts(&bench)?,
+            Case::Learned => learned::run(&bench)?,
             Case::Ragged => scale::ragged(&bench)?,
             Case::Many => scale::many(&bench)?,
             Case::Cores => scale::cores(&bench, 2, 1.7)?,

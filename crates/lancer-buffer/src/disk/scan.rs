@@ -84,8 +84,8 @@ impl Scan {
         self.at = located.bytes.end;
         Ok(match (located.batch, depth) {
             (None, _) => Body::Tick,
-            (Some(header), Depth::Headers) => Body::Header(header),
-            (Some(header), Depth::Events) => {
+            (Some(header), Depth::Headers) if !header.introduces_producer() => Body::Header(header),
+            (Some(header), _) => {
                 let bytes = self.read(
                     located.bytes.start + RECORD_HEADER_LEN as u64,
                     located.record.batch_len as usize,

@@ -5,6 +5,7 @@
 //!   count (4), and for each: id (16)  last offset (8)  last arrival (8)  is judged (1)  ranges seen (2)
 //!       the judged range, if any, and the ranges seen (16 each)
 //!       since version 2: forgotten below (8)  an open gap's due time, or 0 (8)  its end (8)
+//!       since version 3: events received (8)  events dropped (8)  its host's length, or 0 (1)  its host
 //!   since version 2: count (4), and for each forgotten identity: fingerprint (8)  end of its sequences (8)
 //! ```
 
@@ -12,9 +13,9 @@ use bytes::{Buf, BufMut};
 use lancer_wire::ProducerId;
 
 use super::{Producer, Seen};
-use crate::ranges::Ranges;
+use crate::ranges::{Ranges, total};
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 impl Seen {
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -36,6 +37,11 @@ impl Seen {
                 out.put_u64_le(producer.forgotten_below);
                 out.put_i64_le(due_ms);
                 out.put_u64_le(gap_end);
+                out.put_u64_le(producer.received);
+                out.put_u64_le(producer.dropped);
+                let host = producer.host.as_deref().unwrap_or_default();
+                out.put_u8(host.floor_char_boundary(255) as u8);
+                out.put_slice(&host.as_bytes()[..host.floor_char_boundary(255)]);
             }
             out.put_u32_le(pool.forgotten.len() as u32);
             for (fingerprint, end) in &pool.forgotten {
@@ -77,6 +83,14 @@ fn producer(bytes: &mut &[u8], version: u8) -> Option<Producer> {
     } else if producer.judged == Some(0..0) {
         // Version 1 judged an HTTP producer from 0, wherever it began.
         producer.judged = producer.seen.0.first().map(|first| first.start..first.start);
+    }
+    producer.received = total(producer.seen.0.iter().cloned()) as u64;
+    if version > 2 {
+        (producer.received, producer.dropped) = (bytes.try_get_u64_le().ok()?, bytes.try_get_u64_le().ok()?);
+        let (length, host) = (bytes.try_get_u8().ok()?, *bytes);
+        let (host, rest) = host.split_at_checked(length.into())?;
+        *bytes = rest;
+        producer.host = str::from_utf8(host).ok().filter(|host| !host.is_empty()).map(Into::into);
     }
     Some(producer)
 }

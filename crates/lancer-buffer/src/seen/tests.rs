@@ -79,7 +79,7 @@ fn a_snapshot_of_version_1_is_read_and_a_newer_one_is_not() {
     log.add(Origin::Keyed, 2, 0, 0, 0);
     let mut stored = include_bytes!("../../../lancer/tests/stored/1/snapshot").to_vec();
     assert_eq!(Seen::decode(&stored), Some(log.0));
-    stored[0] = 3;
+    stored[0] = 4;
     assert_eq!(Seen::decode(&stored), None);
 }
 
@@ -91,6 +91,15 @@ fn a_snapshot_of_version_2_keeps_open_gaps_and_forgotten_producers() {
     log.add(Origin::Client, 1, 5, 0, 1);
     log.add(Origin::Client, 1, 30, 0, 1);
     assert_eq!(Seen::decode(include_bytes!("../../../lancer/tests/stored/2/snapshot")), Some(log.0));
+}
+
+#[test]
+fn a_snapshot_of_version_3_keeps_a_producers_host_and_counts() {
+    let stored = include_bytes!("../../../lancer/tests/stored/3/snapshot");
+    let seen = Seen::decode(stored).unwrap();
+    assert_eq!(seen.encode(), stored);
+    let producer = seen.pools[0].producers.values().next().unwrap();
+    assert_eq!((producer.received, producer.dropped, producer.host.as_deref()), (10, 25, Some("web-1")));
 }
 
 #[test]

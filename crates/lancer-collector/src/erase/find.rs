@@ -1,4 +1,4 @@
-//! Finding the events that match a predicate: in the buffer, in dead letters, and in every sink that has files.
+//! Finding the events that match a predicate: in the buffer, in dead letters, in quarantine, and in every sink that has files.
 //!
 //! The buffer comes first. Whatever leaves it meanwhile has been delivered, and so is in the files that are listed after.
 
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use lancer_buffer::{Depth, Entry, Start};
-use lancer_catalog::Position;
+use lancer_catalog::{Pile, Position};
 use lancer_decode::{Projection, arrow_schema, conform, find_strays};
 use lancer_expr::Predicate;
 use lancer_files::{Batches, ParquetFile};
@@ -194,9 +194,13 @@ impl<'a> Search<'a> {
         let mut unreadable = Vec::new();
         for sink in stream.spec.sinks.keys() {
             let mut unread = 0;
-            for partition in 0..stream.partitions() {
+            for (pile, partition) in
+                Pile::ALL.into_iter().flat_map(|pile| (0..stream.partitions()).map(move |at| (pile, at)))
+            {
                 let mut after = None;
-                while let Some(stored) = catalog.next_dead_letters(stream.id, sink, partition, after).await? {
+                while let Some(stored) =
+                    catalog.next_dead_letters(stream.id, (sink, pile), partition, after).await?
+                {
                     after = Some((stored.offset, stored.first_seq));
                     let entries = dead_letters::entries(&stream, &stored)?;
                     let (is_unpacked, malformed) =

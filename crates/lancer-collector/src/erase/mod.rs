@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lancer_catalog::Duty;
+use lancer_catalog::{Duty, QUALITY, RESULTS};
 use lancer_model::api::EraseReport;
 use lancer_model::cluster::Role;
 use lancer_model::{Count, Erasure, SinkType, Stream};
@@ -40,7 +40,8 @@ impl Collector {
         }
         for name in BTreeSet::from_iter(survey.all().iter().map(|checkpoint| &checkpoint.reader)) {
             let (counts, spec) = (survey.counts(name), stream.spec.sinks.get(name));
-            let holds_any = counts.held() > 0 || counts[Count::DeadLettered] > counts[Count::Discarded];
+            let holds_any = counts.held() + counts.in_quarantine() > 0
+                || counts[Count::DeadLettered] > counts[Count::Discarded];
             match spec.map(|spec| spec.kind) {
                 _ if name.starts_with('_') || !holds_any => {}
                 None => unreached.push(format!("sink {name} has been removed, and keeps what it was given")),
@@ -74,9 +75,7 @@ impl Collector {
             self.failpoints.reach("erase.recorded");
         }
         for number in self.catalog().erasure_numbers(stream.id).await? {
-            self.catalog()
-                .erase_samples(stream.id, &self.catalog().erasure(stream.id, number).await?)
-                .await?;
+            self.catalog().erase_samples(&stream, &self.catalog().erasure(stream.id, number).await?).await?;
         }
         let (started, mut unreached) = (Instant::now(), Vec::new());
         for sink in stream.spec.sinks.keys() {
@@ -86,6 +85,23 @@ impl Collector {
                     format!("sink {sink} has not erased them yet, and will when it can: {delay}")
                 }),
             );
+        }
+        // The learned checks keep some values of fields with few values, and some error messages.
+        while stream.spec.all_rules().any(|rule| rule.check.contains("unusual_count")) {
+            let survey = self.catalog().survey(stream.id).await?;
+            let mut checkpoints = (0..stream.partitions())
+                .map(|index| survey.of(QUALITY, index))
+                .chain([survey.of(RESULTS, 0)]);
+            if checkpoints.all(|checkpoint| checkpoint.erasures >= stream.erasures) {
+                break;
+            } else if started.elapsed() >= 2 * patience {
+                unreached.push(
+                    "the learned checks have not forgotten their values yet, and will when they next run"
+                        .into(),
+                );
+                break;
+            }
+            sleep(POLL).await;
         }
         Ok(unreached)
     }
@@ -143,7 +159,7 @@ impl Collector {
                 .iter()
                 .all(|event| event.offset.is_none_or(|offset| offset < start_of(event.producer)))
             {
-                self.catalog().erase_samples(stream.id, &erasure).await?;
+                self.catalog().erase_samples(stream, &erasure).await?;
                 self.catalog().forget_erasure(stream.id, number).await?;
             }
         }

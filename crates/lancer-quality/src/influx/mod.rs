@@ -215,6 +215,10 @@ fn tabulation(stream: &Stream, version: &RuleVersion, rule: &Rule) -> Result<Tab
         Err("it follows event time, and the full table holds arrivals")
     } else if version.window > MAX_WINDOW {
         Err("its window is over half of the hour that the full table keeps")
+    } else if rule.steps() > 1 {
+        Err("its window slides")
+    } else if rule.can_fail_early() {
+        Err("it can fail before its window ends")
     } else {
         rule.tabulation()
     }

@@ -145,7 +145,7 @@ pub(super) async fn keep(influx: &Influx, catalog: &Catalog) {
 /// Each query's name, and the statement that creates it.
 fn wanted(influx: &Influx, stream: &Stream) -> Vec<(String, String)> {
     let query = |version: &RuleVersion| {
-        let rule = Rule::parse(&version.spec)
+        let rule = crate::rule_of(version)
             .ok()
             .filter(|rule| influx.path(stream, version, rule) == RulePath::Table)?;
         Query::of(stream, version, &rule).map(|query| (query.name.clone(), query.create(&influx.0.database)))

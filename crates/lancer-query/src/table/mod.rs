@@ -9,11 +9,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
@@ -22,7 +25,7 @@ use lancer_decode::{Projection, arrow_schema};
 use lancer_model::{Stream, StreamId};
 
 use crate::Error;
-use crate::scan::{Filter, Members, Newest, Scan, Share, times_of};
+use crate::scan::{Filter, Members, Newest, Scan, Share, time_literal, times_of};
 use crate::snapshot::{Snapshot, Wants};
 
 /// A table smaller than this is read by one thread, and so in order.
@@ -73,6 +76,17 @@ fn times_of_all(filters: &[Expr]) -> RangeInclusive<i64> {
     };
     let (first, last) = filters.iter().map(times_of).fold((i64::MIN, i64::MAX), narrower);
     first..=last
+}
+
+/// A plan as it is written, with only the events of its streams whose `_time` is before an instant.
+pub(crate) fn until(written: LogicalPlan, until_ms: i64) -> Result<LogicalPlan> {
+    let limited = written.transform_up_with_subqueries(|step| {
+        let Some((scan, table)) = StreamTable::of(&step) else { return Ok(Transformed::no(step)) };
+        let time = Expr::Column(Column::new(Some(scan.table_name.clone()), "_time"));
+        let is_before = time.lt(time_literal(until_ms.saturating_mul(1000), &table.schema));
+        Ok(Transformed::yes(LogicalPlanBuilder::from(step).filter(is_before)?.build()?))
+    });
+    Ok(limited?.data)
 }
 
 /// What an optimised plan reads of a stream.

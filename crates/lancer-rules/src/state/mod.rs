@@ -34,6 +34,7 @@ pub(crate) enum Value {
     Spread(Spread),
     Categories(Categories),
     Fields(BTreeSet<Arc<str>>),
+    Summary(Box<lancer_learn::stream::Summary>),
 }
 
 impl State {
@@ -66,6 +67,7 @@ impl State {
             (Value::Spread(a), Value::Spread(b)) => *a = std::mem::take(a).merged(b),
             (Value::Categories(a), Value::Categories(b)) => *a = std::mem::take(a).merged(b),
             (Value::Fields(a), Value::Fields(b)) => a.extend(b),
+            (Value::Summary(a), Value::Summary(b)) => a.merge(*b),
             // Nothing to add. A column's type never changes, so neither does the kind of its state.
             _ => {}
         }

@@ -152,3 +152,33 @@ fn drift_is_the_population_stability_index() {
     );
     assert!(numbers[1].unwrap() < 0.05 && (0.7..1.2).contains(&numbers[2].unwrap()), "{numbers:?}");
 }
+
+#[test]
+fn a_day_with_no_rows_after_forty_of_about_a_hundred_fails_with_its_expected_range() {
+    let mut random = Rng::with_seed(1);
+    let rows = |at, _| if at == 40 { 0.0 } else { 100.0 + 10.0 * normal(&mut random) };
+    let results = series("anomaly_score(count()) < 6", "1d", "UTC", "2026-10-05T00:00Z", 42, rows);
+    assert_eq!(failures(&results), [40]);
+    let expected = results[40].expected.unwrap();
+    assert!(
+        expected.actual == 0.0 && 0.0 < expected.low && expected.low < 80.0 && expected.high > 120.0,
+        "{expected:?}"
+    );
+}
+
+#[test]
+fn history_that_version_1_stored_gives_a_score_at_once() {
+    let (rule, windows) = (rule(json!("anomaly_score(count()) < 6")), windows("1h"));
+    let memo = |hour: i64| {
+        let point = json!({"point": {"value": 100 + hour % 7, "expected": 103.0, "deviation": 2.5}});
+        let stored = json!({"1": {"[]": {"recalls": [point], "is_incident": false}}});
+        (START_MS - hour * HOUR_MS, Memo::decode(&stored.to_string()).unwrap())
+    };
+    let past = Past::from_iter((1..200).map(memo));
+    let moment = Moment { span: windows.containing(START_MS), windows: Some(windows), zone: Zone::default() };
+    for (rows, verdict) in [(104, Verdict::Pass), (30, Verdict::Fail)] {
+        let mut partial = Partial::default();
+        partial.add(GroupKey::whole(), Group { rows, ..Group::default() }, &rule);
+        assert_eq!(Judge::default().judge(&rule, &moment, &partial, &past, None).results[0].verdict, verdict);
+    }
+}

@@ -38,9 +38,8 @@ const STATES: [(&str, &str, f64, f64); 9] = [
     ),
 ];
 
-/// A metric, what it remembers of the window before, and its value.
-const RECALLS: [(&str, &str, f64); 4] = [
-    ("anomaly_score(count())", r#"{"point":{"value":10.0,"expected":9.0,"deviation":2.0}}"#, 3.0),
+/// A metric, what it remembers of the window before, and its value. `anomaly_score` needs more windows, and is tested with its history.
+const RECALLS: [(&str, &str, f64); 3] = [
     ("change_percent(count(), 'previous')", r#"{"value":{"int":2}}"#, 100.0),
     (
         "drift(n, 'previous')",

@@ -1,11 +1,16 @@
 //! The demo's made-up events.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 /// The release that forgets `user_id` on one platform.
 pub const BAD_VERSION: &str = "8.20.0";
+const ROLLOUT_STARTS: Duration = Duration::from_secs(8);
+/// When one payment provider begins to report cents. No rule covers that.
+const CENTS_START: Duration = Duration::from_secs(75);
 
 fn pick<'a, T: ?Sized>(random: &mut Rng, choices: &[&'a T]) -> &'a T {
     // The square favours the first choices, as real traffic does.
@@ -21,8 +26,8 @@ fn now() -> String {
     format!("{:.3}", Timestamp::now())
 }
 
-/// `rollout` is the share of users who have the bad version.
-pub fn playback(random: &mut Rng, rollout: f64) -> Value {
+pub fn playback(random: &mut Rng, elapsed: Duration) -> Value {
+    let rollout = (elapsed.saturating_sub(ROLLOUT_STARTS).as_secs_f64() / 8.0).min(0.6);
     let platform = pick(random, &["android", "ios", "web", "tv"]);
     let version =
         if random.f64() < rollout { BAD_VERSION } else { pick(random, &["8.19.2", "8.19.1", "8.18.0"]) };
@@ -45,19 +50,22 @@ pub fn playback(random: &mut Rng, rollout: f64) -> Value {
     event
 }
 
-pub fn order(random: &mut Rng, _: f64) -> Value {
+pub fn order(random: &mut Rng, elapsed: Duration) -> Value {
+    let provider = pick(random, &["card", "wallet", "bank"]);
+    let is_in_cents = provider == "card" && elapsed >= CENTS_START;
     json!({
         "ts": now(),
         "order_id": format!("o-{:012x}", random.u64(..1 << 48)),
         "user_id": random.u32(10_000..5_000_000),
         "item": pick(random, &["monthly-pass", "coins", "film-rental", "annual-pass"]),
-        "amount": skewed(random, 12.0),
+        "provider": provider,
+        "amount": if is_in_cents { (100.0 * skewed(random, 12.0)).round() } else { skewed(random, 12.0) },
         "currency": pick(random, &["CNY", "JPY", "USD", "EUR"]),
         "status": if random.u8(..25) == 0 { "declined" } else { "paid" },
     })
 }
 
-pub fn request(random: &mut Rng, _: f64) -> Value {
+pub fn request(random: &mut Rng, _: Duration) -> Value {
     let (service, method, path) = *pick(
         random,
         &[

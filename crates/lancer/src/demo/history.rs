@@ -23,7 +23,7 @@ pub fn make_up(stream: &Stream, at_ms: i64) -> Option<TrafficPoint> {
     Some(TrafficPoint {
         start_ms: at_ms,
         events: Some(events),
-        bytes: Some(events * event(&mut Rng::with_seed(0), 0.0).to_string().len() as f64),
+        bytes: Some(events * event(&mut Rng::with_seed(0), Default::default()).to_string().len() as f64),
         loss_percent: Some(0.0),
         delay_ms: Some(processing_ms + about(400.0)),
         processing_ms: Some(processing_ms),

@@ -1,4 +1,4 @@
-//! `serve --demo`: made-up streams, sent through the real client, with a fault that a rule soon finds.
+//! `serve --demo`: made-up streams, sent through the real client, with a fault that a rule soon finds, and one that no rule covers.
 
 mod events;
 pub mod history;
@@ -10,21 +10,20 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fastrand::Rng;
 use lancer_client::Producer;
-use lancer_model::api::{ApplyRequest, RuleResult, SourceFile, Verdict};
-use lancer_model::now_ms;
+use lancer_model::api::{Alert, ApplyRequest, RuleResult, SourceFile, Verdict};
+use lancer_model::{LEARNED, now_ms};
 use reqwest::Method;
 use serde_json::Value;
 
 use crate::client::{Client, DEFAULT_SERVER};
 use crate::output::for_people;
 
-const ROLLOUT_STARTS: Duration = Duration::from_secs(8);
 const TICK: Duration = Duration::from_millis(100);
 
-/// A stream, about how many events it gets in each tick, and how one is made when so much of a release has been rolled out.
-type Feed = (&'static str, u32, fn(&mut Rng, f64) -> Value);
+/// A stream, about how many events it gets in each tick, and how one is made so long after the start.
+type Feed = (&'static str, u32, fn(&mut Rng, Duration) -> Value);
 const STREAMS: [Feed; 3] =
-    [("playback", 30, events::playback), ("orders", 2, events::order), ("api", 12, events::request)];
+    [("playback", 30, events::playback), ("orders", 10, events::order), ("api", 12, events::request)];
 
 /// Runs until it is dropped.
 pub async fn run(url: &str, token: Option<String>, data_dir: &Path) -> Result<()> {
@@ -40,16 +39,15 @@ pub async fn run(url: &str, token: Option<String>, data_dir: &Path) -> Result<()
 
     let address = client.logstream().await?;
     let [playback, orders, api] = STREAMS.map(|stream| produce(&client, &address, stream));
-    tokio::try_join!(playback, orders, api, announce_failure(&client)).map(drop)
+    tokio::try_join!(playback, orders, api, announce_failure(&client), announce_incident(&client)).map(drop)
 }
 
 async fn produce(client: &Client, address: &str, (stream, per_tick, event): Feed) -> Result<()> {
     let producer = Producer::start(address, stream, client.producer_options())?;
     let (mut random, started) = (Rng::new(), Instant::now());
     loop {
-        let rollout = (started.elapsed().saturating_sub(ROLLOUT_STARTS).as_secs_f64() / 8.0).min(0.6);
         for _ in 0..random.u32(per_tick / 2..=per_tick * 3 / 2) {
-            producer.send(event(&mut random, rollout).to_string().as_bytes()).await?;
+            producer.send(event(&mut random, started.elapsed()).to_string().as_bytes()).await?;
         }
         tokio::time::sleep(TICK).await;
     }
@@ -87,6 +85,28 @@ async fn announce_failure(client: &Client) -> Result<()> {
     }
 }
 
+/// Prints the first incident that the learned checks find in the orders of this run.
+async fn announce_incident(client: &Client) -> Result<()> {
+    let started_ms = now_ms();
+    let is_news = |alert: &Alert| {
+        alert.stream == "orders" && alert.result.rule == LEARNED && alert.since.as_millisecond() > started_ms
+    };
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let alerts: Vec<Alert> = client.json(client.get(&["alerts"])).await.unwrap_or_default();
+        if let Some(Alert { result, .. }) = alerts.into_iter().find(is_news) {
+            let lines = result.note.into_iter().chain(result.causes.iter().map(ToString::to_string));
+            _ = writeln!(
+                io::stdout(),
+                "\nNo rule covers this, but the learned checks have found a change in orders:\n\n  {}\n\nIf it was meant, say so: {} expected orders",
+                Vec::from_iter(lines).join("\n  "),
+                command(),
+            );
+            return Ok(());
+        }
+    }
+}
+
 /// This program, as it was started, so that the suggestions work when it is not installed.
 fn command() -> String {
     std::env::args().next().unwrap_or_else(|| "lancer".into())
@@ -99,6 +119,7 @@ fn introduction(url: &str, data_dir: &Path) -> String {
     format!(
         "
 The demo is sending the streams playback, orders and api. In a few seconds app version {version} ships, with a bug.
+After 75 seconds, the orders go wrong in a way that no rule covers.
 Watch it in the console at {url}, whose charts show a made-up past. Or try these in another terminal:
 
 {export}  {lancer} get

@@ -19,13 +19,18 @@ stream: orders
 owner: payments-team
 priority: P0
 schema: {amount: float}
-window: 10s
+window: 1s # so that the learned checks have their history in a minute
 rules:
-  - min(amount) > 0
+  - name: positive-amounts
+    check: min(amount) > 0
+    window: 10s
+    quarantine: true
   - name: currency-codes
     check: invalid_count(currency ~ '^[A-Z]{3}$') = 0
+    window: 10s
   - name: declined
     check: percent_if(status = 'declined') < 25%
+    window: 10s
     min_rows: 20
 ---
 stream: api

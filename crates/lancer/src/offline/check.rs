@@ -218,7 +218,8 @@ fn recordings(check: &Check, mut report: Report, demands: &[Demand]) -> Vec<Reco
         start_ms: span.start,
         end_ms: span.end,
         results,
-        memo: memo.as_ref().map(Memo::encode),
+        memo: memo.as_ref().map(|(_, memo)| memo.encode()),
+        step_ms: memo.map(|(start_ms, _)| start_ms).filter(|start_ms| *start_ms != span.start),
     };
     let recording = |checked: lancer_check::Checked| {
         let notify =

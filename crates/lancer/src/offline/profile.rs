@@ -41,6 +41,7 @@ pub async fn run(client: &Client, output: Output, mut flags: Flags) -> Result<()
     }
     let local = Local::of(&flags.paths, &flags.input.tables).await?;
     let profile = with_inputs(&local.paths, options, |inputs| lancer_check::profile(inputs))?;
+    let profile = if copy.is_some() { profile.for_a_stream() } else { profile };
     if output == Output::Json {
         output::document(&profile)
     } else {

@@ -8,6 +8,7 @@ use std::fs;
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -22,7 +23,7 @@ use lancer_cluster::Node;
 use lancer_collector::Collector;
 use lancer_gateway::{Gateway, Listener, Settings};
 use lancer_model::cluster::Role;
-use lancer_quality::Quality;
+use lancer_quality::{Quality, Queries};
 use lancer_query::Engine;
 use lancer_tasks::Stop;
 use listeners::Listeners;
@@ -141,6 +142,12 @@ async fn serve(config: Config) -> Result<()> {
 
     let (stop_workers, mut workers) = (Stop::new(), JoinSet::new());
     let collector = Collector::new(buffer.clone(), &data_dir, config.failpoints.clone());
+    let engine = Engine::new(buffer.clone(), collector.locations().clone(), &spill_dir, config.query_memory);
+    let runner = engine.clone();
+    let queries = Queries(Arc::new(move |version, window, is_overdue| {
+        let engine = runner.clone();
+        Box::pin(async move { engine.run_rule(version, window, is_overdue).await })
+    }));
     let quality = Quality::new(
         buffer.clone(),
         collector.runs().clone(),
@@ -148,7 +155,8 @@ async fn serve(config: Config) -> Result<()> {
         config.influx.clone(),
         config.failpoints.clone(),
     )
-    .with_exact_memory(config.rule_memory);
+    .with_exact_memory(config.rule_memory)
+    .with_queries(queries);
     let node = Node::join(
         catalog.clone(),
         node_name(&config, http.as_ref()),
@@ -185,7 +193,6 @@ async fn serve(config: Config) -> Result<()> {
         failpoints: config.failpoints,
     };
     let gateway = Gateway::new(buffer.clone(), access.clone(), settings);
-    let engine = Engine::new(buffer.clone(), collector.locations().clone(), &spill_dir, config.query_memory);
     if let Some(listener) = postgres {
         let idle = config.idle_timeout.map(Into::into);
         let server =

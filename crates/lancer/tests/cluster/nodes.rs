@@ -61,13 +61,25 @@ fn any_node_answers_for_all() {
 #[test]
 fn a_missing_role_is_told_of_and_its_work_waits() {
     let cluster = Cluster::new();
-    let gateway = cluster.node("in", "gateway", &[]);
+    let mut gateway = cluster.node("in", "gateway", &[]);
     gateway.send("s", numbered(0..10));
     assert!(gateway.run(&["status"]).stderr.contains("no node has the collector role"));
     gateway.run(&["flush"]).fails_with("no collector");
-    let _collector = cluster.node("out", "collector", &[]);
+    let row = gateway.view("overview")[0].take();
+    assert!(row["health"] == "unknown" && row["rate"].is_null() && row["sink_lag"].is_null(), "{row}");
+
+    let collector = cluster.node("out", "collector", &[]);
     gateway.flush();
     assert_eq!(gateway.ledger("s", "warehouse"), [10, 0, 0, 0, 0]);
+    let row = status_of(&collector, "s");
+    assert!(row["sink_lag"] == 0 && row["rule_lag"].is_null() && row["checking"].is_null(), "{row}");
+
+    gateway.signal(Signal::TERM);
+    eventually("the gateway to be missed", || {
+        (collector.view("status")["missing_roles"] == json!(["gateway", "quality"])).then_some(())
+    });
+    assert!(collector.status_warnings().contains("no event can come in"));
+    assert_eq!(collector.view("overview")[0]["problems"][0], "no gateway takes its events");
 }
 
 #[test]

@@ -373,6 +373,20 @@ impl Server {
         (status, serde_json::from_str(&text).unwrap())
     }
 
+    /// The JSON of a route below `/v1`, asked for with the first token if there is one.
+    #[track_caller]
+    pub fn view(&self, path: &str) -> Value {
+        self.call(&format!("GET /v1/{path}"), &Value::Null).is(200, "").json()
+    }
+
+    /// A request with a JSON body, and with that token.
+    pub fn call(&self, line: &str, body: &Value) -> Answer {
+        let token = self.variables.first().map(|(_, token)| format!("Bearer {token}"));
+        let headers = token.as_deref().map(|token| ("Authorization", token));
+        let headers = Vec::from_iter(headers.into_iter().chain([("Content-Type", "application/json")]));
+        self.ask(line, &headers, if body.is_null() { String::new() } else { body.to_string() })
+    }
+
     pub fn get(&self, path: &str) -> (u16, String) {
         request(&self.http, path, &[], None).unwrap()
     }
@@ -447,6 +461,11 @@ pub fn exchange(method: &str, url: &str, headers: &[(&str, &str)], body: Vec<u8>
 /// NDJSON events whose `n` runs over the range. Their padding does not compress.
 pub fn numbered(range: std::ops::Range<u64>) -> String {
     range.map(|n| format!("{{\"n\":{n},\"pad\":\"{:032x}\"}}\n", fastrand::u128(..))).collect()
+}
+
+/// One key of each row of a JSON list.
+pub fn column(rows: &Value, key: &str) -> Vec<Value> {
+    rows.as_array().unwrap().iter().map(|row| row[key].clone()).collect()
 }
 
 /// One column of some rows, as sorted numbers.

@@ -32,7 +32,7 @@ fn a_years_old_nginx_log_needs_no_configuration() {
     server.apply("stream: web\nrules: ['count() > 0']").ok();
     assert_eq!(server.json(&["get", "web"])["format"], "access_log");
     assert_eq!(folder.check(&["--rule", "count_if(status = 404) = 0", "access.log"])[0]["value"], 1000);
-    assert!(folder.run(&["profile", "access.log"]).ok().stdout.contains("missing_count(user_agent) = 0"));
+    assert!(folder.run(&["profile", "access.log"]).ok().stdout.contains("missing_percent(user_agent) < 10%"));
 }
 
 #[test]

@@ -88,6 +88,18 @@ fn a_catalog_of_version_3_opens_with_its_table_and_its_erasure() {
     assert_eq!(["verified", "erased"].map(|key| &audit["sinks"]["lake"][key]), [5, 1]);
 }
 
+/// The odd numbers are in quarantine.
+#[test]
+fn a_catalog_of_version_4_opens_with_its_quarantine_and_its_comments() {
+    let (mut server, backup) = (Server::stopped(), Folder::with(&[]));
+    copy("../4/backup", backup.0.path());
+    backup.run(&["restore", ".", "--data-dir", server.dir.path().to_str().unwrap()]).ok();
+    server.start(&[]);
+    assert!(server.view("streams/orders/revisions")[0]["source"].as_str().unwrap().contains("# in pairs"));
+    assert_eq!(server.json(&["quarantine", "release", "orders"])[0]["events"], 2);
+    assert_eq!(numbers(&server.warehouse("orders"), "n"), [0, 1, 2, 3, 4]);
+}
+
 #[test]
 fn newer_dead_letters_are_refused() {
     let mut server = Server::with("stream: s\nformat: json");

@@ -36,13 +36,49 @@ fn suggested_rules_pass_on_their_data_and_fail_on_worse() {
             failed,
             [
                 "duplicate_count(order_id) = 0",
-                "invalid_count(platform in ('a: #b', 'ios', 'it''s')) = 0",
-                "invalid_count(is_email(user.email)) = 0"
+                "invalid_percent(platform in ('a: #b', 'ios', 'it''s')) < 5%",
+                "invalid_percent(is_email(user.email)) < 5%"
             ]
         );
         server.apply(&format!("stream: orders\n{profile}")).ok();
     }
     server.run(&["profile", "order"]).fails_with("did you mean `orders`?");
+}
+
+#[test]
+fn rules_from_the_first_half_of_a_data_set_pass_on_its_second() {
+    let row = |n: usize| {
+        let rarely = |usual: &'static str, odd: &'static str| {
+            if n > 1000 && n.is_multiple_of(97) { odd } else { usual }
+        };
+        let cells = [
+            n.to_string(),
+            format!("2026-12-0{} 08:00:00", 1 + n / 400),
+            ["setosa", "versicolor", "virginica"][n / 700].into(),
+            rarely(["card", "cash"][n % 2], "voucher").into(),
+            format!("{}{}", rarely("", "-"), 1 + n % 40) + if n > 1500 { ".5" } else { "" },
+            (11 - n as i64 / 100).to_string(),
+            (n * 7919 % 1300).min(1299 - usize::from(n > 1900)).to_string(),
+            rarely("a@example.com", "").into(),
+            if n > 900 && n % 3 > 0 { "" } else { "x" }.into(),
+        ];
+        cells.join(",") + "\n"
+    };
+    let half = |rows: std::ops::Range<usize>| {
+        "id,timestamp,species,payment,price,temperature,customer_id,email,note\n".to_owned()
+            + &String::from_iter(rows.map(row))
+    };
+    let folder = Folder::with(&[("a.csv", &half(0..1000)), ("b.csv", &half(1000..2000))]);
+    let rules = folder.run(&["profile", "a.csv"]).ok().stdout;
+    for rule in ["duplicate_count(id) = 0", "payment in ('card', 'cash')", "price >= 0", "is_email(email)"] {
+        assert!(rules.contains(rule), "{rules}");
+    }
+    folder.write("r.yaml", &rules);
+    let results = folder.check(&["r.yaml", "b.csv"]);
+    assert_eq!(
+        Vec::from_iter(results.iter().filter(|result| result["verdict"] != "pass")),
+        [&Value::Null; 0]
+    );
 }
 
 #[test]

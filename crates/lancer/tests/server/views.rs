@@ -7,29 +7,12 @@ use crate::harness::*;
 const RULES: &str =
     "stream: s\nwindow: 1s\nrules: [{name: users, check: missing_percent(user) < 10%, warn: < 5%, by: os}]";
 
-#[track_caller]
-fn get(server: &Server, path: &str) -> Value {
-    let token = server.variables.first().map(|(_, token)| format!("Bearer {token}"));
-    server
-        .ask(
-            &format!("GET /v1/{path}"),
-            &Vec::from_iter(token.as_deref().map(|token| ("Authorization", token))),
-            "",
-        )
-        .is(200, "")
-        .json()
-}
-
-fn column(rows: &Value, key: &str) -> Vec<Value> {
-    rows.as_array().unwrap().iter().map(|row| row[key].clone()).collect()
-}
-
 #[test]
 fn a_failure_shows_in_the_overview_the_rule_its_history_the_alerts_history_and_the_report() {
     let server = Server::with(&format!("stream: idle\n---\n{}", RULES.replace("1s", "2s")));
     let events = r#"{"os":"ios","v":2}{"os":"ios","v":1,"user":1}{"os":"web","v":1,"user":2}"#.repeat(50);
     let fed = |path: &str, is_so: fn(&Value) -> bool| {
-        eventually(path, || Some((server.post("s", &[], &*events), get(&server, path)).1).filter(is_so))
+        eventually(path, || Some((server.post("s", &[], &*events), server.view(path)).1).filter(is_so))
     };
     let overview = fed("overview", |all| all[0]["problems"] == json!(["1 rule fails"]));
     assert_eq!(column(&overview, "stream"), ["s", "idle"]);
@@ -38,23 +21,25 @@ fn a_failure_shows_in_the_overview_the_rule_its_history_the_alerts_history_and_t
     assert_eq!((&rule["thresholds"], &rule["warn_thresholds"]), (&json!([10.0]), &json!([5.0])));
     assert_eq!(column(&rule["results"], "value"), [50.0, 0.0]);
 
-    let history = get(&server, "streams/s/rules/history?rule=users&since=5m");
+    let history = server.view("streams/s/rules/history?rule=users&since=5m");
     assert_eq!(column(&history["lines"], "group"), [json!({"os": "ios"}), json!({"os": "web"})]);
     assert!(history["lines"][0]["values"].as_array().unwrap().contains(&json!(50.0)), "{history}");
     assert_eq!(history["failures"][0]["causes"][0]["field"], "v");
     let failures = |os: &str| {
-        get(&server, &format!("streams/s/rules/history?rule=users&group=%7B%22os%22:%22{os}%22%7D"))["failures"].clone()
+        server.view(&format!("streams/s/rules/history?rule=users&group=%7B%22os%22:%22{os}%22%7D"))["failures"].clone()
     };
     assert_eq!((&failures("ios")[0]["group"], failures("web")), (&json!({"os": "ios"}), json!([])));
 
     // The alert outlasts the events.
     eventually("an empty window", || {
-        (get(&server, "overview")[0]["problems"] == json!(["1 alert fires"])).then_some(())
+        let row = server.view("overview")[0].take();
+        let is_waiting = row["problems"] == json!(["1 alert fires, until new events are seen to pass"]);
+        (is_waiting && row["health"] == "unknown").then_some(())
     });
 
     server.apply("stream: s").ok();
-    assert_eq!(column(&get(&server, "alerts/history?stream=s"), "state"), ["gone", "firing"]);
-    assert_eq!(get(&server, "alerts/history?stream=idle"), json!([]));
+    assert_eq!(column(&server.view("alerts/history?stream=s"), "state"), ["gone", "firing"]);
+    assert_eq!(server.view("alerts/history?stream=idle"), json!([]));
 
     // It may have been either day in UTC.
     server.flush();
@@ -76,17 +61,18 @@ fn traffic_has_volume_loss_and_delay_and_producers_have_their_gaps() {
         server.ask(&path, &[], format!("{event}\n").repeat(3)).is(200, "");
     }
     server.flush();
-    let overview = &get(&server, "overview")[0];
+    let overview = &server.view("overview")[0];
     assert_eq!((&overview["loss_percent"], &overview["problems"]), (&json!(25.0), &json!(["2 events lost"])));
-    let producers = get(&server, "streams/s/producers");
+    let producers = server.view("streams/s/producers");
     assert_eq!((column(&producers, "events"), &producers[0]["silent"]), (vec![json!(6)], &json!(false)));
+    assert_eq!(producers[0]["missing"], 2);
 
-    let points = get(&server, "streams/s/traffic?since=10m")["points"].clone();
+    let points = server.view("streams/s/traffic?since=10m")["points"].clone();
     let timed = points.as_array().unwrap().iter().find(|point| point["delay_ms"].is_number()).unwrap();
     let before_arrival = timed["delay_ms"].as_f64().unwrap() - timed["processing_ms"].as_f64().unwrap();
     assert!((3.6e6..3.8e6).contains(&before_arrival) && points[0]["events"].is_null(), "{points}");
     assert!(!column(&points, "made_up").contains(&json!(true)));
-    let earlier = get(&server, "streams/s/traffic?since=10m&shift=7d")["points"].clone();
+    let earlier = server.view("streams/s/traffic?since=10m&shift=7d")["points"].clone();
     assert_eq!(column(&earlier, "delay_ms"), vec![Value::Null; 11]);
     server.ask("GET /v1/streams/s/traffic?since=8d&shift=7d", &[], "").is(400, "at most 14d");
 }
@@ -111,14 +97,14 @@ fn each_change_is_kept_with_its_author_and_no_secret_and_a_stale_edit_is_refused
     server.apply(&first.replace("10%", "20%")).ok();
     apply(&first.replace("10%", "30%"), 1).is(409, "somebody has changed stream s");
 
-    let revisions = get(&server, "streams/s/revisions");
+    let revisions = server.view("streams/s/revisions");
     assert!(
         revisions[0]["diff"].as_str().unwrap().contains("< 20%") && !revisions.to_string().contains("s3cr3t")
     );
     apply(revisions[1]["yaml"].as_str().unwrap(), 2).is(200, "changed");
     assert!(server.apply(&first).ok().stdout.contains("unchanged"), "the secret has outlasted the rollback");
-    assert_eq!(column(&get(&server, "streams/s/revisions"), "by"), ["editor", "the first admin", "editor"]);
-    assert_eq!(column(&get(&server, "streams/s/revisions?before=3&limit=1"), "revision"), [2]);
+    assert_eq!(column(&server.view("streams/s/revisions"), "by"), ["editor", "the first admin", "editor"]);
+    assert_eq!(column(&server.view("streams/s/revisions?before=3&limit=1"), "revision"), [2]);
 
     server.apply(RULES).ok();
     apply(revisions[1]["yaml"].as_str().unwrap(), 4).is(400, "write it out in full");
@@ -133,16 +119,20 @@ fn a_suggestion_applies_and_passes_on_the_events_that_it_came_from() {
             .to_string()
     };
     server.send("s", (0..100).map(event).collect::<String>());
-    let yaml = get(&server, "streams/s/suggestion")["yaml"].as_str().unwrap().to_owned();
+    let yaml = server.view("streams/s/suggestion")["yaml"].as_str().unwrap().to_owned();
     assert!(
         ["device.os: string", "duplicate_count(id) = 0", "in ('ios', 'web')"]
             .iter()
             .all(|part| yaml.contains(part)),
         "{yaml}"
     );
+    assert!(
+        !yaml.contains(": int") && !yaml.contains("<int>"),
+        "a whole number may have a fraction later: {yaml}"
+    );
     assert_eq!(server.apply(&yaml).ok().stderr, "");
-    assert_eq!(get(&server, "streams/s/suggestion")["yaml"], yaml);
-    assert!(column(&get(&server, "streams/s/schema/changes"), "column").contains(&json!("device.os")));
+    assert_eq!(server.view("streams/s/suggestion")["yaml"], yaml);
+    assert!(column(&server.view("streams/s/schema/changes"), "column").contains(&json!("device.os")));
 
     let folder = Folder::with(&[("s.yaml", &yaml)]);
     assert!(!column(&server.json(&["backtest", &folder.path("s.yaml")]), "verdict").is_empty());
@@ -182,4 +172,6 @@ fn the_console_is_served_from_the_binary_under_a_strict_policy() {
         .ask("GET /assets/console.js", &[("If-None-Match", script.headers["etag"].to_str().unwrap())], "")
         .is(304, "");
     server.ask("GET /assets/nothing", &[], "").is(404, "");
+    server.ask("GET /nothing", &[("Accept", "text/html")], "").is(404, "/assets/console.js");
+    server.ask("GET /v1/nothing", &[("Accept", "text/html")], "").is(404, r#"{"error":"#);
 }

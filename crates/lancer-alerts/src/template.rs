@@ -1,0 +1,63 @@
+//! A webhook's own body. Each text in it is a template, so an event's values can never change the shape of the JSON.
+
+use minijinja::value::Serde;
+use minijinja::{Environment, context};
+use serde_json::Value;
+
+use crate::resolve;
+
+/// How many steps a template may take.
+const FUEL: u64 = 200_000;
+const MAX_BYTES: usize = 1 << 20;
+
+/// The body for a message's usual JSON, and its content type.
+pub(crate) fn render(body: &Value, message: &Value) -> Result<(String, &'static str), String> {
+    let mut templates = Environment::new();
+    templates.set_fuel(Some(FUEL));
+    let names = context! { ..minijinja::Value::from(Serde(message)) };
+    let is_json = |text: &str| {
+        text.trim_start().strip_prefix(['{', '[']).is_some_and(|rest| !rest.starts_with(['{', '%']))
+    };
+    let (text, kind) = match body {
+        Value::String(json) if is_json(json) => {
+            let advice = "as JSON text, it has its templates inside quotes; a YAML mapping is easier";
+            let shape = serde_json::from_str(json)
+                .map_err(|error| format!("its `body` is not JSON: {error}; {advice}"))?;
+            (fill(&shape, &templates, &names)?.to_string(), "application/json")
+        }
+        Value::String(text) => {
+            (templates.render_str(&resolve(text)?, names).map_err(failed)?, "text/plain; charset=utf-8")
+        }
+        shape => (fill(shape, &templates, &names)?.to_string(), "application/json"),
+    };
+    if text.len() > MAX_BYTES { Err("its `body` comes to over 1 MiB".into()) } else { Ok((text, kind)) }
+}
+
+fn fill(shape: &Value, templates: &Environment<'_>, names: &minijinja::Value) -> Result<Value, String> {
+    Ok(match shape {
+        Value::Array(items) => {
+            items.iter().map(|item| fill(item, templates, names)).collect::<Result<_, _>>()?
+        }
+        Value::Object(members) => {
+            let member = |(key, value): (&String, _)| Ok((key.clone(), fill(value, templates, names)?));
+            Value::Object(members.iter().map(member).collect::<Result<_, String>>()?)
+        }
+        Value::String(text) => match text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")) {
+            // One expression alone keeps its type.
+            Some(alone) if !alone.contains("{{") => {
+                let value = templates.compile_expression(alone).and_then(|it| it.eval(names.clone()));
+                serde_json::to_value(value.map_err(failed)?).map_err(|error| error.to_string())?
+            }
+            _ => templates.render_str(&resolve(text)?, names.clone()).map_err(failed)?.into(),
+        },
+        other => other.clone(),
+    })
+}
+
+fn failed(error: minijinja::Error) -> String {
+    format!(
+        "in its `body`: {}{}",
+        error.kind(),
+        error.detail().map_or(String::new(), |detail| format!(": {detail}"))
+    )
+}
