@@ -61,7 +61,14 @@ export function Placements({ streams }: { streams: Placement[] }): VNode {
   return (
     <Card
       title="Placements"
-      actions={<Search label="Search by stream, tier or node" value={search} onChange={setSearch} />}
+      actions={
+        <Search
+          label="Search by stream, tier or node"
+          placeholder="Stream, tier or node"
+          value={search}
+          onChange={setSearch}
+        />
+      }
     >
       {found.length > 0 ? (
         <Table columns={PLACEMENTS} rows={found} keyOf={({ stream }) => stream} />

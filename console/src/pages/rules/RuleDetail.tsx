@@ -36,7 +36,7 @@ export function RuleDetail({ stream, status }: { stream: string; status: RuleSta
       <RuleHeading stream={stream} status={status} group={group ?? {}} />
       {subject && (
         <Notice tone="quiet">
-          Only {subject} is shown.{" "}
+          This page is about <strong>{subject}</strong>.{" "}
           <a href={withParams({ group: null, of: (window && groupText) || null })}>Show every group</a>
         </Notice>
       )}

@@ -67,6 +67,9 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
     return change === "unchanged" && !is_rewritten && "It is the same as the current revision";
   }
 
+  // A backtest that was asked for goes above the preview, which would push it out of view.
+  const isTested = Boolean(testing.isRunning || testing.result || testing.failure);
+  const backtestCard = <BacktestCard test={testing} yaml={yaml} />;
   const actions = (
     <>
       {draft && (
@@ -120,8 +123,9 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
           <Card title="Changes" note={`against revision ${current.revision}`}>
             <Changes validation={validation} />
           </Card>
+          {isTested && backtestCard}
           {isAdmin && previewed && <Preview stream={stream} yaml={previewed} />}
-          <BacktestCard test={testing} yaml={yaml} />
+          {!isTested && backtestCard}
         </div>
       </div>
     </>

@@ -18,7 +18,7 @@ export function Preview({ stream, yaml }: { stream: string; yaml: string }): VNo
   return (
     <Card
       title="Transform"
-      note={live.data && `the newest ${counted(live.data.length, "event")}, and what this would change`}
+      note={live.data && `on the newest ${counted(live.data.length, "event")}`}
       actions={
         <Button kind="small" onClick={live.refresh}>
           Look again
