@@ -233,13 +233,16 @@ async fn check_queries(
     for (rule, sql) in stream.spec.rules.iter().filter_map(|rule| Some((rule.name(), rule.query.as_ref()?))) {
         let inputs = lancer_query::inputs_of(sql)?;
         inputs.iter().try_for_each(|input| caller.require(Scope::Read, input))?;
-        if inputs.iter().any(|input| {
-            api.buffer.catalog().stream(input).is_none() && applied.iter().any(|new| new.name() == input)
-        }) {
-            continue;
-        }
-        let outcome = api.engine.plan_rule(sql, caller.grant.clone()).await;
-        warnings.extend(outcome.err().map(|error| format!("rule `{rule}` cannot run yet: {error}")));
+        let stored = api.streams(caller);
+        let names = || applied.iter().chain(stored.iter().map(|stream| &**stream)).map(Stream::name);
+        let doubt = match inputs.iter().find(|input| names().all(|name| name != *input)) {
+            Some(input) => Some(format!("there is no stream `{input}`{}", suggest(input, names()))),
+            None if inputs.iter().any(|input| api.buffer.catalog().stream(input).is_none()) => None,
+            None => {
+                api.engine.plan_rule(sql, caller.grant.clone()).await.err().map(|error| error.to_string())
+            }
+        };
+        warnings.extend(doubt.map(|doubt| format!("rule `{rule}` cannot run yet: {doubt}")));
     }
     Ok(warnings)
 }

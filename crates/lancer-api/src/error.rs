@@ -34,7 +34,10 @@ impl IntoResponse for Error {
 pub(crate) async fn as_failure(response: Response) -> Response {
     let status = response.status();
     if !status.is_client_error()
-        || response.headers().get(header::CONTENT_TYPE).is_none_or(|kind| kind == "application/json")
+        || response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .is_none_or(|kind| !kind.as_bytes().starts_with(b"text/plain"))
     {
         return response;
     } else if status == StatusCode::PAYLOAD_TOO_LARGE {

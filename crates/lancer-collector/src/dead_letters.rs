@@ -376,15 +376,17 @@ impl Collector {
                     .map(|(key, set)| ((set.received_ms, partition, key, sink), set)),
             );
         }
-        while all.len() < limit
-            && bytes < MAX_LISTED_BYTES
+        // Every sink has its own set of the same events, and those are listed side by side.
+        let mut last = None;
+        while bytes < MAX_LISTED_BYTES
             && let Some(((_, partition, key, sink), Stored { received_ms, producer, letters, .. })) =
                 heads.pop_first()
+            && (last.replace((partition, key)) == Some((partition, key)) || all.len() < limit)
         {
             for Letter { seq, reason, event, .. } in letters {
                 let exact = BASE64_STANDARD.decode(&event).map_err(|_| unreadable())?;
                 bytes += exact.len() + 256;
-                all.push(DeadLetter {
+                let letter = DeadLetter {
                     sink: sink.clone(),
                     received: timestamp(received_ms),
                     producer: producer.clone(),
@@ -392,7 +394,8 @@ impl Collector {
                     reason,
                     event: String::from_utf8_lossy(&exact).into_owned(),
                     event_base64: str::from_utf8(&exact).is_err().then_some(event),
-                });
+                };
+                all.push(((received_ms, partition, key.0, seq), letter));
             }
             heads.extend(
                 self.next_set(stream, (sink, partition), Some(key))
@@ -400,7 +403,7 @@ impl Collector {
                     .map(|(key, set)| ((set.received_ms, partition, key, sink), set)),
             );
         }
-        all.truncate(limit);
-        Ok(all)
+        all.sort_by_key(|(place, _)| *place);
+        Ok(all.into_iter().take(limit).map(|(_, letter)| letter).collect())
     }
 }

@@ -47,7 +47,7 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 fn as_text(text: &str, kind: Type) -> Option<String> {
     Some(match kind {
         Type::Bool => text.get(..1)?.into(),
-        Type::Float8 => text.replace("inf", "Infinity"),
+
         Type::Timestamp => time(text)?.strftime("%F %T%.f").to_string(),
         Type::Timestamptz => format!("{}+00", time(text)?.strftime("%F %T%.f")),
         Type::Bytea => format!("\\x{}", hex(&binary(text, kind)?)),

@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{Float32Type, Float64Type, Schema};
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use arrow::json::writer::make_encoder;
 use futures::FutureExt;
 use lancer_model::api::RowsLine;
@@ -104,22 +104,9 @@ impl Lines {
     }
 }
 
-/// JSON has no number for a float that is not finite, so it is spelled as text.
-fn name_of_float(values: &ArrayRef, row: usize) -> Option<&'static str> {
-    let float = values.as_primitive_opt::<Float64Type>().map(|floats| floats.value(row));
-    let float = float.or(values.as_primitive_opt::<Float32Type>().map(|floats| floats.value(row).into()))?;
-    Some(if float.is_nan() {
-        "\"NaN\""
-    } else if float > 0.0 {
-        "\"Infinity\""
-    } else {
-        "\"-Infinity\""
-    })
-}
-
 /// About a chunk's worth of `row` lines, from row `next` on.
 fn encode(batch: &RecordBatch, next: &mut usize) -> std::result::Result<Vec<u8>, arrow::error::ArrowError> {
-    let options = lancer_decode::json_options().with_explicit_nulls(true);
+    let options = crate::floats::json_options().with_explicit_nulls(true);
     let columns = batch.schema_ref().fields().iter().zip(batch.columns());
     let mut encoders = columns
         .map(|(field, values)| make_encoder(field, values, &options))
@@ -132,13 +119,7 @@ fn encode(batch: &RecordBatch, next: &mut usize) -> std::result::Result<Vec<u8>,
             if encoder.is_null(*next) {
                 chunk.extend_from_slice(b"null")
             } else {
-                let start = chunk.len();
-                encoder.encode(*next, &mut chunk);
-                if chunk[start..] == *b"null"
-                    && let Some(name) = name_of_float(batch.column(position), *next)
-                {
-                    chunk.splice(start.., name.bytes());
-                }
+                encoder.encode(*next, &mut chunk)
             }
         }
         chunk.extend_from_slice(b"]}\n");

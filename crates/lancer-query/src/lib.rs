@@ -7,6 +7,7 @@
 mod answer;
 mod backtest;
 mod depth;
+mod floats;
 mod headings;
 mod memory;
 mod messages;
@@ -232,10 +233,7 @@ impl Engine {
             (snapshots.iter().flat_map(|snapshot| snapshot.warnings.clone()), batches.schema());
         let mut head = Vec::from_iter(warnings.map(RowsLine::Warning));
         head.push(RowsLine::Columns(names));
-        let (name_of, batches): (fn(&_) -> _, _) = match binding {
-            Some(_) => (postgres::type_name, postgres::with_every_float(batches)),
-            None => (headings::type_name, batches),
-        };
+        let name_of = if binding.is_some() { postgres::type_name } else { headings::type_name };
         let kinds = schema.fields().iter().map(|field| name_of(field.data_type()));
         head.extend((*types).then(|| RowsLine::Types(kinds.collect())));
         send(batches, head, lines).await?;

@@ -13,7 +13,7 @@ pub(crate) use catalog::answer;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 pub use types::Type;
-pub(crate) use types::{type_name, with_every_float};
+pub(crate) use types::type_name;
 
 /// The one database, and its one schema.
 const DATABASE: &str = "lancer";

@@ -1,11 +1,6 @@
 //! Lancer's types as PostgreSQL's.
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type};
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::StreamExt;
+use arrow::datatypes::DataType;
 
 /// What a time with no zone is called here. No stream has one, but `at time zone` gives one.
 const LOCAL_TIME: &str = "local_time";
@@ -17,28 +12,6 @@ pub(crate) fn type_name(kind: &DataType) -> String {
     } else {
         crate::headings::type_name(kind)
     }
-}
-
-/// The same rows, with text for the floats of any batch that has NaN or infinity, which JSON would make null.
-pub(crate) fn with_every_float(batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
-    let spelled = |values: &ArrayRef| {
-        let floats =
-            values.data_type().is_floating().then(|| cast(values, &DataType::Float64)).transpose()?;
-        let is_finite = floats.is_none_or(|all| {
-            all.as_primitive::<Float64Type>().values().iter().all(|float| float.is_finite())
-        });
-        if is_finite { Ok(values.clone()) } else { cast(values, &DataType::Utf8) }
-    };
-    let each = move |batch: datafusion::error::Result<RecordBatch>| {
-        let batch = batch?;
-        let columns = batch
-            .columns()
-            .iter()
-            .map(|values| Ok(("", spelled(values)?)))
-            .collect::<datafusion::error::Result<Vec<_>>>()?;
-        Ok(if columns.is_empty() { batch } else { RecordBatch::try_from_iter(columns)? })
-    };
-    Box::pin(RecordBatchStreamAdapter::new(batches.schema(), batches.map(each)))
 }
 
 /// A type of PostgreSQL. Its number is its OID.

@@ -4,7 +4,6 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::stored::restart_after;
 
 fn is_firing(server: &Server, rule: &str) -> bool {
     column(&server.view("alerts"), "rule").contains(&json!(rule))
@@ -35,7 +34,7 @@ fn streams_are_ranked_by_harm() {
 
 #[test]
 fn a_stream_whose_agents_are_all_silent_is_failing_and_alerts() {
-    let mut server = Server::with("stream: s\nwindow: 1s");
+    let server = Server::with("stream: s\nwindow: 1s");
     let mut agent = Agent::of(&server);
     agent.append("a.log", "{}\n");
     agent.start();
@@ -45,7 +44,6 @@ fn a_stream_whose_agents_are_all_silent_is_failing_and_alerts() {
     assert_eq!(column(&server.view("streams/s/producers"), "host"), ["web-1"]);
     agent.signal(Signal::KILL);
 
-    restart_after(&mut server, "update agents set seen_ms = seen_ms - 120000");
     eventually("the alert", || is_firing(&server, "lancer.agents").then_some(()));
     assert_eq!(server.view("overview")[0]["problems"], json!(["every agent is silent"]));
     assert!(server.status_warnings().contains("every agent of stream s is silent"));
@@ -78,8 +76,7 @@ fn sink_lag_leaves_duplicates_out() {
     for (key, events) in [("a", 40), ("a", 40), ("b", 20)] {
         server.post("s", &[("Idempotency-Key", key)], "{}\n".repeat(events));
     }
-    eventually("the ledger", || (server.json(&["audit", "s"])["accepted"] == 60).then_some(()));
-    assert_eq!(server.view("overview")[0]["sink_lag"], 60);
+    eventually("the overview", || (server.view("overview")[0]["sink_lag"] == 60).then_some(()));
     eventually("the status", || (server.view("status")["streams"][0]["sink_lag"] == 60).then_some(()));
 }
 
@@ -91,7 +88,7 @@ fn a_deleted_stream_stays_in_its_days_reports() {
     // It may have been either day in UTC.
     let reported = || {
         let days =
-            ["yesterday", "today"].map(|day| server.json(&["report", "--day", day])["streams"][0].take());
+            ["yesterday", "today"].map(|day| server.json(&["report", "--day", day])["streams"][0].clone());
         days.into_iter().find(|stream| stream["events"]["value"] == 5).unwrap()
     };
     let mut before = reported();

@@ -6,6 +6,8 @@ use crate::harness::*;
 
 const README: &str = include_str!("../../../../README.md");
 const RULES: &str = include_str!("../../../../docs/rules.md");
+const ANOMALIES: &str = include_str!("../../../../docs/anomalies.md");
+const QUARANTINE: &str = include_str!("../../../../docs/quarantine.md");
 const ALERTS: &str = include_str!("../../../../docs/alerts.md");
 const FORMATS: &str = include_str!("../../../../docs/formats.md");
 const CLUSTER: &str = include_str!("../../../../docs/cluster.md");
@@ -63,11 +65,13 @@ fn each_example_in_the_rule_reference_has_the_value_that_it_shows() {
 #[test]
 fn the_streams_and_receivers_in_the_manual_apply() {
     let server = Server::new();
-    for yaml in [ALERTS, RULES, FORMATS, REPORTS].iter().flat_map(|page| blocks(page, "yaml")) {
+    for yaml in
+        [ALERTS, RULES, ANOMALIES, QUARANTINE, FORMATS, REPORTS].iter().flat_map(|page| blocks(page, "yaml"))
+    {
         server.apply(yaml).ok();
     }
     server.apply(&blocks(CLUSTER, "yaml")[0].replace("playback", "gala")).ok();
-    assert_eq!(server.json(&["receivers"]).as_array().unwrap().len(), 7);
+    assert_eq!(server.json(&["receivers"]).as_array().unwrap().len(), 10);
 }
 
 #[test]
