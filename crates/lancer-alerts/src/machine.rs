@@ -7,6 +7,7 @@
 //!
 //! An alert is known by its rule's name and its group, so it outlasts restarts and changes of its rule.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -253,9 +254,11 @@ impl Watched {
                 tracked.seen_ms = if result.rows > 0 { window.end } else { tracked.seen_ms };
                 let samples = result.samples.iter().take(samples).cloned().collect();
                 let result = RuleResult { samples, ..result.clone() };
-                match tracked.foreseen_ms == Some(window.end) && result.verdict.is_failing() {
-                    true => tracked.result = result,
-                    false => tracked.step(&self.spec, result),
+                match (tracked.foreseen_ms.cmp(&Some(window.end)), result.verdict.is_failing()) {
+                    (Ordering::Equal, true) => tracked.result = result,
+                    // A later window has failed already.
+                    (Ordering::Greater, false) => {}
+                    _ => tracked.step(&self.spec, result),
                 }
                 present.insert(key);
             }

@@ -144,7 +144,9 @@ pub(crate) fn describe(alert: &Alert, in_full: bool) -> Vec<String> {
     let told = result.note.as_ref().filter(|_| is_incident && *state == AlertState::Firing);
     let mut lines = vec![match state {
         _ if let Some(changes) = told => format!("{changes}. Since {since}"),
-        AlertState::Resolved if is_incident => format!("{group}as usual again. It had begun at {since}"),
+        AlertState::Resolved if is_incident => {
+            format!("{group}over, or now taken as usual. It had begun at {since}")
+        }
         AlertState::Gone if result.off_hours => {
             format!("{group}closed, because its rule's hours are over. It had failed since {since}")
         }

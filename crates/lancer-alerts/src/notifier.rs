@@ -38,7 +38,7 @@ pub fn check_receiver(spec: &ReceiverSpec) -> std::result::Result<Option<String>
     if spec.repeat() < Period::seconds(1) {
         return Err("`repeat` is at least 1s".into());
     }
-    let (destination, message) = (spec.destination()?, made_up(spec));
+    let (destination, message) = (spec.destination()?, made_up(spec, AlertState::Firing));
     let post = Post { message: &message, public_url: "http://localhost", now_ms: 0, repeat_ms: 0 };
     let hook = destination.into_hook();
     let body = hook.iter().find_map(|hook| Some(hook.body.as_ref()?.to_string()));
@@ -177,20 +177,24 @@ impl Notifier {
 
     /// Sends a receiver a made-up alert, once, and says why it was not taken.
     pub async fn test(&self, spec: &ReceiverSpec) -> std::result::Result<(), String> {
-        self.send(spec, &made_up(spec))
-            .await
-            .map_err(|(Failure::Retry(cause, _) | Failure::Rejected(cause))| cause)
+        // Nobody should have to close its incident by hand.
+        let end = matches!(spec.destination(), Ok(Destination::PagerDuty(_))).then_some(AlertState::Resolved);
+        for state in [AlertState::Firing].into_iter().chain(end) {
+            let sent = self.send(spec, &made_up(spec, state)).await;
+            sent.map_err(|(Failure::Retry(cause, _) | Failure::Rejected(cause))| cause)?;
+        }
+        Ok(())
     }
 }
 
-fn made_up(spec: &ReceiverSpec) -> Message {
+fn made_up(spec: &ReceiverSpec, state: AlertState) -> Message {
     let result = RuleResult {
         rule: "this is only a test".into(),
         value: Some(0.into()),
         verdict: Verdict::Fail,
         ..RuleResult::default()
     };
-    let (since, check, state) = (timestamp(now_ms()), "count() > 0".into(), AlertState::Firing);
+    let (since, check) = (timestamp(now_ms()), "count() > 0".into());
     let alerts = vec![Alert { stream: "test".into(), check, state, since, silenced_until: None, result }];
     Message {
         id: format!("test-{}", now_ms()),

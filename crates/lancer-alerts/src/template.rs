@@ -1,5 +1,7 @@
 //! A webhook's own body. Each text in it is a template, so an event's values can never change the shape of the JSON.
 
+use std::cell::RefCell;
+
 use minijinja::value::Serde;
 use minijinja::{Environment, context};
 use serde_json::Value;
@@ -16,7 +18,8 @@ pub(crate) fn render(body: &Value, message: &Value) -> Result<(String, &'static 
     templates.set_fuel(Some(FUEL));
     let names = context! { ..minijinja::Value::from(Serde(message)) };
     let is_json = |text: &str| {
-        text.trim_start().strip_prefix(['{', '[']).is_some_and(|rest| !rest.starts_with(['{', '%']))
+        let member = text.trim_start_matches(|first: char| first == '[' || first.is_whitespace());
+        member.strip_prefix('{').is_some_and(|rest| !rest.starts_with(['{', '%']))
     };
     let (text, kind) = match body {
         Value::String(json) if is_json(json) => {
@@ -25,9 +28,7 @@ pub(crate) fn render(body: &Value, message: &Value) -> Result<(String, &'static 
                 .map_err(|error| format!("its `body` is not JSON: {error}; {advice}"))?;
             (fill(&shape, &templates, &names)?.to_string(), "application/json")
         }
-        Value::String(text) => {
-            (templates.render_str(&resolve(text)?, names).map_err(failed)?, "text/plain; charset=utf-8")
-        }
+        Value::String(text) => (render_text(text, &templates, &names)?, "text/plain; charset=utf-8"),
         shape => (fill(shape, &templates, &names)?.to_string(), "application/json"),
     };
     if text.len() > MAX_BYTES { Err("its `body` comes to over 1 MiB".into()) } else { Ok((text, kind)) }
@@ -48,10 +49,22 @@ fn fill(shape: &Value, templates: &Environment<'_>, names: &minijinja::Value) ->
                 let value = templates.compile_expression(alone).and_then(|it| it.eval(names.clone()));
                 serde_json::to_value(value.map_err(failed)?).map_err(|error| error.to_string())?
             }
-            _ => templates.render_str(&resolve(text)?, names.clone()).map_err(failed)?.into(),
+            _ => render_text(text, templates, names)?.into(),
         },
         other => other.clone(),
     })
+}
+
+/// What `${…}` stands for is a value, and never a part of the template.
+fn render_text(text: &str, templates: &Environment<'_>, names: &minijinja::Value) -> Result<String, String> {
+    let secrets = RefCell::new(Vec::new());
+    let template = lancer_model::resolve(text, |name| {
+        secrets.borrow_mut().push(resolve(&format!("${{{name}}}"))?);
+        Ok(format!("{{{{ _secrets[{}] }}}}", secrets.borrow().len() - 1))
+    })?;
+    templates
+        .render_str(&template, context! { _secrets => secrets.into_inner(), ..names.clone() })
+        .map_err(failed)
 }
 
 fn failed(error: minijinja::Error) -> String {

@@ -267,6 +267,14 @@ fn a_template_shapes_a_webhooks_body_and_no_value_can_change_that_shape() {
         (sent, headers["content-type"].to_str().unwrap()),
         (json!({"a": "firing!"}), "application/json")
     );
+    let secrets = "stream: s\n---\nreceiver: a\nwebhook: {url: 'https://h.example', body: {key: [s3cr3t]}}\n---\n\
+                   receiver: b\npagerduty: {key: s3cr3t, url: 'https://me:s3cr3t@h.example/s3cr3t'}";
+    assert!(read(secrets).1.iter().all(|receiver| !format!("{:?}", receiver.masked()).contains("s3cr3t")));
+
+    let key = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&key, "a{{b").unwrap();
+    let text = format!("[{{{{ status }}}}] ${{file:{}}}", key.path().display());
+    assert_eq!(crate::template::render(&text.into(), &json!({"status": "ok"})).unwrap().0, "[ok] a{{b");
     for (setting, problem) in [
         ("webhook: {url: 'https://h.example', body: {a: '{{ title'}}", "syntax error"),
         ("webhook: {url: 'https://h.example', body: '{\"a\": {{ title }}}'}", "is not JSON"),
@@ -291,7 +299,8 @@ fn a_window_that_fails_early_counts_once_and_an_alert_ends_with_its_rules_hours(
     world.alerts.foresee(&rule, 0..600_000, std::slice::from_ref(&early));
     world.alerts.foresee(&rule, 0..600_000, std::slice::from_ref(&early));
     assert_eq!(world.hear("f"), ".");
-    world.alerts.foresee(&rule, 600_000..1_200_000, &[early]);
+    world.alerts.foresee(&rule, 600_000..1_200_000, std::slice::from_ref(&early));
+    world.alerts.observe(&rule, 0..600_000, &[RuleResult { verdict: Verdict::Pass, ..early }]);
     assert!(world.alerts.is_firing("r"));
     assert_eq!(world.hear("f"), "Fa");
     world.alerts.observe(&rule, 1_200_000..1_800_000, &[RuleResult::off_hours()]);

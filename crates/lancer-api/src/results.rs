@@ -301,7 +301,7 @@ pub(crate) async fn backtest(
     };
     let prepare = |rule: &lancer_model::RuleSpec| {
         let (window, zone) = (rule.window_or(spec.window), &spec.time.zone);
-        rule.every.map_or(Ok(()), |every| yaml::check_step(window, every)).map_err(Error::invalid)?;
+        yaml::check_step(window, rule).map_err(Error::invalid)?;
         let windows = Windows::new(rule.every.unwrap_or(window), zone);
         Ok((
             Rule::parse(rule).map_err(Error::invalid)?.timed(Some(window), zone),

@@ -9,7 +9,7 @@ use lancer_collector::Collector;
 use lancer_decode::{Projection, arrow_schema};
 use lancer_expr::Predicate;
 use lancer_files::Location;
-use lancer_model::api::{Discard, HourState, Replay, SinkAudit};
+use lancer_model::api::{Discard, HourState, Replay};
 use lancer_model::yaml::{Document, Part};
 use lancer_model::{META_COLUMNS, SinkSpec, Stream, StreamSpec, suggest};
 use serde::Deserialize;
@@ -122,7 +122,7 @@ pub(crate) async fn probe(api: &Api, streams: Vec<Stream>) -> Result<()> {
     if failures.is_empty() { Ok(()) } else { Err(Error::invalid(failures.join("\n"))) }
 }
 
-/// A warning for each sink that a new spec removes while it has events to deliver.
+/// A warning for each sink that a new spec removes while it has events to deliver, or in quarantine.
 pub(crate) async fn stranded_events(api: &Api, spec: &StreamSpec) -> Result<Vec<String>> {
     let is_removed = |sink: &String| !spec.sinks.contains_key(sink);
     let Some(old) =
@@ -131,17 +131,18 @@ pub(crate) async fn stranded_events(api: &Api, spec: &StreamSpec) -> Result<Vec<
         return Ok(Vec::new());
     };
     let sinks = api.collector.audit(&old, None, false).await?.sinks;
-    let warning = |(sink, counts): (String, SinkAudit)| {
-        format!(
-            "sink {sink} of stream {} has {} events pending, which it may never get; `lancer flush` delivers them before such a change",
-            spec.stream, counts.pending
-        )
-    };
-    Ok(sinks
-        .into_iter()
-        .filter(|(sink, counts)| is_removed(sink) && counts.pending > 0)
-        .map(warning)
-        .collect())
+    let mut warnings = Vec::new();
+    for (sink, counts) in sinks.into_iter().filter(|(sink, _)| is_removed(sink)) {
+        let (name, pending, held) =
+            (&spec.stream, counts.pending, counts.quarantined - counts.quarantine_discarded);
+        warnings.extend((pending > 0).then(|| format!(
+            "sink {sink} of stream {name} has {pending} events pending, which it may never get; `lancer flush` delivers them before such a change"
+        )));
+        warnings.extend((held > 0).then(|| format!(
+            "sink {sink} of stream {name} has {held} events in quarantine, which can be released to it only if it is added again"
+        )));
+    }
+    Ok(warnings)
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -195,14 +195,24 @@ impl Catalog {
 
     /// Takes note that some incidents of a stream's learned checks were expected.
     pub async fn expect(&self, known: Arc<Stream>, changes: Vec<String>) -> Result<()> {
+        self.annotate(known, move |stream| changes.iter().for_each(|change| stream.expect(change.clone())))
+            .await
+    }
+
+    /// Changes what is noted of a stream beside its spec.
+    pub async fn annotate(
+        &self,
+        known: Arc<Stream>,
+        note: impl Fn(&mut Stream) + Send + Sync + 'static,
+    ) -> Result<()> {
         let names = vec![known.name().to_owned()];
-        let expect = move |_, revising: Revising| {
+        let annotate = move |_, revising: Revising| {
             let mut stream =
                 revising.stream.filter(|stream| stream.id == known.id).ok_or(Error::Superseded)?;
-            changes.iter().for_each(|change| stream.expect(change.clone()));
+            note(&mut stream);
             Ok(stream)
         };
-        self.revise(names, Edit::default(), expect).await.map(drop)
+        self.revise(names, Edit::default(), annotate).await.map(drop)
     }
 
     /// Gives a stream with a source the partitions that its topic has gained.

@@ -100,10 +100,8 @@ impl Check {
                 .is_none()
                 .then(|| {
                     let (rule, window) = (Rule::parse(spec), check.window_of(spec));
-                    let slides = window
-                        .zip(spec.every)
-                        .map_or(Ok(()), |(window, every)| yaml::check_step(window, every));
-                    slides
+                    window
+                        .map_or(Ok(()), |window| yaml::check_step(window, spec))
                         .map_err(|message| Problem { text: "every:".into(), offset: 0, message })
                         .and(rule)
                         .map(|rule| rule.offline().timed(window, &check.spec.time.zone))

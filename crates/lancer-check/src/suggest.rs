@@ -193,6 +193,8 @@ impl Field {
             mostly(format!("{sql} in ({})", quoted.join(", "))).filter(|_| is_listed),
             self.shape.and_then(|shape| mostly(format!("{shape}({sql})"))),
             mostly(format!("{sql} >= 0")).filter(|_| is_amount),
+            // Only what is no number fails this.
+            mostly(format!("abs({sql}) >= 0")).filter(|_| !is_amount && self.kind == Type::Float),
         ];
         checks.into_iter().flatten().collect()
     }

@@ -7,7 +7,7 @@ use lancer_buffer::{Content, Entry};
 use lancer_catalog::{Catalog, Commit, DeadLetters, Pile, Position, Timing};
 use lancer_decode::{Projection, Rows};
 use lancer_expr::Predicate;
-use lancer_model::{Count, Stream, is_believable};
+use lancer_model::{Count, Fate, Stream, is_believable};
 use lancer_reader::{RowDecoder, Run};
 
 use lancer_rules::Quarantine;
@@ -32,6 +32,7 @@ pub(crate) struct Delivery {
     undecoded: Vec<Entry>,
     malformed: Gatherer,
     refusals: Vec<Refusal>,
+    name: String,
     quarantine: Quarantine,
     /// By the rule that they have failed.
     failing: BTreeMap<Arc<str>, Vec<Refusal>>,
@@ -58,6 +59,7 @@ impl Delivery {
             undecoded: Vec::new(),
             malformed: Gatherer::default(),
             refusals: Vec::new(),
+            name: name.to_owned(),
             quarantine: Quarantine::default(),
             failing: BTreeMap::new(),
             is_vetted: false,
@@ -94,7 +96,8 @@ impl Delivery {
 
     /// Gives the sink as many of its entries' events as one turn allows. Returns whether that was all of them.
     pub(crate) fn work(&mut self) -> Result<bool> {
-        let Self { sink, commit, filter, decoder, inherited, undecoded, malformed, refusals, .. } = self;
+        let Self { sink, name, commit, filter, decoder, inherited, undecoded, malformed, refusals, .. } =
+            self;
         let (quarantine, failing, is_vetted) = (&mut self.quarantine, &mut self.failing, self.is_vetted);
         decoder.decode_some(undecoded, |run: Run<'_>| {
             let counts = commit.counts.at(run.received_ms);
@@ -114,29 +117,44 @@ impl Delivery {
                 rows = rows.filter(lacks).map_err(|error| Error::Sink(error.to_string()))?;
             }
 
+            let mut released = Vec::new();
             if run.stream.has_quarantine() && !is_vetted {
                 let held;
                 (rows, held) = quarantine.sort(run.stream, run.revision, rows).map_err(Error::Stopped)?;
-                for (rule, Rows { batch, .. }) in held {
-                    counts[Count::Quarantined] += batch.num_rows() as i64;
-                    let events = (0..batch.num_rows())
-                        .map(Identity::of(&batch))
-                        .map(|event| (event, rule.to_string()));
-                    failing.entry(rule.clone()).or_default().extend(events);
+                for (rule, rows) in held {
+                    let count = rows.batch.num_rows();
+                    match run.stream.fate_before(name, &rule, run.received_ms) {
+                        Some(Fate::Release) => {
+                            counts[Count::Released] += count as i64;
+                            released.push(rows);
+                            continue;
+                        }
+                        Some(Fate::Discard) => counts[Count::QuarantineDiscarded] += count as i64,
+                        None => {
+                            let events = (0..count).map(Identity::of(&rows.batch));
+                            failing
+                                .entry(rule.clone())
+                                .or_default()
+                                .extend(events.map(|event| (event, rule.to_string())));
+                        }
+                    }
+                    counts[Count::Quarantined] += count as i64;
                 }
             }
 
-            if let Some(filter) = filter {
-                let keep = filter.select(&rows.batch).map_err(filter_failed)?;
-                counts[Count::Filtered] += (keep.len() - keep.count_set_bits()) as i64;
-                rows = rows.filter(keep).map_err(filter_failed)?;
+            for mut rows in [rows].into_iter().chain(released) {
+                if let Some(filter) = filter {
+                    let keep = filter.select(&rows.batch).map_err(filter_failed)?;
+                    counts[Count::Filtered] += (keep.len() - keep.count_set_bits()) as i64;
+                    rows = rows.filter(keep).map_err(filter_failed)?;
+                }
+                add_times(&mut commit.timing, &rows);
+                counts[Count::Delivered] += rows.batch.num_rows() as i64;
+                counts[Count::Unparsed] += rows.unparsed.count_set_bits() as i64;
+                counts[Count::WrongType] +=
+                    rows.wrong_type.iter().map(|(_, rows)| rows.count_set_bits() as i64).sum::<i64>();
+                *counts += sink.write(rows, &run.stream.schema, refusals)?;
             }
-            add_times(&mut commit.timing, &rows);
-            counts[Count::Delivered] += rows.batch.num_rows() as i64;
-            counts[Count::Unparsed] += rows.unparsed.count_set_bits() as i64;
-            counts[Count::WrongType] +=
-                rows.wrong_type.iter().map(|(_, rows)| rows.count_set_bits() as i64).sum::<i64>();
-            *counts += sink.write(rows, &run.stream.schema, refusals)?;
             Result::Ok(())
         })?;
         if !undecoded.is_empty() {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use lancer_buffer::Entry;
 use lancer_catalog::{Catalog, DeadLetters, Pile};
 use lancer_model::api::QuarantineReport;
-use lancer_model::{Count, Stream};
+use lancer_model::{Count, Fate, Stream, now_ms};
 use lancer_tasks::blocking;
 use tokio::time::{Instant, sleep};
 
@@ -23,12 +23,6 @@ const STALL: Duration = Duration::from_secs(20);
 
 /// A set's offset and first sequence.
 type Key = (u64, u64);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Release,
-    Discard,
-}
 
 /// Some quarantined events of one record.
 pub struct QuarantinedSet {
@@ -138,6 +132,7 @@ impl Collector {
         rule: Option<&str>,
         fate: Fate,
     ) -> Result<Vec<QuarantineReport>> {
+        let (at_ms, only) = (now_ms(), rule.map(str::to_owned));
         // Events that a query already shows as quarantined may not have been committed yet.
         let is_behind = match self.flush(std::slice::from_ref(stream), Duration::ZERO).await {
             Err(Error::Sink(_)) => true,
@@ -184,6 +179,9 @@ impl Collector {
                         self.take(stream, (sink, partition), std::mem::take(&mut sets), fate).await?;
                 }
             }
+        }
+        if reports.values().any(|report| report.events > 0) {
+            catalog.annotate(stream.clone(), move |stream| stream.rule_on(only.clone(), at_ms, fate)).await?;
         }
         Ok(reports.into_values().collect())
     }

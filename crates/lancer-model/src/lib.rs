@@ -46,7 +46,7 @@ pub use shorthand::{Names, one_or_many};
 pub use sink::{FileFormat, HiveSpec, Late, OnFull, RecordStore, SinkSpec, SinkType, partition_name};
 pub use source::{KafkaSource, SourceSpec, SourceStart};
 pub use spec::{BufferSpec, Priority, RateLimit, StreamDefaults, StreamSpec, TimeSpec, WAREHOUSE, Zone};
-pub use stream::{MAX_HANDOVER_MS, RuleVersion, Steering, Stream, StreamId};
+pub use stream::{Fate, MAX_HANDOVER_MS, RuleVersion, Steering, Stream, StreamId};
 pub use template::{Piece, Template};
 pub use transform::{Mask, ParseStep, Redaction, Syntax, TransformSpec, is_within};
 pub use types::{MAX_DIGITS, Type};

@@ -186,13 +186,27 @@ impl ReceiverSpec {
         let mut shown = self.clone();
         let Self { webhook, slack, lark, dingtalk, wecom, teams, pagerduty, alertmanager, email, .. } =
             &mut shown;
-        pagerduty.iter_mut().for_each(|service| service.key = masked(&service.key));
+        let services =
+            pagerduty.iter_mut().flat_map(|service| service.url.iter_mut().chain([&mut service.key]));
+        services.for_each(|text| *text = masked(text));
+        webhook.iter_mut().flat_map(|hook| &mut hook.body).for_each(mask_texts);
         let hooks = [webhook, slack, lark, dingtalk, wecom, teams, alertmanager].into_iter().flatten();
         let texts = hooks.flat_map(|hook| {
             [&mut hook.url].into_iter().chain(&mut hook.secret).chain(hook.headers.values_mut())
         });
         texts.chain(email.iter_mut().map(|email| &mut email.smtp)).for_each(|text| *text = masked(text));
         shown
+    }
+}
+
+/// Any text of a body may be a key.
+fn mask_texts(body: &mut serde_json::Value) {
+    use serde_json::Value;
+    match body {
+        Value::String(text) => *text = masked(text),
+        Value::Array(items) => items.iter_mut().for_each(mask_texts),
+        Value::Object(members) => members.values_mut().for_each(mask_texts),
+        _ => {}
     }
 }
 

@@ -1,6 +1,6 @@
 //! A stream as the catalog keeps it: its spec, and what Lancer must remember of earlier ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,26 @@ pub const MAX_HANDOVER_MS: i64 = 60_000;
 
 /// How many answers of "this is expected" are kept for the learned checks to hear.
 const MAX_EXPECTED: usize = 100;
+const MAX_RULINGS: usize = 100;
+
+/// What becomes of quarantined events.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    /// They are delivered after all.
+    Release,
+    /// They are deleted.
+    Discard,
+}
+
+/// A release or a discard, as a sink that is added later must repeat it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Ruling {
+    revision: u32,
+    at_ms: i64,
+    rule: Option<String>,
+    fate: Fate,
+}
 
 /// Tells a stream from an earlier one of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -56,6 +76,11 @@ pub struct Stream {
     /// Each set of rules with `quarantine` that it has had, with the revision that brought it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     quarantines: Vec<(u32, Vec<RuleSpec>)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    rulings: Vec<Ruling>,
+    /// The name and SQL of each `query:` rule that it no longer has. Their results may still have samples.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    former_queries: BTreeSet<(String, String)>,
     /// Each format that it has had, with the revision that brought it.
     formats: Vec<(u32, Format)>,
     /// The revision that brought each sink that it did not have from the start.
@@ -156,6 +181,8 @@ impl Stream {
             erasures: 0,
             expected: Vec::new(),
             quarantines,
+            rulings: Vec::new(),
+            former_queries: BTreeSet::new(),
             formats,
             added_sinks,
             steering: BTreeMap::new(),
@@ -190,6 +217,9 @@ impl Stream {
         if quarantining(&spec) != quarantining(&self.spec) {
             next.quarantines.push((next.revision, quarantining(&spec)));
         }
+        let removed = self.spec.rules.iter().filter(|rule| !spec.rules.contains(rule));
+        next.former_queries
+            .extend(removed.filter_map(|rule| Some((rule.name().to_owned(), rule.query.clone()?))));
         let added = spec.sinks.keys().filter(|name| !self.spec.sinks.contains_key(*name));
         next.steering
             .iter_mut()
@@ -289,13 +319,28 @@ impl Stream {
         self.rules.iter().any(|rule| rule.until_ms.is_none() && rule.spec.query.is_none())
     }
 
-    /// The names of its `query:` rules that may read a stream.
+    /// The names of the `query:` rules that it has or has had, which may read a stream.
     pub fn queries_of(&self, stream: &str) -> Vec<&str> {
-        let rules = self.rules.iter().map(|version| &version.spec);
-        rules
-            .filter(|rule| rule.query.as_ref().is_some_and(|sql| sql.contains(stream)))
-            .map(RuleSpec::name)
-            .collect()
+        let own = self.spec.rules.iter().filter_map(|rule| Some((rule.name(), rule.query.as_ref()?)));
+        let all = own.chain(self.former_queries.iter().map(|(name, sql)| (name.as_str(), sql)));
+        all.filter(|(_, sql)| sql.contains(stream)).map(|(name, _)| name).collect()
+    }
+
+    /// Takes note of what has become of the events that were in quarantine at a time, or of those of one rule.
+    pub fn rule_on(&mut self, rule: Option<String>, at_ms: i64, fate: Fate) {
+        self.rulings.push(Ruling { revision: self.revision, at_ms, rule, fate });
+        self.rulings.drain(..self.rulings.len().saturating_sub(MAX_RULINGS));
+    }
+
+    /// What had become of a rule's quarantined events of some time of arrival, before a sink was added.
+    pub fn fate_before(&self, sink: &str, rule: &str, received_ms: i64) -> Option<Fate> {
+        let added_at = self.sink_added_at(sink)?;
+        let covers = |ruling: &&Ruling| {
+            ruling.revision < added_at
+                && received_ms <= ruling.at_ms
+                && ruling.rule.as_ref().is_none_or(|own| own == rule)
+        };
+        self.rulings.iter().find(covers).map(|ruling| ruling.fate)
     }
 
     /// Takes note that an incident of the learned checks was expected.

@@ -10,7 +10,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Location, Spanned};
 
 use crate::api::SourceFile;
-use crate::{Format, Period, ReceiverSpec, Schema, Size, StreamSpec, suggest};
+use crate::{Format, Period, ReceiverSpec, RuleSpec, Schema, Size, StreamSpec, suggest};
 
 /// The most partitions of a stream of Lancer's own.
 pub const MAX_PARTITIONS: u32 = 256;
@@ -328,8 +328,7 @@ impl<F: Default> Document<'_, F> {
             let (part, name) = (Part::Rule(position), rule.name());
             let length = rule.window_or(spec.window);
             window(length, part)?;
-            let slides = rule.every.map_or(Ok(()), |every| check_step(length, every));
-            slides.map_err(|problem| self.blame(part, "every:", 0, problem))?;
+            check_step(length, rule).map_err(|problem| self.blame(part, "every:", 0, problem))?;
             require(
                 rule.check.is_empty() == rule.query.is_some(),
                 part,
@@ -404,8 +403,14 @@ pub fn check_window(window: Period) -> Result<(), &'static str> {
     holds.then_some(()).ok_or("a window is a whole number of seconds, from 1s to 366d")
 }
 
-/// Fails unless a window can slide by a step.
-pub fn check_step(window: Period, step: Period) -> Result<(), String> {
+/// Fails unless a rule's window can slide by its `every`, if it has one.
+pub fn check_step(window: Period, rule: &RuleSpec) -> Result<(), String> {
+    let Some(step) = rule.every else { return Ok(()) };
+    let has_uneven_hours = rule.during.is_some()
+        && rule.query.is_none()
+        && window > step
+        && window >= Period::DAY
+        && window.ms() % (7 * Period::DAY.ms()) != 0;
     match check_window(step) {
         Err(_) => Err("`every` is a whole number of seconds, from 1s to 366d".into()),
         Ok(()) if window.ms() % step.ms() != 0 => Err(format!(
@@ -414,6 +419,9 @@ pub fn check_step(window: Period, step: Period) -> Result<(), String> {
         Ok(()) if window.ms() / step.ms() > MAX_STEPS => {
             Err(format!("a window slides in at most {MAX_STEPS} steps; make `every` longer"))
         }
+        Ok(()) if has_uneven_hours => Err(
+            "with `during`, a sliding window is shorter than a day, or whole weeks; others would have fewer hours on some days".into(),
+        ),
         Ok(()) => Ok(()),
     }
 }

@@ -49,9 +49,8 @@ impl Health {
             heard_ms.iter().filter(|heard_ms| now_ms() - **heard_ms > Heard::SILENT_MS).count() as u64;
         // No agent could report while the server was off.
         let has_listened = job.quality.started.elapsed().as_millis() as i64 > Heard::SILENT_MS;
-        let agents = (!heard_ms.is_empty() && (silent == 0 || has_listened))
-            .then_some((silent, heard_ms.len() as u64));
-        let mut receivers = None;
+        let agents = (silent == 0 || has_listened).then_some((silent, heard_ms.len() as u64));
+        let mut receivers = Some(Vec::new());
         if !spec.notify.is_empty() || spec.rules.iter().any(|rule| rule.notify.is_some()) {
             let own = catalog
                 .receiver_statuses()

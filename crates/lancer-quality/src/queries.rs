@@ -48,8 +48,12 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
                 .get(&version.id)
                 .map_or(version.from_ms, |next_ms| now_ms.min(*next_ms).max(version.from_ms));
             let period = periods.containing(start_ms.max(now_ms - grace_ms - MAX_MISSED * length_ms));
-            let (window, due_ms) =
-                (periods.ending_with(&period, version.window.ms() / length_ms), period.end + grace_ms);
+            // While the server was off no event could come, so their senders get the grace from its start.
+            let started_ms = now_ms - job.quality.started.elapsed().as_millis() as i64;
+            let (window, due_ms) = (
+                periods.ending_with(&period, version.window.ms() / length_ms),
+                period.end.max(started_ms) + grace_ms,
+            );
             if version.until_ms.is_some_and(|until_ms| until_ms < period.end) {
                 continue;
             } else if now_ms < due_ms {

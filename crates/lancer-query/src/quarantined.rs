@@ -2,6 +2,7 @@
 //!
 //! Those are the sets that its sinks have stored, and the failing rows in the part of the buffer that no sink has committed.
 
+use std::collections::HashSet;
 use std::iter::repeat_n;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use datafusion::catalog::MemorySchemaProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
-use lancer_buffer::{Buffer, Depth, Start};
+use lancer_buffer::{Buffer, Content, Depth, Start};
 use lancer_collector::QuarantinedSet;
 use lancer_decode::{Projection, Rows, arrow_schema};
 use lancer_model::Stream;
@@ -69,12 +70,19 @@ fn read(
     let survey = runtime.block_on(catalog.survey(stream.id))?;
     for partition in runtime.block_on(buffer.partitions(stream))?.iter().filter(|_| stream.has_quarantine()) {
         let committed = stream.spec.sinks.keys().map(|sink| survey.of(sink, partition.index()).position);
-        let (committed, mut after) = (committed.max().unwrap_or_default(), None);
+        let (committed, mut after, mut given) = (committed.max().unwrap_or_default(), None, HashSet::new());
         loop {
             let next = runtime.block_on(QuarantinedSet::after(catalog, stream, partition.index(), after));
             let next = next.map_err(|error| Error::Failed(error.to_string()))?;
-            let Some(set) = next.filter(|set| set.key.0 < committed.offset) else { break };
-            after = Some(set.key);
+            let Some(mut set) = next.filter(|set| set.key.0 < committed.offset) else { break };
+            if after.replace(set.key).is_none_or(|(offset, _)| offset != set.key.0) {
+                given.clear();
+            }
+            // Two sinks' sets of one record differ while only one of them has been through an erasure.
+            set.entries.retain(|entry| match &entry.content {
+                Content::Events { fresh, .. } => given.insert(fresh.clone()),
+                _ => true,
+            });
             decoder.decode(set.entries, |run| run.rows.map_or(Ok(()), |rows| give(&set.rule, rows)))?;
         }
         let end = runtime.block_on(partition.latest())?;

@@ -155,12 +155,8 @@ impl Columns<'_> {
 
     /// The rows that are not skipped, unless that is all of them, and the hits.
     pub(crate) fn hits(&self, hit: Hit) -> (Option<BooleanBuffer>, BooleanBuffer) {
-        let wrong_in = |is_read: &dyn Fn(&str) -> bool| {
-            let found = self.rows.wrong_type.iter().filter(|(name, _)| is_read(name));
-            found.fold(BooleanBuffer::new_unset(self.rows.batch.num_rows()), |all, (_, rows)| &all | rows)
-        };
         let wrong_type =
-            || wrong_in(&|name| self.metric.arguments[0].as_field().is_some_and(|field| field == name));
+            || self.wrong_in(|name| self.metric.arguments[0].as_field().is_some_and(|field| field == name));
         match (hit, self.values.first()) {
             (Hit::True, Some(values)) => (Some(is_present(values)), is_true(values)),
             (Hit::False, Some(values)) => {
@@ -171,8 +167,7 @@ impl Columns<'_> {
                 {
                     unjudged = &rows & &!&is_present(values);
                 }
-                let invalid =
-                    &unjudged | &wrong_in(&|name| first.is_some_and(|first| first.needs_value_of(name)));
+                let invalid = &unjudged | &self.unusable();
                 let used = &is_present(values) | &invalid;
                 (Some(used.clone()), &(&used & &!&is_true(values)) | &invalid)
             }
@@ -183,7 +178,18 @@ impl Columns<'_> {
         }
     }
 
-    /// The rows whose own number fails a threshold. Integers and decimals are compared exactly.
+    /// The rows with a value of the wrong type in any of some fields.
+    fn wrong_in(&self, is_read: impl Fn(&str) -> bool) -> BooleanBuffer {
+        let found = self.rows.wrong_type.iter().filter(|(name, _)| is_read(name));
+        found.fold(BooleanBuffer::new_unset(self.rows.batch.num_rows()), |all, (_, rows)| &all | rows)
+    }
+
+    /// The rows in which its argument needs such a value.
+    fn unusable(&self) -> BooleanBuffer {
+        self.wrong_in(|name| self.first.is_some_and(|first| first.needs_value_of(name)))
+    }
+
+    /// The rows whose own number fails a threshold, or is of the wrong type. Integers and decimals are compared exactly.
     pub(crate) fn past(&self, threshold: &Threshold) -> Result<BooleanBuffer, ArrowError> {
         let (floats, usable) = self.floats()?;
         let number = |row: usize| match self.values.first().map(|values| (values, values.data_type())) {
@@ -195,7 +201,8 @@ impl Columns<'_> {
             }
             _ => Number::Float(floats[row]),
         };
-        Ok(&usable & &BooleanBuffer::collect_bool(floats.len(), |row| !threshold.holds(number(row))))
+        let failing = BooleanBuffer::collect_bool(floats.len(), |row| !threshold.holds(number(row)));
+        Ok(&(&usable & &failing) | &self.unusable())
     }
 
     fn times(&self) -> impl Iterator<Item = (i64, i64)> {

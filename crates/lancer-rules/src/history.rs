@@ -165,14 +165,14 @@ impl Rule {
 }
 
 impl Memo {
-    /// As it is stored, under its format's version.
+    /// As it is stored, under its format's version. Version 1 also said whether the rule had failed.
     pub fn encode(&self) -> String {
-        serde_json::to_string(&BTreeMap::from([("1", self)])).unwrap_or_default()
+        serde_json::to_string(&BTreeMap::from([("2", self)])).unwrap_or_default()
     }
 
     /// `None` if it is damaged, or from a newer Lancer.
     pub fn decode(text: &str) -> Option<Self> {
-        serde_json::from_str::<BTreeMap<String, Self>>(text).ok()?.remove("1")
+        lancer_model::stored::Version(2).decode(text).ok()
     }
 
     /// What one comparison left for a group.

@@ -31,8 +31,8 @@ impl Rule {
         match self.metrics[at].function {
             Function::Hits(..) if caps && allows(0) => Some(Blame::Hits),
             Function::Hits(_, Scale::Percent) if floors && allows(100) => Some(Blame::Misses),
-            Function::Max if caps => Some(Blame::Values),
-            Function::Min if floors => Some(Blame::Values),
+            Function::Max if caps && !floors => Some(Blame::Values),
+            Function::Min if floors && !caps => Some(Blame::Values),
             _ => None,
         }
     }

@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use crate::state::State;
 use crate::{Partial, Rule};
 
 /// The most groups in all the steps of one window together.
 const MAX_HELD_GROUPS: usize = 200_000;
+const MAX_SKETCH_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Steps {
@@ -31,9 +33,12 @@ impl Steps {
     ) -> (Partial, bool) {
         self.held.retain(|(start, _)| (from_ms..start_ms).contains(start));
         self.held.extend((!step.is_empty()).then(|| (start_ms, step.clone())));
-        if self.held.iter().map(|(_, step)| step.groups.len()).sum::<usize>() > MAX_HELD_GROUPS {
+        let groups = || self.held.iter().flat_map(|(_, step)| step.groups.values());
+        let sketch_bytes: usize = groups().flat_map(|group| &group.states).map(State::sketch_bytes).sum();
+        if groups().count() > MAX_HELD_GROUPS || sketch_bytes > MAX_SKETCH_BYTES {
             self.fail(&format!(
-                "its steps hold over {MAX_HELD_GROUPS} groups; make `every` longer, or `by` coarser"
+                "its steps hold over {MAX_HELD_GROUPS} groups, or {} MiB of sketches; make `every` longer, or `by` coarser",
+                MAX_SKETCH_BYTES >> 20
             ));
         }
         let mut whole = Partial::default();

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::level::{Level, surprise};
+use super::pace::Pace;
 
 /// A surge has at least this many times the level.
 pub(super) const SURGE: f64 = 1.15;
-/// Unseen, the level may change by this factor in each window, as on a steep morning or evening.
+/// Unseen, the level may change by this factor in each window or minute, whichever is longer, as on a steep morning or evening.
 const STEEPEST: f64 = 1.06;
 /// A surge that has become small is taken into the level after this many windows.
 const SMALL_WINDOWS: u64 = 10;
@@ -50,14 +51,14 @@ impl Surge {
     }
 
     /// Takes the next window. A surge is absorbed when it is `longest` windows old.
-    pub fn follow(&mut self, rows: f64, beneath: &Level, longest: u64) -> Course {
+    pub fn follow(&mut self, rows: f64, beneath: &Level, longest: u64, pace: Pace) -> Course {
         let (level, before) = (beneath.rows(), *self);
         self.update(rows, beneath);
         let is_back = rows
             <= level
                 + (2.0 * beneath.deviation()).max((SURGE - 1.0) * level).min(0.4 * (before.mean - level));
         if is_back || self.mean < SURGE * level || self.jump == 0.0 {
-            let drift = STEEPEST.powf(before.age as f64).min(100.0);
+            let drift = STEEPEST.powf(before.age as f64 * (pace.0 as f64 / 60_000.0).min(1.0)).min(100.0);
             let most = if before.jump == 0.0 { level * drift } else { level * drift.min(2.0) };
             return Course::Over(rows.max(level / drift).max(before.base().min(level)).min(most));
         }

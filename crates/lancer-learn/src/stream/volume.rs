@@ -184,7 +184,7 @@ impl Volume {
     fn follow_surge(&mut self, rows: f64, mut surge: Surge, pace: Pace, age: u64) -> bool {
         // Few batch jobs run for over three hours. A young stream has no level that is worth holding so long.
         let longest = ((3 * HOUR_MS / pace.0).clamp(2, 180) as u64).min(age / 3 + 1);
-        let course = surge.follow(rows, &self.level, longest);
+        let course = surge.follow(rows, &self.level, longest, pace);
         let (Course::Lasts(level) | Course::Over(level) | Course::Absorbed(level)) = course;
         self.level.restart(level);
         match course {

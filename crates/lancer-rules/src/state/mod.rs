@@ -82,6 +82,16 @@ impl State {
         if let Value::Exact(set) = &self.value { set.bytes() } else { 0 }
     }
 
+    /// About the memory of its sketch, if it has one.
+    pub(crate) fn sketch_bytes(&self) -> usize {
+        let most = match self.value {
+            Value::Approximate(_) => 32 << 10,
+            Value::Spread(_) | Value::Categories(_) => 8 << 10,
+            _ => 0,
+        };
+        (16 * self.used as usize).min(most)
+    }
+
     /// How many values it holds one by one.
     pub(crate) fn exact_values(&self) -> usize {
         if let Value::Exact(set) = &self.value { set.len() } else { 0 }

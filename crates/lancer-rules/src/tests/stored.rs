@@ -13,6 +13,7 @@ const EVENTS: [&str; 4] = [
 const PARTIALS: &str = r#"{"windows":{},"rest":{"groups":{"[]":{"rows":4,"late":0,"states":[{"used":4,"value":STATE}]}},
     "other":null,"malformed":0,"error":null,"is_incomplete":false},"newest_ms":null,"dark_until_ms":null,"sample":[0,0]}"#;
 const MEMO: &str = r#"{"1":{"[]":{"recalls":[RECALL],"is_incident":false}}}"#;
+const MEMO_2: &str = r#"{"2":{"[]":{"recalls":[RECALL]}}}"#;
 
 /// A metric, its state, its value, and its value once the same events have come again.
 const STATES: [(&str, &str, f64, f64); 9] = [
@@ -87,14 +88,16 @@ fn a_sketch_of_version_1_knows_its_values_when_they_come_again() {
 }
 
 #[test]
-fn a_memo_of_version_1_is_compared_with_a_new_window() {
+fn a_memo_of_each_version_is_compared_with_a_new_window() {
     let moment =
         Moment { span: START_MS..START_MS + 10_000, windows: Some(windows("10s")), zone: Zone::default() };
     for (metric, recall, expected) in RECALLS {
-        let (rule, stored) = (rule(json!(format!("{metric} > 0"))), MEMO.replace("RECALL", recall));
-        let past = Past::from([(START_MS - 10_000, Memo::decode(&stored).unwrap())]);
-        let judged = Judge::default().judge(&rule, &moment, &partial(&rule, &EVENTS), &past, None);
-        is_about(&judged.results, expected);
-        assert!(Memo::decode(&stored.replacen("\"1\"", "\"2\"", 1)).is_none());
+        let rule = rule(json!(format!("{metric} > 0")));
+        for stored in [MEMO, MEMO_2].map(|memo| memo.replace("RECALL", recall)) {
+            let past = Past::from([(START_MS - 10_000, Memo::decode(&stored).unwrap())]);
+            let judged = Judge::default().judge(&rule, &moment, &partial(&rule, &EVENTS), &past, None);
+            is_about(&judged.results, expected);
+        }
+        assert!(Memo::decode(&MEMO_2.replace("RECALL", recall).replacen("\"2\"", "\"3\"", 1)).is_none());
     }
 }

@@ -93,7 +93,7 @@ fn a_deleted_stream_stays_in_its_days_reports() {
     };
     let mut before = reported();
     server.run(&["delete", "s"]).ok();
-    before["deleted"] = json!(true);
+    (before["deleted"], before["complete"]) = (json!(true), json!(true));
     assert_eq!(reported(), before);
     server.ask("GET /v1/report?day=2026-02-30", &[], "").is(400, "");
 }

@@ -92,6 +92,21 @@ fn an_event_meets_the_rules_that_applied_when_it_came_however_late_a_sink_is() {
 }
 
 #[test]
+fn a_sink_that_is_added_later_repeats_each_release_and_discard() {
+    let server = Server::with(&format!("{}{RULES}", SINKS.replace(", copy: {type: files}", "")));
+    server.post("s", &[], events(0..10));
+    server.run(&["quarantine", "release", "s", "--rule", "known"]).ok();
+    server.run(&["quarantine", "discard", "s"]).ok();
+    server.post("s", &[], events(10..20));
+    server.apply(&format!("{SINKS}{RULES}")).ok();
+    server.flush();
+    assert_eq!((found(&server, "quarantine.s"), books(&server)), (vec![11, 12, 14, 16], [13, 7, 1, 3]));
+
+    let warning = server.apply(&SINKS.replace(", copy: {type: files}", "")).ok().stderr;
+    assert!(warning.contains("sink copy of stream s has 4 events in quarantine"), "{warning}");
+}
+
+#[test]
 fn a_crash_in_a_commit_or_a_release_loses_and_repeats_nothing() {
     for step in ["channel.prepared", "channel.recorded"] {
         let mut server = Server::with(&format!("{SINKS}{RULES}"));
@@ -118,8 +133,14 @@ fn a_crash_in_a_commit_or_a_release_loses_and_repeats_nothing() {
 #[test]
 fn only_a_rule_of_single_rows_can_quarantine_and_a_row_that_it_cannot_judge_is_held() {
     let server = Server::new();
-    for check in ["count() > 0", "avg(n) < 5", "count_if(n > 1) > 0", "duplicate_count(n) = 0", "max(n) > 1"]
-    {
+    for check in [
+        "count() > 0",
+        "avg(n) < 5",
+        "count_if(n > 1) > 0",
+        "duplicate_count(n) = 0",
+        "max(n) > 1",
+        "min(n) between 0 and 9",
+    ] {
         server
             .apply(&format!("stream: s\nrules: [{{check: {check}, quarantine: true}}]"))
             .fails_with("each row passes or fails");
@@ -127,4 +148,7 @@ fn only_a_rule_of_single_rows_can_quarantine_and_a_row_that_it_cannot_judge_is_h
     server.apply("stream: s\nschema: {x: string}\nrules: [{check: max(x) <= 5, quarantine: true}]").ok();
     server.post("s", &[], r#"{"n":0,"x":"5"} {"n":1,"x":"6"} {"n":2,"x":"n/a"} {"n":3} {"n":4,"x":"1.5"}"#);
     assert_eq!([found(&server, "s"), found(&server, "quarantine.s")], [vec![0, 3, 4], vec![1, 2]]);
+    server.apply("stream: t\nschema: {x: int}\nrules: [{check: max(x) <= 5, quarantine: true}]").ok();
+    server.post("t", &[], r#"{"n":0,"x":5} {"n":1,"x":99.5} {"n":2,"x":"many"}"#);
+    assert_eq!([found(&server, "t"), found(&server, "quarantine.t")], [vec![0], vec![1, 2]]);
 }

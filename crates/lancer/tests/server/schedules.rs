@@ -21,6 +21,9 @@ fn a_query_joins_streams_once_for_each_period_through_a_crash() {
         "stream: orders\nschema: {{id: int, user: int}}\nrules:\n- name: known\n  query: {sql}\n  grace: 1s\n"
     );
     server.apply(&spec).fails_with("as in `every: 1h`");
+    server
+        .apply("stream: s\nrules: [{check: count() > 0, window: 1d, every: 1h, during: Mon-Fri}]")
+        .fails_with("whole weeks");
     server.apply(&format!("{spec}  every: 2s").replace("$start", "$begin")).fails_with("$start and $end");
     let doubt = server.apply(&format!("{spec}  every: 2s").replace("from users", "from user")).ok().stderr;
     assert!(doubt.contains("did you mean `users`?"), "{doubt}");
@@ -41,8 +44,10 @@ fn a_query_joins_streams_once_for_each_period_through_a_crash() {
         result["window_start"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
     };
     assert!(results.windows(2).all(|pair| second(&pair[1]) == second(&pair[0]) + 2), "{results:?}");
-    assert_eq!(results.iter().filter(|result| result["verdict"] != "pass").count(), 1);
+    // The first period may have been the mistyped query's.
+    assert_eq!(results[1..].iter().filter(|result| result["verdict"] != "pass").count(), 1);
 
+    server.apply("stream: orders\nschema: {id: int, user: int}").ok();
     server.run(&["erase", "users", "--where", "id = 1", "--yes"]).ok();
     assert_eq!(failure(&server, "orders", "known")["samples"], Value::Null);
 }

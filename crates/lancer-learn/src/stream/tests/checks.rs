@@ -27,6 +27,14 @@ fn volume() {
 }
 
 #[test]
+fn a_silence_that_begins_in_some_unseen_seconds_is_no_new_level() {
+    let mut feed = Feed::steady(SECOND);
+    feed.start_ms += 30 * SECOND;
+    assert_eq!(feed.run(3, |shape| shape.rows = 0.0), ["silence"]);
+    assert!(["about 190 ", "about 200 "].iter().any(|usual| feed.text().contains(usual)), "{}", feed.text());
+}
+
+#[test]
 fn shares() {
     check(|shape| shape.nulls = 0.4, "nulls in user_id", "user_id is null in");
     check(|shape| shape.nulls = 1.0, "nulls in user_id", "user_id is null in 100% of the rows");
