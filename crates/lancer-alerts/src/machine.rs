@@ -67,6 +67,9 @@ struct Tracked {
     /// The end of a window that failed while it was open. Its last result does not count again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     foreseen_ms: Option<i64>,
+    /// Its last failure, if it has fired and been resolved before anybody could be told, as in a backlog.
+    #[serde(skip)]
+    untold: Option<RuleResult>,
 }
 
 impl Alerts {
@@ -169,7 +172,29 @@ impl Alerts {
     }
 
     /// The messages that are due: for each rule and receiver, one with all that it should hear.
+    /// An alert that has come and gone since the last call has a message for each of the two.
     pub(crate) fn tell(&mut self, stream: &Stream, receivers: &[ReceiverSpec], now_ms: i64) -> Vec<Message> {
+        self.turn_untold(AlertState::Firing);
+        let mut messages = self.tell_once(stream, receivers, now_ms);
+        if self.turn_untold(AlertState::Resolved) {
+            messages.extend(self.tell_once(stream, receivers, now_ms));
+        }
+        messages
+    }
+
+    /// Shows each untold alert as it was when it fired, or as it is. Returns whether there is any.
+    fn turn_untold(&mut self, state: AlertState) -> bool {
+        let mut has_any = false;
+        for tracked in self.rules.values_mut().flat_map(|watched| watched.alerts.values_mut()) {
+            let Some(other) = tracked.untold.take() else { continue };
+            let shown = std::mem::replace(&mut tracked.result, other);
+            (tracked.state, tracked.untold, has_any) =
+                (state, (state == AlertState::Firing).then_some(shown), true);
+        }
+        has_any
+    }
+
+    fn tell_once(&mut self, stream: &Stream, receivers: &[ReceiverSpec], now_ms: i64) -> Vec<Message> {
         let is_on_at = |ms: i64| move |silence: &Silence| silence.until.as_millisecond() > ms;
         let proved_ms = now_ms - lancer_model::clock::unproved_ms();
         self.silences.retain(is_on_at(proved_ms));
@@ -246,6 +271,7 @@ impl Watched {
                         told,
                         is_logged,
                         foreseen_ms: None,
+                        untold: None,
                     },
                 );
             }
@@ -366,7 +392,7 @@ impl Tracked {
         if result.verdict == Verdict::NoData && !is_clear {
             return;
         }
-        let is_failing = result.verdict.is_failing();
+        let (is_failing, was) = (result.verdict.is_failing(), self.state);
         (self.state, self.streak) = match (self.state, is_failing, self.streak + 1) {
             (Pending, true, failed) if failed < spec.fire_after.unwrap_or(1) => (Pending, failed),
             (Firing, false, passed) if passed < spec.resolve_after.unwrap_or(1) => (Firing, passed),
@@ -374,7 +400,12 @@ impl Tracked {
             (_, false, _) => (Resolved, 0),
         };
         if is_failing || self.state == Resolved {
-            self.result = result;
+            let last = std::mem::replace(&mut self.result, result);
+            self.untold = self
+                .untold
+                .take()
+                .or((was == Firing && !self.is_logged).then_some(last))
+                .filter(|_| !is_failing);
         }
     }
 

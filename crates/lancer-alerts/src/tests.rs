@@ -1,4 +1,4 @@
-use lancer_model::api::{RuleResult, Silence, SourceFile, Verdict};
+use lancer_model::api::{AlertState, RuleResult, Silence, SourceFile, Verdict};
 use lancer_model::{Format, ReceiverSpec, Stream, StreamId, timestamp, yaml};
 use serde_json::{Value, json};
 
@@ -87,6 +87,22 @@ fn an_alert_lives_as_the_reference_says() {
         ("notify: []", "f p", ". ."),
     ] {
         assert_eq!(World::new(options).hear(windows), expected, "{options}: {windows}");
+    }
+}
+
+#[test]
+fn an_alert_that_comes_and_goes_within_a_backlog_is_told_and_kept_in_the_history() {
+    for (options, expected) in [("", &[AlertState::Firing, AlertState::Resolved][..]), ("for: 2", &[])] {
+        let mut world = World::new(options);
+        for (at, verdict) in (0..).zip([Verdict::Fail, Verdict::Pass, Verdict::Pass]) {
+            let result = RuleResult { rule: "r".into(), verdict, rows: 1, ..RuleResult::default() };
+            world.alerts.observe(&world.stream.spec.rules[0], at..at + 1, &[result]);
+        }
+        let messages = world.alerts.tell(&world.stream, &world.receivers, 3);
+        assert_eq!(Vec::from_iter(messages.iter().map(|message| message.alerts[0].state)), expected);
+        assert_eq!(Vec::from_iter(world.alerts.changes.iter().map(|change| change.alert.state)), expected);
+        assert!(messages.first().is_none_or(|first| first.alerts[0].result.verdict == Verdict::Fail));
+        assert_eq!(world.alerts.list("s").len(), 0);
     }
 }
 

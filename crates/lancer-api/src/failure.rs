@@ -100,14 +100,14 @@ fn rows_of(
     (start, end): (Timestamp, Timestamp),
 ) -> (Option<String>, Option<String>) {
     let Some(selector) = rule.selector(result, &stream.schema) else { return (None, None) };
-    let (time, schema) = (
-        if is_by_event { "_time" } else { "_received" },
-        if rule.spec().quarantine { "quarantine." } else { "" },
-    );
+    let (time, name) = (if is_by_event { "_time" } else { "_received" }, stream.name());
+    let table = match stream.has_quarantine() {
+        true => format!("(select * from \"{name}\" union all by name select * from quarantine.\"{name}\")"),
+        false => format!("\"{name}\""),
+    };
     let conditions =
         [format!("{time} >= '{start}' and {time} < '{end}'")].into_iter().chain(selector.conditions.clone());
-    let from =
-        format!("from {schema}\"{}\"\nwhere {}", stream.name(), Vec::from_iter(conditions).join("\n  and "));
+    let from = format!("from {table}\nwhere {}", Vec::from_iter(conditions).join("\n  and "));
     match selector.repeated {
         Some(keys) => {
             let counted = format!("select *, count(*) over (partition by {keys}) as _copies\n{from}");

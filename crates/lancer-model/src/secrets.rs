@@ -42,3 +42,21 @@ pub(crate) fn masked(text: &str) -> String {
     let host = after_user.split(['/', '?', '#']).next().filter(|_| is_clear).unwrap_or_default();
     format!("{scheme}://{host}/***")
 }
+
+/// A line of YAML without the secrets that its comment plainly has: a setting that is commented out, or a URL with a user or a password.
+pub(crate) fn masked_in_comment(line: &str) -> String {
+    let Some(at) = line.find(" #").or(line.starts_with('#').then_some(0)) else { return line.to_owned() };
+    let (mut shown, mut is_value) = (line[..at].to_owned(), false);
+    for piece in line[at..].split_inclusive(char::is_whitespace) {
+        let (word, name) = (piece.trim_end(), piece.to_lowercase());
+        let names_secret = ["password", "secret", "token", "key"].iter().any(|part| name.contains(part));
+        let is_secret = (is_value
+            || (word.contains('@') && word.contains("://"))
+            || (names_secret && word.contains('=')))
+            && !word.is_empty()
+            && !word.contains("${");
+        shown += &if is_secret { masked(word) + &piece[word.len()..] } else { piece.to_owned() };
+        is_value = (is_value && word.is_empty()) || (names_secret && word.ends_with(':'));
+    }
+    shown
+}

@@ -190,6 +190,7 @@ impl Document<'_> {
                 text = text.replace(&written, &shown);
             }
         }
+        let text = text.split_inclusive('\n').map(crate::secrets::masked_in_comment).collect();
         let file = SourceFile { name: String::new(), text };
         let again = parse::<StreamSpec>(&file).ok()?;
         let is_whole = self.spec.format.clone().inline(|_| Err(String::new())).is_ok();

@@ -113,7 +113,9 @@ impl Evaluator {
         let failing = match (rule.blame(), metrics[0].metric.function) {
             (Some(Blame::Hits), Function::Hits(hit, _)) => metrics[0].hits(hit).1,
             (Some(Blame::Misses), Function::Hits(hit, _)) => !&metrics[0].hits(hit).1,
-            _ => metrics[0].past(&rule.threshold).map_err(|error| error.to_string())?,
+            _ => {
+                &metrics[0].past(&rule.threshold).map_err(|error| error.to_string())? | &metrics[0].unusable()
+            }
         };
         Ok(&failing & &selection.rows)
     }

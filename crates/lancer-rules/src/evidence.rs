@@ -94,11 +94,9 @@ impl Case {
         if rule.counts_any_wrong_type() {
             self.find_mends(metrics[0].rows, members);
         }
-        let Some(culprits) = metrics
-            .iter()
-            .find_map(|columns| self.culprits(rule, columns, members).transpose())
-            .transpose()?
-        else {
+        let each = metrics.iter().filter_map(|columns| self.culprits(rule, columns, members).transpose());
+        let each = each.take(rule.formula.blaming(&rule.metrics)).collect::<Result<Vec<_>, _>>()?;
+        let Some(culprits) = each.into_iter().reduce(|all, more| &all | &more) else {
             self.samples.extend(sample_rows(
                 batch,
                 members.set_indices().take(self.max_samples - self.samples.len()),

@@ -173,6 +173,14 @@ impl Formula {
         ((0..metrics.len()).filter(|at| is_hits(*at)).count() == 1).then_some(more? > few?)
     }
 
+    /// How many of its metrics have rows to blame together: all if it adds up counts of hits, and otherwise the first that has any.
+    pub(crate) fn blaming(&self, metrics: &[Metric]) -> usize {
+        let are_hits = metrics.iter().all(|metric| matches!(metric.function, Function::Hits(..)));
+        let sum = (1..=metrics.len() as u64).map(|at| at * at).sum::<u64>();
+        let is_sum = are_hits && self.given(&|at| (at as u64 + 1).pow(2).into()) == Some(sum.into());
+        if is_sum { metrics.len() } else { 1 }
+    }
+
     fn given(&self, metric: &dyn Fn(usize) -> Number) -> Option<Number> {
         match self {
             Self::Metric(at) => Some(metric(*at)),

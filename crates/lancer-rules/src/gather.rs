@@ -185,11 +185,11 @@ impl Columns<'_> {
     }
 
     /// The rows in which its argument needs such a value.
-    fn unusable(&self) -> BooleanBuffer {
+    pub(crate) fn unusable(&self) -> BooleanBuffer {
         self.wrong_in(|name| self.first.is_some_and(|first| first.needs_value_of(name)))
     }
 
-    /// The rows whose own number fails a threshold, or is of the wrong type. Integers and decimals are compared exactly.
+    /// The rows whose own number fails a threshold. Integers and decimals are compared exactly.
     pub(crate) fn past(&self, threshold: &Threshold) -> Result<BooleanBuffer, ArrowError> {
         let (floats, usable) = self.floats()?;
         let number = |row: usize| match self.values.first().map(|values| (values, values.data_type())) {
@@ -201,8 +201,7 @@ impl Columns<'_> {
             }
             _ => Number::Float(floats[row]),
         };
-        let failing = BooleanBuffer::collect_bool(floats.len(), |row| !threshold.holds(number(row)));
-        Ok(&(&usable & &failing) | &self.unusable())
+        Ok(&usable & &BooleanBuffer::collect_bool(floats.len(), |row| !threshold.holds(number(row))))
     }
 
     fn times(&self) -> impl Iterator<Item = (i64, i64)> {

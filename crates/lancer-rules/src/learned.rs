@@ -6,6 +6,7 @@ use lancer_model::{CHANGE, Stream};
 use serde::{Deserialize, Serialize};
 
 use crate::scope::Window;
+use crate::selector::quoted;
 use crate::state::{State, Value};
 use crate::summarise::Roles;
 
@@ -120,10 +121,6 @@ fn culprits(subject: &Subject, summary: &Summary) -> Option<String> {
 
 fn is_among(value: &str, texts: &[impl AsRef<str>]) -> String {
     format!("{value} in ({})", Vec::from_iter(texts.iter().map(|text| quoted(text.as_ref()))).join(", "))
-}
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }
 
 fn identifier(name: &str) -> String {

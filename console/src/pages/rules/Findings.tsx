@@ -39,7 +39,7 @@ export function Findings({ stream, failure }: { stream: string; failure: Evidenc
             ))}
           </ul>
         ) : (
-          <p class="muted">No one value sets the failing rows apart from the rest.</p>
+          <p class="muted">No value is known to set the failing rows apart from the rest.</p>
         )}
         {(sql || where || incident) && (
           <div class="row">

@@ -51,7 +51,9 @@ fn comments_are_kept_and_secrets_are_not() {
 
     let address = free_address();
     for sink in [
-        format!("{{out: {{type: postgres, url: 'postgres://me:s3cr3t@{address}/d'}}}} # the mart"),
+        format!(
+            "{{out: {{type: postgres, url: 'postgres://me:s3cr3t@{address}/d'}}}} # the mart\n# url: postgres://me:0lds3cr3t@h/d\n# password: s3cr3t0"
+        ),
         format!("\n  out:\n    type: postgres\n    url: \"postgres://me:s3\\x63r3t2@{address}/d\""),
     ] {
         server.apply(&format!("{commented}sinks: {sink}")).ok();

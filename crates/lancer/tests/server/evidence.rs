@@ -60,6 +60,38 @@ fn a_group_that_failed_once_keeps_its_failure_its_threshold_and_its_rows() {
 }
 
 #[test]
+fn a_failures_query_has_the_rows_that_its_rule_blames_even_in_quarantine() {
+    let checks: [(&str, &[u64]); 7] = [
+        ("count_if(ms / 400 > 1) = 0", &[1]),
+        ("count_if(ms / b > 100) = 0", &[1]),
+        ("max(cast(s as double)) < 100", &[2]),
+        ("invalid_count(s > 0) = 0", &[1]),
+        ("count_if(b like 'sl%') = 0", &[2]),
+        ("count_if(ms = 1) + count_if(ms = 500) < 1", &[0, 1]),
+        ("unknown_field_count() = 0", &[3]),
+    ];
+    let held = json!({"check": "invalid_count(n <> 1) = 0", "quarantine": true});
+    let rules = Vec::from_iter(checks.iter().map(|(check, _)| json!(check)).chain([held]));
+    let schema = json!({"n": "int", "ms": "int", "b": "int", "s": "string"});
+    let server =
+        Server::with(&json!({"stream": "s", "window": "1s", "schema": schema, "rules": rules}).to_string());
+    let events = r#"{"n":0,"ms":1,"b":0,"s":"1"} {"n":1,"ms":500,"b":1,"s":"oops"} {"n":2,"b":"slow","s":"200"} {"n":3,"new":1}"#;
+    server.post("s", &[], events);
+    for (check, expected) in checks {
+        let results = server.settled_results("s", check);
+        let failed = results.iter().find(|result| result["verdict"] == "fail").expect(check);
+        let asked = [("rule", check), ("window", failed["window_start"].as_str().unwrap())];
+        let url = reqwest::Url::parse_with_params("http://localhost", asked).unwrap();
+        let failure = server.view(&format!("streams/s/rules/failure?{}", url.query().unwrap()));
+        let rows = server.query(failure["sql"].as_str().unwrap());
+        assert_eq!(numbers(rows.as_array().unwrap(), "n"), expected, "{}", failure["sql"]);
+        let filter = failure["where"].as_str().unwrap();
+        let watched = server.json(&["tail", "s", "--where", filter, "--since", "10m", "--limit", "1"]);
+        assert_eq!(watched["n"], expected[0], "{filter}");
+    }
+}
+
+#[test]
 fn a_query_gives_numbers_that_json_lacks_as_text() {
     let server = Server::new();
     let sql = "select 'NaN'::double a, '-inf'::double b, null::double c, ['inf'::double, 1.5] d";
