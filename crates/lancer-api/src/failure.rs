@@ -44,8 +44,7 @@ pub(crate) async fn failure(
     for (version, first_end_ms) in catalog.next_failures(stream.id, &rule, start_ms).await? {
         let then = versions.of(&api, &stream, version, &rule).await?;
         // Windows that slide overlap, and a day may have an hour more or less.
-        let ends_ms = match then.as_ref().and_then(|then| Some((then.version.windows(), then.version.window)))
-        {
+        let ends_ms = match then.as_ref().map(|then| (then.version.windows(), then.version.window)) {
             Some((steps, length)) => {
                 let end_ms = steps.containing(start_ms + length.ms() - steps.length().ms() / 2).end;
                 end_ms..=end_ms

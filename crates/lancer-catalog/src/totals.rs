@@ -29,8 +29,8 @@ impl Catalog {
         let query = select!(
             "SELECT stream, reader, name, value FROM counts WHERE stream IN (SELECT id FROM streams) AND minute_ms = -1"
         );
-        let (rows, mut all): (Vec<(i64, String, String, i64)>, HashMap<_, Totals>) =
-            (query.fetch_all(&self.readers).await?, HashMap::new());
+        let rows: Vec<(i64, String, String, i64)> = query.fetch_all(&self.readers).await?;
+        let mut all = HashMap::<_, Totals>::new();
         for (stream, reader, name, value) in rows {
             *all.entry(StreamId(stream)).or_default().0.entry(reader).or_default() +=
                 Counts::named(&name, value);

@@ -18,11 +18,11 @@ const MAX_MISSED: i64 = 24;
 /// How soon it asks again about inputs that were not complete.
 const POLL_MS: i64 = 2000;
 
+type Answer = BoxFuture<'static, Option<RuleResult>>;
+
 /// Runs a rule's query for a window. It gives `None` if that must wait, unless it is told that the wait is over.
 #[derive(Clone)]
-pub struct Queries(
-    pub Arc<dyn Fn(RuleVersion, Range<i64>, bool) -> BoxFuture<'static, Option<RuleResult>> + Send + Sync>,
-);
+pub struct Queries(pub Arc<dyn Fn(RuleVersion, Range<i64>, bool) -> Answer + Send + Sync>);
 
 impl std::fmt::Debug for Queries {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -38,6 +38,9 @@ impl Rule {
     }
 }
 
+/// Rows, under the name of the rule that keeps them out.
+type Held = Vec<(Arc<str>, Rows)>;
+
 /// Sorts a stream's rows by the rules that applied when they came in, so that every sink and every query agrees.
 #[derive(Default)]
 pub struct Quarantine {
@@ -47,12 +50,7 @@ pub struct Quarantine {
 
 impl Quarantine {
     /// Of rows that came in under a revision: those that pass, and the others under the name of the first rule that they fail.
-    pub fn sort(
-        &mut self,
-        stream: &Stream,
-        revision: u32,
-        mut rows: Rows,
-    ) -> Result<(Rows, Vec<(Arc<str>, Rows)>), String> {
+    pub fn sort(&mut self, stream: &Stream, revision: u32, mut rows: Rows) -> Result<(Rows, Held), String> {
         let (since, specs) = stream.quarantine_at(revision);
         let (_, names, evaluator) = match &mut self.current {
             Some(current) if current.0 == since => current,

@@ -15,19 +15,22 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<bool> {
         "\nThe learned checks' share of the server's processor time, from LogStream to Parquet and results"
     );
     let mut all_met = true;
-    for kind in [Kind::Events, Kind::App, Kind::Orders] {
+    for (kind, format) in [(Kind::Events, "json"), (Kind::App, "log"), (Kind::Orders, "json")] {
         let bench = &bench.with_events(kind, bench.flags.events)?;
-        let runs = (0..bench.flags.runs).map(|_| Ok(seconds(bench, false)? / seconds(bench, true)?));
+        let runs =
+            (0..bench.flags.runs).map(|_| Ok(seconds(bench, format, false)? / seconds(bench, format, true)?));
         let percent = 100.0 * (1.0 - median(&runs.collect::<Result<Vec<_>>>()?, |ratio| *ratio));
         all_met &= verdict(format!("{percent:.1}% for {kind:?}"), "at most 10%", percent <= 10.0);
     }
     Ok(all_met)
 }
 
-fn seconds(bench: &Bench<'_>, is_learning: bool) -> Result<f64> {
+fn seconds(bench: &Bench<'_>, format: &str, is_learning: bool) -> Result<f64> {
     let dir = tempfile::tempdir_in(bench.dir)?;
     let server = Server::start(&bench.lancer, dir.path())?;
-    server.apply(&format!("stream: s\npriority: P0\nwindow: 1s\nlearned_checks: {is_learning}"))?;
+    server.apply(&format!(
+        "stream: s\nformat: {format}\npriority: P0\nwindow: 1s\nlearned_checks: {is_learning}"
+    ))?;
     let started = Instant::now();
     server.lancer(&["send", "s", &bench.events.to_string_lossy()])?;
     server.lancer(&["flush"])?;

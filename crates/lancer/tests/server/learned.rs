@@ -75,7 +75,8 @@ fn a_change_that_no_rule_covers_is_one_alert_which_explains_it_and_can_be_called
 
 #[test]
 fn each_kind_of_change_is_found_in_a_file_within_three_windows() {
-    let changes: [(&str, fn(&mut Value)); 6] = [
+    type Change = fn(&mut Value);
+    let changes: [(&str, Change); 6] = [
         ("rows", |event| {
             *event = if event["ts"].as_i64().unwrap() % 600 == 0 { event.take() } else { Value::Null }
         }),

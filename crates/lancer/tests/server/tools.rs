@@ -60,7 +60,7 @@ fn rules_from_the_first_half_of_a_data_set_pass_on_its_second() {
             (11 - n as i64 / 100).to_string(),
             (n * 7919 % 1300).min(1299 - usize::from(n > 1900)).to_string(),
             rarely("a@example.com", "").into(),
-            if n > 900 && n % 3 > 0 { "" } else { "x" }.into(),
+            if n > 900 && !n.is_multiple_of(3) { "" } else { "x" }.into(),
         ];
         cells.join(",") + "\n"
     };
