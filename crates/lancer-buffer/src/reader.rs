@@ -325,16 +325,22 @@ impl Reader {
         if let (Log::Kafka(_), Some(Body::Batch { batch, .. })) = (&self.partition.log, &body) {
             self.stored_bytes += batch.bytes().len() as u64;
         }
-        let introduction = match &body {
-            Some(Body::Batch { batch, .. }) if batch.header().introduces_producer() => {
-                batch.label("host").map(|host| (batch.header().producer, host.into()))
-            }
+        let head = match &body {
+            Some(Body::Batch { batch, .. }) => Some((batch.header(), batch.bytes())),
+            Some(Body::Header(header, head)) => Some((header, head)),
             _ => None,
         };
+        let introduction =
+            head.filter(|(header, _)| header.introduces_producer()).and_then(|(header, head)| {
+                header
+                    .labels(head)
+                    .find(|(name, _)| *name == "host")
+                    .map(|(_, host)| (header.producer, host.into()))
+            });
         let mut admit = |header| self.seen.admit(&header, offset, time_ms);
         let (counts, content) = match body {
             Some(Body::Tick) => (self.seen.pass_time(time_ms), Content::Nothing),
-            Some(Body::Header(header)) => (admit(header).1, Content::Nothing),
+            Some(Body::Header(header, _)) => (admit(header).1, Content::Nothing),
             Some(Body::Damaged(header)) => (admit(header).1, Content::Lost),
             Some(Body::Batch { batch, revision }) => match admit(*batch.header()) {
                 (fresh, counts) if fresh.is_empty() || self.depth == Depth::Headers => {

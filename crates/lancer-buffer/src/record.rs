@@ -20,7 +20,8 @@ pub(crate) enum Found {
 pub(crate) enum Body {
     Tick,
     /// A batch whose events were not asked for.
-    Header(Header),
+    /// With its labels and what comes before them, if it introduces its producer.
+    Header(Header, bytes::Bytes),
     Batch {
         batch: Batch,
         revision: u32,
@@ -33,7 +34,7 @@ impl Body {
     pub(crate) fn header(&self) -> Option<&Header> {
         match self {
             Self::Tick => None,
-            Self::Header(header) | Self::Damaged(header) => Some(header),
+            Self::Header(header, _) | Self::Damaged(header) => Some(header),
             Self::Batch { batch, .. } => Some(batch.header()),
         }
     }

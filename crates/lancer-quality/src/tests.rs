@@ -37,6 +37,13 @@ fn checkpoints_of_version_1_open_whole_and_newer_ones_are_refused() {
 }
 
 #[test]
+fn a_checkpoint_of_version_2_keeps_what_its_rules_have_learned() {
+    let stored = include_str!("../../lancer/tests/stored/2/reducer.json");
+    let again = encode(&decode::<reducer::State>(stored.as_bytes()).unwrap()).unwrap();
+    assert!(keeps(&serde_json::from_slice(&again).unwrap(), &serde_json::from_str(stored).unwrap()));
+}
+
+#[test]
 fn a_newer_memo_is_refused_and_a_damaged_one_is_not() {
     assert!(refuse_newer(r#"{"3":{}}"#).unwrap_err().to_string().contains("format version 3"));
     assert!(refuse_newer(r#"{"1":{"[]"#).is_ok());

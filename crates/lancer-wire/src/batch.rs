@@ -100,6 +100,21 @@ impl Header {
         self.origin == Origin::Client && self.first_seq == 0
     }
 
+    /// How many of its batch's bytes come before the events.
+    pub fn head_len(&self) -> usize {
+        self.labels_at().end
+    }
+
+    /// The labels among the first bytes of its batch.
+    pub fn labels<'a>(&self, head: &'a [u8]) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        let mut rest = head.get(self.labels_at()).unwrap_or_default();
+        let mut next = move || {
+            let len = rest.split_off_first()?;
+            str::from_utf8(rest.split_off(..usize::from(*len))?).ok()
+        };
+        std::iter::from_fn(move || next().zip(next()))
+    }
+
     /// The encoded size.
     pub const LEN: usize = 52;
 
@@ -234,12 +249,7 @@ impl Batch {
 
     /// Its labels, which are stored as a key and a value in turn, each after a one-byte length.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut rest = self.bytes.get(self.header.labels_at()).unwrap_or_default();
-        let mut next = move || {
-            let len = rest.split_off_first()?;
-            str::from_utf8(rest.split_off(..usize::from(*len))?).ok()
-        };
-        std::iter::from_fn(move || next().zip(next()))
+        self.header.labels(&self.bytes)
     }
 
     /// The value of a label.

@@ -84,8 +84,12 @@ impl Scan {
         self.at = located.bytes.end;
         Ok(match (located.batch, depth) {
             (None, _) => Body::Tick,
-            (Some(header), Depth::Headers) if !header.introduces_producer() => Body::Header(header),
-            (Some(header), _) => {
+            (Some(header), Depth::Headers) if header.introduces_producer() => Body::Header(
+                header,
+                self.read(located.bytes.start + RECORD_HEADER_LEN as u64, header.head_len())?,
+            ),
+            (Some(header), Depth::Headers) => Body::Header(header, Bytes::new()),
+            (Some(header), Depth::Events) => {
                 let bytes = self.read(
                     located.bytes.start + RECORD_HEADER_LEN as u64,
                     located.record.batch_len as usize,
