@@ -128,6 +128,8 @@ impl From<DataFusionError> for Error {
 
 type Result<T> = std::result::Result<T, Error>;
 
+pub use quarantined::{Held, NextHeld};
+
 /// The query engine. Clones share its threads and its memory limit.
 #[derive(Debug, Clone)]
 pub struct Engine(Arc<Shared>);
@@ -136,6 +138,7 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     buffer: Buffer,
     locations: Locations,
+    next_held: NextHeld,
     footers: Arc<Footers>,
     spill_dir: PathBuf,
     memory: Size,
@@ -154,12 +157,19 @@ impl Drop for Shared {
 
 impl Engine {
     /// An engine whose queries together use up to `memory`, and put what does not fit in `spill_dir`.
-    pub fn new(buffer: Buffer, locations: Locations, spill_dir: &Path, memory: Size) -> Self {
+    pub fn new(
+        buffer: Buffer,
+        locations: Locations,
+        next_held: NextHeld,
+        spill_dir: &Path,
+        memory: Size,
+    ) -> Self {
         let [queries, postgres_queries, tails] =
             [MAX_QUERIES, MAX_POSTGRES_QUERIES, MAX_TAILS].map(|limit| Arc::new(Semaphore::new(limit)));
         Self(Arc::new(Shared {
             buffer,
             locations,
+            next_held,
             footers: Arc::default(),
             spill_dir: spill_dir.to_owned(),
             memory,

@@ -12,8 +12,8 @@ use datafusion::catalog::MemorySchemaProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
-use lancer_buffer::{Buffer, Content, Depth, Start};
-use lancer_collector::QuarantinedSet;
+use lancer_buffer::{Buffer, Content, Depth, Entry, Start};
+
 use lancer_decode::{Projection, Rows, arrow_schema};
 use lancer_model::Stream;
 use lancer_reader::{RowDecoder, Run};
@@ -26,13 +26,29 @@ use crate::{Engine, Error, Result, Table};
 pub(crate) const SCHEMA: &str = "quarantine";
 const RULE: &str = "_rule";
 
+/// Some quarantined events of one record.
+#[derive(Debug)]
+pub struct Held {
+    /// The record's offset, and the first event's sequence.
+    pub key: (u64, u64),
+    /// The name of the rule that they failed.
+    pub rule: String,
+    /// An entry for each event.
+    pub entries: Vec<Entry>,
+}
+
+/// Gives a partition's stored set that comes after a key. Only the sinks know how those are stored. It may block.
+pub type NextHeld =
+    fn(&Buffer, &Stream, u32, Option<(u64, u64)>) -> std::result::Result<Option<Held>, String>;
+
 pub(crate) async fn register(engine: &Engine, context: &SessionContext, stream: Arc<Stream>) -> Result<()> {
     let (stream, buffer) = (engine.describe(stream).await?, engine.0.buffer.clone());
     let schema = with_rule(&arrow_schema(&stream.schema, &Projection::All));
     let (name, runtime) = (TableReference::partial(SCHEMA, stream.name()), Handle::current());
+    let next_held = engine.0.next_held;
     let read = move |send: &(dyn Fn(&RecordBatch) -> bool + Sync)| {
         let _runtime = runtime.enter();
-        read(&buffer, &stream, &runtime, send).map_err(|error| error.to_string())
+        read(&buffer, &stream, next_held, &runtime, send).map_err(|error| error.to_string())
     };
     let table = Table { schema: schema.clone(), read: Arc::new(read) };
     let catalog = context.catalog(&context.state().config_options().catalog.default_catalog);
@@ -54,6 +70,7 @@ fn with_rule(columns: &Schema) -> Arc<Schema> {
 fn read(
     buffer: &Buffer,
     stream: &Arc<Stream>,
+    next_held: NextHeld,
     runtime: &Handle,
     send: &dyn Fn(&RecordBatch) -> bool,
 ) -> Result<()> {
@@ -72,8 +89,7 @@ fn read(
         let committed = stream.spec.sinks.keys().map(|sink| survey.of(sink, partition.index()).position);
         let (committed, mut after, mut given) = (committed.max().unwrap_or_default(), None, HashSet::new());
         loop {
-            let next = runtime.block_on(QuarantinedSet::after(catalog, stream, partition.index(), after));
-            let next = next.map_err(|error| Error::Failed(error.to_string()))?;
+            let next = next_held(buffer, stream, partition.index(), after).map_err(Error::Failed)?;
             let Some(mut set) = next.filter(|set| set.key.0 < committed.offset) else { break };
             if after.replace(set.key).is_none_or(|(offset, _)| offset != set.key.0) {
                 given.clear();

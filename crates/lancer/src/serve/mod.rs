@@ -142,7 +142,18 @@ async fn serve(config: Config) -> Result<()> {
 
     let (stop_workers, mut workers) = (Stop::new(), JoinSet::new());
     let collector = Collector::new(buffer.clone(), &data_dir, config.failpoints.clone());
-    let engine = Engine::new(buffer.clone(), collector.locations().clone(), &spill_dir, config.query_memory);
+    let next_held: lancer_query::NextHeld = |buffer, stream, partition, after| {
+        let next = lancer_collector::QuarantinedSet::after(buffer.catalog(), stream, partition, after);
+        let next = tokio::runtime::Handle::current().block_on(next).map_err(|error| error.to_string())?;
+        Ok(next.map(|set| lancer_query::Held { key: set.key, rule: set.rule, entries: set.entries }))
+    };
+    let engine = Engine::new(
+        buffer.clone(),
+        collector.locations().clone(),
+        next_held,
+        &spill_dir,
+        config.query_memory,
+    );
     let runner = engine.clone();
     let queries = Queries(Arc::new(move |version, window, is_overdue| {
         let engine = runner.clone();
