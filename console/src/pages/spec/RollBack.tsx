@@ -20,10 +20,10 @@ interface Props {
 export function RollBack({ stream, target, onDone, onClose }: Props): VNode {
   const newest = useLive(routes.revisions(stream, 1), ONCE);
   const current = newest.data?.[0]?.revision ?? 0;
-  const validation = useValidation(stream, current > 0 ? target.yaml : null, current);
+  const validation = useValidation(stream, current > 0 ? (target.source ?? target.yaml) : null, current);
   const applied = validation?.revision === current ? validation.applied : undefined;
   const action = useAction(() =>
-    apply(stream, target.yaml, { stream_id: target.stream_id, revision: current })
+    apply(stream, target.source ?? target.yaml, { stream_id: target.stream_id, revision: current })
       .then(onDone)
       .finally(newest.refresh),
   );
