@@ -40,3 +40,20 @@ pub fn otlp(input: &[u8]) {
         }
     }
 }
+
+/// A Flume call never gives much more than it has, and each of its events starts with three words, of which the last is JSON.
+pub fn flume(input: &[u8]) {
+    for events in lancer_gateway::flume_events(input).unwrap_or_default() {
+        let [mut text, lengths] = events.contents();
+        assert!(text.len() <= 8 * input.len());
+        for length in lengths.as_chunks().0 {
+            let event = text.split_off(..u32::from_le_bytes(*length) as usize).unwrap();
+            let words = Vec::from_iter(event.splitn(4, |byte| *byte == b' '));
+            assert_eq!(words.len(), 4);
+            assert!(
+                words[2] == b"-"
+                    || serde_json::from_slice::<serde_json::Value>(words[2]).unwrap().is_object()
+            );
+        }
+    }
+}

@@ -30,6 +30,7 @@ targets! {
     peers::kafka,
     peers::thrift,
     peers::otlp,
+    peers::flume,
     rules::rules,
     recovery::segment,
     recovery::spool,

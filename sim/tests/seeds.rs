@@ -20,6 +20,7 @@ fn every_promise_holds_through_every_kind_of_fault() {
         "writes to a full disk",
         "second owners",
         "traps",
+        "growths",
         "clock jumps",
         "shared decodes",
     ] {

@@ -33,7 +33,13 @@ const SYNCS: [(&str, &str); 5] = [
 ];
 
 /// What each is, its file, its expression or a part of its SQL, and what is left without it.
-const FENCES: [[&str; 4]; 15] = [
+const FENCES: [[&str; 4]; 16] = [
+    [
+        "a producer keeps its partition",
+        "lancer-model/src/growth.rs",
+        "u128::from(partitions)",
+        "u128::from(self.partitions())",
+    ],
     [
         "a claim raises the epoch",
         "lancer-catalog/src/checkpoints.rs",
@@ -70,12 +76,7 @@ const FENCES: [[&str; 4]; 15] = [
         "epoch < self.epoch",
         "epoch != self.epoch",
     ],
-    [
-        "an hour waits for every partition",
-        "lancer-collector/src/files/mod.rs",
-        "self.stream.partitions() > 1",
-        "false",
-    ],
+    ["an hour waits for every partition", "lancer-collector/src/files/mod.rs", "partitions > 1", "false"],
     [
         "a table refuses an earlier epoch",
         "lancer-collector/src/iceberg/mod.rs",

@@ -19,7 +19,8 @@ pub(crate) fn render(body: &Value, message: &Value) -> Result<(String, &'static 
     let names = context! { ..minijinja::Value::from(Serde(message)) };
     let is_json = |text: &str| {
         let member = text.trim_start_matches(|first: char| first == '[' || first.is_whitespace());
-        member.strip_prefix('{').is_some_and(|rest| !rest.starts_with(['{', '%']))
+        let is_list_of_texts = member.starts_with('"') && text.trim_start().starts_with('[');
+        is_list_of_texts || member.strip_prefix('{').is_some_and(|rest| !rest.starts_with(['{', '%']))
     };
     let (text, kind) = match body {
         Value::String(json) if is_json(json) => {

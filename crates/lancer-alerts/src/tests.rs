@@ -283,6 +283,8 @@ fn a_template_shapes_a_webhooks_body_and_no_value_can_change_that_shape() {
         (sent, headers["content-type"].to_str().unwrap()),
         (json!({"a": "firing!"}), "application/json")
     );
+    let (_, _, sent) = request(r#"webhook: {url: 'https://hook.example', body: '["{{ status }}"]'}"#, 1);
+    assert_eq!(sent, json!(["firing"]));
     let secrets = "stream: s\n---\nreceiver: a\nwebhook: {url: 'https://h.example', body: {key: [s3cr3t]}}\n---\n\
                    receiver: b\npagerduty: {key: s3cr3t, url: 'https://me:s3cr3t@h.example/s3cr3t'}";
     assert!(read(secrets).1.iter().all(|receiver| !format!("{:?}", receiver.masked()).contains("s3cr3t")));

@@ -12,6 +12,7 @@ use lancer_model::{CHANGE, LEARNED, Period, ReceiverSpec, RuleSpec, Stream, now_
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use crate::audit_log::{Deed, Logged, logged};
 use crate::results::require_rule;
 use crate::{Api, Error, Named, Result};
 
@@ -100,7 +101,7 @@ pub(crate) async fn silence(
     State(api): State<Api>,
     Named(stream): Named,
     Json(SilenceRequest { rule, group, period, until, comment, if_absent }): Json<SilenceRequest>,
-) -> Result<Json<Vec<Alert>>> {
+) -> Result<Logged<Vec<Alert>>> {
     let until = match (period, until) {
         (Some(period), None) => {
             timestamp(if period.ms() == 0 { 0 } else { now_ms().saturating_add(period.ms()) })
@@ -140,14 +141,20 @@ pub(crate) async fn silence(
     let locked = api.buffer.catalog().lock_alerts(stream.id).await?;
     check_room(&Alerts::decode(&locked.state)?, &silence, if_absent)?;
     lancer_alerts::update(locked, &stream, |session| session.alerts.silence(silence.clone())).await?;
-    Ok(Json(
-        load(&api, &stream)
-            .await?
-            .list(stream.name())
-            .into_iter()
-            .filter(|alert| silence.covers(&alert.result))
-            .collect(),
-    ))
+    let mut alerts = load(&api, &stream).await?.list(stream.name());
+    alerts.retain(|alert| silence.covers(&alert.result));
+    Ok(logged([Deed::new(Some(stream.name()), describe(&silence))], alerts))
+}
+
+/// A silence, for the audit log. A group's values come from events, so only its keys are named.
+fn describe(Silence { rule, group, until, comment }: &Silence) -> String {
+    let mut text = rule.as_ref().map_or("every rule".into(), |rule| format!("rule `{rule}`"));
+    if !group.is_empty() {
+        text += &format!(", one group by {}", Vec::from_iter(group.keys().cloned()).join(", "));
+    }
+    text +=
+        &if until.as_millisecond() > now_ms() { format!(", until {until:.0}") } else { ": lifted".into() };
+    comment.iter().fold(text, |text, comment| format!("{text}: {comment}"))
 }
 
 /// Tells the learned checks that an incident was expected, and returns the changes that they are told of.
@@ -157,7 +164,7 @@ pub(crate) async fn expected(
     State(api): State<Api>,
     Named(stream): Named,
     Json(ExpectedChange { change }): Json<ExpectedChange>,
-) -> Result<Json<Vec<String>>> {
+) -> Result<Logged<Vec<String>>> {
     let (catalog, name) = (api.buffer.catalog(), stream.name());
     let change_of = |alert: Alert| Some(alert.result.group.get(CHANGE)?.as_str()?.to_owned());
     let mut changes = Vec::from_iter(load(&api, &stream).await?.list(name).into_iter().filter_map(change_of));
@@ -176,8 +183,11 @@ pub(crate) async fn expected(
             "the learned checks of stream {name} have no open incident; name one that has ended"
         )));
     }
-    catalog.expect(stream.clone(), changes.clone()).await?;
-    Ok(Json(changes))
+    let told = changes.clone();
+    catalog
+        .annotate(stream.clone(), move |stream| told.iter().for_each(|change| stream.expect(change.clone())))
+        .await?;
+    Ok(logged([Deed::new(Some(name), changes.join(", "))], changes))
 }
 
 /// Warnings of the rules that a stream is about to lose, whose silences and history no rule would then have.

@@ -12,7 +12,8 @@ use crate::Api;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 /// The console draws these, and all below them, from one document.
-const PAGES: [&str; 7] = ["streams", "explore", "alerts", "sql", "cluster", "reports", "new"];
+const PAGES: [&str; 9] =
+    ["login", "audit-log", "streams", "explore", "alerts", "sql", "cluster", "reports", "new"];
 
 #[derive(Clone, Copy)]
 struct Asset {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use lancer_expr::Expression;
 use lancer_model::Stream;
 use lancer_model::api::{EraseReport, EraseRequest};
 
+use crate::audit_log::{Deed, Logged, logged};
 use crate::ledger::FLUSH_PATIENCE;
 use crate::{Api, Error, Named, Result};
 
@@ -16,7 +18,7 @@ pub(crate) async fn erase(
     State(api): State<Api>,
     Named(stream): Named,
     Json(request): Json<EraseRequest>,
-) -> Result<Json<EraseReport>> {
+) -> Result<Logged<EraseReport>> {
     let erase = async {
         let (erasure, mut report) = api.collector.find(&stream, &request.filter).await?;
         if api.influx.is_some() && stream.is_checked() {
@@ -38,7 +40,11 @@ pub(crate) async fn erase(
             catalog.purge_log().await?;
             report.erased = true;
         }
-        Ok(Json(report))
+        // The condition's values are what must be forgotten, so only its fields are logged.
+        let fields = Expression::parse(&request.filter)
+            .map(|filter| Vec::from_iter(filter.fields().iter().cloned()).join(", "));
+        let detail = format!("{} events, chosen by {}", report.matched, fields.unwrap_or_default());
+        Ok(logged(request.confirm.then(|| Deed::new(Some(stream.name()), detail)), report))
     };
     api.stop.run_until_cancelled(erase).await.ok_or_else(|| Error::unavailable("the server is stopping"))?
 }

@@ -1,4 +1,4 @@
-//! Which scope each route needs. One that is not listed needs `admin`.
+//! Which scope each route needs. One that is not listed needs `admin`. Requests that pass go into the audit log.
 
 use axum::RequestPartsExt;
 use axum::extract::{MatchedPath, Path, Request, State};
@@ -6,14 +6,17 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use lancer_auth::{Denial, Door};
-use lancer_model::access::Scope::{self, Admin, Ingest, Read};
+use lancer_model::access::Scope::{self, Admin, Edit, Ingest, Read};
 
 use crate::Api;
+use crate::audit_log::{Deed, Record, action_of};
 
 const SYNC_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
 enum Need {
     Nothing,
+    /// No token, but no other site's page either.
+    OwnPage,
     AnyToken,
     /// This scope for some stream. The route itself keeps to those streams.
     Some(Scope),
@@ -27,7 +30,16 @@ fn need_of(method: &str, path: &str) -> Need {
     let method = if method == "HEAD" { "GET" } else { method };
     match (method, path, path.strip_prefix("/v1/streams/{stream}")) {
         (_, "/healthz" | "/readyz", _) => Need::Nothing,
-        ("GET", "/v1/server" | "/v1/caller" | "/v1/openapi.json", _) => Need::AnyToken,
+        (_, "/v1/login" | "/v1/login/start" | "/v1/login/finish", _) => Need::OwnPage,
+        ("GET", "/v1/server" | "/v1/caller" | "/v1/openapi.json", _) | ("POST", "/v1/logout", _) => {
+            Need::AnyToken
+        }
+        ("POST", "/v1/apply", _) | ("GET", "/v1/templates" | "/v1/audit-log", _) => Need::Some(Edit),
+        (
+            "POST",
+            _,
+            Some("/preview" | "/silences" | "/expected" | "/schema/remove" | "/quarantine/release"),
+        ) => Need::All(&[Edit]),
         ("GET", "/v1/streams" | "/v1/alerts" | "/v1/agents" | "/v1/status" | "/metrics", _)
         | ("GET", "/v1/overview" | "/v1/report" | "/v1/alerts/history" | "/v1/silences", _)
         | ("POST", "/v1/query" | "/v1/search" | "/v1/backtest" | "/v1/flush", _) => Need::Some(Read),
@@ -53,22 +65,42 @@ pub(crate) async fn guard(
 ) -> Result<Response, Denial> {
     let (mut parts, body) = request.into_parts();
     let need = need_of(parts.method.as_str(), path.as_str());
-    if !matches!(need, Need::Nothing) {
-        catch_up(&api).await;
-        let (caller, stream) = (api.access.admit(&parts, Door::Management)?, named(&mut parts).await);
-        match need {
-            Need::Nothing | Need::AnyToken => {}
-            Need::Some(scope) => caller.require_any(scope)?,
-            Need::Either(scopes) => scopes
-                .iter()
-                .map(|scope| caller.require(*scope, &stream))
-                .reduce(Result::or)
-                .unwrap_or(Ok(()))?,
-            Need::All(scopes) => scopes.iter().try_for_each(|scope| caller.require(*scope, &stream))?,
-        }
-        parts.extensions.insert(caller);
+    if let Need::OwnPage = need {
+        api.access.check_page(&parts.headers, Door::Management)?;
     }
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    if let Need::Nothing | Need::OwnPage = need {
+        return Ok(next.run(Request::from_parts(parts, body)).await);
+    }
+    catch_up(&api).await;
+    let (caller, name) = (api.access.admit(&parts, Door::Management)?, named(&mut parts).await);
+    match need {
+        Need::Nothing | Need::OwnPage | Need::AnyToken => {}
+        Need::Some(scope) => caller.require_any(scope)?,
+        Need::Either(scopes) => {
+            scopes.iter().map(|scope| caller.require(*scope, &name)).reduce(Result::or).unwrap_or(Ok(()))?
+        }
+        Need::All(scopes) => scopes.iter().try_for_each(|scope| caller.require(*scope, &name))?,
+    }
+    let record = action_of(parts.method.as_str(), path.as_str())
+        .map(|action| Record::new(api.name_of(&caller), &action));
+    let asked = match path.as_str() {
+        path if path.contains("{stream}") => {
+            // Only these parameters, since a caller may have put a secret in another.
+            let is_kept =
+                |pair: &&str| ["sink=", "rule=", "force=true"].iter().any(|start| pair.starts_with(start));
+            let parameters = parts.uri.query().unwrap_or_default().split('&').filter(is_kept);
+            Deed::new(Some(&name), Vec::from_iter(parameters).join(" "))
+        }
+        // A token's secret is sometimes given in place of its name.
+        path if path.contains("{token}") => Deed::new(None, String::new()),
+        _ => Deed::new(None, name),
+    };
+    parts.extensions.insert(caller);
+    let request = Request::from_parts(parts, body);
+    Ok(match record {
+        Some(record) => record.around(api, asked, request, next).await,
+        None => next.run(request).await,
+    })
 }
 
 /// So that a change made through one node is seen at once through another. Without the catalog, memory will do.

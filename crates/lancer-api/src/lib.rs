@@ -3,7 +3,9 @@
 mod agents;
 mod alerts;
 mod apply;
+mod audit_log;
 mod console;
+mod editing;
 mod erase;
 mod error;
 mod events;
@@ -22,11 +24,14 @@ mod quarantine;
 mod reading;
 mod report;
 mod results;
+mod review;
 mod revisions;
 mod rules;
+mod sign_in;
 mod sinks;
 mod sources;
 mod streams;
+mod templates;
 mod tokens;
 mod traffic;
 
@@ -48,6 +53,7 @@ use lancer_model::influx::BackendStatus;
 use lancer_model::{Stream, suggest};
 use lancer_query::Engine;
 use lancer_tasks::Stop;
+pub use review::validate;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -89,6 +95,13 @@ impl Api {
         let (router, mut document) = OpenApiRouter::with_openapi(openapi::Document::openapi())
             .routes(routes!(server))
             .routes(routes!(caller))
+            .routes(routes!(sign_in::options))
+            .routes(routes!(sign_in::start))
+            .routes(routes!(sign_in::finish))
+            .routes(routes!(sign_in::sign_out))
+            .routes(routes!(audit_log::list))
+            .routes(routes!(templates::list))
+            .routes(routes!(templates::delete))
             .routes(routes!(status))
             .routes(routes!(overview::overview))
             .routes(routes!(report::report))
@@ -229,6 +242,8 @@ async fn server(State(api): State<Api>) -> Json<ServerInfo> {
 async fn caller(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Json<CallerInfo> {
     Json(CallerInfo {
         name: api.name_of(&caller),
+        is_session: caller.session().is_some(),
+        also: caller.grant.also,
         scopes: caller.grant.scopes,
         streams: caller.grant.streams,
     })

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
+use lancer_auth::Caller;
 use lancer_buffer::{Content, Depth, Entry, Start};
 use lancer_catalog::Position;
 use lancer_model::api::{Preview, PreviewRequest};
@@ -13,7 +14,8 @@ use lancer_reader::Trial;
 use lancer_rules::sample_rows;
 use lancer_tasks::blocking;
 
-use crate::{Api, Error, Named, Result, apply, reading};
+use crate::review::{self, Present};
+use crate::{Api, Error, Named, Result, reading};
 
 const EVENTS: usize = 20;
 /// How far back it looks for events, until it finds some.
@@ -23,15 +25,19 @@ const LOOKS_MS: [i64; 4] = [200, 10_000, 600_000, i64::MAX / 2];
 #[utoipa::path(post, path = "/v1/streams/{stream}/preview", params(("stream" = String, Path)), responses((status = OK, body = Vec<Preview>)))]
 pub(crate) async fn preview(
     State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
     Named(stream): Named,
     Json(PreviewRequest { file }): Json<PreviewRequest>,
 ) -> Result<Json<Vec<Preview>>> {
     let (entries, hidden) = (newest(&api, &stream).await?, api.buffer.catalog().hidden(&stream).await?);
     let compare = move || {
-        let document = yaml::read::<Format>(&file)?.choose(Some(stream.name())).map_err(Error::invalid)?;
-        let spec = reading::complete(&document, &[], Some(&stream), api.buffer.catalog().defaults())?;
-        let draft = apply::revise(&document, spec, Some(Stream::clone(&stream)))?;
-        reading::check(&document, Some(&stream), &draft)?;
+        let present = Present::of(&api, &caller);
+        let contents = yaml::read_unexpanded::<Format>(&file)?;
+        let mut document = contents.choose(Some(stream.name())).map_err(Error::invalid)?;
+        document.spec.stream.clone_from(&stream.spec.stream);
+        let (spec, _) = present.draft(&mut document, &[], Some(&stream), &present.templates)?;
+        let draft = review::revise(&document, spec, Some(Stream::clone(&stream)))?;
+        reading::check(&document, Some(&stream), &draft, true)?;
         let rows = |stream: Arc<Stream>| {
             let row = |trial: Trial| trial.map(|batch| sample_rows(&batch, 0..1).ok()?.pop());
             let trials = lancer_reader::try_out(stream, &entries, &hidden).map_err(Error::invalid)?;

@@ -6,24 +6,18 @@ use lancer_decode::{Parser, Projection, Transform, arrow_schema};
 use lancer_expr::{Expression, Predicate};
 use lancer_model::api::SourceFile;
 use lancer_model::yaml::{Document, Part};
-use lancer_model::{Avro, Format, Schema, Stream, StreamDefaults, StreamSpec};
+use lancer_model::{Avro, Format, Schema, Stream, StreamSpec};
 
 use crate::Result;
-use crate::apply::place;
+use crate::review::place;
 
-/// A document's spec with the files that it names, the server's defaults, and with what it leaves to the stream as it is: its
-/// secrets, and a format that its first events chose.
-pub(crate) fn complete(
-    document: &Document<'_>,
+/// Puts into a document the files that it names, and the secrets of `stored` that it has only as `***`.
+pub(crate) fn fill_in(
+    document: &mut Document<'_>,
     attachments: &[SourceFile],
-    old: Option<&Stream>,
-    defaults: &StreamDefaults,
-) -> Result<StreamSpec> {
+    stored: Option<&StreamSpec>,
+) -> Result<()> {
     let mut spec = document.spec.clone();
-    if !document.given().sinks {
-        spec.sinks = if spec.source.is_some() { Default::default() } else { defaults.sinks(&spec.stream) };
-    }
-    spec.partitions = spec.partitions.or(defaults.partitions.filter(|_| old.is_none()));
     let attached = |path: &Path| {
         let found = attachments.iter().find(|file| Path::new(&file.name) == document.beside(path));
         found
@@ -31,23 +25,24 @@ pub(crate) fn complete(
             .ok_or_else(|| format!("{} was not sent with the YAML", path.display()))
     };
     spec.format.inline(attached).map_err(|problem| document.blame(Part::Stream, "file:", 0, problem))?;
-    if let Some(old) = old {
-        spec.keep_secrets_of(&old.spec);
-        if old.is_format_found && !document.given().format {
-            spec.format.clone_from(&old.spec.format);
-        }
-    }
+    stored.into_iter().for_each(|stored| spec.keep_secrets_of(stored));
     if let Some(key) = spec.hidden_secret() {
         let problem = format!(
             "`{key}` has *** in place of a secret that this stream does not hold; write it out in full"
         );
         return Err(document.blame(Part::Stream, "***", 0, problem).into());
     }
-    Ok(spec)
+    document.spec = spec;
+    Ok(())
 }
 
-/// Returns the warnings.
-pub(crate) fn check(document: &Document<'_>, old: Option<&Stream>, stream: &Stream) -> Result<Vec<String>> {
+/// Returns the warnings. Only if it `resolves` does it look at what references stand for.
+pub(crate) fn check(
+    document: &Document<'_>,
+    old: Option<&Stream>,
+    stream: &Stream,
+    resolves: bool,
+) -> Result<Vec<String>> {
     let (spec, blame) =
         (&stream.spec, |key: &str, problem: &str| document.blame(Part::Stream, key, 0, problem));
     Parser::new(&spec.format, false).map_err(|problem| blame("format:", &problem))?;
@@ -74,14 +69,15 @@ pub(crate) fn check(document: &Document<'_>, old: Option<&Stream>, stream: &Stre
     Transform::check(&spec.transform).map_err(|(key, problem)| blame(&format!("{key}:"), &problem))?;
 
     // A reference may come to be resolved, so that is only a warning.
-    let mut lacking = Vec::from_iter(
-        spec.transform
-            .mask
-            .as_ref()
-            .zip(Transform::new(spec, lancer_tasks::look_up).err())
-            .map(|(mask, problem)| ("mask:", &mask.key, problem)),
-    );
-    if let Format::Avro(Avro { registry: Some(url), .. }) = &spec.format {
+    let (mut lacking, is_tried) = (Vec::new(), |setting: &str| resolves || !setting.contains("${"));
+    if let Some(mask) = spec.transform.mask.as_ref().filter(|mask| is_tried(&mask.key)) {
+        lacking.extend(
+            Transform::new(spec, lancer_tasks::look_up).err().map(|problem| ("mask:", &mask.key, problem)),
+        );
+    }
+    if let Format::Avro(Avro { registry: Some(url), .. }) = &spec.format
+        && is_tried(url)
+    {
         lacking.extend(lancer_reader::registry_url(url).err().map(|problem| ("registry:", url, problem)));
     }
     for (key, setting, problem) in lacking {

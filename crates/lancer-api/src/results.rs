@@ -11,12 +11,13 @@ use lancer_catalog::{Findings, StoredMemo, WindowResults};
 use lancer_model::access::Scope;
 use lancer_model::api::{Backtest, BacktestRequest, DailyResult, Days, Recording, RuleResult, Verdict};
 use lancer_model::{BUILT_IN_PREFIX, Format, Period, Stream, StreamSpec, Windows, now_ms, suggest, yaml};
+use lancer_model::{Templates, api::SourceFile, yaml::Document};
 use lancer_rules::{Cut, Rule};
 use lancer_tasks::blocking;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use crate::apply::check_rules;
+use crate::review::check_rules;
 use crate::{Api, Error, Named, Result};
 
 const MAX_RESULTS: usize = 100_000;
@@ -264,10 +265,11 @@ pub(crate) async fn backtest(
     Json(request): Json<BacktestRequest>,
 ) -> Result<Json<Backtest>> {
     let BacktestRequest { file, stream, since } = request;
-    let (chosen, read) = (stream.clone(), file.clone());
-    let (given, named) = blocking(move || {
-        let document = yaml::read::<Format>(&read)?.choose(chosen.as_deref()).map_err(Error::invalid)?;
-        Result::Ok((document.given(), document.spec))
+    let (chosen, read, templates) = (stream.clone(), file.clone(), api.buffer.catalog().templates());
+    let known = templates.clone();
+    let ([has_window, has_clock], named) = blocking(move || {
+        let document = choose(&read, chosen.as_deref(), &known)?;
+        Result::Ok((["window", "clock"].map(|key| document.gives(key)), document.spec))
     })
     .await?;
     let name = stream.clone().or(Some(named.stream.clone()).filter(|name| !name.is_empty()));
@@ -278,10 +280,8 @@ pub(crate) async fn backtest(
         return Err(Error::invalid("the file has no `rules:`"));
     }
     let typed = target.clone();
-    let mut warnings = blocking(move || {
-        check_rules(&yaml::read(&file)?.choose(stream.as_deref()).map_err(Error::invalid)?, &typed)
-    })
-    .await?;
+    let mut warnings =
+        blocking(move || check_rules(&choose(&file, stream.as_deref(), &templates)?, &typed)).await?;
 
     let base = &target.spec;
     if !named.stream.is_empty() && named.masked().transform != base.masked().transform {
@@ -292,8 +292,8 @@ pub(crate) async fn backtest(
     // A file of rules alone follows the stream in all that it does not say.
     let spec = match named.stream.is_empty() {
         true => StreamSpec {
-            window: if given.window { named.window } else { base.window },
-            clock: if given.clock { named.clock } else { base.clock },
+            window: if has_window { named.window } else { base.window },
+            clock: if has_clock { named.clock } else { base.clock },
             time: base.time.clone(),
             ..named
         },
@@ -318,4 +318,11 @@ pub(crate) async fn backtest(
     let (results, more) = api.engine.backtest(target, rules, spec.time.zone, now_ms() - since.ms()).await?;
     warnings.extend(more);
     Ok(Json(Backtest { results, warnings }))
+}
+
+/// One stream of a file, with what its template gives it.
+fn choose<'a>(file: &'a SourceFile, stream: Option<&str>, templates: &Templates) -> Result<Document<'a>> {
+    let mut document = yaml::read_unexpanded(file)?.choose(stream).map_err(Error::invalid)?;
+    document.extend(templates)?;
+    Ok(document)
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 use utoipa::IntoParams;
 
-use crate::apply::diff;
+use crate::review::diff;
 use crate::{Api, Error, Named, Result};
 
 const MAX_REVISIONS: u32 = 100;
@@ -93,6 +93,23 @@ pub(crate) async fn suggestion(
     let is_new = |rule: &lancer_model::RuleSpec| {
         stream.spec.rules.iter().all(|old| old.name() != rule.name() && !old.measures_as(rule))
     };
-    spec.rules.extend(profile.for_a_stream().rules.into_iter().filter(is_new).take(MAX_SUGGESTED_RULES));
-    Ok(Json(Suggestion { events, revision: stream.revision, yaml: yaml::to_string(&spec) }))
+    let rules =
+        Vec::from_iter(profile.for_a_stream().rules.into_iter().filter(is_new).take(MAX_SUGGESTED_RULES));
+    let mut types = spec.schema.clone();
+    types.retain(|name, _| !stream.spec.schema.contains_key(name));
+    let written = api
+        .buffer
+        .catalog()
+        .revisions(stream.id, stream.revision + 1, 1)
+        .await?
+        .pop()
+        .and_then(|last| last.source);
+    let own = stream.layer.as_ref().map(|layer| yaml::to_string(&layer.masked()));
+    let amended = written.iter().chain(&own).find_map(|text| yaml::amended(text, &types, &rules));
+    spec.rules.extend(rules);
+    Ok(Json(Suggestion {
+        events,
+        revision: stream.revision,
+        yaml: amended.unwrap_or_else(|| yaml::to_string(&spec)),
+    }))
 }

@@ -16,8 +16,8 @@ use serde::Deserialize;
 use tokio::task::JoinSet;
 use utoipa::IntoParams;
 
-use crate::apply::place;
 use crate::ledger::FLUSH_PATIENCE;
+use crate::review::{Present, place};
 use crate::{Api, Error, Named, Result};
 
 /// How long one question about an hour waits for sinks that are still at work.
@@ -25,13 +25,13 @@ const HOUR_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Returns the warnings.
 pub(crate) fn check(
-    api: &Api,
+    present: &Present,
     document: &Document<'_>,
     old: Option<&Stream>,
     stream: &Stream,
 ) -> Result<Vec<String>> {
     let (schema, mut warnings) = (arrow_schema(&stream.schema, &Projection::All), Vec::new());
-    if stream.spec.sinks.is_empty() && stream.spec.source.is_none() && !document.given().sinks {
+    if stream.spec.sinks.is_empty() && stream.spec.source.is_none() && !document.gives("sinks") {
         warnings.push(format!(
             "stream {} has no sink; in a cluster there is none by default, unless the server has --warehouse",
             stream.name()
@@ -66,7 +66,7 @@ pub(crate) fn check(
             warnings.push(document.blame(part, field, 0, message).to_string());
         }
         if sink.has_directory() {
-            check_directory(api, old, stream, name, sink)
+            check_directory(present, old, stream, name, sink)
                 .map_err(|problem| document.blame(part, "", 0, problem))?;
         }
     }
@@ -74,27 +74,29 @@ pub(crate) fn check(
 }
 
 fn check_directory(
-    api: &Api,
+    present: &Present,
     old: Option<&Stream>,
     stream: &Stream,
     name: &str,
     sink: &SinkSpec,
 ) -> std::result::Result<(), String> {
     let is_anywhere = |url: &String| Location::is_shared(url) || url.starts_with("${");
-    if api.buffer.catalog().defaults().is_cluster && !sink.url.as_ref().is_some_and(is_anywhere) {
+    if present.defaults.is_cluster
+        && stream.moved_from.is_none()
+        && !sink.url.as_ref().is_some_and(is_anywhere)
+    {
         return Err(format!(
             "in a cluster, a `{}` sink needs a `url`: s3://, hdfs://, or the whole path of a directory that every node shares",
             sink.kind
         ));
     }
-    let (location, all) = (
-        api.collector.locations().of(stream, name, sink),
-        stream.spec.sinks.iter().chain(old.iter().flat_map(|old| &old.spec.sinks)),
-    );
+    let is_same_place = |other: &str, spec: &SinkSpec| match &present.server {
+        Some((_, places)) => places.of(stream, other, spec).is_same_place(&places.of(stream, name, sink)),
+        None => spec.root().is_some() && spec.root() == sink.root(),
+    };
+    let all = stream.spec.sinks.iter().chain(old.iter().flat_map(|old| &old.spec.sinks));
     let mut others = all.filter(|(other, spec)| *other != name && spec.has_directory());
-    match others
-        .find(|(other, spec)| api.collector.locations().of(stream, other, spec).is_same_place(&location))
-    {
+    match others.find(|(other, spec)| is_same_place(other, spec)) {
         Some((other, _)) => Err(format!(
             "sink {other} writes to the same directory, which would then hold events twice; keep that name, or choose another `url`"
         )),

@@ -1,14 +1,15 @@
 //! Reviewing a stream's source, which must be reached when the stream is created.
 
+use lancer_buffer::Buffer;
 use lancer_model::yaml::{Document, Part};
 use lancer_model::{Stream, StreamSpec};
 use tokio::runtime::Handle;
 
-use crate::{Api, Result};
+use crate::Result;
 
 /// Gives a spec the partitions of its source. It blocks.
 pub(crate) fn count_partitions(
-    api: &Api,
+    buffer: &Buffer,
     document: &Document<'_>,
     spec: &mut StreamSpec,
     old: Option<&Stream>,
@@ -19,7 +20,7 @@ pub(crate) fn count_partitions(
         // Its rules can be changed while its topic is out of reach.
         Some(old) => old.partitions(),
         None => Handle::current()
-            .block_on(api.buffer.source_partitions(&source.kafka))
+            .block_on(buffer.source_partitions(&source.kafka))
             .map_err(|error| document.blame(Part::Stream, "source:", 0, error))?,
     });
     Ok(())

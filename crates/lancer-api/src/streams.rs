@@ -12,6 +12,7 @@ use lancer_model::{Count, Format, META_COLUMNS, Stream, StreamSpec, Type, access
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use crate::audit_log::{Deed, Logged, logged};
 use crate::{Api, Error, Named, Result};
 
 /// Every stream.
@@ -31,15 +32,28 @@ pub(crate) async fn list(
             accepted: api.buffer.catalog().survey(stream.id).await?.counts(LEDGER).get(Count::Accepted),
             sinks: spec.sinks.keys().cloned().collect(),
             rules: spec.rules.len(),
+            extends: spec.extends.clone(),
+            is_from_file: stream.is_from_file(),
         });
     }
     Ok(Json(summaries))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct GetOptions {
+    /// Of a stream that extends a template, only the keys that it gives itself.
+    #[serde(default)]
+    own: bool,
+}
+
 /// One stream's spec, with the keys of its YAML and without its secrets.
-#[utoipa::path(get, path = "/v1/streams/{stream}", params(("stream" = String, Path)), responses((status = OK, body = Object)))]
-pub(crate) async fn get(Named(stream): Named) -> Json<StreamSpec> {
-    Json(stream.spec.masked())
+#[utoipa::path(get, path = "/v1/streams/{stream}", params(("stream" = String, Path), GetOptions), responses((status = OK, body = Object)))]
+pub(crate) async fn get(Named(stream): Named, Query(options): Query<GetOptions>) -> Json<serde_json::Value> {
+    Json(match stream.layer.as_ref().filter(|_| options.own) {
+        Some(layer) => serde_json::json!(layer.masked()),
+        None => serde_json::json!(stream.spec.masked()),
+    })
 }
 
 /// How a stream's events are written, for those who send them.
@@ -92,8 +106,7 @@ impl Api {
         match self.buffer.catalog().stream(name) {
             Some(stream) => Ok(stream),
             None if self.creates_streams => {
-                let catalog = self.buffer.catalog();
-                Ok(catalog.create_if_absent(catalog.defaults().spec(name, format)).await?)
+                Ok(self.buffer.catalog().create_on_first_use(name, &format, false).await?)
             }
             None => Err(lancer_gateway::Refusal::UnknownStream(name.to_owned()).into()),
         }
@@ -137,7 +150,7 @@ pub(crate) async fn remove_columns(
     State(api): State<Api>,
     Named(stream): Named,
     Json(asked): Json<Removal>,
-) -> Result<Json<Removal>> {
+) -> Result<Logged<Removal>> {
     let mut stream = api.engine.describe(stream).await?;
     loop {
         let (mut schema, mut removed) = (stream.schema.clone(), BTreeSet::new());
@@ -165,7 +178,8 @@ pub(crate) async fn remove_columns(
         stream = api.buffer.catalog().register_schema(stream, schema.clone()).await?;
         // Otherwise an event has changed the schema meanwhile.
         if stream.schema == schema {
-            return Ok(Json(Removal { columns: removed.into_iter().map(|at| names[at].clone()).collect() }));
+            let columns = Vec::from_iter(removed.into_iter().map(|at| names[at].clone()));
+            return Ok(logged([Deed::new(Some(stream.name()), columns.join(", "))], Removal { columns }));
         }
     }
 }

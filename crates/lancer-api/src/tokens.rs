@@ -1,39 +1,71 @@
 //! Making, listing and revoking tokens.
 
-use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use lancer_model::access::{Grant, NewToken, Scope, TokenInfo};
+use axum::{Extension, Json};
+use lancer_model::access::{Grant, NewToken, Permit, Scope, TokenInfo, TokenRequest};
 use lancer_model::suggest;
 
+use crate::audit_log::{Deed, Logged, logged};
 use crate::{Api, Error, Result};
 
-/// The tokens that are in force, without their secrets.
+/// The tokens and sign-ins that are in force, without their secrets.
 #[utoipa::path(get, path = "/v1/tokens", responses((status = OK, body = Vec<TokenInfo>)))]
 pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<TokenInfo>> {
     let mut tokens: Vec<_> =
         api.buffer.catalog().tokens().live.values().map(|token| TokenInfo::clone(token)).collect();
+    tokens.retain(|token| !token.has_expired());
     tokens.sort_by(|a, b| a.grant.name.cmp(&b.grant.name));
     Json(tokens)
 }
 
 /// Makes a token. Its secret is in this answer and in no other.
 #[utoipa::path(post, path = "/v1/tokens", responses((status = OK, body = NewToken)))]
-pub(crate) async fn create(State(api): State<Api>, Json(grant): Json<Grant>) -> Result<Json<NewToken>> {
-    if !api.access.needs_tokens() && !grant.has(Scope::Admin) {
+pub(crate) async fn create(
+    State(api): State<Api>,
+    Json(request): Json<TokenRequest>,
+) -> Result<Logged<NewToken>> {
+    let (TokenRequest { name, scopes, streams, expires_in }, is_first) =
+        (request, !api.access.needs_tokens());
+    let permit = Permit { scopes, streams };
+    lancer_wire::check_name(&name).map_err(Error::invalid)?;
+    permit.check().map_err(Error::invalid)?;
+    if is_first && !permit.scopes.contains(&Scope::Admin) {
         return Err(Error::invalid(
             "from its first token on, this server asks everyone for one; so make an admin's first, with --scope admin",
         ));
+    } else if expires_in.is_some_and(|period| period.ms() < 1000) {
+        return Err(Error::invalid(
+            "a token lasts at least 1s; leave out the expiry for one that never expires",
+        ));
     }
-    Ok(Json(NewToken { token: api.buffer.catalog().create_token(grant.clone()).await?, grant }))
+    let info = TokenInfo::new(Grant::new(&name, permit), expires_in);
+    let token = api.buffer.catalog().create_token(info.clone()).await?;
+    Ok(logged([Deed::new(None, format!("{name}: {}", describe(&info)))], NewToken { info, token }))
 }
 
-/// Revokes a token. Connections and tails that use it end too.
+/// What a token allows and until when, for the audit log.
+pub(crate) fn describe(TokenInfo { grant, expires, .. }: &TokenInfo) -> String {
+    let others = grant.also.iter().map(|permit| (&permit.scopes, &permit.streams));
+    let permits = [(&grant.scopes, &grant.streams)].into_iter().chain(others).map(|(scopes, streams)| {
+        format!(
+            "{} for {}",
+            Vec::from_iter(scopes.iter().map(Scope::to_string)).join(", "),
+            streams.join(", ")
+        )
+    });
+    Vec::from_iter(permits.chain(expires.map(|at| format!("until {at:.0}")))).join("; ")
+}
+
+/// Revokes a token, or every sign-in of a person. Connections and tails that use it end too.
 #[utoipa::path(delete, path = "/v1/tokens/{token}", params(("token" = String, Path, description = "Its name")), responses((status = NO_CONTENT)))]
-pub(crate) async fn revoke(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
+pub(crate) async fn revoke(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+) -> Result<(Extension<Vec<Deed>>, StatusCode)> {
     let catalog = api.buffer.catalog();
     if catalog.revoke_token(name.clone()).await? {
-        return Ok(StatusCode::NO_CONTENT);
+        return Ok((Extension(vec![Deed::new(None, name)]), StatusCode::NO_CONTENT));
     }
     // The name is not repeated, in case it was the secret.
     let hint = suggest(&name, catalog.tokens().live.values().map(|token| token.grant.name.as_str()));

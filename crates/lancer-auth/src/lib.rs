@@ -1,7 +1,10 @@
 //! Who is calling, and whether a web page is making them. `docs/security.md` has the rules.
 
+mod oidc;
+
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::Query;
 use axum::http::request::Parts;
@@ -12,6 +15,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use lancer_catalog::{Catalog, TokenHash};
 use lancer_model::access::{Grant, Scope, matches};
 use lancer_model::api::Failure;
+use lancer_model::now_ms;
+pub use oidc::{Oidc, OidcSettings, SignInError};
 use serde::Deserialize;
 
 /// Why a caller is not let in, or may not do what they ask.
@@ -73,6 +78,7 @@ struct Shared {
     catalog: Catalog,
     admin: Option<TokenHash>,
     web: WebPolicy,
+    oidc: Option<Oidc>,
 }
 
 /// Someone who has been let in.
@@ -81,14 +87,24 @@ pub struct Caller {
     /// What they may do.
     pub grant: Grant,
     hash: Option<TokenHash>,
+    expires_ms: Option<i64>,
+    is_session: bool,
 }
 
 impl Caller {
+    /// Their token's hash, if a sign-in made the token.
+    pub fn session(&self) -> Option<&TokenHash> {
+        self.hash.as_ref().filter(|_| self.is_session)
+    }
+
+    fn title(&self) -> String {
+        format!("{}{}", if self.is_session { "" } else { "token " }, self.grant.name)
+    }
+
     /// Fails unless they have a scope for a stream.
     pub fn require(&self, scope: Scope, stream: &str) -> Result<(), Denial> {
-        let refusal = || {
-            Denial::Forbidden(format!("token {} has no {scope} scope for stream {stream}", self.grant.name))
-        };
+        let refusal =
+            || Denial::Forbidden(format!("{} has no {scope} scope for stream {stream}", self.title()));
         self.grant.may(scope, stream).then_some(()).ok_or_else(refusal)
     }
 
@@ -97,19 +113,24 @@ impl Caller {
         self.grant
             .has(scope)
             .then_some(())
-            .ok_or_else(|| Denial::Forbidden(format!("token {} has no {scope} scope", self.grant.name)))
+            .ok_or_else(|| Denial::Forbidden(format!("{} has no {scope} scope", self.title())))
     }
 }
 
 impl Access {
     /// By the catalog's tokens, and an admin's that is not stored.
-    pub fn new(catalog: Catalog, admin_token: Option<&str>, web: WebPolicy) -> Self {
-        Self(Arc::new(Shared { catalog, admin: admin_token.map(TokenHash::of), web }))
+    pub fn new(catalog: Catalog, admin_token: Option<&str>, oidc: Option<Oidc>, web: WebPolicy) -> Self {
+        Self(Arc::new(Shared { catalog, admin: admin_token.map(TokenHash::of), web, oidc }))
+    }
+
+    /// The provider that people sign in through, if there is one.
+    pub fn oidc(&self) -> Option<&Oidc> {
+        self.0.oidc.as_ref()
     }
 
     /// Whether callers must show a token. Once they must, they always will.
     pub fn needs_tokens(&self) -> bool {
-        self.0.admin.is_some() || self.0.catalog.tokens().any_ever
+        self.0.admin.is_some() || self.0.oidc.is_some() || self.0.catalog.tokens().any_ever
     }
 
     /// The caller who has shown a token.
@@ -118,25 +139,37 @@ impl Access {
     }
 
     fn look_up(&self, hash: Option<TokenHash>) -> Result<Caller, Denial> {
-        let grant = match &hash {
-            _ if !self.needs_tokens() => Grant::admin("anyone"),
-            None => {
-                return Err(Denial::Unknown(
-                    "this server needs a token; give it with --token, or as `Authorization: Bearer TOKEN`",
-                ));
-            }
-            Some(_) if hash == self.0.admin => Grant::admin("the first admin"),
-            Some(hash) => self
-                .0
-                .catalog
-                .tokens()
-                .live
-                .get(hash)
-                .ok_or(Denial::Unknown("the token is wrong, or has been revoked"))?
-                .grant
-                .clone(),
+        let admin = |name| Caller {
+            grant: Grant::admin(name),
+            hash: hash.clone(),
+            expires_ms: None,
+            is_session: false,
         };
-        Ok(Caller { grant, hash })
+        let tokens = self.0.catalog.tokens();
+        match hash.as_ref().map(|hash| tokens.live.get(hash)) {
+            _ if !self.needs_tokens() => Ok(admin("anyone")),
+            None if self.0.oidc.is_some() => Err(Denial::Unknown(
+                "this server needs a token; sign in with `lancer login`, or give one with --token or as `Authorization: Bearer TOKEN`",
+            )),
+            None => Err(Denial::Unknown(
+                "this server needs a token; give it with --token, or as `Authorization: Bearer TOKEN`",
+            )),
+            Some(_) if hash == self.0.admin => Ok(admin("the first admin")),
+            Some(None) if self.0.oidc.is_some() => Err(Denial::Unknown(
+                "the token is wrong, has been revoked, or is of a sign-in that has ended; `lancer login` signs in again",
+            )),
+            Some(None) => Err(Denial::Unknown("the token is wrong, or has been revoked")),
+            Some(Some(token)) if token.has_expired() => Err(Denial::Unknown(match token.is_session {
+                true => "the sign-in has expired; sign in again, as with `lancer login`",
+                false => "the token has expired",
+            })),
+            Some(Some(token)) => Ok(Caller {
+                grant: token.grant.clone(),
+                hash,
+                expires_ms: token.expires.map(|at| at.as_millisecond()),
+                is_session: token.is_session,
+            }),
+        }
     }
 
     /// Fails if a caller would not be let in again.
@@ -149,7 +182,10 @@ impl Access {
         let mut tokens = self.0.catalog.watch_tokens();
         loop {
             match self.recheck(&caller) {
-                Ok(_) => _ = tokens.changed().await,
+                Ok(Caller { expires_ms, .. }) => {
+                    let left_ms = expires_ms.map_or(i64::MAX, |at_ms| at_ms - now_ms()).clamp(1, 60_000);
+                    _ = tokio::time::timeout(Duration::from_millis(left_ms as u64), tokens.changed()).await;
+                }
                 Err(refusal) => return refusal,
             }
         }

@@ -24,11 +24,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use admission::{Admitted, Full};
+use futures::future::BoxFuture;
 pub use kafka::Kafka;
 use lancer_catalog::Catalog;
 use lancer_model::{KafkaSource, Size, Stream, StreamId};
 use lancer_tasks::lock;
-use lancer_wire::{Batch, ProducerId};
+use lancer_wire::Batch;
 pub use orphans::Orphan;
 use partition::Log;
 pub use partition::Partition;
@@ -125,6 +126,8 @@ enum Store {
 struct Opened {
     stream: Arc<Stream>,
     partitions: OnceCell<Partitions>,
+    /// If the stream has grown: its partitions before that. They are kept, because a log must have only one writer.
+    earlier: Option<Arc<Opened>>,
     /// Why they last could not be opened.
     failure: Mutex<Option<Error>>,
 }
@@ -171,7 +174,7 @@ impl Buffer {
         &self.0.catalog
     }
 
-    /// A stream's partitions as they are now, created if it is new. A source may have gained some.
+    /// A stream's partitions as they are now, created if it is new. It may have gained some.
     pub async fn partitions(&self, stream: &Stream) -> Result<Partitions> {
         let opened = {
             let mut streams = lock(&self.0.streams);
@@ -182,8 +185,13 @@ impl Buffer {
             };
             let known = streams.get(&stream.id).filter(is_current).cloned();
             known.unwrap_or_else(|| {
-                let opened =
-                    Arc::new(Opened { stream, partitions: OnceCell::new(), failure: Mutex::default() });
+                let earlier = streams.get(&stream.id).filter(|_| stream.spec.source.is_none()).cloned();
+                let opened = Arc::new(Opened {
+                    stream,
+                    partitions: OnceCell::new(),
+                    earlier,
+                    failure: Mutex::default(),
+                });
                 streams.insert(opened.stream.id, opened.clone());
                 opened
             })
@@ -194,25 +202,35 @@ impl Buffer {
         // In a task of its own, so that a caller who gives up cannot leave two recoveries running.
         let buffer = self.clone();
         let open = async move {
-            let outcome =
-                opened.partitions.get_or_try_init(|| buffer.open_stream(&opened.stream)).await.cloned();
+            let outcome = buffer.open_once(&opened).await;
             *lock(&opened.failure) = outcome.as_ref().err().cloned();
             outcome
         };
         tokio::spawn(open).await.map_err(io::Error::from)?
     }
 
-    async fn open_stream(&self, stream: &Arc<Stream>) -> Result<Partitions> {
-        let (catalog, mut logs) = (&self.0.catalog, Vec::new());
+    fn open_once<'a>(&'a self, opened: &'a Opened) -> BoxFuture<'a, Result<Partitions>> {
+        let open = || async {
+            let kept = match &opened.earlier {
+                Some(earlier) => self.open_once(earlier).await?,
+                None => Partitions::default(),
+            };
+            self.open_stream(&opened.stream, &kept).await
+        };
+        Box::pin(async move { opened.partitions.get_or_try_init(open).await.cloned() })
+    }
+
+    async fn open_stream(&self, stream: &Arc<Stream>, kept: &[Partition]) -> Result<Partitions> {
+        let (catalog, mut logs, first) = (&self.0.catalog, Vec::new(), kept.len() as u32);
         match (&stream.spec.source, &self.0.store) {
             (Some(source), _) => logs.extend(
                 self.0.sources.open(catalog, stream, &source.kafka).await?.into_iter().map(Log::Kafka),
             ),
             (None, Store::Kafka(kafka)) => {
-                logs.extend(kafka.open(catalog, stream).await?.into_iter().map(Log::Kafka))
+                logs.extend(kafka.open(catalog, stream, first).await?.into_iter().map(Log::Kafka))
             }
             (None, Store::Disk(root)) => {
-                for index in 0..stream.partitions() {
+                for index in first..stream.partitions() {
                     let (dir, (start, furthest)) = (
                         dir_of(root, stream).join(index.to_string()),
                         catalog.extent(stream.id, index).await?,
@@ -226,11 +244,17 @@ impl Buffer {
                 _ = lancer_tasks::blocking(move || orphans::write_copy(&dir, &stream)).await;
             }
         }
-        Ok(logs
-            .into_iter()
-            .zip(0..)
-            .map(|(log, index)| Partition::new(log, catalog.clone(), stream.clone(), index))
-            .collect())
+        let new = logs.into_iter().zip(first..);
+        let new = new.map(|(log, index)| Partition::new(log, catalog.clone(), stream.clone(), index));
+        Ok(kept.iter().cloned().chain(new).collect())
+    }
+
+    /// Readies the partitions that a stream is about to have, so that a Kafka that refuses them does not stop it later.
+    pub async fn prepare_growth(&self, stream: &Stream) -> Result<()> {
+        match &self.0.store {
+            Store::Kafka(kafka) if stream.spec.source.is_none() => kafka.widen(stream).await.map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// How many partitions a source has. It fails if the source cannot be reached.
@@ -255,10 +279,17 @@ impl Buffer {
         } else if self.is_stale() {
             return Err(Error::Stale);
         }
+        let producer = batch.header().producer;
+        let index = match stream.is_behind(producer) {
+            true => {
+                self.0.catalog.sync().await?;
+                self.0.catalog.refresh(stream).map_err(|_| Error::Closed)?.partition_of(producer)
+            }
+            false => stream.partition_of(producer),
+        };
         let partitions = self.partitions(stream).await?;
         self.require_room(stream, &partitions, batch.bytes().len() as u64)?;
-        let partition =
-            partitions[partition_of(batch.header().producer, stream.partitions()) as usize].clone();
+        let partition = partitions[index as usize].clone();
         let pieces = match &partition.log {
             Log::Disk(log) => {
                 log.set_segment_bytes(segment_bytes(stream));
@@ -349,11 +380,6 @@ fn dir_of(root: &Path, stream: &Stream) -> PathBuf {
 /// A partition is freed in steps of at most this much.
 fn segment_bytes(stream: &Stream) -> u64 {
     stream.spec.buffer.quota.bytes / 16 / u64::from(stream.partitions())
-}
-
-/// The one partition that a producer's batches go to, so that a retry meets its original.
-pub fn partition_of(producer: ProducerId, partitions: u32) -> u32 {
-    (producer.0 % u128::from(partitions)) as u32
 }
 
 #[cfg(test)]

@@ -270,10 +270,14 @@ impl Reader {
     }
 
     /// The arrival time that the next record follows. A clock that is a little behind must not put events before their
-    /// stream's first window.
+    /// stream's first window, or into a window that was judged before their partition existed.
     fn last_ms(&self) -> i64 {
         let is_first = self.position.offset == 0 && !self.partition.is_source();
-        if is_first { self.partition.stream.created_ms } else { self.position.clock_ms }
+        if is_first {
+            self.partition.stream.partition_created_ms(self.partition.index)
+        } else {
+            self.position.clock_ms
+        }
     }
 
     /// The log's next records. It does not move.
@@ -330,13 +334,9 @@ impl Reader {
             Some(Body::Header(header, head)) => Some((header, head)),
             _ => None,
         };
-        let introduction =
-            head.filter(|(header, _)| header.introduces_producer()).and_then(|(header, head)| {
-                header
-                    .labels(head)
-                    .find(|(name, _)| *name == "host")
-                    .map(|(_, host)| (header.producer, host.into()))
-            });
+        let introduction = head
+            .filter(|(header, _)| header.introduces_producer())
+            .and_then(|(header, head)| Some((header.producer, header.label(head, "host")?.into())));
         let mut admit = |header| self.seen.admit(&header, offset, time_ms);
         let (counts, content) = match body {
             Some(Body::Tick) => (self.seen.pass_time(time_ms), Content::Nothing),

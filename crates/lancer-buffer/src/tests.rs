@@ -5,6 +5,8 @@ use lancer_model::{Count, Format, OnFull, StreamSpec, WAREHOUSE, now_ms};
 use lancer_wire::{BatchBuilder, Codec, Envelope, Origin};
 use tempfile::TempDir;
 
+use lancer_wire::ProducerId;
+
 use super::*;
 
 /// A buffer with one stream, whose batches are ten events of a hundred bytes.

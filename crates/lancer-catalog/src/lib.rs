@@ -16,8 +16,10 @@ macro_rules! select {
 
 mod agents;
 mod alerts;
+mod audit_log;
 mod checkpoints;
 mod clock;
+mod copying;
 mod dead_letters;
 mod deleted;
 mod erasures;
@@ -34,6 +36,7 @@ mod revisions;
 mod snapshots;
 mod streams;
 mod sync;
+mod templates;
 mod tokens;
 mod totals;
 mod traces;
@@ -44,7 +47,9 @@ use std::sync::Arc;
 
 pub use agents::Heard;
 pub use alerts::{Letter, LockedAlerts, check_room_for_receivers};
+pub use audit_log::AuditFilter;
 pub use checkpoints::{Checkpoint, Claim, Commit, LEDGER, Position, QUALITY, QUERIES, RESULTS};
+pub use copying::Freeze;
 pub use dead_letters::{DeadLetters, Pile};
 pub use deleted::DeletedStream;
 pub use lancer_model::DataFile;
@@ -57,6 +62,7 @@ pub use results::{Findings, ResultsCursor, StoredMemo, WindowResults};
 pub use snapshots::{Snapshot, Usage};
 use sqlx::AnyPool;
 pub use streams::{Descriptors, Edit, Revising, Streams};
+pub use templates::TemplateChange;
 pub use tokens::{TokenHash, Tokens, new_secret};
 use tokio::sync::{Mutex, watch};
 pub use totals::Totals;
@@ -103,6 +109,7 @@ pub struct Catalog {
     writers: AnyPool,
     /// Every stream, kept in memory so that ingestion never waits for the database.
     streams: watch::Sender<Arc<Streams>>,
+    templates: watch::Sender<Arc<lancer_model::Templates>>,
     tokens: watch::Sender<Arc<Tokens>>,
     placements: watch::Sender<Arc<Placements>>,
     hurries: watch::Sender<placements::Hurries>,

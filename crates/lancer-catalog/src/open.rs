@@ -13,11 +13,12 @@ use crate::nodes::Sharing;
 use crate::{Catalog, Descriptors, Error, Result, agents};
 
 /// The catalog's format version is the number of these that it has been through.
-const MIGRATIONS: [&str; 4] = [
+const MIGRATIONS: [&str; 5] = [
     include_str!("../migrations/1.sql"),
     include_str!("../migrations/2.sql"),
     include_str!("../migrations/3.sql"),
     include_str!("../migrations/4.sql"),
+    include_str!("../migrations/5.sql"),
 ];
 
 /// `synchronous=FULL`, because files are published on the strength of a commit.
@@ -39,16 +40,10 @@ const CONNECTIONS: u32 = 4;
 impl Catalog {
     /// Opens or creates a SQLite catalog that takes up to `max_streams` streams.
     pub async fn open_sqlite(file: &Path, max_streams: usize) -> Result<Self> {
-        let file = std::path::absolute(file).map_err(sqlx::Error::Io)?;
-        let escape = |byte: &u8| match byte {
-            b'/' => "/".to_owned(),
-            _ => format!("%{byte:02X}"),
-        };
-        let path: String = file.as_os_str().as_bytes().iter().map(escape).collect();
-        let url = format!("sqlite://{path}?mode=rwc");
+        let url = sqlite_url(file, "rwc")?;
 
         // SQLite would believe a commit that it finds in its log, even one whose fsync failed.
-        let mut log = file.into_os_string();
+        let mut log = file.as_os_str().to_owned();
         log.push("-wal");
         if let Ok(log) = std::fs::File::options().read(true).write(true).open(log) {
             lancer_tasks::sync_again(&log, 0).map_err(sqlx::Error::Io)?;
@@ -128,6 +123,7 @@ impl Catalog {
             readers,
             writers,
             streams: Default::default(),
+            templates: Default::default(),
             tokens: Default::default(),
             placements: Default::default(),
             hurries: Default::default(),
@@ -188,6 +184,16 @@ i64::from(self.defaults.is_cluster),
         self.readers.close().await;
         self.writers.close().await;
     }
+}
+
+pub(crate) fn sqlite_url(file: &Path, mode: &str) -> Result<String> {
+    let file = std::path::absolute(file).map_err(sqlx::Error::Io)?;
+    let escape = |byte: &u8| match byte {
+        b'/' => "/".to_owned(),
+        _ => format!("%{byte:02X}"),
+    };
+    let path: String = file.as_os_str().as_bytes().iter().map(escape).collect();
+    Ok(format!("sqlite://{path}?mode={mode}"))
 }
 
 fn pool(connections: u32, settings: &'static [&'static str]) -> AnyPoolOptions {

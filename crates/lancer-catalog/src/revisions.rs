@@ -15,15 +15,19 @@ pub(crate) async fn store(
     version: i64,
     edit: &Edit,
 ) -> Result<()> {
-    let (revision, source) =
-        (i64::from(new.revision), edit.sources.get(new.name()).map(|text| text.replace('\0', "")));
+    // A stream that extends a template always has a source, because its whole spec is not what an editor should apply.
+    let is_same_layer = new.layer.is_some() && old.is_some_and(|old| old.layer == new.layer);
+    let of_layer =
+        || new.layer.as_ref().filter(|_| !is_same_layer).map(|layer| yaml::to_string(&layer.masked()));
+    let source = edit.sources.get(new.name()).map(|text| text.replace('\0', "")).or_else(of_layer);
+    let revision = i64::from(new.revision);
     if old.is_none_or(|old| old.revision != new.revision) {
         let (author, yaml) = (edit.author.as_deref(), yaml::to_string(&new.spec.masked()));
-        // A revision that only renews the built-in rules keeps the text of the one before.
+        // A revision that only renews the built-in rules, or follows a template, keeps the text of the one before.
         let insert = sql!(
             "INSERT INTO revisions VALUES ($1, $2, $3, $4, $5,
-                 COALESCE($6, (SELECT source FROM revisions WHERE stream = $1 AND revision = $2 - 1 AND yaml = $5)))",
-            new.id.0, revision, now_ms(), author, yaml, source
+                 COALESCE($6, (SELECT source FROM revisions WHERE stream = $1 AND revision = $2 - 1 AND (yaml = $5 OR $7 = 1))))",
+            new.id.0, revision, now_ms(), author, yaml, source, i64::from(is_same_layer)
         );
         insert.execute(&mut *tx).await?;
     } else if source.is_some() {

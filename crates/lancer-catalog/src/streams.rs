@@ -3,12 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lancer_model::{ReceiverSpec, Schema, Steering, Stream, StreamId, StreamSpec, Zone, now_ms};
+use lancer_model::{
+    Layer, Provenance, ReceiverSpec, Schema, Steering, Stream, StreamId, StreamSpec, Zone, now_ms,
+};
 use sqlx::AnyConnection;
 use tokio::sync::watch;
 
-use crate::sync::{STREAMS, bump};
-use crate::{Catalog, Error, QUALITY, RESULTS, Result, Snapshot, alerts, erasures, revisions, snapshots};
+use crate::sync::{STREAMS, TEMPLATES, bump};
+use crate::{
+    Catalog, Error, QUALITY, RESULTS, Result, Snapshot, TemplateChange, alerts, erasures, revisions,
+    snapshots, templates,
+};
 
 /// A change fails at once if the database has been away for this long: a gateway that is creating a
 /// stream has other requests behind it.
@@ -47,6 +52,10 @@ pub struct Edit {
     pub streams: Vec<StreamSpec>,
     /// The same for receivers.
     pub receivers: Vec<ReceiverSpec>,
+    /// The templates, if the change depends on them or changes them.
+    pub templates: Option<TemplateChange>,
+    /// For each stream that a file describes: the keys that it gives itself, if it extends a template.
+    pub described: BTreeMap<String, Option<Layer>>,
     /// Who makes it.
     pub author: Option<String>,
     /// It is [superseded](Error::Superseded) unless these streams are still at these revisions.
@@ -142,7 +151,15 @@ impl Catalog {
     pub async fn apply(&self, mut edit: Edit) -> Result<Vec<Arc<Stream>>> {
         let specs = std::mem::take(&mut edit.streams);
         let names = specs.iter().map(|spec| spec.stream.clone()).collect();
-        self.revise(names, edit, move |at, revising| revising.apply(specs[at].clone())).await
+        let described = std::mem::take(&mut edit.described);
+        let apply = move |at: usize, revising: Revising| {
+            let mut stream = revising.apply(specs[at].clone())?;
+            if let Some(layer) = described.get(stream.name()) {
+                (stream.layer, stream.provenance) = (layer.clone(), Some(Provenance::File));
+            }
+            Ok(stream)
+        };
+        self.revise(names, edit, apply).await
     }
 
     /// The stream of this spec's name, created from the spec unless it exists.
@@ -191,12 +208,6 @@ impl Catalog {
             Ok(stream)
         };
         Ok(self.revise(names, Edit::default(), steer).await?.remove(0))
-    }
-
-    /// Takes note that some incidents of a stream's learned checks were expected.
-    pub async fn expect(&self, known: Arc<Stream>, changes: Vec<String>) -> Result<()> {
-        self.annotate(known, move |stream| changes.iter().for_each(|change| stream.expect(change.clone())))
-            .await
     }
 
     /// Changes what is noted of a stream beside its spec.
@@ -281,7 +292,10 @@ impl Catalog {
             if edit.conflict(&streams).is_some() {
                 return Err(Error::Superseded);
             }
-            let mut revised = Vec::new();
+            let (mut revised, mut templates_version) = (Vec::new(), None);
+            if let Some(change) = &edit.templates {
+                templates_version = templates::store(&mut tx, change, &streams, &names).await?;
+            }
             alerts::store_receivers(&mut tx, &edit.receivers).await?;
             for (at, name) in names.into_iter().enumerate() {
                 let (revising, limit) = (lock(&mut tx, &name).await?, catalog.max_streams);
@@ -316,13 +330,17 @@ impl Catalog {
             tx.commit().await?;
             catalog.streams.send_replace(Arc::new(streams));
             versions.insert(STREAMS.to_owned(), version);
+            if let Some((change, version)) = edit.templates.zip(templates_version) {
+                catalog.templates.send_replace(change.to);
+                versions.insert(TEMPLATES.to_owned(), version);
+            }
             Ok(revised)
         })
         .await
     }
 }
 
-async fn store(tx: &mut AnyConnection, stream: &Stream, version: i64) -> Result<()> {
+pub(crate) async fn store(tx: &mut AnyConnection, stream: &Stream, version: i64) -> Result<()> {
     let upsert = sql!(
         "INSERT INTO streams (id, name, revision, changed, body) VALUES ($1, $2, $3, $4, $5)
          ON CONFLICT (id) DO UPDATE SET revision = $3, changed = $4, body = $5",

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use sqlx::AnyConnection;
 
-use crate::{Catalog, Result, placements, streams, tokens};
+use crate::{Catalog, Result, placements, streams, templates, tokens};
 
 pub(crate) const STREAMS: &str = "streams";
+pub(crate) const TEMPLATES: &str = "templates";
 pub(crate) const TOKENS: &str = "tokens";
 pub(crate) const PLACEMENTS: &str = "placements";
 pub(crate) const HURRIES: &str = "hurries";
@@ -58,6 +59,7 @@ impl Catalog {
                     .streams
                     .send_replace(Arc::new(streams::load(connection, &self.streams(), known).await?))
             }
+            TEMPLATES => _ = self.templates.send_replace(Arc::new(templates::load(connection).await?)),
             TOKENS => _ = self.tokens.send_replace(Arc::new(tokens::load(connection).await?)),
             PLACEMENTS => _ = self.placements.send_replace(Arc::new(placements::load(connection).await?)),
             HURRIES => _ = self.hurries.send_replace(placements::load_hurries(connection).await?),

@@ -284,8 +284,8 @@ async fn a_view_stays_as_it_was(place: Place) {
     assert_eq!(catalog.view().await.unwrap().files(stream.id, "lake").await.unwrap(), files);
 }
 
-fn admin(name: &str) -> lancer_model::access::Grant {
-    serde_json::from_value(serde_json::json!({"name": name, "scopes": ["admin"], "streams": ["*"]})).unwrap()
+fn admin(name: &str) -> lancer_model::access::TokenInfo {
+    lancer_model::access::TokenInfo::new(lancer_model::access::Grant::admin(name), None)
 }
 
 async fn a_token_past_the_limit_is_refused_until_one_is_revoked(place: Place) {

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lancer_model::access::{Grant, TokenInfo};
-use lancer_model::{now_ms, timestamp};
+use lancer_model::access::TokenInfo;
 use sqlx::AnyConnection;
 use tokio::sync::watch;
 
@@ -13,6 +12,10 @@ use crate::sync::{TOKENS, bump};
 use crate::{Catalog, Error, Result};
 
 const MAX_TOKENS: usize = 10_000;
+/// Sign-ins are counted apart, so that they can never crowd out a program's token.
+const MAX_SESSIONS: usize = 50_000;
+/// Past this, a person's oldest sign-in ends.
+const SESSIONS_OF_A_PERSON: usize = 20;
 
 /// What stands for a token wherever it is kept. A token is random, so a fast hash is enough.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -28,9 +31,9 @@ impl TokenHash {
 /// The tokens that are in force.
 #[derive(Debug, Clone, Default)]
 pub struct Tokens {
-    /// By their hashes.
+    /// By their hashes. Some may have expired.
     pub live: HashMap<TokenHash, Arc<TokenInfo>>,
-    /// Whether there has ever been one.
+    /// Whether there has ever been one, other than a sign-in that has ended.
     pub any_ever: bool,
 }
 
@@ -56,50 +59,80 @@ impl Catalog {
     }
 
     /// Makes a token, and returns its secret.
-    pub async fn create_token(&self, grant: Grant) -> Result<String> {
-        grant.check().map_err(Error::Refused)?;
+    pub async fn create_token(&self, token: TokenInfo) -> Result<String> {
         let secret = new_secret()?;
-        let (catalog, hash) = (self.clone(), TokenHash::of(&secret));
-        to_completion(async move {
-            let _versions = catalog.versions.lock().await;
-            let mut tx = catalog.writers.begin().await?;
-            bump(&mut tx, TOKENS).await?;
-            let mut tokens = load(&mut tx).await?;
-            if tokens.live.values().any(|token| token.grant.name == grant.name) {
-                return Err(Error::Refused(format!("there is already a token called {}", grant.name)));
-            } else if tokens.live.len() >= MAX_TOKENS {
-                return Err(Error::Refused(format!("the limit is {MAX_TOKENS} tokens; revoke one first")));
+        let hash = TokenHash::of(&secret);
+        self.change_tokens(move |live| {
+            let (name, is_session) = (&token.grant.name, token.is_session);
+            live.retain(|_, old| !(old.has_expired() && (old.is_session || old.grant.name == *name)));
+            let alike = Vec::from_iter(live.iter().filter(|(_, old)| old.is_session == is_session));
+            let own = Vec::from_iter(alike.iter().filter(|(_, old)| old.grant.name == *name));
+            let limit = if is_session { MAX_SESSIONS } else { MAX_TOKENS };
+            if !is_session && !own.is_empty() {
+                return Err(Error::Refused(format!("there is already a token called {name}")));
+            } else if alike.len() >= limit {
+                return Err(Error::Refused(format!("the limit is {limit} tokens; revoke one first")));
             }
-            let token = TokenInfo { grant, created: timestamp(now_ms()) };
-            let insert = sql!(
-                "INSERT INTO tokens VALUES ($1, $2, $3)",
-                &hash.0,
-                &token.grant.name,
-                serde_json::to_string(&token)?
-            );
-            insert.execute(&mut *tx).await?;
-            tx.commit().await?;
-            tokens.live.insert(hash, token.into());
-            catalog.tokens.send_replace(Arc::new(Tokens { any_ever: true, ..tokens }));
+            let oldest = own.iter().min_by_key(|(_, old)| old.created).map(|(hash, _)| (*hash).clone());
+            if let Some(oldest) = oldest.filter(|_| own.len() >= SESSIONS_OF_A_PERSON) {
+                live.remove(&oldest);
+            }
+            live.insert(hash, token.into());
             Ok(secret)
         })
         .await
     }
 
-    /// Revokes the token of this name. False if there is none.
+    /// Revokes the token of this name, or every sign-in of this person. False if there is none.
     pub async fn revoke_token(&self, name: String) -> Result<bool> {
+        self.change_tokens(move |live| Ok(live.extract_if(|_, token| token.grant.name == name).count() > 0))
+            .await
+    }
+
+    /// Revokes one sign-in.
+    pub async fn end_session(&self, hash: TokenHash) -> Result<()> {
+        self.change_tokens(move |live| {
+            live.remove(&hash);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn change_tokens<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut HashMap<TokenHash, Arc<TokenInfo>>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let catalog = self.clone();
         to_completion(async move {
-            let _versions = catalog.versions.lock().await;
+            let mut versions = catalog.versions.lock().await;
             let mut tx = catalog.writers.begin().await?;
-            bump(&mut tx, TOKENS).await?;
-            let revoked =
-                sql!("UPDATE tokens SET name = NULL WHERE name = $1", &name).execute(&mut *tx).await?;
+            let version = bump(&mut tx, TOKENS).await?;
+            let old = load(&mut tx).await?;
+            let mut live = old.live.clone();
+            let outcome = change(&mut live)?;
+            for (hash, token) in old.live.iter().filter(|(hash, _)| !live.contains_key(hash)) {
+                let end = match token.is_session {
+                    true => sql!("DELETE FROM tokens WHERE hash = $1", &hash.0),
+                    false => sql!("UPDATE tokens SET name = NULL WHERE hash = $1", &hash.0),
+                };
+                end.execute(&mut *tx).await?;
+            }
+            for (hash, token) in live.iter().filter(|(hash, _)| !old.live.contains_key(hash)) {
+                // The column is unique, and a person's name is not.
+                let name = if token.is_session { format!("/{}", hash.0) } else { token.grant.name.clone() };
+                let insert = sql!(
+                    "INSERT INTO tokens VALUES ($1, $2, $3)",
+                    &hash.0,
+                    name,
+                    serde_json::to_string(token)?
+                );
+                insert.execute(&mut *tx).await?;
+            }
             tx.commit().await?;
-            catalog
-                .tokens
-                .send_modify(|tokens| Arc::make_mut(tokens).live.retain(|_, token| token.grant.name != name));
-            Ok(revoked.rows_affected() > 0)
+            let any_ever = old.any_ever || !live.is_empty();
+            catalog.tokens.send_replace(Arc::new(Tokens { live, any_ever }));
+            versions.insert(TOKENS.to_owned(), version);
+            Ok(outcome)
         })
         .await
     }

@@ -134,6 +134,10 @@ impl Sender {
                     Frame::Paused(reason) => {
                         self.outbox.progress.send_modify(|progress| progress.waiting = Some(reason))
                     }
+                    Frame::Spread(prefix) => {
+                        self.outbox.spread(prefix);
+                        continue;
+                    }
                     _ => return Err(unexpected("it sent a frame that only clients send")),
                 }
                 *heard = true;
@@ -190,7 +194,7 @@ async fn greet(address: &str, token: String, tls: Option<&Tls>) -> Result<(Repli
     write(&mut writer, Frame::Hello { version: PROTOCOL_VERSION, token }).await?;
     let mut replies = Replies { socket: reader, buffer: BytesMut::new() };
     match replies.next().await? {
-        Frame::Welcome { version: PROTOCOL_VERSION } => Ok((replies, writer)),
+        Frame::Welcome { version: 1..=PROTOCOL_VERSION } => Ok((replies, writer)),
         _ => Err(unexpected(format!("it does not speak version {PROTOCOL_VERSION} of LogStream"))),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use lancer_wire::{BatchBuilder, Envelope};
+use lancer_wire::{BatchBuilder, Envelope, IdPrefix, ProducerId};
 use tokio::sync::{Notify, watch};
 
 use crate::queue::{Entry, Queue};
@@ -25,7 +25,9 @@ pub(crate) struct Outbox {
 #[derive(Default)]
 struct State {
     open: BatchBuilder,
-    /// The sequence that the open batch will start at.
+    /// The id that has replaced the envelope's, and how many events came before it. Its sequences start at 0.
+    successor: Option<(ProducerId, u64)>,
+    /// How many events have been sealed.
     next_seq: u64,
     /// Dropped events that no batch has told of yet.
     untold: u64,
@@ -82,6 +84,16 @@ impl Outbox {
         state.held_at = state.held_at.or(Some(self.progress.borrow().acknowledged));
     }
 
+    /// Takes a new id with this prefix for the events that are not sealed yet, so that they can go to a new partition.
+    pub(crate) fn spread(&self, prefix: IdPrefix) {
+        let (mut state, mut random) = (lock(&self.state), [0; 16]);
+        let current = state.successor.map_or(self.envelope.producer(), |(id, _)| id);
+        if current.prefix() != prefix && getrandom::fill(&mut random).is_ok() {
+            state.successor =
+                Some((ProducerId(u128::from_le_bytes(random)).with_prefix(prefix), state.next_seq));
+        }
+    }
+
     /// To be called when there is room again.
     pub(crate) fn resume(&self) {
         if self.has_room() {
@@ -131,8 +143,11 @@ impl Outbox {
 
     fn queue(&self, state: &mut State, events: &mut BatchBuilder, envelope: &Envelope, note: Option<Note>) {
         let lowest_unacked = state.held_at.unwrap_or(self.progress.borrow().acknowledged).min(state.next_seq);
-        let batch = events.seal(envelope, state.next_seq, lowest_unacked).map(|batch| {
-            state.next_seq = batch.header().sequences().end;
+        let (producer, earlier) = state.successor.unwrap_or((envelope.producer(), 0));
+        let envelope = envelope.clone().with_producer(producer);
+        let sealed = events.seal(&envelope, state.next_seq - earlier, lowest_unacked.saturating_sub(earlier));
+        let batch = sealed.map(|batch| {
+            state.next_seq += u64::from(batch.header().events);
             match std::mem::take(&mut state.untold) {
                 0 => batch,
                 dropped => batch.with_dropped(dropped),

@@ -43,9 +43,9 @@ impl Planner {
                 };
                 now.events.saturating_sub(before.events) * 1000 / ms as u64
             };
-            let load = self.loads.entry(*stream).or_default();
-            let next = thresholds.follow(*load, now.iter().zip(before).map(rate).sum(), now_ms());
-            changed.extend((std::mem::replace(load, next) != next).then_some((*stream, next)));
+            let load = self.loads.get(stream).copied().unwrap_or_default();
+            let next = thresholds.follow(load, now.iter().zip(before).map(rate).sum(), now_ms());
+            changed.extend((self.loads.insert(*stream, next) != Some(next)).then_some((*stream, next)));
         }
         self.last = Some((Instant::now(), heads));
         if changed.is_empty() { Ok(()) } else { catalog.store_loads(&changed).await }

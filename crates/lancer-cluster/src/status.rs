@@ -87,7 +87,7 @@ impl Node {
                 stream: name.to_owned(),
                 priority,
                 tier,
-                rate: (is_counted || is_checked).then(|| loads.get(&stream.id).map_or(0, |load| load.rate)),
+                rate: loads.get(&stream.id).map(|load| load.rate).filter(|_| is_counted || is_checked),
                 reserved: Reservation::held(&stream.spec.reserve, now_ms()),
                 collectors: names(&collectors),
                 sink_lag: is_counted

@@ -128,8 +128,7 @@ impl Collector {
         since_ms: i64,
         each: Visitor<'_>,
     ) -> Result<()> {
-        let partition_of =
-            |(producer, _)| lancer_buffer::partition_of(ProducerId(producer), stream.partitions());
+        let partition_of = |(producer, _)| stream.partition_of(ProducerId(producer));
         let mut visit = |held: Held| {
             if held.1.map_or(0, partition_of) == claim.partition {
                 each(held);

@@ -41,6 +41,8 @@ pub struct Locations {
 #[derive(Debug, Clone)]
 pub struct Location {
     server: Locations,
+    /// If its stream has moved into a cluster: the directory, shared by every node, that relative paths are under.
+    former_data_dir: Option<PathBuf>,
     /// Where it is when there is no `url`.
     default: String,
     url: Option<String>,
@@ -70,6 +72,7 @@ impl Locations {
         };
         Location {
             server: self.clone(),
+            former_data_dir: stream.moved_from.as_ref().map(|home| home.data_dir.clone()),
             default,
             url: spec.root().map(str::to_owned),
             properties: Arc::new(spec.properties.clone()),
@@ -146,11 +149,18 @@ impl Location {
         let unusable = |problem| Error::Lasting(format!("cannot use {}: {problem}", self.name()));
         let resolved = |setting: &str| resolve(setting, lancer_tasks::look_up).map_err(unusable);
         let url = self.url().map_or(Ok(self.default.clone()), resolved)?;
-        if self.server.is_cluster && !Self::is_shared(&url) {
+        let home = self.former_data_dir.as_ref().filter(|_| !Self::is_shared(&url));
+        if let Some(missing) = home.filter(|dir| !dir.is_dir()) {
+            return Err(unusable(format!(
+                "it is under {}, which this node does not have",
+                missing.display()
+            )));
+        } else if self.server.is_cluster && home.is_none() && !Self::is_shared(&url) {
             return Err(unusable("in a cluster, it must be a whole path, or an s3:// or hdfs:// URL".into()));
         }
         let properties = self.properties.iter().map(|(key, value)| Ok((key.clone(), resolved(value)?)));
-        let store = Store::open(&url, &self.server.data_dir, &properties.collect::<Result<_>>()?);
+        let store =
+            Store::open(&url, home.unwrap_or(&self.server.data_dir), &properties.collect::<Result<_>>()?);
         let store = store.map_err(|error| unusable(error.to_string()))?;
         Ok(self.store.get_or_init(|| store))
     }

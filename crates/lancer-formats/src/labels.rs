@@ -1,6 +1,6 @@
 //! What is known of events beside their own bytes: their host, their file, their sender's address.
 
-use crate::Members;
+use crate::{Members, Value};
 
 /// Further labels of a batch, and further words of a prefix, are not kept.
 const MAX_FIELDS: usize = 32;
@@ -12,21 +12,24 @@ pub struct Labels {
     pub constants: Vec<(String, String)>,
     /// The names of those that each event has as words before its own bytes.
     pub prefix: Vec<String>,
+    /// A bit for each word that is a JSON value, and not plain text.
+    pub json_words: u32,
 }
 
 impl Labels {
     /// No fields.
-    pub const NONE: &Self = &Self { constants: Vec::new(), prefix: Vec::new() };
+    pub const NONE: &Self = &Self { constants: Vec::new(), prefix: Vec::new(), json_words: 0 };
 
-    /// `prefix` has names with commas between.
+    /// `prefix` has names with commas between. A name that ends in `:json` is of a JSON value.
     pub fn new<'a>(fields: impl Iterator<Item = (&'a str, &'a str)>, prefix: Option<&str>) -> Self {
-        let names = prefix.iter().flat_map(|names| names.split(','));
+        let names = prefix.iter().flat_map(|names| names.split(',')).take(MAX_FIELDS);
         Self {
             constants: fields
                 .take(MAX_FIELDS)
                 .map(|(name, value)| (format!("_{name}"), value.to_owned()))
                 .collect(),
-            prefix: names.take(MAX_FIELDS).map(|name| format!("_{name}")).collect(),
+            prefix: names.clone().map(|name| format!("_{}", name.trim_end_matches(":json"))).collect(),
+            json_words: names.enumerate().map(|(at, name)| u32::from(name.ends_with(":json")) << at).sum(),
         }
     }
 
@@ -71,6 +74,18 @@ impl Labels {
     #[inline]
     pub fn add_to<'a>(&'a self, prefix: &'a [u8], fields: &mut Members<'a>) {
         self.constants.iter().for_each(|(name, value)| fields.text(name, Some(value)));
-        self.words(prefix).for_each(|(name, word)| fields.text(name, Some(word)));
+        for (name, word) in self.words(prefix) {
+            match self.json_words != 0 && self.is_json(name, word) {
+                true => fields.push(name, Value::Json(word)),
+                false => fields.text(name, Some(word)),
+            }
+        }
+    }
+
+    /// Any producer can send a prefix, so a word that claims to be JSON is checked.
+    fn is_json(&self, name: &str, word: &str) -> bool {
+        let at = self.prefix.iter().position(|known| known == name);
+        at.is_some_and(|at| self.json_words >> at & 1 == 1)
+            && serde_json::from_str::<serde_json::Value>(word).is_ok()
     }
 }

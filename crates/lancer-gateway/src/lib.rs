@@ -4,6 +4,7 @@
 //! It finds the boundaries of events where an input needs that, but decodes none. Only OTLP, whose
 //! records mean nothing outside their request, is rewritten here.
 
+mod flume;
 mod http;
 mod listener;
 mod logstream;
@@ -12,6 +13,7 @@ mod rates;
 mod refusal;
 mod sockets;
 mod stats;
+mod store;
 mod tls;
 
 use std::collections::HashMap;
@@ -19,6 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use flume::{FlumeInput, flume_events};
 pub use http::{Elasticsearch, otlp_events};
 use lancer_auth::{Access, Caller, Door};
 use lancer_buffer::Buffer;
@@ -70,7 +73,7 @@ struct Shared {
     /// Its own, so that ingestion never queues behind delivery.
     turns: Turns,
     threads: Threads,
-    numberings: Mutex<HashMap<StreamId, http::Numbering>>,
+    numberings: Mutex<HashMap<StreamId, store::Numbering>>,
 }
 
 impl Gateway {
@@ -115,10 +118,7 @@ impl Gateway {
     }
 
     async fn create(&self, name: &str, format: &Format, are_logs: bool) -> Result<Arc<Stream>, Refusal> {
-        let catalog = self.0.buffer.catalog();
-        let mut spec = catalog.defaults().spec(name, format.clone());
-        spec.search = are_logs.then_some(true);
-        Ok(catalog.create_if_absent(spec).await?)
+        Ok(self.0.buffer.catalog().create_on_first_use(name, format, are_logs).await?)
     }
 
     /// Queues a batch, and returns what resolves once it is durable. That then has the batch's `lease`.
@@ -177,8 +177,10 @@ impl Gateway {
     }
 }
 
-fn new_producer() -> Result<ProducerId, Refusal> {
+/// A random id, which may map to any of the stream's partitions.
+fn new_producer(stream: &Stream) -> Result<ProducerId, Refusal> {
     let mut id = [0; 16];
     getrandom::fill(&mut id).map_err(|error| Refusal::Unavailable(error.to_string()))?;
-    Ok(ProducerId(u128::from_le_bytes(id)))
+    let id = ProducerId(u128::from_le_bytes(id));
+    Ok(stream.id_prefix().map_or(id, |prefix| id.with_prefix(prefix)))
 }

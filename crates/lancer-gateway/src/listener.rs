@@ -52,6 +52,11 @@ impl Listener {
         (self.socket, self.tls)
     }
 
+    /// The same listener, which tells TLS clients that it speaks HTTP/2. Clients of gRPC insist on that.
+    pub(crate) fn for_http2(self) -> Self {
+        Self { tls: self.tls.map(|tls| tls.offering(b"h2")), ..self }
+    }
+
     /// Its address, with the port that it was given.
     pub fn address(&self) -> SocketAddr {
         self.address

@@ -74,19 +74,16 @@ impl Gateway {
 
     async fn receive(&self, frames: &mut Frames, replies: &mpsc::Sender<Reply>) -> Result<(), Refusal> {
         let stalled = |_| Refusal::stalled(STALL_TIMEOUT);
-        let caller = match timeout(STALL_TIMEOUT, frames.next(self)).await.map_err(stalled)?? {
-            Some((Frame::Hello { version: PROTOCOL_VERSION.., token }, _)) => {
-                self.0.access.identify(&token)?
+        let (caller, version) = match timeout(STALL_TIMEOUT, frames.next(self)).await.map_err(stalled)?? {
+            Some((Frame::Hello { version: version @ 1.., token }, _)) => {
+                (self.0.access.identify(&token)?, version.min(PROTOCOL_VERSION))
             }
-            Some(_) => {
-                return Err(Refusal::Invalid(format!(
-                    "expected the Hello of LogStream version {PROTOCOL_VERSION}"
-                )));
-            }
+            Some(_) => return Err(Refusal::invalid("expected the Hello of LogStream")),
             None => return Ok(()),
         };
         caller.require_any(Scope::Ingest)?;
-        reply(replies, Reply::Now(Frame::Welcome { version: PROTOCOL_VERSION }.into())).await?;
+        reply(replies, Reply::Now(Frame::Welcome { version }.into())).await?;
+        let mut offered = None;
         while let Some((frame, mut lease)) = frames.next(self).await? {
             let Frame::Batch(batch) = frame else { return Err(Refusal::Invalid("expected a batch".into())) };
             // Boxed, so that an idle connection does not keep the room that a batch needs.
@@ -95,6 +92,12 @@ impl Gateway {
             let durable =
                 tokio::spawn(durable).unwrap_or_else(|panic| Err(Refusal::Unavailable(panic.to_string())));
             reply(replies, Reply::Durable(durable.boxed())).await?;
+            let stream = self.0.buffer.catalog().stream(batch.stream()).filter(|_| version > 1);
+            if let Some(prefix) =
+                stream.and_then(|stream| stream.id_prefix()).filter(|prefix| offered != Some(*prefix))
+            {
+                reply(replies, Reply::Now(Frame::Spread(*offered.insert(prefix)).into())).await?;
+            }
         }
         Ok(())
     }

@@ -40,6 +40,8 @@ type Contents = Vec<Vec<u8>>;
 pub struct Tls {
     files: TlsFiles,
     current: Arc<Mutex<(Contents, TlsAcceptor)>>,
+    /// The protocol that it names in a handshake, if any.
+    protocol: Option<&'static [u8]>,
 }
 
 impl TlsFiles {
@@ -87,12 +89,20 @@ impl Tls {
     pub fn open(files: TlsFiles) -> Result<Self, String> {
         let contents = files.read()?;
         let acceptor = files.acceptor(&contents)?;
-        Ok(Self { files, current: Arc::new(Mutex::new((contents, acceptor))) })
+        Ok(Self { files, current: Arc::new(Mutex::new((contents, acceptor))), protocol: None })
+    }
+
+    pub(crate) fn offering(self, protocol: &'static [u8]) -> Self {
+        Self { protocol: Some(protocol), ..self }
     }
 
     /// What makes the handshake of the next connection.
     pub fn acceptor(&self) -> TlsAcceptor {
-        lock(&self.current).1.clone()
+        let acceptor = lock(&self.current).1.clone();
+        let Some(protocol) = self.protocol else { return acceptor };
+        let mut config = ServerConfig::clone(acceptor.config());
+        config.alpn_protocols = vec![protocol.to_vec()];
+        Arc::new(config).into()
     }
 
     /// Gives new connections whatever the files come to hold. While they do not fit together, as in the

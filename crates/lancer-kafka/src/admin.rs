@@ -1,11 +1,13 @@
-//! Creating, trimming and deleting topics.
+//! Creating, growing, trimming and deleting topics.
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+    DescribeConfigsRequest,
 };
 
 use crate::connection::{BROKER_TIMEOUT_MS, Lane};
@@ -56,6 +58,19 @@ impl Client {
                 answer.error_message.as_deref().unwrap_or_default()
             ))),
         }
+    }
+
+    /// Gives a topic this many partitions, unless it has as many already.
+    pub async fn add_partitions(&self, topic: &str, partitions: u32) -> Result<()> {
+        let wanted = CreatePartitionsTopic::default()
+            .with_name(name(topic))
+            .with_count(partitions as i32)
+            .with_assignments(None);
+        let request =
+            CreatePartitionsRequest::default().with_topics(vec![wanted]).with_timeout_ms(BROKER_TIMEOUT_MS);
+        let answer = only(self.call(&self.controller().await?, Lane::Write, 1, &request).await?.results)?;
+        let is_done = answer.error_code == ResponseError::InvalidPartitions.code();
+        if is_done { Ok(()) } else { check(answer.error_code, topic) }
     }
 
     /// The settings of a topic that this client is shown.

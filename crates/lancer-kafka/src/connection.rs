@@ -187,8 +187,9 @@ impl Connection {
         let offered = connection.call(0, &ApiVersionsRequest::default()).await?.api_keys;
         connection.versions =
             offered.iter().map(|api| (api.api_key, (api.min_version, api.max_version))).collect();
-        if let Some(credentials) = &settings.sasl {
-            credentials.present(&mut connection).await?;
+        if let Some(sasl) = &settings.sasl {
+            // Boxed, since it may hold a whole HTTP request, and every call would otherwise have room for that.
+            futures::FutureExt::boxed(sasl.present(&mut connection)).await?;
         }
         Ok(connection)
     }

@@ -8,6 +8,8 @@ mod admin;
 mod connection;
 mod log;
 mod metadata;
+mod msk;
+mod oauth;
 mod records;
 mod sasl;
 mod settings;

@@ -51,11 +51,15 @@ pub struct Record<'a> {
 }
 
 impl Record<'_> {
+    /// The name and the value of each of its headers.
+    pub fn headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        let mut rest = self.headers;
+        (0..varint(&mut rest).unwrap_or(0)).map_while(move |_| Some((sized(&mut rest)??, sized(&mut rest)?)))
+    }
+
     /// The value of its last header of this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        let mut rest = self.headers;
-        let headers = (0..varint(&mut rest)?).map_while(|_| Some((sized(&mut rest)??, sized(&mut rest)?)));
-        headers.filter(|(key, _)| *key == name.as_bytes()).last()?.1
+        self.headers().filter(|(key, _)| *key == name.as_bytes()).last()?.1
     }
 }
 

@@ -1,4 +1,4 @@
-//! Signing in: PLAIN (RFC 4616) and SCRAM (RFC 5802). A refusal is `PermissionDenied`.
+//! Signing in: PLAIN (RFC 4616), SCRAM (RFC 5802) and OAUTHBEARER (RFC 7628). A refusal is `PermissionDenied`.
 
 use std::io;
 use std::num::NonZero;
@@ -9,11 +9,70 @@ use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use ring::{digest, hmac, pbkdf2};
 
 use crate::connection::Connection;
-use crate::text;
+use crate::{msk, oauth, text};
 
 /// Kafka allows 16,384.
 const MAX_ITERATIONS: u32 = 100_000;
 
+/// How a client signs in.
+pub(crate) enum Sasl {
+    Password(Credentials),
+    /// With the extensions that go with each token, each followed by the byte 1.
+    OAuth(oauth::Provider, String),
+    Msk(msk::Signer),
+}
+
+impl Sasl {
+    pub(crate) fn new<'a>(brokers: &str, get: impl Fn(&str) -> Option<&'a str>) -> Result<Self, String> {
+        let name = get("sasl.mechanism").or(get("sasl.mechanisms")).unwrap_or("PLAIN");
+        if name.eq_ignore_ascii_case("AWS_MSK_IAM") {
+            return msk::Signer::new(brokers, get).map(Self::Msk);
+        } else if name.eq_ignore_ascii_case("OAUTHBEARER") {
+            let pairs = get("sasl.oauthbearer.extensions").into_iter().flat_map(|pairs| pairs.split(','));
+            let extensions = pairs.map(|pair| format!("{}\x01", pair.trim())).collect();
+            return Ok(Self::OAuth(oauth::Provider::new(get)?, extensions));
+        }
+        let mechanism = Mechanism::named(name)?;
+        let (user, password) = get("sasl.username")
+            .zip(get("sasl.password"))
+            .ok_or("SASL needs sasl.username and sasl.password")?;
+        Ok(Self::Password(Credentials { mechanism, user: user.into(), password: password.into() }))
+    }
+
+    pub(crate) async fn present(&self, connection: &mut Connection) -> io::Result<()> {
+        match self {
+            Self::Password(credentials) => credentials.present(connection).await,
+            Self::Msk(signer) => present_token(connection, &signer.token().await?, "").await,
+            Self::OAuth(provider, extensions) => {
+                let outcome = present_token(connection, &provider.token().await?, extensions).await;
+                if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+                    provider.forget().await;
+                }
+                outcome
+            }
+        }
+    }
+}
+
+async fn present_token(connection: &mut Connection, token: &str, extensions: &str) -> io::Result<()> {
+    choose(connection, "OAUTHBEARER").await?;
+    // A broker that refuses a token answers with a challenge that says why.
+    match &*exchange(connection, format!("n,,\x01auth=Bearer {token}\x01{extensions}\x01")).await? {
+        [] => Ok(()),
+        reason => Err(denied(&format!("it refuses the token: {:.300}", String::from_utf8_lossy(reason)))),
+    }
+}
+
+async fn choose(connection: &mut Connection, mechanism: &str) -> io::Result<()> {
+    let offer = connection.call(1, &SaslHandshakeRequest::default().with_mechanism(text(mechanism))).await?;
+    if offer.error_code == 0 {
+        return Ok(());
+    }
+    let offered: Vec<_> = offer.mechanisms.iter().map(|mechanism| mechanism.as_str()).collect();
+    Err(denied(&format!("it does not take SASL {mechanism}; it takes [{}]", offered.join(", "))))
+}
+
+/// The mechanisms that use a password.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mechanism {
     Plain,
@@ -22,11 +81,11 @@ pub(crate) enum Mechanism {
 }
 
 impl Mechanism {
-    pub(crate) fn named(name: &str) -> Result<Self, &'static str> {
+    fn named(name: &str) -> Result<Self, &'static str> {
         let all = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
         all.into_iter()
             .find(|known| known.name().eq_ignore_ascii_case(name))
-            .ok_or("sasl.mechanism is PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+            .ok_or("sasl.mechanism is PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM")
     }
 
     fn name(self) -> &'static str {
@@ -38,7 +97,6 @@ impl Mechanism {
     }
 }
 
-#[derive(Clone)]
 pub(crate) struct Credentials {
     pub(crate) mechanism: Mechanism,
     pub(crate) user: String,
@@ -46,13 +104,9 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    pub(crate) async fn present(&self, connection: &mut Connection) -> io::Result<()> {
-        let name = self.mechanism.name();
-        let offer = connection.call(1, &SaslHandshakeRequest::default().with_mechanism(text(name))).await?;
-        if offer.error_code != 0 {
-            let offered: Vec<_> = offer.mechanisms.iter().map(|mechanism| mechanism.as_str()).collect();
-            return Err(denied(&format!("it does not take SASL {name}; it takes [{}]", offered.join(", "))));
-        } else if self.mechanism == Mechanism::Plain {
+    async fn present(&self, connection: &mut Connection) -> io::Result<()> {
+        choose(connection, self.mechanism.name()).await?;
+        if self.mechanism == Mechanism::Plain {
             return exchange(connection, format!("\0{}\0{}", self.user, self.password)).await.map(drop);
         }
 
@@ -110,6 +164,6 @@ async fn exchange(connection: &mut Connection, message: String) -> io::Result<By
     }
 }
 
-fn denied(cause: &str) -> io::Error {
+pub(crate) fn denied(cause: &str) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, cause)
 }

@@ -3,25 +3,35 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use lancer_model::suggest;
 use lancer_tls::Tls;
 use percent_encoding::percent_decode_str;
 
-use crate::sasl::{Credentials, Mechanism};
+use crate::sasl::Sasl;
 
-const PROPERTIES: [&str; 10] = [
+const PROPERTIES: [&str; 19] = [
     "security.protocol",
     "sasl.mechanism",
     "sasl.mechanisms",
     "sasl.username",
     "sasl.password",
+    "sasl.oauthbearer.token.endpoint.url",
+    "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.secret",
+    "sasl.oauthbearer.scope",
+    "sasl.oauthbearer.extensions",
+    "https.ca.location",
+    "aws.region",
+    "aws.profile",
     "ssl.ca.location",
     "ssl.certificate.location",
     "ssl.key.location",
     "client.id",
-    // Taken so that a consumer's properties can be pasted. No group is ever joined.
+    // These are ignored, and taken so that a consumer's properties can be pasted.
     "group.id",
+    "sasl.oauthbearer.method",
 ];
 
 /// How to reach a cluster. No message about it repeats a value, which may be a secret.
@@ -32,7 +42,7 @@ pub struct Settings {
     pub(crate) alias: Option<String>,
     pub(crate) client_id: String,
     pub(crate) tls: Option<Tls>,
-    pub(crate) sasl: Option<Credentials>,
+    pub(crate) sasl: Option<Arc<Sasl>>,
 }
 
 impl fmt::Debug for Settings {
@@ -70,7 +80,14 @@ impl Settings {
         let get = |key: &str| properties.get(key).map(String::as_str);
         let has = |prefix: &str| properties.keys().any(|key| key.starts_with(prefix));
         let (is_tls, is_sasl) = match get("security.protocol").map(str::to_uppercase).as_deref() {
-            None => (has("ssl."), has("sasl.")),
+            // A bearer token lets in whoever has seen it, so it goes in the clear only on request.
+            None => {
+                let is_bearer = |name: &str| ["AWS_MSK_IAM", "OAUTHBEARER"].contains(&&*name.to_uppercase());
+                (
+                    has("ssl.") || get("sasl.mechanism").or(get("sasl.mechanisms")).is_some_and(is_bearer),
+                    has("sasl."),
+                )
+            }
             Some("PLAINTEXT") => (false, false),
             Some("SSL") => (true, false),
             Some("SASL_PLAINTEXT") => (false, true),
@@ -85,14 +102,6 @@ impl Settings {
                 file("ssl.key.location"),
             )
         };
-        let credentials = || {
-            let (user, password) = get("sasl.username")
-                .zip(get("sasl.password"))
-                .ok_or("SASL needs sasl.username and sasl.password")?;
-            let mechanism =
-                Mechanism::named(get("sasl.mechanism").or(get("sasl.mechanisms")).unwrap_or("PLAIN"))?;
-            Ok::<_, String>(Credentials { mechanism, user: user.into(), password: password.into() })
-        };
         Ok(Self {
             brokers: brokers
                 .split(',')
@@ -102,7 +111,7 @@ impl Settings {
             alias: None,
             client_id: get("client.id").unwrap_or("lancer").to_owned(),
             tls: is_tls.then(tls).transpose().map_err(|error| error.to_string())?,
-            sasl: is_sasl.then(credentials).transpose()?,
+            sasl: is_sasl.then(|| Sasl::new(brokers, get).map(Arc::new)).transpose()?,
         })
     }
 
@@ -122,6 +131,7 @@ fn address(text: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sasl::{Credentials, Mechanism};
 
     fn parse(url: &str) -> Result<Settings, String> {
         Settings::split_url(url).and_then(|(brokers, properties)| Settings::new(&brokers, &properties))
@@ -131,8 +141,10 @@ mod tests {
     fn a_url_gives_brokers_and_credentials() {
         let settings = parse("kafka://me:p%40ss@a:1, b,[::1]/?sasl.mechanism=scram-sha-512").unwrap();
         assert_eq!(settings.brokers, ["a:1", "b:9092", "[::1]:9092"]);
-        let Credentials { mechanism, user, password } = settings.sasl.unwrap();
-        assert_eq!((mechanism, &*user, &*password), (Mechanism::ScramSha512, "me", "p@ss"));
+        let Some(Sasl::Password(Credentials { mechanism, user, password })) = settings.sasl.as_deref() else {
+            panic!("it has no password")
+        };
+        assert_eq!((*mechanism, &**user, &**password), (Mechanism::ScramSha512, "me", "p@ss"));
     }
 
     #[test]
@@ -143,6 +155,10 @@ mod tests {
             ("kafka://a?sasl.pasword=secret", "did you mean `sasl.password`"),
             ("kafka://a?sasl.password=secret", "needs sasl.username"),
             ("kafka://me:secret@a?sasl.mechanism=GSSAPI", "SCRAM-SHA-256"),
+            (
+                "kafka://a?sasl.mechanism=oauthbearer&sasl.oauthbearer.client.secret=secret",
+                "token.endpoint.url",
+            ),
             ("kafka://a?secret", "PROPERTY=VALUE"),
         ] {
             let error = parse(url).unwrap_err();

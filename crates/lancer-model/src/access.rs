@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::{Period, now_ms, timestamp};
+
 /// A kind of thing that a token may do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -16,6 +18,8 @@ pub enum Scope {
     Ingest,
     /// See its streams, as their transforms leave them.
     Read,
+    /// See its streams, and change their rules, transforms and silences.
+    Edit,
     /// Everything, for every stream.
     Admin,
 }
@@ -24,10 +28,16 @@ impl FromStr for Scope {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let found = [Self::Ingest, Self::Read, Self::Admin]
+        let found = [Self::Ingest, Self::Read, Self::Edit, Self::Admin]
             .into_iter()
             .find(|scope| scope.to_string().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| format!("`{text}` is not a scope: use ingest, read or admin"))
+        found.ok_or_else(|| format!("`{text}` is not a scope: use ingest, read, edit or admin"))
+    }
+}
+
+impl Scope {
+    fn includes(self, other: Self) -> bool {
+        self == other || self == Self::Admin || (self, other) == (Self::Edit, Self::Read)
     }
 }
 
@@ -37,46 +47,29 @@ impl fmt::Display for Scope {
     }
 }
 
-/// What a token allows.
+/// Some scopes for some streams.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Grant {
-    /// What the token is known by.
-    pub name: String,
-    /// What it may do.
+pub struct Permit {
+    /// What may be done: ingest, read, edit or admin.
     pub scopes: BTreeSet<Scope>,
-    /// To which streams: names, in which `*` stands for any text.
+    /// To which streams: names, in which `*` stands for any text. By default, to all.
+    #[serde(default = "all_streams", deserialize_with = "crate::one_or_many")]
+    #[schema(value_type = crate::Names)]
     pub streams: Vec<String>,
 }
 
-impl Grant {
-    /// One that allows everything.
-    pub fn admin(name: &str) -> Self {
-        Self { name: name.to_owned(), scopes: [Scope::Admin].into(), streams: vec!["*".into()] }
-    }
+fn all_streams() -> Vec<String> {
+    vec!["*".into()]
+}
 
-    /// Whether it has a scope for any stream at all.
-    pub fn has(&self, scope: Scope) -> bool {
-        self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
-    }
-
-    /// Whether it has a scope for this stream.
-    pub fn may(&self, scope: Scope, stream: &str) -> bool {
-        self.has(scope) && self.streams.iter().any(|pattern| matches(pattern, stream))
-    }
-
-    /// Whether it is fit to be put in a web page or a URL, where anyone can read it.
-    pub fn only_ingests(&self) -> bool {
-        self.scopes.iter().all(|scope| *scope == Scope::Ingest)
-    }
-
-    /// Why it cannot be stored, if it cannot.
+impl Permit {
+    /// Says why it is not valid, if it is not.
     pub fn check(&self) -> Result<(), String> {
-        lancer_wire::check_name(&self.name).map_err(|bad| bad.to_string())?;
         if self.scopes.is_empty() || !(1..=1000).contains(&self.streams.len()) {
-            return Err("a token has at least one scope, and 1 to 1,000 streams".into());
-        } else if self.has(Scope::Admin) && self.streams != ["*"] {
-            return Err("an admin token is for all streams".into());
+            return Err("give at least one scope, and 1 to 1,000 streams".into());
+        } else if self.scopes.contains(&Scope::Admin) && self.streams != ["*"] {
+            return Err("the admin scope is for all streams".into());
         }
         match self.streams.iter().find(|pattern| lancer_wire::check_name(&pattern.replace('*', "x")).is_err())
         {
@@ -84,6 +77,71 @@ impl Grant {
             None => Ok(()),
         }
     }
+}
+
+/// What a token allows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Grant {
+    /// What the token is known by. For a sign-in, who has signed in.
+    pub name: String,
+    /// What it may do.
+    pub scopes: BTreeSet<Scope>,
+    /// To which streams: names, in which `*` stands for any text.
+    pub streams: Vec<String>,
+    /// What else it may do, if it is for a person in several groups.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Permit>,
+}
+
+impl Grant {
+    /// One with a single permit.
+    pub fn new(name: &str, Permit { scopes, streams }: Permit) -> Self {
+        Self { name: name.to_owned(), scopes, streams, also: Vec::new() }
+    }
+
+    /// One that allows everything.
+    pub fn admin(name: &str) -> Self {
+        Self::new(name, Permit { scopes: [Scope::Admin].into(), streams: all_streams() })
+    }
+
+    /// The patterns of the streams for which it has a scope.
+    fn patterns(&self, scope: Scope) -> impl Iterator<Item = &String> {
+        let others = self.also.iter().map(|permit| (&permit.scopes, &permit.streams));
+        let permits = others.chain([(&self.scopes, &self.streams)]);
+        permits
+            .filter(move |(scopes, _)| scopes.iter().any(|own| own.includes(scope)))
+            .flat_map(|(_, streams)| streams)
+    }
+
+    /// Whether it has a scope for any stream at all.
+    pub fn has(&self, scope: Scope) -> bool {
+        self.patterns(scope).next().is_some()
+    }
+
+    /// Whether it has a scope for this stream.
+    pub fn may(&self, scope: Scope, stream: &str) -> bool {
+        self.patterns(scope).any(|pattern| matches(pattern, stream))
+    }
+
+    /// Whether it is fit to be put in a web page or a URL, where anyone can read it.
+    pub fn only_ingests(&self) -> bool {
+        !self.has(Scope::Read)
+    }
+}
+
+/// Asks for a token.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRequest {
+    /// What the token is known by.
+    pub name: String,
+    /// What it may do.
+    pub scopes: BTreeSet<Scope>,
+    /// To which streams: names, in which `*` stands for any text.
+    pub streams: Vec<String>,
+    /// How long it lasts. By default, until it is revoked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_in: Option<Period>,
 }
 
 /// A token, without its secret.
@@ -95,16 +153,96 @@ pub struct TokenInfo {
     /// When it was made.
     #[schema(value_type = String, format = DateTime)]
     pub created: Timestamp,
+    /// When it stops working, if it ever does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires: Option<Timestamp>,
+    /// Whether a sign-in made it. One person may have several of these.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_session: bool,
+}
+
+impl TokenInfo {
+    /// A token that is made now.
+    pub fn new(grant: Grant, lasting: Option<Period>) -> Self {
+        let expires = lasting.map(|period| timestamp(now_ms().saturating_add(period.ms())));
+        Self { grant, created: timestamp(now_ms()), expires, is_session: false }
+    }
+
+    /// Whether its time is over.
+    pub fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|at| at.as_millisecond() <= now_ms())
+    }
 }
 
 /// A token as it is shown once, when it is made.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct NewToken {
-    /// What it allows.
+    /// What it allows, and until when.
     #[serde(flatten)]
-    pub grant: Grant,
+    pub info: TokenInfo,
     /// The secret.
     pub token: String,
+}
+
+/// How people sign in to a server.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct SignInOptions {
+    /// The host name of its OpenID Connect provider, if it has one.
+    pub provider: Option<String>,
+}
+
+/// Starts a sign-in.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignInRequest {
+    /// Where the provider sends the browser afterwards. It must be registered with the provider.
+    pub redirect_uri: String,
+}
+
+/// A sign-in that has started. The client keeps all of it until the browser comes back.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SignInAttempt {
+    /// The provider's page, to open in a browser.
+    pub url: String,
+    /// The client must refuse a browser that comes back with another `state`.
+    pub state: String,
+    /// Ties the provider's answer to this attempt.
+    pub nonce: String,
+    /// The PKCE secret.
+    pub verifier: String,
+}
+
+/// Finishes a sign-in.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignInProof {
+    /// The `code` that the browser came back with.
+    pub code: String,
+    /// As it was when the sign-in started.
+    pub redirect_uri: String,
+    /// From the attempt.
+    pub nonce: String,
+    /// From the attempt.
+    pub verifier: String,
+}
+
+/// One entry of the audit log.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct AuditEntry {
+    /// When the request came.
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    /// The person or the token that made it. `None` on a server without tokens.
+    pub by: Option<String>,
+    /// What was asked, such as `apply`, `erase` or `silence`.
+    pub action: String,
+    /// The stream that it was about, if any.
+    pub stream: Option<String>,
+    /// What was changed. It has no secret, and no value from an event.
+    pub detail: String,
+    /// `done`, or `unknown` if the request failed part-way or is still running.
+    pub outcome: String,
 }
 
 /// Whether a name fits a pattern, in which `*` stands for any text.

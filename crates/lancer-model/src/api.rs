@@ -24,6 +24,9 @@ pub struct Failure {
 pub struct Accepted {
     /// How many events are now durable.
     pub accepted: u64,
+    /// For numbered events, once the stream has gained partitions: only producers whose ids start with these digits can use those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub producer_prefix: Option<String>,
 }
 
 /// What a client needs to know of a server.
@@ -139,10 +142,10 @@ pub struct ApplyRequest {
     pub if_ids: BTreeMap<String, String>,
 }
 
-/// What `apply` did to one stream or receiver.
+/// What `apply` did to one stream, template or receiver.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Applied {
-    /// `stream` or `receiver`.
+    /// `stream`, `template` or `receiver`.
     pub kind: String,
     /// Its name.
     pub name: String,
@@ -167,6 +170,10 @@ pub enum Change {
     Changed,
     /// It was already so.
     Unchanged,
+    /// Only from `lancer apply --prune`: the files do not have it.
+    Absent,
+    /// The same, and it has been deleted.
+    Deleted,
 }
 
 /// One line of the list of streams.
@@ -186,6 +193,26 @@ pub struct StreamSummary {
     pub sinks: Vec<String>,
     /// How many rules it has.
     pub rules: usize,
+    /// The template that it extends.
+    pub extends: Option<String>,
+    /// False if its first event created it, and no file has described it since.
+    pub is_from_file: bool,
+}
+
+/// One line of the list of templates.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct TemplateSummary {
+    /// Its name.
+    pub template: String,
+    /// The template that it extends.
+    pub extends: Option<String>,
+    /// The patterns of the streams that extend it when their first event creates them.
+    #[serde(rename = "match")]
+    pub patterns: Vec<String>,
+    /// How many of the caller's streams name it in their `extends`.
+    pub streams: usize,
+    /// Its YAML, without its secrets.
+    pub yaml: String,
 }
 
 /// One column of a stream.

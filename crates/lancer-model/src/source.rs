@@ -1,6 +1,6 @@
 //! Somebody else's topic, as the source of a stream.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -29,9 +29,22 @@ pub struct KafkaSource {
     /// Where a new stream starts.
     #[serde(default)]
     pub start: SourceStart,
+    /// The parts of each record that become columns beside its value: `key` as `_key`, and `headers` as `_headers`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub columns: BTreeSet<RecordPart>,
     /// For TLS and SASL, under Kafka's own names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub properties: BTreeMap<String, String>,
+}
+
+/// A part of a Kafka record other than its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RecordPart {
+    /// Its key.
+    Key,
+    /// Its headers.
+    Headers,
 }
 
 /// Where in its topic a new stream starts.

@@ -13,7 +13,10 @@ use crate::cluster::Reservation;
 use crate::rule::built_in_rules;
 use crate::shorthand::one_or_many;
 use crate::units::serde_as_text;
-use crate::{Clock, Format, Period, RuleSpec, SinkSpec, Size, SourceSpec, TransformSpec, Type, secrets};
+use crate::{
+    Clock, Format, Layer, Period, RuleSpec, SinkSpec, Size, SourceSpec, Templates, TransformSpec, Type,
+    secrets,
+};
 
 /// The name of the sink that a stream has unless it says otherwise.
 pub const WAREHOUSE: &str = "warehouse";
@@ -26,6 +29,16 @@ pub struct StreamSpec<F: Default = Format> {
     /// The stream's name.
     #[serde(default)]
     pub stream: String,
+    /// In place of `stream`: the name of a template, whose settings streams take with `extends`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// In a template: the streams that extend it when their first event creates them. `*` stands for any text.
+    #[serde(default, rename = "match", deserialize_with = "one_or_many", skip_serializing_if = "is_default")]
+    #[schema(value_type = crate::Names)]
+    pub patterns: Vec<String>,
+    /// The template that supplies every setting which is not given here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extends: Option<String>,
     /// Whom to ask about it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
@@ -42,7 +55,7 @@ pub struct StreamSpec<F: Default = Format> {
     /// Capacity that is held for known events.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reserve: Vec<Reservation>,
-    /// How many logs it is spread over. Fixed at creation, unless they are a source's.
+    /// How many logs it is spread over. The number can be raised, and never lowered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partitions: Option<u32>,
     /// Where an event's time is found.
@@ -95,6 +108,9 @@ impl<F: Default> StreamSpec<F> {
     pub fn new(name: &str, format: F) -> Self {
         Self {
             stream: name.to_owned(),
+            template: None,
+            patterns: Vec::new(),
+            extends: None,
             owner: None,
             priority: Priority::default(),
             format,
@@ -191,18 +207,15 @@ impl StreamSpec {
             }
             _ => None,
         };
-        let password =
-            self.source.as_mut().and_then(|source| source.kafka.properties.get_mut("sasl.password"));
-        let own = [
-            ("key", self.transform.mask.as_mut().map(|mask| &mut mask.key)),
-            ("registry", registry),
-            ("password", password),
-        ];
+        let properties = self.source.iter_mut().flat_map(|source| &mut source.kafka.properties);
+        let of_source = properties.filter(|(key, _)| key.ends_with("password") || key.ends_with("secret"));
+        let own = [("key", self.transform.mask.as_mut().map(|mask| &mut mask.key)), ("registry", registry)];
+        let own = own.into_iter().chain(of_source.map(|(key, value)| (key.as_str(), Some(value))));
         let of_sinks = self
             .sinks
             .iter_mut()
             .flat_map(|(name, sink)| sink.secrets().map(|(key, secret)| ((name.as_str(), key), secret)));
-        own.into_iter().filter_map(|(key, secret)| Some((("", key), secret?))).chain(of_sinks).collect()
+        own.filter_map(|(key, secret)| Some((("", key), secret?))).chain(of_sinks).collect()
     }
 }
 
@@ -221,6 +234,27 @@ impl StreamDefaults {
     /// A stream that its first events create.
     pub fn spec(&self, name: &str, format: Format) -> StreamSpec {
         StreamSpec { partitions: self.partitions, sinks: self.sinks(name), ..StreamSpec::new(name, format) }
+    }
+
+    /// The spec of a stream that its first events create, and its own keys if a template matches its name.
+    pub fn first_spec(
+        &self,
+        name: &str,
+        format: Format,
+        templates: &Templates,
+    ) -> Result<(StreamSpec, Option<Layer>), String> {
+        let Some(template) = templates.matching(name) else { return Ok((self.spec(name, format), None)) };
+        let own = Layer::bare(name, template);
+        let merged = templates.expand(&own)?;
+        let mut spec = merged.spec()?;
+        spec.partitions = spec.partitions.or(self.partitions);
+        if !merged.gives("format") {
+            spec.format = format;
+        }
+        if !merged.gives("sinks") {
+            spec.sinks = self.sinks(name);
+        }
+        Ok((spec, Some(own)))
     }
 
     /// The sinks of a stream that names none, and has no source.

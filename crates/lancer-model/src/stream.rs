@@ -5,8 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::growth::Growth;
 use crate::{
-    BufferSpec, Format, LEARNED, Period, RuleSpec, Schema, Size, StreamDefaults, StreamSpec, Windows, Zone,
+    BufferSpec, Format, LEARNED, Layer, Period, RuleSpec, Schema, Size, StreamDefaults, StreamSpec, Windows,
+    Zone,
 };
 
 /// When an event-time rule changes, events that lag by up to this much lose no window.
@@ -45,6 +47,16 @@ impl fmt::Display for StreamId {
     }
 }
 
+/// Where a stream's spec has come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Provenance {
+    /// The server made it, and no file has described the stream since.
+    Server,
+    /// A file that was applied.
+    File,
+}
+
 /// A stream that exists.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stream {
@@ -62,6 +74,17 @@ pub struct Stream {
     pub rules: Vec<RuleVersion>,
     /// How many partitions it was created with.
     pub first_partitions: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) growths: Vec<Growth>,
+    /// If it extends a template: the keys that it gives itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layer: Option<Layer>,
+    /// Not known for a stream that no release since catalog version 5 has created or applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
+    /// If it has moved from one machine into a cluster: where it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_from: Option<FormerHome>,
     /// Whether its first events chose its format, and no spec has changed that.
     pub is_format_found: bool,
     /// If it was recovered from its buffer: where each partition then ended. Its sinks may hold events before that.
@@ -86,6 +109,15 @@ pub struct Stream {
     /// The revision that brought each sink that it did not have from the start.
     added_sinks: BTreeMap<String, u32>,
     steering: BTreeMap<String, Steering>,
+}
+
+/// What a stream keeps of the single server that it was moved from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FormerHome {
+    /// That server's data directory. The stream's sinks with a relative `url`, or none, are still under it.
+    pub data_dir: std::path::PathBuf,
+    /// For each partition: the offset that the first record in its Kafka topic had on disk, and still has for readers.
+    pub first_offsets: Vec<u64>,
 }
 
 /// What has been asked of a sink by commands. No `apply` changes it.
@@ -176,6 +208,10 @@ impl Stream {
             schema,
             rules,
             first_partitions,
+            growths: Vec::new(),
+            layer: None,
+            provenance: Some(Provenance::Server),
+            moved_from: None,
             is_format_found: false,
             recovered_to: Vec::new(),
             erasures: 0,
@@ -200,15 +236,17 @@ impl Stream {
                 "a stream's `source` topic is fixed once it exists; use another name, or delete it first"
                     .into(),
             );
-        } else if partitions < self.partitions() || (partitions > self.partitions() && spec.source.is_none())
-        {
-            return Err(format!("`partitions` is {}, and is fixed once a stream exists", self.partitions()));
+        } else if partitions < self.partitions() {
+            return Err(format!("`partitions` is {}, and can only be raised", self.partitions()));
         }
         let mut next = self.clone();
         if spec == self.spec && !self.has_outdated_rules() {
             return Ok(next);
         }
         next.revision += 1;
+        if partitions > self.partitions() && spec.source.is_none() {
+            next.grow(partitions, now_ms);
+        }
         next.schema.declare(&spec.schema, &spec.format, &spec.transform).map_err(|(_, problem)| problem)?;
         if spec.format != self.spec.format {
             next.is_format_found = false;
@@ -267,11 +305,12 @@ impl Stream {
         let is_late = |rule: &RuleVersion, ms: i64| {
             ms > latest_ms + rule.window.ms() + 3_600_000 * i64::from(rule.window >= Period::DAY)
         };
-        if self.created_ms <= latest_ms && !self.rules.iter().any(|rule| is_late(rule, rule.from_ms)) {
+        if self.last_grown_ms() <= latest_ms && !self.rules.iter().any(|rule| is_late(rule, rule.from_ms)) {
             return None;
         }
         let mut next =
             Self { revision: self.revision + 1, created_ms: self.created_ms.min(now_ms), ..self.clone() };
+        next.turn_growths_back(now_ms);
         for rule in &mut next.rules {
             let window = rule.windows().containing(now_ms);
             rule.from_ms = rule.from_ms.min(if rule.is_original() { window.start } else { window.end });
@@ -284,6 +323,7 @@ impl Stream {
     pub fn recovered(mut self, first_ms: i64, ends: Vec<u64>) -> Self {
         self.rules = versions(&self.spec, 1, |windows| windows.containing(first_ms).start);
         self.steering.values_mut().for_each(|steering| steering.replays = 0);
+        self.turn_growths_back(first_ms);
         Self { created_ms: first_ms, recovered_to: ends, erasures: 0, ..self }
     }
 
@@ -302,6 +342,11 @@ impl Stream {
     /// About how many file descriptors it takes: a segment and a file or connection of each sink, in each partition.
     pub fn descriptors(&self) -> u64 {
         u64::from(self.partitions()) * (u64::from(self.spec.source.is_none()) + self.spec.sinks.len() as u64)
+    }
+
+    /// Whether a file has ever described it. For an older stream, only a format that its first events chose says no.
+    pub fn is_from_file(&self) -> bool {
+        self.provenance.map_or(!self.is_format_found, |provenance| provenance == Provenance::File)
     }
 
     /// Its name.

@@ -20,6 +20,10 @@ pub struct CallerInfo {
     pub scopes: BTreeSet<Scope>,
     /// To which streams.
     pub streams: Vec<String>,
+    /// What else it may do, if it is for a person in several groups.
+    pub also: Vec<crate::access::Permit>,
+    /// Whether a sign-in made the token.
+    pub is_session: bool,
 }
 
 /// How a stream is doing. The worst comes first.

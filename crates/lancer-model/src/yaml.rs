@@ -1,5 +1,7 @@
 //! Reads YAML files, and points at the place in them where something is wrong.
 
+mod source;
+
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,9 +10,10 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Location, Spanned};
+pub use source::amended;
 
 use crate::api::SourceFile;
-use crate::{Format, Period, ReceiverSpec, RuleSpec, Schema, Size, StreamSpec, suggest};
+use crate::{Format, Layer, Period, ReceiverSpec, RuleSpec, Schema, Size, StreamSpec, Templates, suggest};
 
 /// The most partitions of a stream of Lancer's own.
 pub const MAX_PARTITIONS: u32 = 256;
@@ -19,7 +22,7 @@ const MAX_STEPS: i64 = 1440;
 const MAX_RULES: usize = 1000;
 const MAX_SINKS: usize = 32;
 const MAX_FILE_BYTES: usize = 8 << 20;
-const MAX_SOURCE_BYTES: usize = 1 << 20;
+const MAX_PATTERNS: usize = 100;
 const MIN_QUOTA: Size = Size::mib(1);
 
 /// A mistake in a file: its name, line and column, the cause, and the line with a caret under it.
@@ -48,27 +51,20 @@ pub struct Document<'a, F: Default = Format> {
     places: Spanned<Places>,
     /// Its part of the file, with the comments above it.
     lines: std::ops::Range<usize>,
+    /// Its top-level keys.
+    keys: HashSet<String>,
+    /// Those of its templates, once it has been extended.
+    inherited: HashSet<String>,
 }
 
-/// Which keys a stream's YAML has.
-#[derive(Debug, Clone, Copy)]
-pub struct Given {
-    /// `format`.
-    pub format: bool,
-    /// `window`.
-    pub window: bool,
-    /// `clock`.
-    pub clock: bool,
-    /// `sinks`.
-    pub sinks: bool,
-}
+type Keys = BTreeMap<String, IgnoredAny>;
 
 #[derive(Deserialize)]
 struct Places {
     receiver: Option<IgnoredAny>,
-    format: Option<IgnoredAny>,
-    window: Option<IgnoredAny>,
-    clock: Option<IgnoredAny>,
+    time: Option<Keys>,
+    rate_limit: Option<Keys>,
+    buffer: Option<Keys>,
     transform: Option<Spanned<IgnoredAny>>,
     #[serde(default, deserialize_with = "given")]
     sinks: Option<BTreeMap<String, Spanned<IgnoredAny>>>,
@@ -123,6 +119,8 @@ fn parse_part<T: DeserializeOwned>(
 pub struct Contents<'a, F: Default = Format> {
     /// Its streams.
     pub streams: Vec<Document<'a, F>>,
+    /// Its templates.
+    pub templates: Vec<Document<'a, F>>,
     /// Its receivers.
     pub receivers: Vec<ReceiverSpec>,
 }
@@ -130,6 +128,19 @@ pub struct Contents<'a, F: Default = Format> {
 /// Reads a file's streams and receivers, and checks all that can be checked without compiling SQL.
 /// A stream may lack its name, as it does in a file of rules.
 pub fn read<F: Default + DeserializeOwned>(file: &SourceFile) -> Result<Contents<'_, F>, Mistake> {
+    let contents = read_unexpanded(file)?;
+    match contents.streams.iter().find(|document| document.spec.extends.is_some()) {
+        Some(document) => {
+            let advice =
+                "templates are kept on the server; `lancer get STREAM --expanded` prints a whole stream";
+            Err(document.blame(Part::Stream, "extends:", 0, advice))
+        }
+        None => Ok(contents),
+    }
+}
+
+/// The same, but a stream may extend a template. [`Document::extend`] then completes and checks it.
+pub fn read_unexpanded<F: Default + DeserializeOwned>(file: &SourceFile) -> Result<Contents<'_, F>, Mistake> {
     let (text, all) = (text_of(file), parse::<Spanned<Places>>(file)?);
     let (mut lines, mut line, mut start) = (text.split_inclusive('\n'), 1, 0);
     let line_of = |places: &Spanned<Places>| {
@@ -139,7 +150,7 @@ pub fn read<F: Default + DeserializeOwned>(file: &SourceFile) -> Result<Contents
         start
     };
     let starts: Vec<_> = all.iter().map(line_of).chain([text.len()]).collect();
-    let mut contents = Contents { streams: Vec::new(), receivers: Vec::new() };
+    let mut contents = Contents { streams: Vec::new(), templates: Vec::new(), receivers: Vec::new() };
     for (places, part) in all.into_iter().zip(starts.windows(2)) {
         if places.value.receiver.is_some() {
             for receiver in parse_part::<ReceiverSpec>(file, part[0]..part[1])? {
@@ -150,8 +161,16 @@ pub fn read<F: Default + DeserializeOwned>(file: &SourceFile) -> Result<Contents
         } else if let Some(spec) = parse_part(file, part[0]..part[1])?.pop() {
             let lines =
                 top_of(text, part[0])..if part[1] == text.len() { part[1] } else { top_of(text, part[1]) };
-            let document = Document { spec, file, places, lines };
-            document.check()?;
+            let keys =
+                parse_part::<Keys>(file, part[0]..part[1])?.into_iter().flat_map(Keys::into_keys).collect();
+            let document = Document { spec, file, places, lines, keys, inherited: HashSet::new() };
+            document.check_role()?;
+            if document.spec.template.is_some() {
+                contents.templates.push(document);
+                continue;
+            } else if document.spec.extends.is_none() {
+                document.check()?;
+            }
             contents.streams.push(document);
         }
     }
@@ -169,33 +188,37 @@ fn top_of(text: &str, line_start: usize) -> usize {
 }
 
 impl Document<'_> {
-    /// Its text with its comments, and with its secrets masked. `None` if that would not give the same stream, or names other files.
-    pub fn source(&self) -> Option<String> {
-        let lines = text_of(self.file)[self.lines.clone()].trim_end();
-        let mut text =
-            lines.strip_suffix("\n---").unwrap_or(lines).trim_start_matches(['\r', '\n']).to_owned() + "\n";
-        let mut spec = self.spec.clone();
-        let mut secrets = Vec::from_iter(
-            spec.secrets().into_values().filter(|secret| **secret != crate::secrets::masked(secret)),
-        );
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        for secret in secrets {
-            let shown = crate::secrets::masked(secret);
-            // Without quotes, YAML would take `***` for an alias.
-            for (written, shown) in [
-                (format!("\"{secret}\""), format!("\"{shown}\"")),
-                (format!("'{secret}'"), format!("'{shown}'")),
-                (secret.clone(), format!("'{shown}'")),
-            ] {
-                text = text.replace(&written, &shown);
-            }
+    /// The keys that its spec was given.
+    pub fn layer(&self) -> Layer {
+        let Places { time, rate_limit, buffer, .. } = &self.places.value;
+        let groups = [("time", time), ("rate_limit", rate_limit), ("buffer", buffer)];
+        Layer::of(&self.spec, |key| match key.split_once('.') {
+            Some((group, inner)) => groups
+                .iter()
+                .any(|(name, keys)| *name == group && keys.iter().any(|keys| keys.contains_key(inner))),
+            None => self.has_own(key),
+        })
+    }
+
+    /// Fills in its spec from its template, if it has one, and checks the result.
+    pub fn extend(&mut self, templates: &Templates) -> Result<(), Mistake> {
+        if self.spec.extends.is_none() {
+            return Ok(());
         }
-        let text = text.split_inclusive('\n').map(crate::secrets::masked_in_comment).collect();
-        let file = SourceFile { name: String::new(), text };
-        let again = parse::<StreamSpec>(&file).ok()?;
-        let is_whole = self.spec.format.clone().inline(|_| Err(String::new())).is_ok();
-        (is_whole && again == [self.spec.masked()] && file.text.len() <= MAX_SOURCE_BYTES)
-            .then_some(file.text)
+        self.expand(&self.layer(), templates)
+    }
+
+    /// Makes a template's document that of a stream which extends the template and adds nothing, so that it can be checked.
+    pub fn instantiate(&mut self, stream: &str, templates: &Templates) -> Result<(), Mistake> {
+        self.expand(&Layer::bare(stream, self.spec.template.as_deref().unwrap_or_default()), templates)
+    }
+
+    fn expand(&mut self, own: &Layer, templates: &Templates) -> Result<(), Mistake> {
+        let blame = |problem| self.blame(Part::Stream, "extends:", 0, problem);
+        let merged = templates.expand(own).map_err(blame)?;
+        self.spec = merged.spec().map_err(blame)?;
+        self.inherited.extend(merged.keys().map(str::to_owned));
+        self.check()
     }
 }
 
@@ -235,7 +258,7 @@ impl<F: Default> Document<'_, F> {
         let start = offset_of(self.file, place.map_or(self.places.referenced, |place| place.defined));
         // Quoted or folded text is not in the file as it is, but the word at the offset may be.
         let (rest, word) = (
-            &text_of(self.file)[start..],
+            &text_of(self.file)[start..self.lines.end.max(start)],
             text.get(offset..).and_then(|after| after.split_whitespace().next()),
         );
         let found = rest
@@ -251,14 +274,36 @@ impl<F: Default> Document<'_, F> {
         Path::new(&self.file.name).with_file_name(path)
     }
 
-    /// What it gives itself, of the settings that it may otherwise take from an existing stream.
-    pub fn given(&self) -> Given {
-        let Places { format, window, clock, sinks, .. } = &self.places.value;
-        Given {
-            format: format.is_some(),
-            window: window.is_some(),
-            clock: clock.is_some(),
-            sinks: sinks.is_some(),
+    /// Whether it or its template has a top-level key, even one with the default value.
+    pub fn gives(&self, key: &str) -> bool {
+        self.has_own(key) || self.inherited.contains(key)
+    }
+
+    /// The same without its template.
+    pub fn has_own(&self, key: &str) -> bool {
+        self.keys.contains(key)
+    }
+
+    /// Checks the keys that make it a stream or a template.
+    fn check_role(&self) -> Result<(), Mistake> {
+        let StreamSpec { stream, template, patterns, .. } = &self.spec;
+        let refuse = |key, problem: &dyn fmt::Display| Err(self.blame(Part::Stream, key, 0, problem));
+        let is_bad = |pattern: &&String| lancer_wire::check_name(&pattern.replace('*', "x")).is_err();
+        match (template, patterns.iter().find(is_bad)) {
+            (Some(_), _) if !stream.is_empty() => refuse(
+                "template:",
+                &"a document has `stream` or `template`; a stream takes a template with `extends`",
+            ),
+            (None, _) if !patterns.is_empty() => refuse("match:", &"only a template has `match`"),
+            (_, Some(bad)) => {
+                refuse("match:", &format_args!("{bad:?} is not a stream's name, or a pattern such as web-*"))
+            }
+            _ if patterns.len() > MAX_PATTERNS => {
+                refuse("match:", &format_args!("the limit is {MAX_PATTERNS} patterns"))
+            }
+            _ => template.iter().chain(Some(stream).filter(|name| !name.is_empty())).try_for_each(|name| {
+                lancer_wire::check_name(name).map_err(|bad| self.blame(Part::Stream, name, 0, bad))
+            }),
         }
     }
 
@@ -273,9 +318,6 @@ impl<F: Default> Document<'_, F> {
         let named =
             |name: &str| lancer_wire::check_name(name).map_err(|bad| self.blame(Part::Stream, name, 0, bad));
 
-        if !spec.stream.is_empty() {
-            named(&spec.stream)?;
-        }
         window(spec.window, Part::Stream)?;
         let partitions = spec.source.is_some()
             || spec.partitions.is_none_or(|count| (1..=MAX_PARTITIONS).contains(&count));

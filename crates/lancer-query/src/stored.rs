@@ -65,7 +65,14 @@ impl Stored {
         let (survey, listed) =
             (view.survey(stream.id, None).await?, view.files_during(stream.id, sink, times_us).await?);
         drop(view);
-        let ends = (0..stream.partitions()).map(|index| survey.of(sink, index).position).collect();
+        // The stream may have gained partitions since the query began.
+        let partitions = engine
+            .0
+            .buffer
+            .catalog()
+            .refresh(stream)
+            .map_or(stream.partitions(), |newest| newest.partitions());
+        let ends = (0..partitions).map(|index| survey.of(sink, index).position).collect();
         let mut stored = Self { files: Vec::new(), ends, warnings: Vec::new() };
         match spec.kind {
             SinkType::Iceberg => stored.add_table(engine, stream, (sink, spec)).await.map_err(failed)?,

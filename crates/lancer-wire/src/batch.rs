@@ -26,6 +26,23 @@ const CRC_AT: Range<usize> = 4..8;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProducerId(pub u128);
 
+/// The first bytes of a producer's id. A stream that has gained partitions tells by them which ids may use those.
+pub type IdPrefix = [u8; 7];
+
+impl ProducerId {
+    /// Its first bytes.
+    pub fn prefix(self) -> IdPrefix {
+        std::array::from_fn(|at| self.0.to_be_bytes()[at])
+    }
+
+    /// The same id with other first bytes.
+    pub fn with_prefix(self, prefix: IdPrefix) -> Self {
+        let mut bytes = self.0.to_be_bytes();
+        bytes[..prefix.len()].copy_from_slice(&prefix);
+        Self(u128::from_be_bytes(bytes))
+    }
+}
+
 impl fmt::Display for ProducerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.0)
@@ -113,6 +130,11 @@ impl Header {
             str::from_utf8(rest.split_off(..usize::from(*len))?).ok()
         };
         std::iter::from_fn(move || next().zip(next()))
+    }
+
+    /// The value of a label among the first bytes of its batch.
+    pub fn label<'a>(&self, head: &'a [u8], key: &str) -> Option<&'a str> {
+        self.labels(head).find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
     /// The encoded size.
@@ -254,7 +276,7 @@ impl Batch {
 
     /// The value of a label.
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels().find(|(name, _)| *name == key).map(|(_, value)| value)
+        self.header.label(&self.bytes, key)
     }
 
     /// The value of a label that may be too long for one, and be given in pieces under the same key.

@@ -26,6 +26,16 @@ impl Envelope {
         Ok(Self { stream: stream.to_owned(), labels: Vec::new(), producer, origin, codec })
     }
 
+    /// Who numbers the events.
+    pub fn producer(&self) -> ProducerId {
+        self.producer
+    }
+
+    /// The same envelope for another producer.
+    pub fn with_producer(self, producer: ProducerId) -> Self {
+        Self { producer, ..self }
+    }
+
     /// Adds a label, or returns `None` if its key or value is over 255 bytes, or all labels over 65,535.
     pub fn with_label(mut self, key: &str, value: &str) -> Option<Self> {
         for text in [key, value] {

@@ -5,10 +5,10 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-use crate::{Batch, BatchError, MAX_ENCODED_BYTES};
+use crate::{Batch, BatchError, IdPrefix, MAX_ENCODED_BYTES};
 
-/// The version of LogStream that this crate speaks.
-pub const PROTOCOL_VERSION: u16 = 1;
+/// The newest version of LogStream that this crate speaks. Version 1 lacks [`Frame::Spread`].
+pub const PROTOCOL_VERSION: u16 = 2;
 
 const MAGIC: &[u8] = b"LNCR";
 const PREFIX_LEN: usize = 5;
@@ -20,6 +20,7 @@ const BATCH: u8 = 3;
 const ACK: u8 = 4;
 const PAUSED: u8 = 5;
 const REFUSED: u8 = 6;
+const SPREAD: u8 = 7;
 
 /// One LogStream message.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,6 +45,8 @@ pub enum Frame {
     Paused(String),
     /// Server: the last frame before it closes the connection.
     Refused(Refusal),
+    /// Server: the stream has gained partitions, which only producers whose ids start like this can use.
+    Spread(IdPrefix),
 }
 
 /// Why a server closes a connection. It concerns the first batch not yet acknowledged.
@@ -89,6 +92,7 @@ impl Frame {
             Self::Welcome { version } => (WELCOME, Bytes::copy_from_slice(&version.to_le_bytes())),
             Self::Ack(batches) => (ACK, Bytes::copy_from_slice(&batches.to_le_bytes())),
             Self::Paused(reason) => (PAUSED, Bytes::copy_from_slice(reason.as_bytes())),
+            Self::Spread(prefix) => (SPREAD, Bytes::copy_from_slice(prefix)),
             Self::Refused(Refusal { retry, reason }) => {
                 body.put_u8(u8::from(*retry));
                 body.put_slice(reason.as_bytes());
@@ -106,7 +110,7 @@ impl Frame {
         let len = prefix.get_u32_le() as usize;
         let limit = match prefix.get_u8() {
             BATCH => MAX_ENCODED_BYTES,
-            HELLO..=REFUSED => MAX_CONTROL_BYTES,
+            HELLO..=SPREAD => MAX_CONTROL_BYTES,
             _ => return Err(FrameError::NotLogStream),
         };
         if len > limit { Err(FrameError::TooLong { len, limit }) } else { Ok(Some(PREFIX_LEN + len)) }
@@ -128,6 +132,7 @@ impl Frame {
             WELCOME => Self::Welcome { version: body.try_get_u16_le().map_err(short)? },
             ACK => Self::Ack(body.try_get_u64_le().map_err(short)?),
             PAUSED => Self::Paused(text(&body)),
+            SPREAD => Self::Spread(*body.first_chunk().ok_or(FrameError::NotLogStream)?),
             _ => {
                 Self::Refused(Refusal { retry: body.try_get_u8().map_err(short)? != 0, reason: text(&body) })
             }

@@ -11,7 +11,7 @@ mod matcher;
 mod name;
 mod split;
 
-pub use batch::{Batch, BatchError, Header, Origin, ProducerId};
+pub use batch::{Batch, BatchError, Header, IdPrefix, Origin, ProducerId};
 pub use builder::{BatchBuilder, Envelope, TooLarge};
 pub use codec::Codec;
 pub use frame::{Frame, FrameError, PROTOCOL_VERSION, Refusal};
@@ -34,9 +34,15 @@ pub const WRITTEN_LABEL: &str = "written";
 /// The label that gives the types of the file that a batch's events were read from.
 pub const TYPES_LABEL: &str = "column-types";
 /// The label that names the words, each followed by a space, that come before each of a batch's events.
+/// The word of a name that ends in `:json` is a JSON value, with its spaces escaped.
 pub const PREFIX_LABEL: &str = "prefix";
 /// The label that says how many events a producer gave up, unnumbered, just before a batch's.
 pub const DROPPED_LABEL: &str = "dropped";
+
+/// A JSON value as a word of a prefix, with the space that follows it.
+pub fn json_word(json: &str) -> String {
+    json.replace(' ', "\\u0020") + " "
+}
 
 /// A value that may be too long for one label, in the pieces that [`Batch::long_label`] joins.
 pub fn label_pieces(mut value: &str) -> impl Iterator<Item = &str> {

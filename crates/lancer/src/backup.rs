@@ -1,10 +1,12 @@
-//! `lancer backup` and `restore`: a checked copy of a stopped server's data directory.
+//! `lancer backup` and `restore`: a checked copy of a single server's data directory.
+
+mod moment;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Read, Take, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,11 +15,10 @@ use jiff::Timestamp;
 use lancer_catalog::Catalog;
 use lancer_tasks::{create_dir_synced, sync_dir};
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
 
-use crate::data_dir::{self, CATALOG, LOCK, SCRATCH};
+use crate::data_dir::{self, CATALOG, LOCK, MOVED, SCRATCH};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 /// Written last, so a backup that has one is whole.
 const MANIFEST: &str = "backup.json";
 const DATA: &str = "data";
@@ -36,6 +37,9 @@ struct Manifest {
     version: u64,
     taken_at: Timestamp,
     files: Vec<Entry>,
+    /// Those that have no file. Version 1 lacks them.
+    #[serde(default)]
+    directories: BTreeSet<PathBuf>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -51,7 +55,7 @@ pub fn backup(Flags { dir, data_dir }: Flags) -> Result<()> {
         "{} has no {CATALOG}; give the --data-dir of a server that is not part of a cluster",
         data_dir.display()
     );
-    let _lock = data_dir::lock(&data_dir).context("stop the server before a backup")?;
+    ensure!(!data_dir.join(MOVED).exists(), "the streams of {} have moved to a cluster", data_dir.display());
     create_dir_synced(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
     if dir.canonicalize()?.starts_with(data_dir.canonicalize()?) {
         _ = fs::remove_dir(&dir);
@@ -61,8 +65,17 @@ pub fn backup(Flags { dir, data_dir }: Flags) -> Result<()> {
     // The catalog holds secrets.
     fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
 
-    let files = copy_all(&files_of(&data_dir)?, &data_dir, &dir.join(DATA))?;
-    let manifest = Manifest { version: VERSION, taken_at: Timestamp::now(), files };
+    let (copies, taken_at) = (dir.join(DATA), Timestamp::now());
+    let take = || {
+        create_dir_synced(&copies)?;
+        let moment::Moment { files, directories } =
+            moment::hold(&data_dir, &data_dir::private_catalog(&copies)?)?;
+        let mut files = copy_all(files.into_iter().map(|(path, file)| (path, Ok(file))), &copies)?;
+        files.push(describe(CATALOG.into(), &copies)?);
+        anyhow::Ok(Manifest { version: VERSION, taken_at, files, directories })
+    };
+    let manifest = take().inspect_err(|_| _ = fs::remove_dir_all(&copies))?;
+
     let mut file = tempfile::NamedTempFile::new_in(&dir)?;
     file.write_all(&serde_json::to_vec_pretty(&manifest)?)?;
     file.as_file().sync_all()?;
@@ -79,11 +92,14 @@ pub fn restore(Flags { dir, data_dir }: Flags) -> Result<()> {
     // The directory may be a mount point, so it is filled from within.
     create_dir_synced(&data_dir.join(SCRATCH))?;
     let staging = tempfile::tempdir_in(data_dir.join(SCRATCH))?;
-    let paths: Vec<_> = manifest.files.iter().map(|entry| entry.path.clone()).collect();
-    let copies = copy_all(&paths, &dir.join(DATA), staging.path())?;
+    let open = |Entry { path, .. }: &Entry| {
+        (path.clone(), File::open(dir.join(DATA).join(path)).map(|file| file.take(u64::MAX)))
+    };
+    let copies = copy_all(manifest.files.iter().map(open), staging.path())?;
     if let Some((entry, _)) = manifest.files.iter().zip(&copies).find(|(entry, copy)| entry != copy) {
         bail!("the backup is damaged: {} has changed since it was taken", entry.path.display());
     }
+    manifest.directories.iter().try_for_each(|path| create_dir_synced(&staging.path().join(path)))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(Catalog::revive_sqlite(&staging.path().join(CATALOG)))?;
 
@@ -111,7 +127,7 @@ impl Manifest {
         let Head { version } = serde_json::from_slice(&text).with_context(damaged)?;
         ensure!(version <= VERSION, "the backup was made by a newer Lancer: upgrade this one");
         let manifest: Self = serde_json::from_slice(&text).with_context(damaged)?;
-        for Entry { path, .. } in &manifest.files {
+        for path in manifest.files.iter().map(|entry| &entry.path).chain(&manifest.directories) {
             let stays_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
             ensure!(stays_inside, "{}: {path:?} is outside the data directory", damaged());
         }
@@ -138,41 +154,35 @@ fn require_empty(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Relative paths. Links are followed, as the buffer or the warehouse may have been moved to another disk.
-fn files_of(data_dir: &Path) -> Result<Vec<PathBuf>> {
-    let entries = WalkDir::new(data_dir).follow_links(true).sort_by_file_name().into_iter();
-    let mut paths = Vec::new();
-    for entry in entries.filter_entry(|entry| entry.depth() != 1 || !is_incidental(entry.file_name())) {
-        let entry = entry?;
-        if entry.file_type().is_file() {
-            paths.push(entry.path().strip_prefix(data_dir)?.to_owned());
-        }
-    }
-    Ok(paths)
-}
-
-/// Copies files durably, and describes the copies.
-fn copy_all(paths: &[PathBuf], from: &Path, to: &Path) -> Result<Vec<Entry>> {
-    let progress = ProgressBar::new(paths.len() as u64);
-    let entries = progress.wrap_iter(paths.iter()).map(|path| {
-        let (from, to) = (from.join(path), to.join(path));
-        let (bytes, blake3) = copy(&from, &to)
-            .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
-        Ok(Entry { path: path.clone(), bytes, blake3 })
+/// Copies opened files durably to their relative paths under `to`, and describes the copies.
+fn copy_all(
+    files: impl ExactSizeIterator<Item = (PathBuf, io::Result<Take<File>>)>,
+    to: &Path,
+) -> Result<Vec<Entry>> {
+    let progress = ProgressBar::new(files.len() as u64);
+    let entries = progress.wrap_iter(files).map(|(path, file)| {
+        let copied =
+            file.and_then(|file| copy(file, &to.join(&path))).and_then(|()| describe(path.clone(), to));
+        copied.with_context(|| format!("cannot copy {} to {}", path.display(), to.display()))
     });
-    let entries = entries.collect::<Result<_>>()?;
-    let dirs: BTreeSet<_> = paths.iter().filter_map(|path| path.parent()).collect();
-    dirs.into_iter().try_for_each(|dir| sync_dir(&to.join(dir)))?;
+    let entries: Vec<Entry> = entries.collect::<Result<_>>()?;
+    let dirs: BTreeSet<_> = entries.iter().filter_map(|entry| entry.path.parent()).collect();
+    dirs.into_iter().chain([Path::new("")]).try_for_each(|dir| sync_dir(&to.join(dir)))?;
     progress.finish_and_clear();
     Ok(entries)
 }
 
-/// Returns the copy's length and hash. It can be written to, even if the backup was made read-only.
-fn copy(from: &Path, to: &Path) -> io::Result<(u64, String)> {
+/// The copy can be written to, even if the backup was made read-only.
+fn copy(mut from: Take<File>, to: &Path) -> io::Result<()> {
     create_dir_synced(to.parent().unwrap_or(to))?;
-    let bytes = fs::copy(from, to)?;
-    let mut file = File::open(to)?;
-    file.set_permissions(Permissions::from_mode(file.metadata()?.permissions().mode() & 0o777 | 0o200))?;
+    let mode = from.get_ref().metadata()?.permissions().mode() & 0o777 | 0o200;
+    io::copy(&mut from, &mut File::options().write(true).create_new(true).mode(mode).open(to)?).map(drop)
+}
+
+/// Syncs a copy, and hashes it.
+fn describe(path: PathBuf, dir: &Path) -> io::Result<Entry> {
+    let mut file = File::open(dir.join(&path))?;
     file.sync_all()?;
-    Ok((bytes, blake3::Hasher::new().update_reader(&mut file)?.finalize().to_string()))
+    let blake3 = blake3::Hasher::new().update_reader(&mut file)?.finalize().to_string();
+    Ok(Entry { path, bytes: file.metadata()?.len(), blake3 })
 }

@@ -19,7 +19,7 @@ pub struct Flags {
     /// The server that client commands talk to
     #[arg(long, global = true, env = "LANCER_SERVER", default_value = DEFAULT_SERVER, value_name = "URL")]
     pub server: String,
-    /// The token that they show it
+    /// The token that they show it [default: that of `lancer login`]
     #[arg(long, global = true, env = "LANCER_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
     /// With https: trust these certificates instead of the system's
@@ -77,7 +77,17 @@ impl Client {
             }
             None => http.tls_certs_only([]),
         };
-        Ok(Self { http: http.build()?, base, token: flags.token.map(|token| token.trim().to_owned()), tls })
+        let token =
+            flags.token.map(|token| token.trim().to_owned()).or_else(|| crate::login::saved_token(&base));
+        Ok(Self { http: http.build()?, base, token, tls })
+    }
+
+    pub fn server(&self) -> &Url {
+        &self.base
+    }
+
+    pub fn with_token(self, token: String) -> Self {
+        Self { token: Some(token), ..self }
     }
 
     /// With its token and its TLS.

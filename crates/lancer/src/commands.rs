@@ -2,69 +2,16 @@
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
-use std::path::PathBuf;
 
 use anyhow::Result;
-use lancer_model::api::{
-    AgentStatus, Applied, ApplyRequest, Audit, Change, ColumnInfo, QueryRequest, Removal, RowsLine,
-    RuleStatus, StreamSummary,
-};
-use lancer_model::{Period, StreamSpec, yaml};
+use lancer_model::Period;
+use lancer_model::api::{AgentStatus, Audit, ColumnInfo, QueryRequest, Removal, RowsLine};
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::Exit;
 use crate::client::Client;
 use crate::output::{self, Output, Printer};
-use crate::{Exit, yaml_files};
-
-pub async fn apply(client: &Client, output: Output, paths: &[PathBuf], dry_run: bool) -> Result<()> {
-    let files = yaml_files::read_all(paths)?;
-    let request = ApplyRequest {
-        attachments: yaml_files::attachments(&files)?,
-        files,
-        dry_run,
-        ..ApplyRequest::default()
-    };
-    let all: Vec<Applied> = client.json(client.request(Method::POST, &["apply"]).json(&request)).await?;
-    all.iter().flat_map(|applied| &applied.warnings).for_each(|warning| output::warn(warning));
-    if output != Output::Table {
-        return output::list(output, &all, &["kind", "name", "change", "diff"]);
-    }
-    for applied in all {
-        let change = match (applied.change, dry_run) {
-            (Change::Unchanged, _) => "unchanged",
-            (Change::Created, false) => "created",
-            (Change::Created, true) => "would be created",
-            (Change::Changed, false) => "changed",
-            (Change::Changed, true) => "would be changed",
-        };
-        writeln!(io::stdout(), "{} {}: {change}", applied.kind, applied.name)?;
-        for line in applied.diff.lines().skip(1) {
-            writeln!(io::stdout(), "  {}", if line.starts_with("@@") { " …" } else { line })?;
-        }
-    }
-    Ok(())
-}
-
-pub async fn list(client: &Client, output: Output) -> Result<()> {
-    let streams: Vec<StreamSummary> = client.json(client.get(&["streams"])).await?;
-    output::list(output, &streams, &["stream", "owner", "priority", "format", "accepted", "sinks", "rules"])
-}
-
-pub async fn get(client: &Client, output: Output, stream: &str) -> Result<()> {
-    let spec: StreamSpec = client.json(client.get(&["streams", stream])).await?;
-    if output == Output::Json {
-        return output::document(&spec);
-    }
-    write!(io::stdout(), "{}", yaml::to_string(&spec))?;
-    let rules: Vec<RuleStatus> = client.json(client.get(&["streams", stream, "rules"])).await?;
-    for rule in spec.rules.iter().filter_map(|own| rules.iter().find(|rule| rule.rule == own.name())) {
-        if let Some(path) = &rule.path {
-            writeln!(io::stdout(), "# {} → {path}", rule.rule.replace(char::is_control, " "))?;
-        }
-    }
-    Ok(())
-}
 
 pub async fn schema(client: &Client, output: Output, stream: &str) -> Result<()> {
     let columns: Vec<ColumnInfo> = client.json(client.get(&["streams", stream, "schema"])).await?;

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 pub const DEFAULT: &str = "lancer-data";
 pub const CATALOG: &str = "catalog.db";
 pub const LOCK: &str = "lock";
+/// Marks a directory whose streams a cluster has taken over.
+pub const MOVED: &str = "moved";
 /// Emptied at each start.
 pub const SCRATCH: &str = "tmp";
 

@@ -8,6 +8,8 @@ mod data_dir;
 mod demo;
 mod erase;
 mod influx_proxy;
+mod login;
+mod migrate;
 mod offline;
 mod output;
 mod quarantine;
@@ -17,6 +19,7 @@ mod search;
 mod send;
 mod serve;
 mod sinks;
+mod specs;
 mod sync;
 mod tables;
 mod tokens;
@@ -67,10 +70,12 @@ enum Command {
     InfluxProxy(influx_proxy::Flags),
     #[command(flatten)]
     Client(ClientCommand),
-    /// Copy a stopped server's data into a new directory, with a hash of each file
+    /// Copy a single server's data into a new directory, whether it is running or not
     Backup(backup::Flags),
     /// Check a backup, and copy it into an empty data directory
     Restore(backup::Flags),
+    /// Move a stopped server's streams, history and tokens into a cluster's PostgreSQL and Kafka
+    Migrate(migrate::Flags),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
     /// Write the manual's pages into a directory
@@ -80,17 +85,26 @@ enum Command {
 
 #[derive(Subcommand)]
 enum ClientCommand {
-    /// Create or change streams and receivers from YAML, and print the difference
-    Apply {
+    /// Create or change streams, templates and receivers from YAML, and print the difference
+    Apply(specs::ApplyFlags),
+    /// Check the YAML of streams, templates and receivers, with no server
+    Validate {
         /// Files, directories of them, or - for standard input
         #[arg(required = true, value_name = "FILE|DIR")]
         paths: Vec<PathBuf>,
-        /// Only check, try each sink's connection, and print what would change
-        #[arg(long)]
-        dry_run: bool,
     },
     /// List streams, or print one as YAML that apply takes back
-    Get { stream: Option<String> },
+    Get {
+        stream: Option<String>,
+        /// With all that its template gives it, and without `extends`
+        #[arg(long, requires = "stream")]
+        expanded: bool,
+    },
+    /// List the templates that streams can extend
+    Templates {
+        #[command(subcommand)]
+        command: Option<specs::Templates>,
+    },
     /// List a stream's columns, or remove some
     Schema {
         stream: String,
@@ -197,6 +211,12 @@ enum ClientCommand {
         #[arg(long, value_name = "HOST", conflicts_with = "stream")]
         forget: Option<String>,
     },
+    /// Sign in through the company's provider, and keep the token for later commands
+    Login(login::Flags),
+    /// End that sign-in
+    Logout,
+    /// Show who changed, erased or silenced what, the newest first
+    AuditLog(tokens::AuditLogFlags),
     /// Make, list and revoke tokens
     #[command(subcommand, alias = "tokens")]
     Token(tokens::Command),
@@ -249,6 +269,7 @@ fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::InfluxProxy(flags) => influx_proxy::run(flags).map(|()| Exit::Success),
         Command::Backup(flags) => backup::backup(flags).map(|()| Exit::Success),
         Command::Restore(flags) => backup::restore(flags).map(|()| Exit::Success),
+        Command::Migrate(flags) => migrate::run(flags).map(|()| Exit::Success),
         Command::Completions { shell } => {
             // It would panic on a closed pipe.
             let mut script = Vec::new();
@@ -273,9 +294,14 @@ fn run(cli: Cli) -> anyhow::Result<Exit> {
 async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> anyhow::Result<Exit> {
     use ClientCommand::*;
     match command {
-        Apply { paths, dry_run } => commands::apply(client, output, &paths, dry_run).await?,
-        Get { stream: None } => commands::list(client, output).await?,
-        Get { stream: Some(stream) } => commands::get(client, output, &stream).await?,
+        Apply(flags) => specs::apply(client, output, flags).await?,
+        Validate { paths } => specs::validate(output, &paths)?,
+        Get { stream: None, .. } => specs::list(client, output).await?,
+        Get { stream: Some(stream), expanded } => specs::get(client, output, &stream, expanded).await?,
+        Templates { command } => specs::templates(client, output, command).await?,
+        Login(flags) => login::login(client, flags).await?,
+        Logout => login::logout(client).await?,
+        AuditLog(flags) => tokens::audit_log(client, output, flags).await?,
         Schema { stream, remove } if remove.is_empty() => commands::schema(client, output, &stream).await?,
         Schema { stream, remove } => commands::remove_columns(client, &stream, remove).await?,
         Delete { stream, force } => commands::delete(client, &stream, force).await?,

@@ -1,9 +1,10 @@
-//! `lancer token`.
+//! `lancer token` and `lancer audit-log`.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
-use lancer_model::access::{Grant, NewToken, Scope, TokenInfo};
+use lancer_model::Period;
+use lancer_model::access::{AuditEntry, NewToken, Scope, TokenInfo, TokenRequest};
 use reqwest::Method;
 
 use crate::client::Client;
@@ -15,23 +16,27 @@ pub enum Command {
     Create {
         /// What it is known by, such as the team or the program that uses it
         name: String,
-        /// ingest, read or admin; may be repeated
+        /// ingest, read, edit or admin; may be repeated
         #[arg(long = "scope", required = true, value_delimiter = ',', value_name = "SCOPE")]
         scopes: Vec<Scope>,
         /// A stream that it is for, or a pattern such as 'app-*'; may be repeated
         #[arg(long = "stream", default_value = "*", value_delimiter = ',', value_name = "STREAM")]
         streams: Vec<String>,
+        /// How long it lasts, such as 90d [default: until it is revoked]
+        #[arg(long, value_name = "TIME")]
+        expires: Option<Period>,
     },
-    /// List the tokens that are in force
+    /// List the tokens and sign-ins that are in force
     List,
-    /// End a token at once
+    /// End a token, or every sign-in of a person, at once
     Revoke { name: String },
 }
 
 pub async fn run(client: &Client, output: Output, command: Command) -> Result<()> {
     match command {
-        Command::Create { name, scopes, streams } => {
-            let grant = Grant { name, scopes: scopes.into_iter().collect(), streams };
+        Command::Create { name, scopes, streams, expires } => {
+            let grant =
+                TokenRequest { name, scopes: scopes.into_iter().collect(), streams, expires_in: expires };
             let made: NewToken = client.json(client.request(Method::POST, &["tokens"]).json(&grant)).await?;
             if output == Output::Json {
                 return output::document(&made);
@@ -42,11 +47,43 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Result<()
         Command::List => output::list(
             output,
             &client.json::<Vec<TokenInfo>>(client.get(&["tokens"])).await?,
-            &["name", "scopes", "streams", "created"],
+            &["name", "scopes", "streams", "created", "expires"],
         ),
         Command::Revoke { name } => {
             client.send(client.request(Method::DELETE, &["tokens", &name])).await?;
             Ok(writeln!(io::stdout(), "token {name}: revoked")?)
         }
     }
+}
+
+#[derive(clap::Args)]
+pub struct AuditLogFlags {
+    /// Only this stream's entries; anyone but an admin must name one
+    stream: Option<String>,
+    /// Only those of this person or token
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+    /// Only those this recent, such as 7d
+    #[arg(long)]
+    since: Option<Period>,
+    /// Only those before this time, such as 2026-12-01T08:00:00Z
+    #[arg(long, value_name = "TIME")]
+    before: Option<jiff::Timestamp>,
+    /// The most to show, up to 10000
+    #[arg(long, short = 'n', default_value_t = 100)]
+    limit: u32,
+}
+
+/// A table has only the first line of each change. The other outputs have its difference too.
+pub async fn audit_log(client: &Client, output: Output, flags: AuditLogFlags) -> Result<()> {
+    let request = client.get(&["audit-log"]).query(&[("stream", flags.stream), ("by", flags.by)]);
+    let request = request
+        .query(&[("since", flags.since)])
+        .query(&[("before", flags.before)])
+        .query(&[("limit", flags.limit)]);
+    let mut entries: Vec<AuditEntry> = client.json(request).await?;
+    for AuditEntry { detail, .. } in entries.iter_mut().filter(|_| output == Output::Table) {
+        detail.truncate(detail.find('\n').unwrap_or(detail.len()));
+    }
+    output::list(output, &entries, &["at", "by", "action", "stream", "detail", "outcome"])
 }

@@ -36,8 +36,8 @@ pub fn attachments(files: &[SourceFile]) -> Result<Vec<SourceFile>> {
     for document in files
         .iter()
         .filter(|file| file.text.contains("file"))
-        .filter_map(|file| yaml::read::<Format>(file).ok())
-        .flat_map(|contents| contents.streams)
+        .filter_map(|file| yaml::read_unexpanded::<Format>(file).ok())
+        .flat_map(|contents| contents.streams.into_iter().chain(contents.templates))
     {
         let read = |path: &Path| {
             let path = document.beside(path);

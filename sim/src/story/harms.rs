@@ -25,6 +25,8 @@ enum Harm {
     WrongClock,
     /// The spec changes, and the server may hear of that only later.
     Change,
+    /// The stream gains partitions while producers are waiting for acknowledgements that never come.
+    Growth,
     SecondOwner,
     /// A node takes over a channel, and freezes until the story's end.
     FrozenOwner,
@@ -43,6 +45,7 @@ impl Story {
             ClockJump,
             WrongClock,
             Change,
+            Growth,
             SecondOwner,
             FrozenOwner,
         ];
@@ -108,6 +111,7 @@ impl Story {
                     self.server.apply_elsewhere(&self.plan)
                 };
             }
+            Harm::Growth => self.grow(weather),
             Harm::SecondOwner => {
                 world::set_weather(Weather { stall_odds: self.pick([0, 100, 20]), ..weather });
                 self.server.start_rival(Duration::from_millis(self.rng.u64(200..6000)));
@@ -117,6 +121,21 @@ impl Story {
             Harm::FrozenOwner => self.frozen.extend(self.server.claim("lake")),
         }
         Ok(())
+    }
+
+    /// Slow fsyncs keep batches unacknowledged. They are cut off after they are stored, and sent again after the growth.
+    fn grow(&mut self, weather: Weather) {
+        world::set_weather(Weather { longest_sync: Duration::from_secs(1), ..weather });
+        sleep(Duration::from_millis(self.rng.u64(..1000)));
+        for sender in &self.senders {
+            sender.host.set_unplugged(true);
+            sender.host.disconnect();
+        }
+        self.plan.grow(&mut self.rng);
+        info!("the stream becomes {}", self.plan.spec());
+        world::count("growths", self.server.apply(&self.plan).is_ok().into());
+        self.senders.iter().for_each(|sender| sender.host.set_unplugged(false));
+        world::set_weather(weather);
     }
 
     /// What a failed fsync or a kill has left undone shows only at a power cut, and so one often follows.

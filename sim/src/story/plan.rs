@@ -88,6 +88,10 @@ impl Plan {
         }
     }
 
+    pub fn grow(&mut self, rng: &mut Rng) {
+        self.spec["partitions"] = (self.spec["partitions"].as_u64().unwrap_or(1) + rng.u64(1..=2)).into();
+    }
+
     pub fn spec(&self) -> &Value {
         &self.spec
     }

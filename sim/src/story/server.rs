@@ -160,7 +160,8 @@ async fn start(dir: &Path, plan: &Plan) -> Result<Parts> {
         elasticsearch: Default::default(),
         failpoints: Failpoints::default(),
     };
-    let gateway = Gateway::new(buffer.clone(), Access::new(catalog, None, WebPolicy::default()), settings);
+    let gateway =
+        Gateway::new(buffer.clone(), Access::new(catalog, None, None, WebPolicy::default()), settings);
     tokio::spawn(gateway.serve_logstream(Listener::bind(ADDRESS.parse()?, None)?, Stop::new()));
     tokio::spawn(buffer.clone().run(Stop::new()));
     let collector = Collector::new(buffer.clone(), dir, Failpoints::default());

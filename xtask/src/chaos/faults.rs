@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,11 +11,15 @@ use anyhow::Result;
 use fastrand::Rng;
 use rustix::process::Signal;
 
-use super::gauges;
 use super::network::{self, KAFKA, POSTGRES};
 use super::node::Node;
 use super::site::{MAX_SKEW_SECONDS, Shape, Site};
+use super::{backups, eventually, gauges};
 use crate::services::{self, kafka, postgres};
+
+/// What an operator does meanwhile. These are counted beside the faults.
+pub const CHORES: [&str; 2] = ["growths", "backups restored and checked"];
+const MOST_PARTITIONS: u32 = 8;
 
 #[derive(Clone, Copy)]
 enum Target<'a> {
@@ -23,6 +28,8 @@ enum Target<'a> {
     Disk,
     Kafka,
     Postgres,
+    Partitions,
+    Backups,
 }
 
 /// Inflicts faults for so long, and returns how many there were of each kind.
@@ -33,14 +40,20 @@ pub fn inflict(site: &Site, seed: u64, length: Duration) -> Result<BTreeMap<&'st
     targets.extend(site.servers.iter().map(|server| (Target::Node(server), rest)));
     if site.shape == Shape::Cluster {
         targets.extend([(Target::Kafka, 90.0), (Target::Postgres, 120.0)]);
+    } else {
+        targets.push((Target::Backups, 40.0));
     }
+    // Early, so that memory has time to level off afterwards.
+    targets.push((Target::Partitions, length.as_secs_f64() / 12.0));
     let (diary, started, mut rng) =
         (File::create(site.logs.join("faults.log"))?, Instant::now(), Rng::with_seed(seed));
     let torment = |target: Target<'_>, rest: f64, mut rng: Rng| {
         let mut kinds = Vec::new();
         loop {
             sleep(Duration::from_secs_f64(rest * rng.f64()).min(length.saturating_sub(started.elapsed())));
-            if started.elapsed() >= length {
+            let is_grown =
+                matches!(target, Target::Partitions) && site.partitions.load(SeqCst) == MOST_PARTITIONS;
+            if started.elapsed() >= length || is_grown {
                 return anyhow::Ok(kinds);
             }
             let began = jiff::Timestamp::now();
@@ -96,6 +109,11 @@ impl Target<'_> {
                     8..10 => network::unanswered(KAFKA, &node.address, wait).map(|()| "one-way partitions"),
                     _ => network::unanswered(POSTGRES, &node.address, wait).map(|()| "one-way partitions"),
                 }
+            }
+            Self::Backups => backups::take_and_check(site).map(|()| CHORES[1]),
+            Self::Partitions => {
+                site.partitions.fetch_add(1, SeqCst);
+                eventually("more partitions", || site.apply(&site.spec())).map(|()| CHORES[0])
             }
             Self::Disk => {
                 let path = site.disk.join("ballast");

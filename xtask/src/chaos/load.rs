@@ -6,8 +6,8 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -45,10 +45,9 @@ impl Load {
         let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build()?;
         let senders =
             [sdk()?, sdk()?, Sender::Http(client, at(7070)), Sender::File(site.dir.join("app.log"))];
-        let senders = senders
-            .into_iter()
-            .zip(0..)
-            .map(|(sender, number)| runtime.spawn(sender.run(number, is_over.clone())));
+        let senders = senders.into_iter().zip(0..).map(|(sender, number)| {
+            runtime.spawn(sender.run(number, is_over.clone(), site.acknowledged.clone()))
+        });
         Ok(Self { senders: senders.collect(), runtime, is_over })
     }
 
@@ -64,11 +63,22 @@ impl Load {
 }
 
 impl Sender {
-    async fn run(self, number: u64, is_over: Arc<AtomicBool>) -> Result<u64> {
+    async fn run(
+        self,
+        number: u64,
+        is_over: Arc<AtomicBool>,
+        acknowledged: Arc<[AtomicU64; 3]>,
+    ) -> Result<u64> {
         let mut sent = 0;
         while !is_over.load(Relaxed) {
             self.send(number, sent..sent + EVENTS_AT_ONCE).await?;
             sent += EVENTS_AT_ONCE;
+            let durable = if let Self::Sdk(producer) = &self {
+                producer.progress().borrow().acknowledged
+            } else {
+                sent
+            };
+            acknowledged.get(number as usize).into_iter().for_each(|events| events.store(durable, Relaxed));
             sleep(INTERVAL).await;
         }
         if let Self::Sdk(producer) = self {

@@ -4,6 +4,7 @@
 //! behind. `docs/testing.md` has the method and the results.
 
 mod ageing;
+mod backups;
 mod checker;
 mod faults;
 mod gauges;
@@ -78,7 +79,8 @@ fn endure(shape: Shape, binaries: &Path, logs: &Path, seed: u64, length: Duratio
     let sent = load.finish()?;
 
     let kinds: Vec<_> = faults.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-    let count: usize = faults.values().sum();
+    let is_fault = |kind: &&str| !faults::CHORES.contains(kind);
+    let count: usize = faults.iter().filter(|(kind, _)| is_fault(kind)).map(|(_, count)| count).sum();
     println!("{shape}: {count} faults in {length:?}: {}", kinds.join(", "));
     checker::check(&site, &sent)?;
     println!(

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fmt, fs};
 
@@ -50,7 +52,12 @@ pub struct Site {
     pub logs: PathBuf,
     /// A cluster's catalog, which has its second sink too.
     pub postgres: Option<String>,
-    lancer: PathBuf,
+    pub lancer: PathBuf,
+    /// How many the stream has, or is about to.
+    pub partitions: AtomicU32,
+    /// By sender, but for the agent: how many of its events have been acknowledged.
+    pub acknowledged: Arc<[AtomicU64; 3]>,
+    sinks: String,
 }
 
 impl Site {
@@ -68,8 +75,8 @@ impl Site {
             (binaries.join("lancer"), |line: &str| Vec::from_iter(line.split(' ').map(str::to_owned)));
         let mut serve = vec![lancer.display().to_string()];
         serve.extend(words("serve --insecure --http ADDRESS:7070 --logstream ADDRESS:7071 --syslog off"));
-        let (mut postgres, mut second_sink) =
-            (None, "type: files, url: /mnt/disk/copy, format: ndjson".to_owned());
+        let (mut postgres, mut lake, mut second_sink) =
+            (None, "lake", "type: files, url: copy, format: ndjson".to_owned());
         if shape == Shape::Cluster {
             ["kafka", "postgres"].iter().try_for_each(|name| fs::create_dir(dir.join(name)))?;
             let brokers = kafka::up_at(&dir.join("kafka"), network::KAFKA, 3)?["KAFKA_BROKERS"].clone();
@@ -79,8 +86,12 @@ impl Site {
             serve.extend(words(&format!(
                 "--buffer kafka://{brokers} --catalog {url} --tiers 100,1000000 --node-name ADDRESS"
             )));
-            second_sink = format!("type: postgres, url: '{url}', table: copy");
+            (lake, second_sink) = ("/mnt/disk/lake", format!("type: postgres, url: '{url}', table: copy"));
         } else {
+            // The sinks are in the data directory, so that a backup has them.
+            ["lake", "copy"]
+                .iter()
+                .try_for_each(|sink| std::os::unix::fs::symlink(format!("data/{sink}"), disk.join(sink)))?;
             serve.extend(words("--data-dir /mnt/disk/data"));
         }
         let server = |number| Node::new(&format!("server-{number}"), number, &dir, logs, serve.clone());
@@ -93,15 +104,35 @@ impl Site {
         );
         let agent = Node::new("agent", servers.len(), &dir, logs, tail)?;
 
-        let site = Self { shape, servers, agent, disk, dir, logs: logs.to_owned(), postgres, lancer };
-        site.nodes().try_for_each(Node::start)?;
-        let spec = format!(
-            "stream: {STREAM}\npriority: P0\npartitions: 3\nbuffer: {{quota: 64MiB, retention: 30s}}\nwindow: 10s\n\
-            rules: [{{name: events, check: count() >= 0}}]\n\
-            sinks: {{lake: {{type: files, url: /mnt/disk/lake, commit_interval: 2s}}, copy: {{{second_sink}, commit_interval: 2s}}}}"
+        let sinks = format!(
+            "{{lake: {{type: files, url: {lake}, commit_interval: 2s}}, copy: {{{second_sink}, commit_interval: 2s}}}}"
         );
-        eventually("the first server", || site.apply(&spec))?;
+        let (partitions, acknowledged, logs) = (3.into(), Arc::default(), logs.to_owned());
+        let site = Self {
+            shape,
+            servers,
+            agent,
+            disk,
+            dir,
+            logs,
+            postgres,
+            lancer,
+            partitions,
+            acknowledged,
+            sinks,
+        };
+        site.nodes().try_for_each(Node::start)?;
+        eventually("the first server", || site.apply(&site.spec()))?;
         Ok(site)
+    }
+
+    pub fn spec(&self) -> String {
+        format!(
+            "stream: {STREAM}\npriority: P0\npartitions: {}\nbuffer: {{quota: 64MiB, retention: 30s}}\nwindow: 10s\n\
+            rules: [{{name: events, check: count() >= 0}}]\nsinks: {}",
+            self.partitions.load(SeqCst),
+            self.sinks
+        )
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
@@ -116,10 +147,12 @@ impl Site {
 
     /// Runs a client command against the first server, and returns what it prints as JSON.
     pub fn ask(&self, arguments: &[&str]) -> Result<Value> {
+        self.ask_at(&format!("{}:7070", self.servers[0].address), arguments)
+    }
+
+    pub fn ask_at(&self, server: &str, arguments: &[&str]) -> Result<Value> {
         let mut command = Command::new(&self.lancer);
-        command
-            .args(["--server", &format!("{}:7070", self.servers[0].address), "--output", "json"])
-            .args(arguments);
+        command.args(["--server", server, "--output", "json"]).args(arguments);
         let output = command.stdin(Stdio::null()).output()?;
         let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "`lancer {}` failed: {said}", arguments.join(" "));

@@ -9,6 +9,7 @@ pub mod install;
 mod jvm;
 pub mod kafka;
 mod mysql;
+mod oidc;
 mod old_kafka;
 mod opensearch;
 pub mod postgres;
@@ -68,6 +69,8 @@ pub enum Service {
     Hbase,
     /// Iceberg's REST catalog
     Iceberg,
+    /// An OpenID Connect provider
+    Oidc,
 }
 
 impl Service {
@@ -95,6 +98,7 @@ impl Service {
             Self::Spark => spark::up(dir),
             Self::Hbase => hbase::up(dir),
             Self::Iceberg => iceberg::up(dir),
+            Self::Oidc => oidc::up(dir),
         }
     }
 
@@ -115,7 +119,7 @@ impl Service {
             Self::Hdfs => hdfs::restart(dir),
             Self::Hive => hive::restart(dir),
             Self::OldKafka => old_kafka::restart(dir),
-            Self::Spark | Self::Registry => Ok(()),
+            Self::Spark | Self::Registry | Self::Oidc => Ok(()),
             Self::Hbase => hbase::restart(dir),
             Self::Iceberg => iceberg::restart(dir),
         }

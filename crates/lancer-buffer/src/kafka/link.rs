@@ -36,19 +36,22 @@ impl Link {
         link
     }
 
-    /// A topic's partitions. Those of a source have a producer for their events, counted up from `source`.
+    /// Some of a topic's partitions. Those of a source have a producer for their events, counted up from `source`.
+    /// Those that were moved from a disk have `first_offsets`.
     pub(super) fn logs(
         self: &Arc<Self>,
         topic: &str,
-        partitions: u32,
+        partitions: std::ops::Range<u32>,
+        first_offsets: &[u64],
         source: Option<ProducerId>,
     ) -> Vec<Log> {
         let topic: Arc<str> = topic.into();
         let log = |index: u32| {
             let place = Place { topic: topic.clone(), partition: index as i32 };
-            Log::new(self.clone(), place, source.map(|first| ProducerId(first.0 + u128::from(index))))
+            let base = first_offsets.get(index as usize).copied().unwrap_or(0);
+            Log::new(self.clone(), place, base, source.map(|first| ProducerId(first.0 + u128::from(index))))
         };
-        let logs: Vec<_> = (0..partitions).map(log).collect();
+        let logs: Vec<_> = partitions.map(log).collect();
         lock(&self.logs).extend(logs.iter().map(|log| Arc::downgrade(&log.0)));
         logs
     }
@@ -66,7 +69,7 @@ impl Link {
         let places: Vec<_> = watched.keys().cloned().collect();
         self.client
             .ends(&places, |place, end| {
-                watched[place].iter().for_each(|(known, log)| log.hear_end(*known, end))
+                watched[place].iter().for_each(|(known, log)| log.hear_end(*known, log.0.base + end))
             })
             .await;
     }

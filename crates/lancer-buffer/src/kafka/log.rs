@@ -28,6 +28,8 @@ pub(crate) struct Log(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     link: Arc<Link>,
     pub(super) place: Place,
+    /// What readers add to Kafka's offsets. A log that has moved from a disk keeps the offsets that it had there.
+    pub(super) base: u64,
     /// If it is somebody else's: the producer that its events are given.
     pub(super) source: Option<ProducerId>,
     /// The furthest offset and time that have been heard of. It counts no events.
@@ -50,10 +52,11 @@ struct Gauge {
 }
 
 impl Log {
-    pub(super) fn new(link: Arc<Link>, place: Place, source: Option<ProducerId>) -> Self {
+    pub(super) fn new(link: Arc<Link>, place: Place, base: u64, source: Option<ProducerId>) -> Self {
         Self(Arc::new(Shared {
             link,
             place,
+            base,
             source,
             end: Default::default(),
             queue: Mutex::default(),
@@ -113,15 +116,15 @@ impl Log {
 
     /// Takes note of how far a stream's logs had come before this node opened them.
     pub(super) async fn recall(logs: &[Self], catalog: &Catalog, stream: &Stream) -> Result<()> {
-        for (log, index) in logs.iter().zip(0..) {
-            log.extend(catalog.extent(stream.id, index).await?.1.offset);
+        for log in logs {
+            log.extend(catalog.extent(stream.id, log.0.place.partition as u32).await?.1.offset);
         }
         Ok(())
     }
 
     /// Takes a broker's word for its end, which was `known` before the question. A deposed leader may be behind, but not empty.
     pub(super) fn hear_end(&self, known: u64, end: u64) {
-        if end == 0 && known > 0 { self.rewind() } else { self.extend(end) }
+        if end == self.0.base && known > end { self.rewind() } else { self.extend(end) }
     }
 
     pub(super) fn rewind(&self) {
@@ -142,14 +145,16 @@ impl Log {
     }
 
     pub(super) async fn edge(&self, edge: Edge) -> Result<u64> {
-        Ok(retrying(REFRESH_PATIENCE, || self.client().edge(&self.0.place, edge)).await?)
+        Ok(self.0.base + retrying(REFRESH_PATIENCE, || self.client().edge(&self.0.place, edge)).await?)
     }
 
+    /// The records that it returns have Kafka's own offsets.
     pub(super) async fn fetch(&self, offset: u64) -> lancer_kafka::Result<Fetched> {
         self.require_whole()?;
+        let offset = offset.checked_sub(self.0.base).ok_or(lancer_kafka::Error::OutOfRange)?;
         let fetched =
             retrying(FETCH_PATIENCE, || self.client().fetch(&self.0.place, offset, FETCH_BYTES)).await?;
-        self.extend(fetched.end);
+        self.extend(self.0.base + fetched.end);
         if fetched.batches.is_empty() {
             // A new leader may not yet show all that the old one did.
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -183,7 +188,7 @@ impl Log {
         if self.is_source() {
             Ok(())
         } else {
-            Ok(self.client().delete_records(&self.0.place, offset).await?)
+            Ok(self.client().delete_records(&self.0.place, offset.saturating_sub(self.0.base)).await?)
         }
     }
 }

@@ -3,9 +3,11 @@
 //! Kafka knows a record's offset and time. How many events and bytes come before it is counted by
 //! readers and kept in their snapshots, which are also the places where a log can be trimmed.
 
+mod columns;
 mod lineage;
 mod link;
 mod log;
+mod moving;
 mod own;
 mod source;
 
@@ -79,23 +81,44 @@ impl Kafka {
         format!("{}.{}.{}", self.prefix, stream.name(), stream.id)
     }
 
-    /// A stream's logs, in a topic that is created if the stream is new.
-    pub(crate) async fn open(&self, catalog: &Catalog, stream: &Stream) -> Result<Vec<Log>> {
-        let topic = self.topic_of(stream);
-        match self.client().partitions(&topic).await {
-            Err(lancer_kafka::Error::NoTopic(_)) => self.create(catalog, stream, &topic).await?,
-            found => _ = found?,
+    /// A stream's logs from the partition `first` on. Its topic is created, or given more partitions, if need be.
+    pub(crate) async fn open(&self, catalog: &Catalog, stream: &Stream, first: u32) -> Result<Vec<Log>> {
+        if !self.widen(stream).await? {
+            self.require_unread(catalog, stream).await?;
+            self.create(stream).await?;
+            // Another node may have created it for an earlier spec.
+            self.widen(stream).await?;
         }
-        let logs = self.link.logs(&topic, stream.partitions(), None);
+        let logs = self.logs(stream, first).await?;
+        Log::recall(&logs, catalog, stream).await.map(|()| logs)
+    }
+
+    async fn logs(&self, stream: &Stream, first: u32) -> Result<Vec<Log>> {
+        let first_offsets = stream.moved_from.as_ref().map_or(&[][..], |home| &home.first_offsets);
+        let logs = self.link.logs(&self.topic_of(stream), first..stream.partitions(), first_offsets, None);
         let limit = logs[0].ask_limit().await?;
         logs.iter().for_each(|log| log.set_limit(limit));
-        Log::recall(&logs, catalog, stream).await.map(|()| logs)
+        Ok(logs)
+    }
+
+    /// Sees to it that a stream's topic has all its partitions. False if there is no topic yet.
+    pub(crate) async fn widen(&self, stream: &Stream) -> Result<bool> {
+        let (topic, wanted) = (self.topic_of(stream), stream.partitions());
+        match self.client().partitions(&topic).await {
+            Err(lancer_kafka::Error::NoTopic(_)) => Ok(false),
+            Ok(count) if count < wanted => {
+                Ok(retrying(PATIENCE, || self.client().add_partitions(&topic, wanted))
+                    .await
+                    .map(|()| true)?)
+            }
+            found => Ok(found.map(|_| true)?),
+        }
     }
 
     /// Those of each partition of a stream's topic.
     pub(crate) async fn extents(&self, stream: &Stream) -> Result<Vec<Extent>> {
         let (topic, mut extents) = (self.topic_of(stream), Vec::new());
-        for log in self.link.logs(&topic, self.client().partitions(&topic).await?, None) {
+        for log in self.link.logs(&topic, 0..self.client().partitions(&topic).await?, &[], None) {
             let (start, end) = (
                 Position { offset: log.edge(Edge::Start).await?, ..Position::default() },
                 log.edge(Edge::End).await?,
@@ -130,15 +153,21 @@ impl Kafka {
         Ok(outcome?)
     }
 
-    async fn create(&self, catalog: &Catalog, stream: &Stream, topic: &str) -> Result<()> {
+    /// Fails if a stream has been deleted, or has had records.
+    async fn require_unread(&self, catalog: &Catalog, stream: &Stream) -> Result<()> {
         catalog.sync().await?;
         catalog.refresh(stream).map_err(|_| Error::Closed)?;
         for index in 0..stream.partitions() {
             // A new topic would use its offsets again. Most likely, only this broker has not heard of it yet.
             if catalog.extent(stream.id, index).await?.1.offset > 0 {
-                return Err(lancer_kafka::Error::NoTopic(topic.to_owned()).into());
+                return Err(lancer_kafka::Error::NoTopic(self.topic_of(stream)).into());
             }
         }
+        Ok(())
+    }
+
+    async fn create(&self, stream: &Stream) -> Result<()> {
+        let topic = &self.topic_of(stream);
         for replicas in self.replicas.iter().copied() {
             if self.create_with(topic, stream.partitions(), replicas).await? {
                 if replicas < self.replicas[0] {

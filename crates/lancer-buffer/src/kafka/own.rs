@@ -2,7 +2,8 @@
 //! the revision of the spec in four little-endian bytes, and since version 2 the sender's time in eight.
 //!
 //! A record arrives at the broker's time. If the sender's is far from that, one of the two clocks is wrong, and
-//! the record arrives at whichever is nearer to the record before it.
+//! the record arrives at whichever is nearer to the record before it. A record that was copied from a disk has
+//! version 3, and in place of the sender's time the arrival that it had there.
 //!
 //! Appends are grouped as they are on disk: one call for all that has queued during the last. A retry
 //! may store a group twice, which readers drop like any other repeat.
@@ -22,6 +23,7 @@ use crate::record::{Body, Found};
 use crate::{Error, Result, lock};
 
 const VERSION: u8 = 2;
+const COPY_VERSION: u8 = 3;
 /// Kafka hands out a group whole, so this is also about the least that a reader fetches.
 const GROUP_BYTES: usize = 1 << 20;
 
@@ -120,17 +122,63 @@ impl Log {
     async fn write(&self, group: &[Append]) -> lancer_kafka::Result<Appended> {
         let known = self.require_whole().map(|()| self.end().offset)?;
         let append = || async {
-            let keys: Vec<_> = group.iter().map(|append| key_of(append.revision, now_ms())).collect();
+            let keys: Vec<_> =
+                group.iter().map(|append| key_of(VERSION, append.revision, now_ms())).collect();
             let records: Vec<_> =
                 keys.iter().zip(group).map(|(key, append)| (&key[..], &append.value[..])).collect();
             self.client().append(&self.0.place, &records).await
         };
         let appended = retrying(PATIENCE, append).await?;
+        let appended = Appended { end: self.0.base + appended.end, ..appended };
         // Readers have passed these offsets, and would never see the records.
         if appended.end < known + group.len() as u64 {
             self.rewind();
         }
         self.require_whole().map(|()| appended)
+    }
+
+    /// Appends a disk log's next records, each of which must get the offset that it had.
+    pub(super) async fn copy(&self, found: Vec<Found>) -> Result<()> {
+        let (topic, mut records) = (&self.0.place.topic, Vec::new());
+        for record in found {
+            let (after, revision, value) =
+                match record {
+                    Found::Record { after, body: Body::Tick } => (after, 0, Bytes::new()),
+                    Found::Record { after, body: Body::Batch { batch, revision } } => {
+                        (after, revision, batch.bytes().clone())
+                    }
+                    _ => return Err(Error::Source(
+                        "its buffer has damaged records; run the server until its retention has deleted them"
+                            .into(),
+                    )),
+                };
+            if value.len() > self.room() {
+                let cause = format!(
+                    "its buffer has a batch of {} bytes, which is more than Kafka takes in a message",
+                    value.len()
+                );
+                return Err(Error::TooLarge(cause + "; run the server until its retention has deleted that"));
+            }
+            records.push((after.offset, key_of(COPY_VERSION, revision, after.clock_ms), value));
+        }
+        let mut rest = &records[..];
+        while !rest.is_empty() {
+            let mut bytes = 0;
+            let fits = |(.., value): &&(_, _, Bytes)| {
+                bytes += RECORD_BYTES + value.len();
+                bytes <= GROUP_BYTES.min(self.room())
+            };
+            let group;
+            (group, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
+            let pairs = Vec::from_iter(group.iter().map(|(_, key, value)| (&key[..], &value[..])));
+            let appended = retrying(PATIENCE, || self.client().append(&self.0.place, &pairs)).await?;
+            if self.0.base + appended.end != group[group.len() - 1].0 {
+                return Err(Error::Source(format!(
+                    "a retry has stored records twice in topic {topic}; try again"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn next_group(&self) -> Option<Vec<Append>> {
@@ -151,7 +199,8 @@ impl Log {
         let (mut found, mut is_ours) = (Vec::new(), true);
         for batch in self.fetch(at.offset).await?.batches {
             let read = batch.read(|record| {
-                if !(at.offset..end).contains(&record.offset) {
+                let offset = self.0.base + record.offset;
+                if !(at.offset..end).contains(&offset) {
                     return;
                 }
                 let Some((body, sent_ms)) = body_of(record.key, record.value.unwrap_or_default()) else {
@@ -159,9 +208,12 @@ impl Log {
                 };
                 let events = body.header().map_or(0, |header| header.events);
                 at = Position {
-                    offset: record.offset + 1,
+                    offset: offset + 1,
                     events: at.events + u64::from(events),
-                    clock_ms: arrival(at.clock_ms, record.time_ms, sent_ms),
+                    clock_ms: match (record.key, sent_ms) {
+                        (Some([COPY_VERSION, ..]), Some(arrived_ms)) => arrived_ms,
+                        _ => arrival(at.clock_ms, record.time_ms, sent_ms),
+                    },
                 };
                 self.note_record(record.value.map_or(0, <[u8]>::len));
                 found.push(Found::Record { after: at, body });
@@ -186,16 +238,16 @@ fn arrival(last_ms: i64, broker_ms: i64, sent_ms: Option<i64>) -> i64 {
     arrival_after(last_ms, sent_ms.filter(is_likelier).unwrap_or(broker_ms))
 }
 
-fn key_of(revision: u32, sent_ms: i64) -> Vec<u8> {
-    [&[VERSION][..], &revision.to_le_bytes(), &sent_ms.to_le_bytes()].concat()
+fn key_of(version: u8, revision: u32, sent_ms: i64) -> Vec<u8> {
+    [&[version][..], &revision.to_le_bytes(), &sent_ms.to_le_bytes()].concat()
 }
 
 /// With the sender's time. `None` if it is in a later format. What another program has written is passed over like a tick.
 fn body_of(key: Option<&[u8]>, value: &[u8]) -> Option<(Body, Option<i64>)> {
     let mut fields = match key {
         Some([1, fields @ ..]) if fields.len() == 4 => fields,
-        Some([2, fields @ ..]) if fields.len() == 12 => fields,
-        Some([version, ..]) if (VERSION + 1..b' ').contains(version) => return None,
+        Some([VERSION | COPY_VERSION, fields @ ..]) if fields.len() == 12 => fields,
+        Some([version, ..]) if (COPY_VERSION + 1..b' ').contains(version) => return None,
         _ => return Some((Body::Tick, None)),
     };
     let (revision, sent_ms) = (fields.get_u32_le(), fields.try_get_i64_le().ok());
@@ -224,10 +276,15 @@ mod tests {
     }
 
     #[test]
-    fn a_record_of_version_2_has_its_senders_time() {
-        let key = [2, 7, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0];
-        assert!(matches!(body_of(Some(&key), VALUE), Some((Body::Batch { revision: 263, .. }, Some(256)))));
-        assert_eq!(key_of(263, 256), key);
+    fn a_record_of_version_2_or_3_has_a_time() {
+        for version in [2, 3] {
+            let key = [version, 7, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0];
+            assert!(matches!(
+                body_of(Some(&key), VALUE),
+                Some((Body::Batch { revision: 263, .. }, Some(256)))
+            ));
+            assert_eq!(key_of(version, 263, 256), key);
+        }
     }
 
     #[test]
@@ -243,7 +300,7 @@ mod tests {
     #[test]
     fn a_newer_key_or_batch_is_refused_and_another_programs_record_is_not() {
         let (mut key, mut value) = (KEY.to_vec(), VALUE.to_vec());
-        (key[0], value[2]) = (3, 2);
+        (key[0], value[2]) = (4, 2);
         assert!(body_of(Some(&key[..]), VALUE).is_none());
         assert!(body_of(Some(KEY), &value).is_none());
         assert!(matches!(body_of(Some("order-7".as_bytes()), b"{}"), Some((Body::Tick, None))));

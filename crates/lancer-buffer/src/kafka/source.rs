@@ -4,17 +4,17 @@
 //! arrives at its own timestamp, but never in the future, and never before the one ahead of it. No tick
 //! can be appended, so a reader that has read all there is takes the time from this node's clock.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use lancer_catalog::{Catalog, Position};
 use lancer_kafka::{Edge, Record, RecordBatch, Settings};
 use lancer_model::clock::is_future;
-use lancer_model::{Avro, Format, KafkaSource, SourceStart, Stream, now_ms, resolve};
+use lancer_model::{Avro, Format, KafkaSource, RecordPart, SourceStart, Stream, now_ms, resolve};
 use lancer_tasks::{blocking, look_up};
-use lancer_wire::{BatchBuilder, Codec, Envelope, MAX_BATCH_BYTES, Origin, ProducerId};
+use lancer_wire::{BatchBuilder, Codec, Envelope, MAX_BATCH_BYTES, Origin, PREFIX_LABEL, ProducerId};
 
-use super::{Link, Log};
+use super::{Link, Log, columns};
 use crate::record::{Body, Found};
 use crate::{Error, Result, lock};
 
@@ -76,7 +76,7 @@ impl Sources {
         source: &KafkaSource,
     ) -> Result<Vec<Log>> {
         let first_producer = ProducerId((stream.id.0 as u128) << 64);
-        let logs = self.link(source)?.logs(&source.topic, stream.partitions(), Some(first_producer));
+        let logs = self.link(source)?.logs(&source.topic, 0..stream.partitions(), &[], Some(first_producer));
         for (log, index) in logs.iter().zip(0..) {
             if catalog.snapshot(stream.id, index, 0, i64::MIN).await?.is_none() {
                 // All that is in a partition which the topic has gained came after the stream did.
@@ -110,8 +110,15 @@ impl Log {
             Origin::Gateway,
             Codec::None,
         );
+        let envelope = envelope.map_err(|bad| Error::Source(bad.to_string()))?;
+        let parts =
+            stream.spec.source.as_ref().map(|source| source.kafka.columns.clone()).unwrap_or_default();
+        let labelled =
+            columns::label(&parts).and_then(|names| envelope.clone().with_label(PREFIX_LABEL, &names));
         let gatherer = Gatherer {
-            envelope: envelope.map_err(|bad| Error::Source(bad.to_string()))?,
+            envelope: labelled.unwrap_or(envelope),
+            parts,
+            prefix: Vec::new(),
             revision: stream.revision,
             framing: match &stream.spec.format {
                 Format::Json => Framing::Unwanted,
@@ -165,6 +172,9 @@ impl Framing {
 /// Gathers records into batches, each of consecutive offsets that arrived within one second.
 struct Gatherer {
     envelope: Envelope,
+    parts: BTreeSet<RecordPart>,
+    /// What comes before the current record's value.
+    prefix: Vec<u8>,
     revision: u32,
     framing: Framing,
     now_ms: i64,
@@ -202,18 +212,22 @@ impl Gatherer {
     fn take(&mut self, record: Record<'_>) {
         let Record { offset, time_ms, value: Some(value), .. } = record else { return };
         let (id, value) = self.framing.apply(&record, value);
-        if id.len() + value.len() > MAX_BATCH_BYTES {
+        self.prefix.clear();
+        columns::write(&self.parts, &record, &mut self.prefix);
+        self.prefix.extend_from_slice(id);
+        let bytes = self.prefix.len() + value.len();
+        if bytes > MAX_BATCH_BYTES {
             return self.lose(offset..offset + 1);
         }
         let clock_ms = time_ms.min(self.now_ms).max(self.at.clock_ms);
         if offset > self.at.offset
             || clock_ms / 1000 > self.at.clock_ms / 1000
-            || self.open.bytes() + id.len() + value.len() > BATCH_BYTES
+            || self.open.bytes() + bytes > BATCH_BYTES
         {
             self.seal();
         }
-        self.open.push_after(id, value).expect("a batch is sealed before it could overflow");
-        self.bytes += value.len() + 4;
+        self.open.push_after(&self.prefix, value).expect("a batch is sealed before it could overflow");
+        self.bytes += bytes + 4;
         self.at = Position { offset: offset + 1, events: self.at.events + 1, clock_ms };
     }
 

@@ -150,10 +150,7 @@ impl Collector {
             self.catalog().erasure_numbers(stream.id).await?.into_iter().filter(|number| *number <= finished)
         {
             let erasure = self.catalog().erasure(stream.id, number).await?;
-            let start_of = |producer| {
-                starts[lancer_buffer::partition_of(lancer_wire::ProducerId(producer), stream.partitions())
-                    as usize]
-            };
+            let start_of = |producer| starts[stream.partition_of(lancer_wire::ProducerId(producer)) as usize];
             if erasure
                 .events()
                 .iter()

@@ -249,9 +249,11 @@ impl FilesSink {
     /// one too, so that a scheduler does not wait for it for ever.
     async fn mark_hours(&mut self, journal: &mut Journal) -> Result<()> {
         let (calendar, claim, mut clock_ms) = (&self.calendar, &journal.claim, journal.position.clock_ms);
-        if self.stream.partitions() > 1 {
+        // The stream may have just gained partitions, and the channel not been restarted yet.
+        let partitions = journal.catalog.refresh(&self.stream)?.partitions();
+        if partitions > 1 {
             let survey = journal.catalog.survey(self.stream.id).await?;
-            let others = (0..self.stream.partitions()).filter(|index| *index != claim.partition);
+            let others = (0..partitions).filter(|index| *index != claim.partition);
             // A partition that is in the future has yet to come back, and says nothing of the present.
             let passed = others.map(|index| survey.of(&claim.reader, index).published_ms);
             clock_ms = passed.map(|ms| if is_future(ms) { 0 } else { ms }).fold(clock_ms, i64::min);

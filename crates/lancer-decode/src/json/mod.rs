@@ -138,6 +138,9 @@ pub(crate) fn fill<'a>(
 fn label_nodes(all: &[&Labels], filler: &mut Filler) -> Option<Vec<usize>> {
     let mut nodes = Vec::new();
     for labels in all.chunk_by(|a, b| a == b).map(|same| same[0]) {
+        if labels.json_words != 0 {
+            return None;
+        }
         let first = nodes.len();
         for key in labels.constants.iter().map(|(key, _)| key).chain(&labels.prefix) {
             let route = filler.routes.member(ROOT, key, &filler.writer.nodes)?;

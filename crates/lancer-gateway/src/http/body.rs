@@ -107,6 +107,17 @@ fn check(encoding: &str, content_type: &str, stated: Option<usize>) -> Result<()
 }
 
 impl Upload {
+    /// The message of a gRPC call, which has a flag for its compression and its length before it.
+    pub(super) fn into_message(mut self, encoding: String) -> Result<Self, Refusal> {
+        let flag = match self.bytes.split_first_chunk::<5>() {
+            Some(([flag, length @ ..], rest)) if u32::from_be_bytes(*length) as usize == rest.len() => *flag,
+            _ => return Err(Refusal::invalid("the body is not one gRPC message")),
+        };
+        self.bytes.drain(..5);
+        check(&encoding, "", None)?;
+        Ok(Self { encoding: if flag == 0 { String::new() } else { encoding }, ..self })
+    }
+
     /// Its bytes, without the one compression that cannot be told from them.
     fn into_reader(self) -> Box<dyn Read + Send> {
         let bytes = Cursor::new(self.bytes);

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::Elasticsearch;
 use super::body::{Upload, too_large};
 use super::elasticsearch::error_of;
-use super::store::Parcel;
+use crate::store::Parcel;
 use crate::{Caller, Gateway, Lease, Refusal};
 
 const MAX_ACTIONS: usize = 100_000;

@@ -12,7 +12,7 @@ use lancer_model::{Csv, Format};
 use lancer_wire::{BatchBuilder, MAX_BATCH_BYTES, Origin, ProducerId};
 
 use super::body::{Upload, too_large, unreadable};
-use super::store::{Identity, Parcel};
+use crate::store::{Identity, Parcel};
 use crate::{Door, Gateway, Refusal};
 
 pub(super) async fn post(
@@ -23,7 +23,12 @@ pub(super) async fn post(
 ) -> Result<Json<Accepted>, Refusal> {
     let admit = || gateway.admit_to(&request, &stream).and_then(|()| numbering(&request));
     let (numbered, upload, lease) = gateway.read_body(&request.headers, body, admit).await?;
-    let known = gateway.0.buffer.catalog().stream(&stream).map(|stream| stream.spec.format.clone());
+    let catalog = gateway.0.buffer.catalog();
+    let existing = catalog.stream(&stream);
+    let known = existing.as_ref().map(|stream| stream.spec.format.clone());
+    let known = known.or_else(|| catalog.templates().format_for(&stream));
+    let producer_prefix = existing.filter(|_| numbered.is_some()).and_then(|stream| stream.id_prefix());
+    let producer_prefix = producer_prefix.map(|bytes| bytes.map(|byte| format!("{byte:02x}")).concat());
     let unpack = move || {
         let (events, format) = match known {
             Some(format) if format.is_binary() => (split_binary(upload)?, format),
@@ -31,15 +36,14 @@ pub(super) async fn post(
         };
         let key = request.headers.get("idempotency-key").filter(|key| !key.is_empty());
         Ok(Parcel {
-            are_logs: false,
             identity: numbered.or_else(|| key.map(|key| keyed(&stream, key.as_bytes(), &events))),
             stream,
             events,
             format: Some(format),
-            is_indivisible: false,
+            ..Parcel::default()
         })
     };
-    Ok(Json(Accepted { accepted: gateway.store_one(lease, unpack).await? }))
+    Ok(Json(Accepted { accepted: gateway.store_one(lease, unpack).await?, producer_prefix }))
 }
 
 impl Gateway {

@@ -6,7 +6,6 @@ mod connection;
 mod elasticsearch;
 mod events;
 mod otlp;
-mod store;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -21,7 +20,6 @@ pub use elasticsearch::Elasticsearch;
 use lancer_model::api::Failure;
 use lancer_tasks::Stop;
 pub use otlp::otlp_events;
-pub(crate) use store::Numbering;
 
 use crate::listener::Connection;
 use crate::{Door, Gateway, Listener, Refusal};

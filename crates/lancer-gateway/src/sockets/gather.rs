@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lancer_model::{Format, Stream, StreamId};
 use lancer_tasks::Stop;
-use lancer_wire::{Batch, BatchBuilder, Codec, Envelope, Origin, PREFIX_LABEL, WRITTEN_LABEL};
+use lancer_wire::{Batch, BatchBuilder, Codec, Envelope, IdPrefix, Origin, PREFIX_LABEL, WRITTEN_LABEL};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -32,7 +32,8 @@ pub(super) struct Gatherer {
 
 /// The producer of one stream's batches.
 struct Producer {
-    stream: StreamId,
+    /// With the prefix of its ids. A stream that grows gets a new producer, which may have a new partition.
+    stream: (StreamId, Option<IdPrefix>),
     envelope: Envelope,
     next_seq: u64,
 }
@@ -129,9 +130,9 @@ impl Gatherer {
         producer: &mut Option<Producer>,
     ) -> Result<Option<Batch>, Refusal> {
         let producer = match producer {
-            Some(producer) if producer.stream == stream.id => producer,
+            Some(producer) if producer.stream == (stream.id, stream.id_prefix()) => producer,
             other => {
-                let bare = Envelope::new(stream.name(), new_producer()?, Origin::Gateway, Codec::Lz4)
+                let bare = Envelope::new(stream.name(), new_producer(stream)?, Origin::Gateway, Codec::Lz4)
                     .map_err(Refusal::invalid)?;
                 let mut labels = [(PREFIX_LABEL, "peer")]
                     .into_iter()
@@ -139,7 +140,7 @@ impl Gatherer {
                 let envelope = labels
                     .try_fold(bare, |envelope, (key, value)| envelope.with_label(key, value))
                     .ok_or_else(|| Refusal::invalid("a label is too long"))?;
-                other.insert(Producer { stream: stream.id, envelope, next_seq: 0 })
+                other.insert(Producer { stream: (stream.id, stream.id_prefix()), envelope, next_seq: 0 })
             }
         };
         let (mut taken, envelope, first_seq) =

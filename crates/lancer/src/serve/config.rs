@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
+use lancer_auth::OidcSettings;
 use lancer_cluster::Thresholds;
 use lancer_gateway::{Elasticsearch, TlsFiles};
 use lancer_model::cluster::Role;
@@ -22,7 +23,7 @@ use crate::yaml_files::read_source;
 
 const MIN_TOKEN_BYTES: usize = 16;
 
-/// Each key is also a flag of `lancer serve`, but for `listeners` and `elasticsearch`.
+/// Each key is also a flag of `lancer serve`, but for `listeners`, `elasticsearch` and `oidc`.
 #[derive(Debug, Default, clap::Args, Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema), schema(as = Server))]
 #[serde(deny_unknown_fields)]
@@ -91,6 +92,15 @@ pub struct Flags {
     #[arg(long, env = "LANCER_SYSLOG", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
     syslog: Option<String>,
+    /// Where to take OpenTelemetry's logs over gRPC, such as 127.0.0.1:4317 [default: off]
+    #[arg(long, env = "LANCER_OTLP_GRPC", value_name = "ADDR")]
+    #[serde(alias = "otlp-grpc")]
+    #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
+    otlp_grpc: Option<String>,
+    /// Where to take Flume's Avro RPC for the stream `flume`, such as 127.0.0.1:4141 [default: off]
+    #[arg(long, env = "LANCER_FLUME", value_name = "ADDR")]
+    #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
+    flume: Option<String>,
     /// Where to answer queries over the PostgreSQL protocol, with a token as the password [default: off]
     #[arg(long, env = "LANCER_POSTGRES", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
@@ -131,11 +141,14 @@ pub struct Flags {
     #[serde(alias = "max-connections")]
     #[cfg_attr(test, schema(value_type = Option<usize>))]
     max_connections: Option<NonZero<usize>>,
-    /// Close a connection that sends nothing for this long [default: HTTP 2m, LogStream 1h, syslog and lines 1d]
+    /// Close a connection that sends nothing for this long [default: HTTP 2m, LogStream and gRPC 1h, the others 1d]
     #[arg(long, env = "LANCER_IDLE_TIMEOUT", value_name = "TIME")]
     #[serde(alias = "idle-timeout")]
     idle_timeout: Option<Period>,
-    /// More listeners for syslog and lines. With any, the default one for syslog is off
+    /// The OpenID Connect provider that people sign in through. Every caller then needs a token
+    #[arg(skip)]
+    oidc: Option<OidcSettings>,
+    /// More listeners for syslog, lines and Flume. With any, the default one for syslog is off
     #[arg(skip)]
     #[serde(default)]
     listeners: Vec<ListenerSpec>,
@@ -183,7 +196,9 @@ pub struct Config {
     pub recover: bool,
     pub http: Option<SocketAddr>,
     pub logstream: Option<SocketAddr>,
+    pub otlp_grpc: Option<SocketAddr>,
     pub postgres: Option<SocketAddr>,
+    pub oidc: Option<OidcSettings>,
     pub sockets: Vec<SocketConfig>,
     pub tls: Option<TlsFiles>,
     pub admin_token: Option<String>,
@@ -244,8 +259,8 @@ impl Config {
             .syslog
             .or(file.syslog)
             .or_else(|| file.listeners.is_empty().then(|| "127.0.0.1:5514".into()));
-        let sockets =
-            syslog.map(ListenerSpec::syslog).into_iter().chain(file.listeners).filter(|_| is_gateway);
+        let flagged = [syslog.map(ListenerSpec::syslog), flags.flume.or(file.flume).map(ListenerSpec::flume)];
+        let sockets = flagged.into_iter().flatten().chain(file.listeners).filter(|_| is_gateway);
         file.elasticsearch.indexes.values().try_for_each(|stream| lancer_wire::check_name(stream))?;
         let config = Self {
             demo: flags.demo.or(file.demo).unwrap_or(false),
@@ -257,6 +272,12 @@ impl Config {
             )?
             .filter(|_| is_gateway),
             postgres: address("--postgres", flags.postgres.or(file.postgres).as_deref().unwrap_or("off"))?,
+            otlp_grpc: address(
+                "--otlp-grpc",
+                flags.otlp_grpc.or(file.otlp_grpc).as_deref().unwrap_or("off"),
+            )?
+            .filter(|_| is_gateway),
+            oidc: file.oidc,
             roles,
             buffer,
             catalog,
@@ -316,6 +337,10 @@ impl Config {
             config.public_url.iter().all(is_link),
             "--public-url takes a URL such as https://lancer.example.com"
         );
+        ensure!(
+            !config.demo || config.oidc.is_none() || config.admin_token.is_some(),
+            "--demo with `oidc` needs --admin-token-file"
+        );
         config.check_cluster().map(|()| config)
     }
 
@@ -347,6 +372,7 @@ impl Config {
         self.http
             .into_iter()
             .chain(self.logstream)
+            .chain(self.otlp_grpc)
             .chain(self.postgres)
             .chain(self.sockets.iter().map(|socket| socket.address))
             .find(|address| !address.ip().is_loopback())

@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use lancer_gateway::{Listener, Protocol, SocketInput, Tls, TlsFiles};
+use lancer_gateway::{FlumeInput, Listener, Protocol, SocketInput, Tls, TlsFiles};
 use serde::Deserialize;
 
 use super::config::Config;
@@ -29,8 +29,13 @@ pub struct ListenerSpec {
     /// Or where to take lines.
     #[cfg_attr(test, schema(value_type = Option<Address>))]
     lines: Option<String>,
-    /// The stream that they go to. For syslog, it is `syslog` by default.
+    /// Or where to take Flume's Avro RPC.
+    #[cfg_attr(test, schema(value_type = Option<Address>))]
+    flume: Option<String>,
+    /// The stream that they go to. For syslog and Flume, it is `syslog` and `flume` by default.
     stream: Option<String>,
+    /// For Flume: false takes events for `stream` without a token.
+    tokens: Option<bool>,
     /// By default both, and only TCP with TLS.
     transport: Option<Transport>,
     /// Whether it has the server's TLS, as it does by default; or files of its own.
@@ -57,9 +62,18 @@ enum TlsChoice {
     Own(TlsFiles),
 }
 
-/// A listener for syslog or lines, as it is to be.
+#[derive(Clone, Copy)]
+enum Speaks {
+    /// Syslog or lines.
+    Text(Protocol),
+    Flume {
+        needs_tokens: bool,
+    },
+}
+
+/// A listener for syslog, lines or Flume, as it is to be.
 pub struct SocketConfig {
-    protocol: Protocol,
+    speaks: Speaks,
     pub address: SocketAddr,
     stream: String,
     transport: Transport,
@@ -72,15 +86,31 @@ impl ListenerSpec {
         Self { syslog: Some(address), ..Self::default() }
     }
 
+    /// The one that `--flume` makes.
+    pub fn flume(address: String) -> Self {
+        Self { flume: Some(address), ..Self::default() }
+    }
+
     /// `None` if it is off.
     pub fn resolve(self, shared_tls: Option<&TlsFiles>) -> Result<Option<SocketConfig>> {
-        let (protocol, text, stream) = match (self.syslog, self.lines) {
-            (Some(text), None) => (Protocol::Syslog, text, self.stream.unwrap_or_else(|| "syslog".into())),
-            (None, Some(text)) => {
-                (Protocol::Lines, text, self.stream.context("a listener for lines needs a `stream`")?)
+        let (name, speaks, text) = match (self.syslog, self.lines, self.flume) {
+            (Some(text), None, None) => ("syslog", Speaks::Text(Protocol::Syslog), text),
+            (None, Some(text), None) => ("lines", Speaks::Text(Protocol::Lines), text),
+            (None, None, Some(text)) => {
+                ("flume", Speaks::Flume { needs_tokens: self.tokens != Some(false) }, text)
             }
-            _ => bail!("each of `listeners` has either `syslog: ADDR` or `lines: ADDR`"),
+            _ => bail!("each of `listeners` has one of `syslog: ADDR`, `lines: ADDR` and `flume: ADDR`"),
         };
+        ensure!(self.stream.is_some() || name != "lines", "a listener for lines needs a `stream`");
+        ensure!(
+            self.tokens.is_none() || name == "flume",
+            "{name} carries no tokens, so its listener has no `tokens`"
+        );
+        ensure!(
+            name != "flume" || self.transport.is_none_or(|over| over == Transport::Tcp),
+            "Flume speaks only TCP"
+        );
+        let stream = self.stream.unwrap_or_else(|| name.into());
         lancer_wire::check_name(&stream)?;
         let tls = match self.tls {
             None if self.transport == Some(Transport::Udp) => None,
@@ -97,13 +127,7 @@ impl ListenerSpec {
             tls.is_none() || transport != Transport::Udp,
             "the listener on {text} has TLS, which needs TCP"
         );
-        Ok(address(&protocol.to_string(), &text)?.map(|address| SocketConfig {
-            protocol,
-            address,
-            stream,
-            transport,
-            tls,
-        }))
+        Ok(address(name, &text)?.map(|address| SocketConfig { speaks, address, stream, transport, tls }))
     }
 }
 
@@ -126,7 +150,9 @@ pub fn address(setting: &str, text: &str) -> Result<Option<SocketAddr>> {
 pub struct Listeners {
     pub http: Option<Listener>,
     pub logstream: Option<Listener>,
+    pub otlp_grpc: Option<Listener>,
     pub postgres: Option<Listener>,
+    pub flume: Vec<(Listener, FlumeInput)>,
     pub sockets: Vec<SocketInput>,
     /// The certificates that they use.
     pub certificates: Vec<Tls>,
@@ -165,7 +191,26 @@ impl Listeners {
             (format!("  http       {}\n  logstream  {}\n", shown[0], shown[1]), Vec::new());
         let postgres = bind("--postgres", config.postgres)?;
         summary.extend(postgres.as_ref().map(|listener| format!("  postgres   {}\n", listener.address())));
-        for SocketConfig { protocol, address, stream, transport, tls } in &config.sockets {
+        let (otlp_grpc, mut flume) = (bind("--otlp-grpc", config.otlp_grpc)?, Vec::new());
+        summary.extend(otlp_grpc.as_ref().map(|listener| format!("  otlp-grpc  {}\n", listener.address())));
+        for SocketConfig { speaks, address, stream, transport, tls } in &config.sockets {
+            let is_open =
+                !address.ip().is_loopback() && tls.as_ref().is_none_or(|tls| tls.client_ca.is_none());
+            let protocol = match *speaks {
+                Speaks::Text(ref protocol) => protocol,
+                Speaks::Flume { needs_tokens } => {
+                    let listener = Listener::bind(*address, open(tls)?)
+                        .with_context(|| taken(*address, "--flume or `listeners`"))?;
+                    summary += &format!("  flume      {} (to stream {stream})\n", listener.address());
+                    if is_open && !needs_tokens {
+                        tracing::warn!(
+                            "with `tokens: false`, anyone who can reach {address} can add to stream {stream}"
+                        );
+                    }
+                    flume.push((listener, FlumeInput { stream: stream.clone(), needs_tokens }));
+                    continue;
+                }
+            };
             let tcp = (*transport != Transport::Udp).then_some(open(tls)?);
             let input = SocketInput::bind(*protocol, stream, *address, tcp, *transport != Transport::Tcp)
                 .with_context(|| taken(*address, "--syslog or `listeners`"))?;
@@ -179,15 +224,13 @@ impl Listeners {
                 input.address(),
                 over.into_iter().flatten().collect::<Vec<_>>().join(" and ")
             );
-            if !address.ip().is_loopback()
-                && (*transport != Transport::Tcp || tls.as_ref().is_none_or(|tls| tls.client_ca.is_none()))
-            {
+            if is_open || (!address.ip().is_loopback() && *transport != Transport::Tcp) {
                 tracing::warn!(
                     "{protocol} carries no tokens, so anyone who can reach {address} can add to stream {stream}"
                 );
             }
             sockets.push(input);
         }
-        Ok(Self { http, logstream, postgres, sockets, certificates, summary, url })
+        Ok(Self { http, logstream, otlp_grpc, postgres, flume, sockets, certificates, summary, url })
     }
 }

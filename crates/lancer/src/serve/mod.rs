@@ -16,7 +16,7 @@ use config::Config;
 pub use config::Flags;
 use lancer_alerts::Notifier;
 use lancer_api::Api;
-use lancer_auth::{Access, WebPolicy};
+use lancer_auth::{Access, Oidc, WebPolicy};
 use lancer_buffer::{Buffer, Kafka};
 use lancer_catalog::{Catalog, Descriptors};
 use lancer_cluster::Node;
@@ -52,7 +52,11 @@ pub fn prepare_process() {
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 4096);
     // Nor, with so few allocations, to taking back what others have freed: by default it looks every 10,000.
     mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, 1000);
-    // Each partition keeps files open, and the usual soft limit is far below what is allowed.
+    raise_file_limit();
+}
+
+/// Each partition keeps files open, and the usual soft limit is far below what is allowed.
+pub fn raise_file_limit() {
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: Some(files.maximum.unwrap_or(10_240)), ..files });
 }
@@ -81,9 +85,16 @@ fn access(config: &Config, catalog: &Catalog) -> Result<Access> {
         .as_deref()
         .and_then(|url| Some(reqwest::Url::parse(url).ok()?.authority().to_owned()));
     let is_loopback = config.http.is_some_and(|address| address.ip().is_loopback());
+    let oidc = config.oidc.clone().map(|mut settings| {
+        let secret =
+            settings.client_secret.map(|secret| lancer_model::resolve(&secret, lancer_tasks::look_up));
+        settings.client_secret = secret.transpose()?;
+        Oidc::new(settings)
+    });
     let access = Access::new(
         catalog.clone(),
         config.admin_token.as_deref(),
+        oidc.transpose().map_err(|problem| anyhow!("oidc: {problem}"))?,
         WebPolicy { is_loopback, public_authority, allowed_origins: config.allow_origins.clone() },
     );
     match config.exposed() {
@@ -104,6 +115,12 @@ async fn open_catalog(config: &Config, data_dir: &Path) -> Result<Catalog> {
     let catalog = match &config.catalog {
         Some(url) => {
             Catalog::open_postgres(url, config.max_streams).await.context("cannot open --catalog")?
+        }
+        None if data_dir.join(data_dir::MOVED).exists() => {
+            bail!(
+                "the streams of {} have moved to a cluster; start its nodes with --catalog and --buffer",
+                data_dir.display()
+            )
         }
         None => Catalog::open_sqlite(&data_dir::private_catalog(data_dir)?, config.max_streams).await?,
     };
@@ -133,7 +150,7 @@ async fn serve(config: Config) -> Result<()> {
     let data_dir = std::path::absolute(&config.data_dir)?;
     let catalog = open_catalog(&config, &data_dir).await?;
     let access = access(&config, &catalog)?;
-    let Listeners { http, logstream, postgres, sockets, certificates, summary, url } =
+    let Listeners { http, logstream, otlp_grpc, postgres, flume, sockets, certificates, summary, url } =
         Listeners::bind(&config)?;
     let buffer = open_buffer(&config, &data_dir, catalog.clone()).await?;
     recovery::settle(&buffer, config.recover).await?;
@@ -236,6 +253,12 @@ async fn serve(config: Config) -> Result<()> {
     sockets
         .into_iter()
         .for_each(|input| _ = listeners.spawn(gateway.clone().serve_sockets(input, stop_listeners.clone())));
+    if let Some(listener) = otlp_grpc {
+        listeners.spawn(gateway.clone().serve_otlp_grpc(listener, stop_listeners.clone()));
+    }
+    for (listener, input) in flume {
+        listeners.spawn(gateway.clone().serve_flume(listener, input, stop_listeners.clone()));
+    }
     certificates.into_iter().for_each(|tls| _ = listeners.spawn(tls.follow(stop_listeners.clone())));
     let mut summary = format!("Lancer is ready.\n{summary}  data       {}\n", data_dir.display());
     if catalog.node().is_some() {

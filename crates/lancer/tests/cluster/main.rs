@@ -4,7 +4,9 @@
 mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod moving;
 mod nodes;
+mod oauth;
 mod replicas;
 #[allow(dead_code, reason = "the rest is for xtask")]
 #[path = "../../../../xtask/src/services/mod.rs"]

@@ -48,6 +48,15 @@ impl Topic {
         self.with(async |client| retrying(PATIENCE, || client.append(&self.place, &records)).await.unwrap());
     }
 
+    fn commit(&self, records: &[Outgoing<'_>]) {
+        self.with(async |client| {
+            let (mut producer, _) =
+                Producer::start(client, self.place.topic.to_string(), PATIENCE).await.unwrap();
+            producer.send(&self.place, records).await.unwrap();
+            producer.commit(1).await.unwrap();
+        });
+    }
+
     fn send_numbers(&self, numbers: std::ops::Range<u64>) {
         self.send(numbers.map(|n| format!("{{\"n\":{n}}}").into()));
     }
@@ -143,13 +152,7 @@ fn avro_is_read_by_a_real_registry_with_references_and_with_ids_in_headers() {
         &["Device"],
     );
     topic.send([[&id[..], b"\0\x04tv"].concat()]);
-    topic.with(async |client| {
-        let (mut producer, _) =
-            Producer::start(client, topic.place.topic.to_string(), PATIENCE).await.unwrap();
-        let record = Outgoing { key: None, value: b"\x02\x04pc", headers: &[("__value_schema_id", &id)] };
-        producer.send(&topic.place, &[record]).await.unwrap();
-        producer.commit(1).await.unwrap();
-    });
+    topic.commit(&[Outgoing { key: None, value: b"\x02\x04pc", headers: &[("__value_schema_id", &id)] }]);
     let server = Server::with(&topic.spec(&format!("format: {{avro: {{registry: '{registry}'}}}}")));
     server.has_numbers_below(2);
     assert_eq!(server.query("select device.os as os from s order by n"), json!([{"os": "tv"}, {"os": "pc"}]));
@@ -175,4 +178,30 @@ fn a_cluster_that_has_lost_its_catalog_is_refused_and_recovered() {
     eventually("a collector", || (node.run(&["flush"]).code == 0).then_some(()));
     assert_eq!(numbers(&parquet_rows(cluster.shared.path()), "n"), Vec::from_iter(0..20));
     node.run(&["audit", "s", "--verify"]).ok();
+}
+
+#[test]
+fn a_records_key_and_headers_become_columns_that_rules_and_masks_see() {
+    let topic = Topic::new("KAFKA_BROKERS");
+    let headers: &[(&str, &[u8])] =
+        &[("trace", b"a b"), ("try", b"1"), ("try", b"2"), ("raw", &[0, 0, 1]), ("auth", b"s3cr3t")];
+    let records = [
+        Outgoing { key: Some("user \"7\" é".as_bytes()), value: br#"{"n":0}"#, headers },
+        Outgoing { key: Some(&[0, 0, 0, 7]), value: br#"{"n":1}"#, headers: &[] },
+        Outgoing { key: Some(b"-"), value: br#"{"n":2}"#, headers: &[] },
+        Outgoing { key: None, value: br#"{"n":3}"#, headers: &[] },
+    ];
+    topic.commit(&records);
+    let more = "transform: {drop: [_headers.auth]}\nwindow: 1s\nrules: [{name: keys, check: missing_count(_key) >= 0}]";
+    let server = Server::with(
+        &topic.spec(more).replace("start: earliest", "start: earliest, columns: [key, headers]"),
+    );
+    server.wait_for("s", 4);
+    let rows = server.query("select _key, _key_base64, _headers.trace, _headers.try, _headers.raw_base64 as raw, _extra from s order by n");
+    assert_eq!(column(&rows, "_key"), [json!("user \"7\" é"), json!(null), json!("-"), json!(null)]);
+    assert_eq!(rows[1]["_key_base64"], "AAAABw==");
+    let first = Vec::from_iter(rows[0].as_object().unwrap().values().skip(2).cloned());
+    assert_eq!(first, ["a b", "2", "AAAB", r#"{"_headers":{"try":"1"}}"#]);
+    assert!(!server.query("select * from s").to_string().contains("s3cr3t"));
+    assert_eq!(total(&server, "s", "keys"), 2);
 }

@@ -82,7 +82,7 @@ impl Agent {
 
     pub fn while_frozen(&self, act: impl FnOnce()) {
         let pid = Pid::from_child(self.process.as_ref().unwrap());
-        kill_process(pid, Signal::STOP).unwrap();
+        super::freeze(pid);
         act();
         kill_process(pid, Signal::CONT).unwrap();
     }

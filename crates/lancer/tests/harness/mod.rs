@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -38,6 +38,12 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Stops a child process. Its threads go on for a moment after the signal has been sent, so this waits for them.
+pub fn freeze(pid: Pid) {
+    kill_process(pid, Signal::STOP).unwrap();
+    waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+}
+
 /// A free port below those that the system hands out, so that it is still free when a server restarts.
 pub fn free_address() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -56,7 +62,7 @@ pub fn lancer() -> Command {
     std::env::vars()
         .filter(|(name, _)| name.starts_with("LANCER_"))
         .for_each(|(name, _)| _ = command.env_remove(name));
-    command.env("AWS_EC2_METADATA_DISABLED", "true");
+    command.env("AWS_EC2_METADATA_DISABLED", "true").env("XDG_CONFIG_HOME", "/nonexistent");
     command
 }
 

@@ -11,10 +11,12 @@ pub fn python(script: &str, arguments: &[&str]) {
 }
 
 /// A server with TLS and tokens, and the arguments by which a script reaches it.
-fn guarded() -> (Server, [String; 3]) {
+pub fn guarded(more: &str) -> (Server, [String; 3]) {
     let mut server = Server::stopped();
     Authority::new(server.dir.path(), "ca").issue(server.dir.path(), "server");
-    server.start_with("admin_token_file: DIR/admin\ntls_cert: DIR/server.pem\ntls_key: DIR/server.key");
+    server.start_with(&format!(
+        "admin_token_file: DIR/admin\ntls_cert: DIR/server.pem\ntls_key: DIR/server.key\n{more}"
+    ));
     let (url, trusted) = (format!("https://{}", server.http), server.path("ca.pem").display().to_string());
     server.variables.extend([("LANCER_SERVER", url.clone()), ("LANCER_CA_CERT", trusted.clone())]);
     let token = server.token("shipper", "ingest", "app");
@@ -23,7 +25,7 @@ fn guarded() -> (Server, [String; 3]) {
 
 #[test]
 fn the_elasticsearch_client_sets_up_and_sends_dated_indexes_to_one_stream() {
-    let (server, arguments) = guarded();
+    let (server, arguments) = guarded("");
     python("send_bulk.py", &arguments.each_ref().map(String::as_str));
     assert_eq!(
         server.query("select count(*) as events, sum(n) as n, count(distinct _index) as indexes, min(_time) as first, min(host.name) as host from app"),
@@ -33,7 +35,7 @@ fn the_elasticsearch_client_sets_up_and_sends_dated_indexes_to_one_stream() {
 
 #[test]
 fn the_opentelemetry_exporter_sends_logs_with_their_traces() {
-    let (server, arguments) = guarded();
+    let (server, arguments) = guarded("");
     python("send_otlp.py", &arguments.each_ref().map(String::as_str));
     let sql = r#"select count(*) as events, count(distinct attributes.n) as n, count(distinct trace_id) as traces, min(length(span_id)) as span, min(attributes.tags) as tags from app
         where (body, severity_text, severity_number, scope.name, resource."service.name") = ('paid in €', 'WARN', 13, 'checkout', 'cart') and _time = '2024-12-01T08:00:00.5Z'"#;

@@ -4,17 +4,23 @@
 mod agent;
 mod clients;
 mod clock;
+mod flume;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod influx;
 mod kubernetes;
+mod login;
 mod logs;
 mod metrics;
+mod otlp_grpc;
 mod postgres;
 mod prometheus;
 mod receivers;
 mod syslog;
 
+#[allow(dead_code, reason = "the rest is for xtask")]
+#[path = "../../../../xtask/src/services/mod.rs"]
+mod services;
 #[allow(dead_code, reason = "the rest is for xtask")]
 #[path = "../../../../xtask/src/workload/mod.rs"]
 mod workload;
@@ -31,6 +37,13 @@ fn run(program: &str, arguments: &[&str], install: &str) -> Outcome {
         "this suite needs {program} on the PATH: {install}"
     );
     Outcome::of(Command::new(program).args(arguments), b"").ok()
+}
+
+/// Java with some artifacts from Maven Central.
+fn java(name: &str, artifacts: &[&str]) -> Command {
+    let (jars, mut java) = (services::install::maven(name, artifacts, &[]).unwrap(), Command::new("java"));
+    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m", "-cp"]).arg(jars.join("*"));
+    java
 }
 
 /// Runs SQL in which `warehouse` is the stream `s`, read as `docs/warehouse.md` says.

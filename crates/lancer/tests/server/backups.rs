@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -45,6 +46,45 @@ fn a_killed_servers_backup_has_what_was_delivered_and_what_was_pending() {
     server.run(&["audit", "s", "--verify"]).ok();
 }
 
+/// The server commits, publishes, rewrites files and trims its buffer all the while.
+#[test]
+fn a_running_servers_backup_has_all_that_was_acknowledged_before_it() {
+    let sinks = "{warehouse: {type: files, commit_interval: 100ms}, table: {type: iceberg, url: table, commit_interval: 100ms, snapshots: 2}}";
+    let spec = format!("stream: s\npartitions: 2\nbuffer: {{quota: 1MiB, retention: 1s}}\nsinks: {sinks}");
+    let (server, folder) = (Server::with(&spec), Folder::with(&[]));
+    let (acknowledged, is_over) = (AtomicU64::new(0), AtomicBool::new(false));
+    let least = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while let (false, n) = (is_over.load(SeqCst), acknowledged.load(SeqCst)) {
+                let events = numbered(n..n + 100).replace('}', &format!(",\"c{}\":1}}", n / 3000));
+                acknowledged.fetch_add(if server.post("s", &[], events).0 == 200 { 100 } else { 0 }, SeqCst);
+            }
+        });
+        let backups = [1, 2, 3].map(|number| {
+            let least =
+                eventually("events", || Some(acknowledged.load(SeqCst)).filter(|n| *n > number * 5000));
+            (least, run("backup", &folder.path(&number.to_string()), &server))
+        });
+        is_over.store(true, SeqCst);
+        backups.map(|(least, outcome)| (outcome.ok(), least).1)
+    });
+    server.has_numbers_below(acknowledged.load(SeqCst));
+    // An Iceberg table names its files by their whole paths, so a restore goes to the same directory.
+    let mut server = server;
+    for (least, number) in least.into_iter().zip(1..) {
+        server.signal(Signal::KILL);
+        fs::remove_dir_all(server.dir.path()).unwrap();
+        run("restore", &folder.path(&number.to_string()), &server).ok();
+        server.start(&[]);
+        server.flush();
+        let audit = server.run(&["audit", "s", "--verify", "-o", "json"]).ok().json();
+        let found = server.query(&format!(
+            "select count(*) as rows, count(distinct n) as numbers from s where n < {least}"
+        ));
+        assert_eq!(found, json!([{"rows": least, "numbers": least}]), "{audit}");
+    }
+}
+
 #[test]
 fn a_restored_server_overwrites_no_file_that_was_written_after_the_backup() {
     let folder = Folder::with(&[]);
@@ -70,7 +110,7 @@ fn what_cannot_be_backed_up_or_restored_is_refused_and_leaves_nothing_behind() {
     let backup = folder.path("b");
     server.send("s", numbered(0..10));
     run("backup", &backup, &other).fails_with("has no catalog.db");
-    run("backup", &backup, &server).fails_with("stop the server");
+
     server.signal(Signal::TERM);
     run("backup", server.path("b").to_str().unwrap(), &server).fails_with("inside the data directory");
     run("restore", &backup, &other).fails_with("not a finished backup");
@@ -80,7 +120,7 @@ fn what_cannot_be_backed_up_or_restored_is_refused_and_leaves_nothing_behind() {
 
     let manifest = fs::read_to_string(folder.path("b/backup.json")).unwrap();
     for (old, new, message) in [
-        ("\"version\": 1", "\"version\": 2", "a newer Lancer"),
+        ("\"version\": 2", "\"version\": 3", "a newer Lancer"),
         ("\"buffer/", "\"../buffer/", "outside the data directory"),
         ("\"buffer/", "\"gone/", "cannot copy"),
         ("\"files\"", "", "backup.json is damaged"),

@@ -110,7 +110,7 @@ fn datagrams_that_the_kernel_drops_are_missing_in_the_ledger() {
     let (server, address) = listening("syslog: ADDRESS, transport: udp");
     send_udp(&address, "<13>first");
     server.wait_for("syslog", 1);
-    kill_process(server.pid(), Signal::STOP).unwrap();
+    freeze(server.pid());
     (0..2000).for_each(|_| send_udp(&address, [b'x'; 30_000]));
     kill_process(server.pid(), Signal::CONT).unwrap();
     let audit = eventually("every datagram to be counted", || {

@@ -110,10 +110,10 @@ fn newer_dead_letters_are_refused() {
 }
 
 #[test]
-fn a_newer_client_is_offered_version_1_and_a_newer_batch_is_refused() {
+fn a_newer_client_is_offered_version_2_and_a_newer_batch_is_refused() {
     let (server, mut hello) = (Server::new(), Vec::<u8>::new());
-    hello.put(Frame::Hello { version: 2, token: String::new() }.encode());
-    assert_eq!(converse(&server, &hello), [Frame::Welcome { version: 1 }]);
+    hello.put(Frame::Hello { version: 3, token: String::new() }.encode());
+    assert_eq!(converse(&server, &hello), [Frame::Welcome { version: 2 }]);
 
     let mut events = BatchBuilder::default();
     events.push(b"{}").unwrap();

@@ -14,7 +14,7 @@ fn guarded() -> Server {
     server
 }
 
-/// Who gets past the guard: with no token, then ingest, read and admin for the stream, then both for another.
+/// Who gets past the guard: with no token; then ingest, read, edit and admin for the stream; then the first three for another.
 #[test]
 fn every_route_lets_in_just_the_scopes_that_the_manual_gives_it() {
     let server = guarded();
@@ -22,8 +22,9 @@ fn every_route_lets_in_just_the_scopes_that_the_manual_gives_it() {
         "wrong".to_owned(),
         server.token("i", "ingest", "mine,otlp"),
         server.token("r", "read", "mine"),
+        server.token("e", "edit", "mine"),
         server.token("a", "admin", "*"),
-        server.token("o", "ingest,read", "other"),
+        server.token("o", "ingest,edit", "other"),
     ];
     let document =
         server.ask("GET /v1/openapi.json", &[("Authorization", &format!("Bearer {}", tokens[1]))], "").json();
@@ -41,18 +42,20 @@ fn every_route_lets_in_just_the_scopes_that_the_manual_gives_it() {
             route.contains("{stream}") || route.contains("/logs"),
         );
         let expected = match scope {
-            "none" => [true; 5],
-            "any" => [false, true, true, true, true],
-            "ingest" => [false, true, false, true, !is_of_a_stream],
-            "read" => [false, false, true, true, !is_of_a_stream],
-            "ingest or read" => [false, true, true, true, false],
-            "ingest and read" | "admin" => [false, false, false, true, false],
+            "none" => [true; 6],
+            "any" => [false, true, true, true, true, true],
+            "ingest" => [false, true, false, false, true, !is_of_a_stream],
+            "read" => [false, false, true, true, true, !is_of_a_stream],
+            "edit" => [false, false, false, true, true, !is_of_a_stream],
+            "ingest or read" => [false, true, true, true, true, false],
+            "ingest and read" | "admin" => [false, false, false, false, true, false],
             other => panic!("{route} has the scope {other}"),
         };
         // A bad parameter ends a tail, and spares a stream, but only after the guard.
         let request = route
             .replace("{stream}", "mine")
             .replace("{receiver}", "x")
+            .replace("{template}", "x")
             .replace("{token}", "x")
             .replace("{host}", "x")
             + "?since=bad&force=bad";
@@ -130,6 +133,21 @@ fn revoking_a_token_ends_what_it_has_open() {
         );
     }
     server.wait_for("mine", 2);
+}
+
+#[test]
+fn a_token_that_expires_ends_its_tail_and_frees_its_name() {
+    let server = guarded();
+    let create = ["token", "create", "brief", "--scope", "read", "--expires"];
+    server.run(&[&create[..], &["0s"]].concat()).fails_with("at least 1s");
+    let token = server.run(&[&create[..], &["5s"]].concat()).ok().stdout;
+    assert!(server.json(&["token", "list"])[0]["expires"].is_string());
+    server.run(&["tail", "mine", "--token", &token]).fails_with("has expired");
+    server.run(&["get", "--token", &token]).fails_with("has expired");
+    assert_eq!(server.json(&["token", "list"]), json!([]));
+    server.run(&[&create[..], &["1d"]].concat()).ok();
+    let mistyped = json!({"name": "x", "scopes": ["read"], "streams": ["*"], "expires": "1d"});
+    server.call("POST /v1/tokens", &mistyped).is(422, "expires_in");
 }
 
 #[test]

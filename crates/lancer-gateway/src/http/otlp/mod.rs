@@ -2,6 +2,7 @@
 //! its resource and its scope.
 
 mod event;
+mod grpc;
 mod messages;
 
 use axum::body::Body;
@@ -14,9 +15,9 @@ use messages::{Answer, Encoded, PartialSuccess, Status, invalid};
 use prost::Message;
 use serde::Deserialize;
 
-use super::body::too_large;
-use super::store::Parcel;
+use super::body::{Upload, too_large};
 use super::text_of;
+use crate::store::Parcel;
 use crate::{Gateway, Refusal};
 
 const DEFAULT_STREAM: &str = "otlp";
@@ -26,7 +27,7 @@ pub(super) async fn post(State(gateway): State<Gateway>, request: Parts, body: B
     let is_json = !text_of(&request.headers, header::CONTENT_TYPE).contains("protobuf");
     let content_type =
         [(header::CONTENT_TYPE, if is_json { "application/json" } else { "application/x-protobuf" })];
-    match take(gateway, request, body, is_json).await {
+    match take(gateway, request, body, is_json, Ok).await {
         Ok(answer) => (content_type, encode(&answer, is_json)).into_response(),
         Err(refusal) => {
             refusal.answer((content_type, encode(&Status { message: refusal.to_string() }, is_json)))
@@ -38,7 +39,14 @@ fn encode(message: &(impl Message + serde::Serialize), is_json: bool) -> Vec<u8>
     if is_json { serde_json::json!(message).to_string().into() } else { message.encode_to_vec() }
 }
 
-async fn take(gateway: Gateway, request: Parts, body: Body, is_json: bool) -> Result<Answer, Refusal> {
+/// `unwrap` takes the request's message out of its body.
+async fn take(
+    gateway: Gateway,
+    request: Parts,
+    body: Body,
+    is_json: bool,
+    unwrap: impl FnOnce(Upload) -> Result<Upload, Refusal> + Send + 'static,
+) -> Result<Answer, Refusal> {
     #[derive(Deserialize)]
     struct InUrl {
         stream: String,
@@ -52,7 +60,7 @@ async fn take(gateway: Gateway, request: Parts, body: Body, is_json: bool) -> Re
         gateway.read_body(&request.headers, body, || gateway.admit_to(&request, &stream)).await?;
     let name = stream.clone();
     let unpack = move || {
-        let body = upload.unpack(false)?;
+        let body = unwrap(upload)?.unpack(false)?;
         let request = if is_json {
             Encoded::Json(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
         } else {

@@ -97,7 +97,8 @@ impl Influxd {
     }
 
     fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process.as_ref().unwrap().0), signal).unwrap();
+        let pid = Pid::from_child(&self.process.as_ref().unwrap().0);
+        if signal == Signal::STOP { freeze(pid) } else { kill_process(pid, signal).unwrap() }
     }
 }
 

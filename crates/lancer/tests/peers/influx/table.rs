@@ -145,7 +145,7 @@ fn only_its_own_queries_are_created_and_removed() {
     eventually("the points", || {
         (influx.api.rows("SELECT * FROM lancer_full./^t_/").len() == 7).then_some(())
     });
-    kill_process(server.pid(), Signal::STOP).unwrap();
+    freeze(server.pid());
     eventually("the aggregate", || {
         (column(&influx.api.rows("SELECT a0 FROM lancer_cq./^lancer_/"), "a0") == json!([7])).then_some(())
     });

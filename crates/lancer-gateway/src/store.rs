@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use lancer_buffer::partition_of;
 use lancer_model::{Format, Stream};
-use lancer_wire::{Batch, BatchBuilder, Codec, Envelope, Origin, ProducerId, WRITTEN_LABEL};
+use lancer_wire::{Batch, BatchBuilder, Codec, Envelope, Origin, PREFIX_LABEL, ProducerId, WRITTEN_LABEL};
 
 use crate::{Gateway, Lease, Refusal, lock, new_producer};
 
@@ -18,31 +17,33 @@ pub(crate) struct Numbering {
 
 /// A request's events for one stream.
 #[derive(Default)]
-pub(super) struct Parcel {
-    pub(super) stream: String,
-    pub(super) events: BatchBuilder,
+pub(crate) struct Parcel {
+    pub(crate) stream: String,
+    pub(crate) events: BatchBuilder,
     /// The stream's, should it be new. `None` if the events are JSON whatever their stream.
-    pub(super) format: Option<Format>,
+    pub(crate) format: Option<Format>,
+    /// The names of the words that come before each event, if any do.
+    pub(crate) prefix: Option<&'static str>,
     /// Whether they are known to be logs, though they are JSON.
-    pub(super) are_logs: bool,
+    pub(crate) are_logs: bool,
     /// Who numbers them, if a retry can be told.
-    pub(super) identity: Option<Identity>,
+    pub(crate) identity: Option<Identity>,
     /// Whether its sender would drop it if it were told to send smaller requests.
-    pub(super) is_indivisible: bool,
+    pub(crate) is_indivisible: bool,
 }
 
-pub(super) struct Identity {
-    pub(super) origin: Origin,
-    pub(super) producer: ProducerId,
-    pub(super) first_seq: u64,
+pub(crate) struct Identity {
+    pub(crate) origin: Origin,
+    pub(crate) producer: ProducerId,
+    pub(crate) first_seq: u64,
     /// How many events its producer gave up just before.
-    pub(super) dropped: u64,
+    pub(crate) dropped: u64,
 }
 
 impl Gateway {
     /// Runs `unpack` in a turn at the processor, and stores its parcels. Returns what else it found,
     /// and how many events of each parcel are durable. If it `is_all_or_none`, back-pressure on one stream refuses all.
-    pub(super) async fn store<T: Send + 'static>(
+    pub(crate) async fn store<T: Send + 'static>(
         &self,
         mut lease: Lease,
         is_all_or_none: bool,
@@ -97,7 +98,7 @@ impl Gateway {
     }
 
     /// [`Self::store`] for a request that is all for one stream.
-    pub(super) async fn store_one(
+    pub(crate) async fn store_one(
         &self,
         lease: Lease,
         unpack: impl FnOnce() -> Result<Parcel, Refusal> + Send + 'static,
@@ -108,7 +109,7 @@ impl Gateway {
     /// `None` if it has no events.
     async fn seal(
         &self,
-        Parcel { stream: name, mut events, format, are_logs, identity, .. }: Parcel,
+        Parcel { stream: name, mut events, format, prefix, are_logs, identity, .. }: Parcel,
     ) -> Result<Option<(Arc<Stream>, Batch)>, Refusal> {
         if events.events() == 0 {
             return Ok(None);
@@ -122,8 +123,12 @@ impl Gateway {
                 })?,
             };
         let envelope = Envelope::new(&name, producer, origin, Codec::Lz4).map_err(Refusal::invalid)?;
-        let envelope =
-            if format.is_none() { envelope.with_label(WRITTEN_LABEL, "json") } else { Some(envelope) };
+        let labels =
+            [format.is_none().then_some((WRITTEN_LABEL, "json")), prefix.map(|names| (PREFIX_LABEL, names))];
+        let envelope = labels
+            .into_iter()
+            .flatten()
+            .try_fold(envelope, |envelope, (key, value)| envelope.with_label(key, value));
         // Requests may overtake each other, so none says that earlier ones have been acknowledged.
         let seal = move || {
             events
@@ -138,8 +143,8 @@ impl Gateway {
         let mut all = lock(&self.0.numberings);
         let numbering = all.entry(stream.id).or_default();
         while numbering.producers.len() < stream.partitions() as usize {
-            let producer = new_producer()?;
-            if partition_of(producer, stream.partitions()) as usize == numbering.producers.len() {
+            let producer = new_producer(stream)?;
+            if stream.partition_of(producer) as usize == numbering.producers.len() {
                 numbering.producers.push((producer, 0));
             }
         }

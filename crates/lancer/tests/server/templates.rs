@@ -1,0 +1,108 @@
+//! Streams in git: templates, `validate`, and `apply --prune`.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+const WEB: &str = "template: web
+match: web-*
+owner: web-team
+transform: {mask: {fields: [ip], key: s3cr3t}}
+sinks: {lake: {type: files, url: 'lake/${stream}'}}
+rules: [missing_count(url) = 0]
+";
+
+#[test]
+fn a_template_reaches_streams_that_events_create_and_a_change_reaches_all_its_streams() {
+    let mut server =
+        Server::with(&format!("{WEB}---\n# Ours.\nstream: shop\nextends: web\nrules: [count() > 0]\n"));
+    server.send("web-a", r#"{"ip":"10.0.0.1","url":"/"}"#);
+    server.post("web-b", &[("Content-Type", "text/plain")], "a line");
+    server.send("other", "{}");
+    server.flush();
+    assert_ne!(parquet_rows(server.path("lake/web-a"))[0]["ip"], "10.0.0.1");
+    assert_eq!(
+        column(&server.json(&["get"]), "extends"),
+        [json!(null), json!("web"), json!("web"), json!("web")]
+    );
+
+    server.crash_and_restart();
+    let shown = server.run(&["templates", "get", "web"]).ok().stdout;
+    let changed = server.apply(&shown.replace("web-team", "edge-team")).ok().stdout;
+    for name in ["template web", "stream shop", "stream web-a", "stream web-b"] {
+        let diff = changed.split_once(&format!("{name}: changed\n")).expect(&changed).1;
+        assert!(diff.lines().take(6).any(|line| line == "  +owner: edge-team"), "{changed}");
+    }
+    assert!(!changed.contains("other") && !(shown + &changed).contains("s3cr3t"), "{changed}");
+    assert_eq!(server.view("streams/web-b")["format"], "text");
+    server.send("web-a", r#"{"ip":"10.0.0.1","url":"/"}"#);
+    assert_eq!(server.query(r#"select count(distinct ip) as masks from "web-a""#), json!([{"masks": 1}]));
+
+    assert!(server.view("streams/shop/revisions")[0]["source"].as_str().unwrap().starts_with("# Ours."));
+    let own = server.run(&["get", "shop"]).ok().stdout;
+    assert!(own.contains("extends: web") && !own.contains("edge-team"), "{own}");
+    assert_eq!(server.apply(&own).ok().stdout, "stream shop: unchanged\n");
+    server.run(&["templates", "delete", "web"]).fails_with("stream shop extends template web");
+    for stream in ["shop", "web-a", "web-b"] {
+        let left = server.apply(&server.run(&["get", stream, "--expanded"]).ok().stdout).ok().stdout;
+        assert_eq!(
+            Vec::from_iter(left.lines().filter(|line| line.starts_with("  -") || line.starts_with("  +"))),
+            ["  -extends: web"]
+        );
+    }
+    server.run(&["templates", "delete", "web"]).ok();
+    assert_eq!(server.json(&["templates"]), json!([]));
+}
+
+#[test]
+fn a_templates_format_reads_the_first_request_and_a_change_that_breaks_one_stream_changes_none() {
+    let csv = "template: t\nmatch: t-*\nformat: {csv: {columns: [a, b]}}\n";
+    let server = Server::with(&format!(
+        "{csv}clock: event\n---\nstream: s\nextends: t\nrules: [{{check: count() > 0, grace: 1s}}]"
+    ));
+    assert_eq!(server.post("t-1", &[], "a,b\n1,x\n").1["accepted"], 1);
+    assert_eq!(server.query(r#"select a, b from "t-1""#), json!([{"a": 1, "b": "x"}]));
+    server.apply(csv).fails_with("stream s, as the server has it");
+    assert_eq!(server.view("streams/t-1")["clock"], "event");
+}
+
+#[test]
+fn validate_finds_mistakes_with_no_server_and_no_secrets() {
+    let folder = Folder::with(&[
+        ("git/templates.yaml", &WEB.replace("s3cr3t", "'${UNSET_KEY}'")),
+        ("git/team/shop.yaml", "stream: shop\nextends: web\nnotify: oncall\n"),
+        ("git/oncall.yaml", "receiver: oncall\nwebhook: {url: '${UNSET_URL}'}"),
+        ("git/topic.yaml", "stream: orders\nsource: {kafka: {brokers: '${UNSET_BROKERS}', topic: orders}}"),
+    ]);
+    let valid = folder.run(&["validate", "git"]).ok();
+    assert_eq!((&*valid.stdout, &*valid.stderr), ("Valid: 2 streams, 1 template, 1 receiver\n", ""));
+    for (yaml, mistake) in [
+        ("stream: a\nextends: webb", "bad.yaml:2:1: there is no template `webb`; did you mean `web`?"),
+        ("stream: shop", "described twice"),
+        ("template: unused\nrules: ['count( > 0']", "bad.yaml:2:"),
+        ("template: t\nstream: s", "`stream` or `template`"),
+        ("stream: a\nmatch: a*", "only a template has `match`"),
+        ("stream: a\nnotify: nobody", "there is no receiver `nobody`"),
+    ] {
+        folder.write("bad.yaml", yaml);
+        folder.run(&["validate", "git", "bad.yaml"]).fails_with(mistake);
+    }
+    folder.write("events.ndjson", "{}");
+    folder.run(&["check", "git/team/shop.yaml", "events.ndjson"]).fails_with("--expanded");
+}
+
+#[test]
+fn prune_lists_what_left_the_files_and_deletes_only_when_told_and_when_nothing_is_pending() {
+    let server = Server::with("stream: kept\n---\nstream: gone\n---\nstream: busy\n---\nstream: theirs");
+    server.send("by-event", "{}");
+    server.run(&["pause", "busy"]).ok();
+    server.send("busy", "{}");
+    let prune =
+        |more: &[&str]| Outcome::of(server.client(&["apply", "-", "--prune"]).args(more), b"stream: kept");
+    let listed = prune(&["-o", "json"]).ok().json();
+    assert_eq!(column(&listed, "name"), ["kept", "busy", "gone", "theirs"]);
+    assert_eq!(column(&listed, "change"), ["unchanged", "absent", "absent", "absent"]);
+    assert_eq!(server.json(&["get"]).as_array().unwrap().len(), 5);
+    prune(&["--yes", "--only", "b*,g*"]).fails_with("1 events are pending");
+    assert_eq!(column(&server.json(&["get"]), "stream"), ["busy", "by-event", "kept", "theirs"]);
+}
