@@ -48,21 +48,21 @@ func dial(ctx context.Context, addr string, config *Config) (*conn, error) {
 	})
 
 	c := &conn{socket: socket, replies: bufio.NewReader(socket)}
-	if err := wire.WriteHello(socket, config.Token); err != nil {
+	if err := wire.WriteHello(socket, wire.Version, config.Token); err != nil {
 		return nil, err
 	}
 	reply, err := c.read(dialTimeout)
 	if err != nil {
 		return nil, err
 	}
-	if reply != (wire.Welcome{Version: wire.Version}) {
-		return nil, fmt.Errorf("the server does not speak version %d of LogStream", wire.Version)
+	if welcome, _ := reply.(wire.Welcome); welcome.Version < 1 || welcome.Version > wire.Version {
+		return nil, fmt.Errorf("the server speaks none of versions 1 to %d of LogStream", wire.Version)
 	}
 	return c, nil
 }
 
 // awaitAck returns once one more batch, of so many bytes, is acknowledged.
-func (c *conn) awaitAck(bytes int, paused func(reason string)) error {
+func (c *conn) awaitAck(bytes int, paused func(reason string), spread func(prefix string)) error {
 	for c.awaited++; c.acked < c.awaited; {
 		reply, err := c.read(silenceTimeout + time.Duration(bytes/slowBytesPerSecond)*time.Second)
 		if err != nil {
@@ -73,6 +73,8 @@ func (c *conn) awaitAck(bytes int, paused func(reason string)) error {
 			c.acked = reply.Batches
 		case wire.Paused:
 			paused(reply.Reason)
+		case wire.Spread:
+			spread(reply.Prefix)
 		default:
 			return fmt.Errorf("the server sent an unexpected %T", reply)
 		}

@@ -79,7 +79,7 @@ type step struct {
 	to       spool.Cursor
 	bytes    int    // of the batch; 0 if there is none
 	earlier  bool   // the batch is from an earlier run
-	from, by uint64 // the batch's sequences in this run; without a batch, both are the end of what was stored
+	from, by uint64 // the batch's positions in this run; without a batch, both are the end of what was stored
 }
 
 // advance returns the step from c, and its batch if it has one. It returns false if ctx has ended.
@@ -97,10 +97,12 @@ func (p *Producer) advance(ctx context.Context, c spool.Cursor) (step, wire.Batc
 			sleep(ctx, diskRetry)
 		case b == nil:
 			return step{to: to, from: stored, by: stored}, nil, true
-		case b.Producer() != p.envelope.Producer:
-			return step{to: to, bytes: len(b), earlier: true}, b, true
 		default:
-			return step{to: to, bytes: len(b), from: b.FirstSeq(), by: b.FirstSeq() + b.Count()}, b, true
+			p.mu.Lock()
+			start, ours := p.starts[b.Producer()]
+			p.mu.Unlock()
+			from := start + b.FirstSeq()
+			return step{to: to, bytes: len(b), earlier: !ours, from: from, by: from + b.Count()}, b, true
 		}
 	}
 	return step{}, nil, false
@@ -161,9 +163,10 @@ func (p *Producer) converse(ctx context.Context, addr string) (advanced bool, er
 	paused := func(reason string) {
 		p.update(func() { p.trouble = fmt.Errorf("%s has paused the stream: %s", addr, reason) })
 	}
+	spread := func(prefix string) { p.update(func() { p.prefix = prefix }) }
 	for s := range steps {
 		if s.bytes > 0 {
-			if err := c.awaitAck(s.bytes, paused); err != nil {
+			if err := c.awaitAck(s.bytes, paused, spread); err != nil {
 				return advanced, err
 			}
 			advanced = true

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -109,7 +110,8 @@ func (s *server) run(result any, args ...string) {
 	var complaint strings.Builder
 	command.Env, command.Stderr = append([]string{"LANCER_SERVER=" + s.http}, s.env...), &complaint
 	output, err := command.Output()
-	if foundLoss := args[0] == "audit" && command.ProcessState.ExitCode() == 1; err != nil && !foundLoss {
+	foundLoss := args[0] == "audit" && command.ProcessState.ExitCode() == 1
+	if err != nil && (!foundLoss || slices.Contains(args, "--verify")) {
 		s.t.Fatalf("lancer %s: %v: %s", args[0], err, &complaint)
 	}
 	if result != nil {

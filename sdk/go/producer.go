@@ -21,7 +21,7 @@ const maxBatchBytes = 1 << 20
 // A Producer sends events to one stream. It is safe for concurrent use.
 type Producer struct {
 	config   Config
-	envelope wire.Envelope
+	envelope wire.Envelope // only seal uses it, and may change its id
 	reporter *reporter
 
 	backlog      backlog
@@ -37,7 +37,10 @@ type Producer struct {
 	closed  bool // no more events are taken
 	stopped bool // nothing more will change
 
-	// Sequences of this run. Every event below...
+	prefix string                     // what the server last asked ids to start with
+	starts map[wire.ProducerID]uint64 // each id of this run, and how many of the run's events came before it
+
+	// Positions in this run, which go on from one id to the next. Every event below...
 	stored  uint64 // ...has been put in the backlog
 	settled uint64 // ...has been acknowledged, or lost to damage
 	acked   uint64 // ...has been acknowledged
@@ -61,6 +64,7 @@ func New(config Config) (*Producer, error) {
 		hurry:    make(chan struct{}, 1),
 		changed:  make(chan struct{}),
 	}
+	p.starts = map[wire.ProducerID]uint64{p.envelope.Producer: 0}
 	if err := p.openBacklog(); err != nil {
 		p.reporter.close()
 		return nil, fmt.Errorf("lancer: opening the spool %s: %w", config.SpoolDir, err)

@@ -1,7 +1,9 @@
 package lancer
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	"time"
 
 	"lancer/internal/spool"
@@ -65,8 +67,16 @@ func (p *Producer) linger(ctx context.Context) {
 // seal returns the oldest draft as a batch. The draft stays in the inbox until the batch is put.
 func (p *Producer) seal() wire.Batch {
 	p.mu.Lock()
-	d, firstSeq, lowestUnacked := p.inbox.drafts[0], p.stored, p.acked
+	d, id := p.inbox.drafts[0], &p.envelope.Producer
+	// A draft that was sealed before keeps its id: a write that failed may have left it in the spool.
+	if !d.frozen && !bytes.HasPrefix(id[:], []byte(p.prefix)) {
+		rand.Read(id[:])
+		copy(id[:], p.prefix)
+		p.starts[*id] = p.stored
+	}
 	d.frozen = true
+	start := p.starts[*id]
+	firstSeq, lowestUnacked := p.stored-start, max(p.acked, start)-start
 	p.mu.Unlock()
 	return d.Seal(p.envelope, firstSeq, lowestUnacked).WithDropped(d.dropped)
 }

@@ -90,7 +90,7 @@ func TestFrameVectors(t *testing.T) {
 		var written bytes.Buffer
 		switch f.Type {
 		case "hello":
-			check(t, wire.WriteHello(&written, f.Token))
+			check(t, wire.WriteHello(&written, f.Version, f.Token))
 			equal(t, f.Type, written.Bytes(), f.Hex)
 		case "batch":
 			check(t, wire.WriteBatch(&written, wire.Batch(v.Batches[f.Batch].Hex)))

@@ -32,9 +32,10 @@ export interface Entry {
 
 const NAME = /^\d+-[0-9a-f]{32}(-\d+){5}\.ndjson$/;
 
-export function newProducerId(): string {
+export function newProducerId(prefix = ""): string {
   const bytes = crypto.getRandomValues(new Uint8Array(16));
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  const digits = Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  return prefix + digits.slice(prefix.length);
 }
 
 /** Throws unless the event is a JSON object: a server would take an array for several events. */

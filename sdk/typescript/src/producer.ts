@@ -41,7 +41,6 @@ interface Pending {
 
 /** What producers do on every platform. */
 export abstract class BaseProducer {
-  readonly #id = newProducerId();
   readonly #reporter: Reporter;
   readonly #queue: Queue;
   readonly #sender: Sender;
@@ -51,6 +50,7 @@ export abstract class BaseProducer {
   readonly #eventBytes: number;
 
   #state: "open" | "closing" | "closed" = "open";
+  #id = newProducerId();
   #nextSeq = 0;
   #pending: Pending[] = [];
   #pendingBytes = 0;
@@ -212,6 +212,8 @@ export abstract class BaseProducer {
   }
 
   #store(events: Pending[]): Promise<void> {
+    const { idPrefix } = this.#sender;
+    if (!this.#id.startsWith(idPrefix)) [this.#id, this.#nextSeq] = [newProducerId(idPrefix), 0];
     const lines = events.map(({ line }) => line);
     const batch = { producer: this.#id, seq: this.#nextSeq, dropped: this.#unrecorded, lines };
     this.#nextSeq += lines.length;

@@ -37,6 +37,9 @@ export function retryAfterMs(header: string | null, nowMs: number): number {
 const readyAt = (server: Server) => Math.max(server.backoffUntil, server.retryAfterUntil);
 
 export class Sender {
+  /** What a server last asked ids to start with, so that they reach the partitions that the stream has gained. */
+  idPrefix = "";
+
   readonly #servers: Server[];
   readonly #stream: string;
   readonly #token: string | undefined;
@@ -167,9 +170,13 @@ export class Sender {
       const said = (await response.json().catch(() => null)) as {
         accepted?: unknown;
         error?: unknown;
+        producer_prefix?: unknown;
       } | null;
       // A captive portal says 200 too.
       if (response.ok && typeof said?.accepted !== "number") throw new Error("the answer is not Lancer's");
+      const prefix = said?.producer_prefix;
+      // Anything else would make names that the queue cannot read back.
+      if (typeof prefix === "string" && /^[0-9a-f]{14}$/.test(prefix)) this.idPrefix = prefix;
       const detail = typeof said?.error === "string" ? `: ${this.#redact(said.error)}` : "";
       return {
         status: response.status,

@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";
 
@@ -93,12 +93,12 @@ class Lancer {
     return kill(this.#child);
   }
 
-  /** Runs a command as an admin. Exit code 1 is an audit that found something missing. */
+  /** Runs a command as an admin. Exit code 1 is an audit that found something missing; `--verify` must pass. */
   run(...args) {
     const env = { LANCER_SERVER: this.url, LANCER_TOKEN: readFileSync(this.#tokenFile, "utf8").trim() };
     return new Promise((resolve, reject) => {
       execFile(BIN, [...args, "--output", "json"], { env, maxBuffer: Infinity }, (error, stdout) =>
-        error && error.code !== 1 ? reject(error) : resolve(stdout),
+        error && (error.code !== 1 || args.includes("--verify")) ? reject(error) : resolve(stdout),
       );
     });
   }
@@ -128,6 +128,13 @@ class Lancer {
     if (JSON.parse(await this.run("get")).length === 0) return [];
     if ((await this.audit()).accepted === 0) return [];
     return (await this.query("select n from clicks order by n")).map(({ n }) => n);
+  }
+
+  /** How many partitions have delivered a file. */
+  partitionsWithFiles() {
+    const paths = readdirSync(join(this.#directory, "data/warehouse/clicks"), { recursive: true });
+    const names = paths.filter((path) => path.endsWith(".parquet")).map((path) => basename(path));
+    return new Set(names.map((name) => name.split("-")[1])).size;
   }
 
   /** Passes a request on, for a stand-in that is a proxy. */

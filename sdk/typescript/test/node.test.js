@@ -241,6 +241,61 @@ test("a batch that a proxy finds too large is split, down to the event that is",
   assert.deepEqual([(await lancer.audit()).missing, codes()], [1, ["too-large"]]);
 });
 
+test("running producers move to new partitions, and what is numbered keeps its id", async (t) => {
+  const lancer = await startLancer(t);
+  const grow = (partitions) => lancer.apply(`stream: clicks\npartitions: ${partitions}`);
+  let [sent, unanswered] = [0, undefined];
+  const url = await serve(t, async (request, body) => {
+    const answer = await lancer.forward(request, body);
+    if (!unanswered) return answer;
+    unanswered.add(request.url);
+  });
+  const producers = range(0, 12).map(() => produce(t, { ...lancer, url }, { lingerMs: 0 }).producer);
+  const logAll = () =>
+    producers.forEach((producer) => range(0, 5).forEach(() => producer.log({ n: sent++ })));
+  const flushAll = () => Promise.all(producers.map(flush));
+
+  await grow(1);
+  for (const partitions of [4, 7]) {
+    // The stream grows between a batch and its retry, with another batch queued behind it.
+    unanswered = new Set();
+    logAll();
+    await until(() => unanswered.size === producers.length);
+    logAll();
+    await Promise.all(producers.map((producer) => producer.flush(0)));
+    await grow(partitions);
+    unanswered = undefined;
+    await flushAll();
+    for (let round = 0; round < 2; round++) {
+      logAll();
+      await flushAll();
+    }
+  }
+
+  assert.deepEqual(await lancer.numbers(), range(0, sent));
+  const { missing, duplicates } = JSON.parse(await lancer.run("audit", "clicks", "--verify"));
+  assert.deepEqual([missing, duplicates > 0], [0, true]);
+  assert(lancer.partitionsWithFiles() > 1);
+  const ids = await lancer.query(
+    "select min(_seq) as first, max(_seq) + 1 - count(*) as gaps from clicks group by _producer",
+  );
+  assert.deepEqual(ids, Array(3 * producers.length).fill({ first: 0, gaps: 0 }));
+});
+
+test("a prefix that is not 14 digits is ignored", async (t) => {
+  const ids = [];
+  const url = await serve(t, (request) => {
+    ids.push(/producer=([^&]*)/.exec(request.url)[1]);
+    return [200, JSON.stringify({ accepted: 1, producer_prefix: "not-hex-digits" })];
+  });
+  const { producer } = produce(t, { url });
+  for (const n of range(0, 2)) {
+    producer.log({ n });
+    await flush(producer);
+  }
+  assert.deepEqual(ids, [ids[0], ids[0]]);
+});
+
 test("no message holds the token", async (t) => {
   const url = await serve(t, ({ headers }) => [400, JSON.stringify({ error: headers.authorization })]);
   const { producer, errors } = produce(t, { url, token: "s3cret\n" });

@@ -6,8 +6,8 @@ import (
 	"net"
 )
 
-// Version is the version of LogStream that this package speaks.
-const Version = 1
+// Version is the newest version of LogStream that this package speaks. Version 1 lacks [Spread].
+const Version = 2
 
 // MaxTokenBytes is the longest token that fits in a Hello.
 const MaxTokenBytes = maxControlBytes - len(helloMagic) - 2
@@ -25,11 +25,12 @@ const (
 	typeAck
 	typePaused
 	typeRefused
+	typeSpread
 )
 
 var errNotLogStream = errors.New("the answer is not LogStream: check the port, and whether it needs TLS")
 
-// A Reply is a frame from the server: a [Welcome], an [Ack], a [Paused] or a [Refused].
+// A Reply is a frame from the server: a [Welcome], an [Ack], a [Paused], a [Refused] or a [Spread].
 type Reply interface{ reply() }
 
 type (
@@ -44,18 +45,21 @@ type (
 		Retry  bool // whether trying again can help
 		Reason string
 	}
+	// Spread says that the stream has gained partitions, which only ids that start with Prefix can use.
+	Spread struct{ Prefix string }
 )
 
 func (Welcome) reply() {}
 func (Ack) reply()     {}
 func (Paused) reply()  {}
 func (Refused) reply() {}
+func (Spread) reply()  {}
 
 func (r Refused) Error() string { return r.Reason }
 
 // WriteHello writes a connection's first frame.
-func WriteHello(w io.Writer, token string) error {
-	return writeFrame(w, typeHello, append(le.AppendUint16([]byte(helloMagic), Version), token...))
+func WriteHello(w io.Writer, version uint16, token string) error {
+	return writeFrame(w, typeHello, append(le.AppendUint16([]byte(helloMagic), version), token...))
 }
 
 // WriteBatch writes b as a frame.
@@ -90,6 +94,8 @@ func ReadReply(r io.Reader) (Reply, error) {
 		return Paused{string(body)}, nil
 	case kind == typeRefused && size > 0:
 		return Refused{Retry: body[0] != 0, Reason: string(body[1:])}, nil
+	case kind == typeSpread && size == 7:
+		return Spread{string(body)}, nil
 	}
 	return nil, errNotLogStream
 }
