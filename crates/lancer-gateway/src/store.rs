@@ -28,7 +28,7 @@ pub(crate) struct Parcel {
     pub(crate) are_logs: bool,
     /// Who numbers them, if a retry can be told.
     pub(crate) identity: Option<Identity>,
-    /// Whether its sender would drop it if it were told to send smaller requests.
+    /// Whether its sender can only drop or repeat the whole request. Then no part of a refused one is stored.
     pub(crate) is_indivisible: bool,
 }
 
@@ -73,7 +73,7 @@ impl Gateway {
                 )))
             };
             match admit.await {
-                Err(refusal) if is_all_or_none && refusal.may_pass() => {
+                Err(refusal) if is_all_or_none && (refusal.may_pass() || is_indivisible) => {
                     admitted.iter().flatten().flatten().for_each(
                         |(_, stream, batch): &(_, Arc<Stream>, Batch)| {
                             self.0.rates.refund(stream, batch.header())

@@ -8,6 +8,7 @@ const README: &str = include_str!("../../../../README.md");
 const RULES: &str = include_str!("../../../../docs/rules.md");
 const ANOMALIES: &str = include_str!("../../../../docs/anomalies.md");
 const QUARANTINE: &str = include_str!("../../../../docs/quarantine.md");
+const TEMPLATES: &str = include_str!("../../../../docs/templates.md");
 const ALERTS: &str = include_str!("../../../../docs/alerts.md");
 const FORMATS: &str = include_str!("../../../../docs/formats.md");
 const CLUSTER: &str = include_str!("../../../../docs/cluster.md");
@@ -66,7 +67,7 @@ fn each_example_in_the_rule_reference_has_the_value_that_it_shows() {
 fn the_streams_and_receivers_in_the_manual_apply() {
     let server = Server::new();
     for yaml in
-        [ALERTS, RULES, ANOMALIES, QUARANTINE, FORMATS, REPORTS].iter().flat_map(|page| blocks(page, "yaml"))
+        [ALERTS, RULES, ANOMALIES, QUARANTINE, FORMATS, REPORTS, TEMPLATES].iter().flat_map(|page| blocks(page, "yaml"))
     {
         server.apply(yaml).ok();
     }
