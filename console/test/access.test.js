@@ -23,7 +23,7 @@ test("signing in takes a token that can read, and lasts until it is revoked", as
   await signIn(page, token);
   await card(page, "Columns").waitFor();
   await lancer.call("DELETE", "/tokens/viewer");
-  await see(page, "Your token is no longer accepted");
+  await see(page, "You have been signed out: the token is wrong, or has been revoked");
 });
 
 test("signing out leaves no SQL for the next token", async (t) => {
@@ -74,7 +74,7 @@ test("a revoked token leaves neither its SQL nor its draft for the next", async 
   await see(card(page, "Result"), "private");
 
   await lancer.call("DELETE", "/tokens/ana");
-  await see(page, "Your token is no longer accepted");
+  await see(page, "You have been signed out: the token is wrong, or has been revoked");
   assert.doesNotMatch(await page.evaluate(() => location.href + JSON.stringify(sessionStorage)), /private/);
   await signIn(page, await lancer.createToken("ben", "admin"));
   assert.doesNotMatch(await editor(page).textContent(), /private/);

@@ -19,7 +19,7 @@ after(() => browser?.close());
 
 /**
  * Opens `path` in a browser of its own. The test fails if the page throws, logs an error, breaks its content
- * security policy, or asks anything of another origin.
+ * security policy, or asks anything of another origin than its server's sign-in provider.
  */
 export async function open(t, lancer, path, options = {}) {
   const context = await browser.newContext({ baseURL: lancer.url, ...options });
@@ -31,7 +31,8 @@ export async function open(t, lancer, path, options = {}) {
   });
   context.on("weberror", (error) => faults.push(error.error().stack));
   context.on("request", (request) => {
-    if (new URL(request.url()).origin !== lancer.url) faults.push(`asked for ${request.url()}`);
+    if (![lancer.url, lancer.issuer].includes(new URL(request.url()).origin))
+      faults.push(`asked for ${request.url()}`);
   });
   context.on("console", (message) => {
     // Chromium logs every answer that is a failure, and the console has words of its own for those.

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -37,7 +37,7 @@ export async function freePort() {
   return port;
 }
 
-/** A running server. With `hasTokens` it asks for one, and `token` is an admin's. */
+/** A running server. With `hasTokens` it asks for one, and `token` is an admin's. `config` is its config file. */
 export async function startLancer(t, options = {}) {
   const lancer = new Lancer(await freePort(), options);
   t.after(() => lancer.remove());
@@ -56,12 +56,15 @@ class Lancer {
   }
 
   async start() {
-    const { hasTokens, flags = [] } = this.#options;
+    const { hasTokens, config, flags = [] } = this.#options;
     const tokenFile = join(this.#directory, "admin.token");
+    const configFile = join(this.#directory, "config.yaml");
+    if (config) writeFileSync(configFile, JSON.stringify(config));
     const all = [
       ...["--http", new URL(this.url).host, "--logstream", "127.0.0.1:0", "--syslog", "off"],
       ...["--data-dir", this.dataDirectory],
       ...(hasTokens ? ["--admin-token-file", tokenFile] : []),
+      ...(config ? ["--config", configFile] : []),
       ...flags,
     ];
     const env = { LANCER_CONSOLE_DIR: DIST };
@@ -87,6 +90,11 @@ class Lancer {
     await this.stop("SIGTERM");
     this.#options = { ...this.#options, flags };
     await this.start();
+  }
+
+  /** The origin of its sign-in provider, if it has one. */
+  get issuer() {
+    return this.#options.config?.oidc?.issuer;
   }
 
   get dataDirectory() {

@@ -66,6 +66,7 @@ test("every page has a URL, fits a phone, and shows markup as text", async (t) =
     ["/alerts/silences", "web: every rule"],
     ["/sql?q=select * from web limit 3", "3 rows"],
     [`/reports?day=${since.slice(0, 10)}`, "By stream"],
+    ["/audit-log", "created stream web"],
     ["/new?stream=web", "Suggested from"],
     ["/alerts/receivers", "Nobody is told", { hasMarkup: false }],
     ["/nowhere", "There is no page at this address", { hasMarkup: false }],

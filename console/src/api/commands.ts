@@ -7,6 +7,21 @@ import type * as api from "./types";
 
 const file = (stream: string, text: string): object => ({ name: `${stream}.yaml`, text });
 
+const returnAddress = (): string => `${location.origin}/login`;
+
+export function startSignIn(): Promise<api.SignInAttempt> {
+  return requestJson("/v1/login/start", { body: { redirect_uri: returnAddress() } });
+}
+
+export function finishSignIn(code: string, nonce: string, verifier: string): Promise<api.NewToken> {
+  return requestJson("/v1/login/finish", { body: { code, redirect_uri: returnAddress(), nonce, verifier } });
+}
+
+/** Ends the company sign-in that a token comes from. Any other token stays in force. */
+export async function endSignIn(token: string): Promise<void> {
+  await request("/v1/logout", { method: "POST", candidate: token, outlivesPage: true });
+}
+
 /** Says what `apply` would change, without trying the sinks' connections. */
 export function validate(stream: string, yaml: string, signal?: AbortSignal): Promise<api.Applied[]> {
   const body = { files: [file(stream, yaml)], dry_run: true, skip_probes: true };

@@ -7,8 +7,8 @@ import { parse } from "./json";
 import { whileAlive } from "./pulse";
 import { token } from "./token";
 
-/** Whether the server has refused the token, or asked for one. */
-export const isRefused = new Store(false);
+/** Set while somebody must sign in. It has the server's `reason` if that is because a token was refused. */
+export const refusal = new Store<{ reason?: string } | null>(null);
 
 export interface Options {
   method?: "GET" | "POST";
@@ -18,10 +18,12 @@ export interface Options {
   timeoutMs?: number;
   /** A token to try, in place of the one that is signed in. */
   candidate?: string;
+  /** Whether it is still sent if the tab is closed at once. */
+  outlivesPage?: boolean;
 }
 
 export async function request(path: string, options: Options = {}): Promise<Response> {
-  const { body, method = body ? "POST" : "GET", signal, timeoutMs, candidate } = options;
+  const { body, method = body ? "POST" : "GET", signal, timeoutMs, candidate, outlivesPage } = options;
   const bearer = candidate ?? token.get();
   // This asks for a 401 without the challenge that makes a browser open a password box of its own.
   const headers = new Headers({ "X-Requested-With": "console" });
@@ -36,12 +38,15 @@ export async function request(path: string, options: Options = {}): Promise<Resp
     body: body && JSON.stringify(body),
     cache: "no-store",
     credentials: "omit",
+    keepalive: outlivesPage,
   });
   const response = await sent.catch(unreachable);
   setClock(response.headers.get("Date"));
   if (response.ok) return response;
-  if (response.status === 401 && candidate === undefined && bearer === token.get()) isRefused.set(true);
-  throw new Failure(await reason(response), response.status);
+  const failure = new Failure(await reason(response), response.status);
+  if (response.status === 401 && candidate === undefined && bearer === token.get() && !refusal.get())
+    refusal.set(bearer ? { reason: failure.message } : {});
+  throw failure;
 }
 
 export async function requestJson<T>(path: string, options?: Options): Promise<T> {

@@ -9,7 +9,10 @@ export type Route<T> = string & { readonly answer?: T };
 export const streamPath = (stream: string, rest = "", query: Query = {}): string =>
   withQuery(`/v1/streams/${encodeURIComponent(stream)}${rest}`, query);
 
+export type AuditFilter = Record<"stream" | "by" | "since" | "before", string>;
+
 export const routes = {
+  login: (): Route<api.SignInOptions> => "/v1/login",
   caller: (): Route<api.Caller> => "/v1/caller",
   server: (): Route<api.ServerInfo> => "/v1/server",
   status: (): Route<api.Status> => "/v1/status",
@@ -17,6 +20,9 @@ export const routes = {
   overview: (): Route<api.StreamOverview[]> => "/v1/overview",
   agents: (): Route<api.AgentStatus[]> => "/v1/agents",
   report: (day?: string): Route<api.Report> => withQuery("/v1/report", { day }),
+  templates: (): Route<api.TemplateSummary[]> => "/v1/templates",
+  auditLog: (filter: AuditFilter, limit: number): Route<api.AuditEntry[]> =>
+    withQuery("/v1/audit-log", { ...filter, limit }),
 
   alerts: (): Route<api.Alert[]> => "/v1/alerts",
   alertHistory: (since: string, stream?: string): Route<api.AlertChange[]> =>

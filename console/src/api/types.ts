@@ -9,15 +9,49 @@ export type Health = "failing" | "unknown" | "warning" | "ok" | "idle";
 export type Verdict = "pass" | "warn" | "fail" | "no_data" | "error";
 export type Verdicts = Partial<Record<Verdict, number>>;
 
-export interface Caller {
-  name: string | null;
-  scopes: ("ingest" | "read" | "admin")[];
-  streams: string[];
-}
-
 export interface ServerInfo {
   version: string;
   logstream: string | null;
+}
+
+// Access
+
+export type Scope = "ingest" | "read" | "edit" | "admin";
+
+export interface Permit {
+  scopes: Scope[];
+  /** Names, in which `*` stands for any text. */
+  streams: string[];
+}
+
+export interface Caller extends Permit {
+  name: string | null;
+  also?: Permit[];
+  is_session?: boolean;
+}
+
+export interface NewToken extends Caller {
+  token: string;
+}
+
+export interface SignInOptions {
+  provider: string | null;
+}
+
+export interface SignInAttempt {
+  url: string;
+  state: string;
+  nonce: string;
+  verifier: string;
+}
+
+export interface AuditEntry {
+  at: Timestamp;
+  by: string | null;
+  action: string;
+  stream: string | null;
+  detail: string;
+  outcome: "done" | "unknown";
 }
 
 // Streams
@@ -40,6 +74,7 @@ export interface StreamOverview {
   rules: Verdicts;
 }
 
+/** With all that its template gives it, so it must never be applied. */
 export interface StreamSpec {
   stream: string;
   owner?: string;
@@ -168,9 +203,16 @@ export interface Revision {
   revision: number;
   at: Timestamp;
   by: string | null;
+  /** The expanded spec. `baseOf` gives the text to edit or apply. */
   yaml: string;
+  /** The YAML as it was written. A stream that extends a template always has one. */
   source: string | null;
   diff: string;
+}
+
+export interface TemplateSummary {
+  template: string;
+  match: string[];
 }
 
 export interface Suggestion {
@@ -180,7 +222,7 @@ export interface Suggestion {
 }
 
 export interface Applied {
-  kind: "stream" | "receiver";
+  kind: "stream" | "template" | "receiver";
   name: string;
   change: "created" | "changed" | "unchanged";
   is_rewritten?: boolean;

@@ -3,6 +3,7 @@ import { useEffect, useErrorBoundary, useRef } from "preact/hooks";
 import { routes } from "../api/routes";
 import type { Caller } from "../api/types";
 import { AlertsPage } from "../pages/alerts/AlertsPage";
+import { AuditLogPage } from "../pages/AuditLogPage";
 import { ClusterPage } from "../pages/cluster/ClusterPage";
 import { ExplorePage } from "../pages/explore/ExplorePage";
 import { NewStreamPage } from "../pages/new/NewStreamPage";
@@ -66,6 +67,8 @@ function CurrentPage({ path: [section = "streams", name, tab] }: { path: string[
       return <ReportsPage />;
     case "cluster":
       return <ClusterPage />;
+    case "audit-log":
+      return <AuditLogPage />;
     case "new":
       return <NewStreamPage />;
     case "streams":

@@ -1,8 +1,9 @@
 import type { VNode } from "preact";
+import { has } from "../api/permits";
 import { routes } from "../api/routes";
 import { ONCE, useLive } from "../state/live";
 import { usePath } from "../state/location";
-import { useIsAdmin, useSession } from "../state/session";
+import { useSession } from "../state/session";
 import { useStore } from "../state/store";
 import { chooseTheme, theme, THEMES } from "../state/theme";
 import { Button } from "../ui/Button";
@@ -17,12 +18,15 @@ const SECTIONS = [
   { name: "sql", title: "SQL", href: "/sql" },
   { name: "reports", title: "Reports", href: "/reports" },
   { name: "cluster", title: "Cluster", href: "/cluster" },
+  { name: "audit-log", title: "Audit log", href: "/audit-log" },
 ] as const;
 
 export function Sidebar(): VNode {
   const [section = "streams"] = usePath();
   const current = section === "new" ? "streams" : section;
   const server = useLive(routes.server(), ONCE).data;
+  const { caller } = useSession();
+  const sections = SECTIONS.filter(({ name }) => name !== "audit-log" || has(caller, "edit"));
   return (
     <header class="sidebar">
       <a class="brand" href="/">
@@ -30,7 +34,7 @@ export function Sidebar(): VNode {
         Lancer
       </a>
       <nav aria-label="Sections">
-        {SECTIONS.map(({ name, title, href }) => (
+        {sections.map(({ name, title, href }) => (
           <a key={name} href={href} aria-current={name === current ? "page" : undefined}>
             <Icon name={name} />
             {title}
@@ -80,14 +84,14 @@ function FiringCount(): VNode | null {
 }
 
 function Account(): VNode | null {
-  const { name } = useSession().caller;
-  const isAdmin = useIsAdmin();
-  if (name === null) return null;
+  const { caller } = useSession();
+  if (caller.name === null) return null;
+  const role = has(caller, "admin") ? "Admin" : has(caller, "edit") ? "Editor" : "Read-only";
   return (
     <div class="account">
       <div>
-        <strong>{name}</strong>
-        <small class="muted">{isAdmin ? "Admin" : "Read-only"}</small>
+        <strong title={caller.name}>{caller.name}</strong>
+        <small class="muted">{role}</small>
       </div>
       <Button icon="leave" onClick={signOut}>
         <span class="unseen">Sign out</span>

@@ -1,6 +1,7 @@
 // Edits that have not been applied. They survive other pages and reloads, and closing the tab asks first.
 
-import type { Revision } from "../api/types";
+import { refusal } from "../api/http";
+import type { Caller, Revision } from "../api/types";
 import { forTab } from "./storage";
 import { Store, useStore } from "./store";
 
@@ -17,6 +18,7 @@ export interface Draft {
   sent?: { yaml: string; isTaken: boolean };
 }
 
+/** Its text is the stream's own YAML. Applying an expanded spec would pin the template's values. */
 export const baseOf = ({ stream_id, revision, source, yaml }: Revision): Base => ({
   stream_id,
   revision,
@@ -24,12 +26,17 @@ export const baseOf = ({ stream_id, revision, source, yaml }: Revision): Base =>
 });
 
 const KEY = "drafts";
+const AUTHOR_KEY = "drafts-author";
 const drafts = new Store(new Map(JSON.parse(forTab.read(KEY) ?? "[]") as [string, Draft][]));
+/** The person whose drafts these are. Null for a typed token, whose name may be given to somebody else. */
+const author = new Store(forTab.read(AUTHOR_KEY));
 
 drafts.watch((all) => forTab.write(KEY, JSON.stringify([...all])));
+author.watch((name) => forTab.write(AUTHOR_KEY, name));
 
 addEventListener("beforeunload", (event) => {
-  if (hasDrafts()) event.preventDefault();
+  // Signing in again leaves for the provider's page, and comes back to this tab.
+  if (hasDrafts() && !refusal.get()) event.preventDefault();
 });
 
 export function useDraft(stream: string): Draft | undefined {
@@ -51,3 +58,12 @@ export function amendDraft(stream: string, part: Partial<Draft>): void {
 
 export const hasDrafts = (): boolean => drafts.get().size > 0;
 export const discardDrafts = (): void => drafts.set(new Map());
+
+export const isAuthorKnown = (): boolean => author.get() !== null;
+
+/** Gives the tab's drafts to whoever has been let in, and discards any that are somebody else's. */
+export function claimDrafts({ name, is_session }: Caller): void {
+  const person = is_session ? name : null;
+  if (person !== author.get()) discardDrafts();
+  author.set(person);
+}

@@ -5,7 +5,7 @@ import { Store, useStore } from "./store";
 
 const here = new Store(new URL(location.href));
 
-const PAGES = /^\/($|(streams|explore|alerts|sql|cluster|reports|new)(\/|$))/;
+const PAGES = /^\/($|(streams|explore|alerts|sql|cluster|reports|audit-log|new)(\/|$))/;
 
 export function navigate(to: string | URL, { replace = false } = {}): void {
   const url = new URL(to, location.href);

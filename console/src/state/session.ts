@@ -1,5 +1,6 @@
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
+import { addablePatterns, has, may } from "../api/permits";
 import type { Alert, Caller } from "../api/types";
 import type { Live } from "./live";
 
@@ -17,9 +18,8 @@ export function useSession(): Session {
   return session;
 }
 
-export const useIsAdmin = (): boolean => useSession().caller.scopes.includes("admin");
+export const useIsAdmin = (): boolean => has(useSession().caller, "admin");
 
-/** A stream is made by an admin, or by its first event. */
-export const useMayAddStreams = (): boolean => useSession().caller.scopes.some((scope) => scope !== "read");
+export const useMayEdit = (stream: string): boolean => may(useSession().caller, "edit", stream);
 
-export const mayRead = ({ scopes }: Caller): boolean => scopes.includes("read") || scopes.includes("admin");
+export const useMayAddStreams = (): boolean => addablePatterns(useSession().caller).length > 0;

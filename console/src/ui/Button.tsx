@@ -1,5 +1,5 @@
 import type { ComponentChildren, VNode } from "preact";
-import { useIsAdmin } from "../state/session";
+import { useIsAdmin, useMayEdit } from "../state/session";
 import { Icon, type IconName } from "./Icon";
 
 interface Props {
@@ -46,10 +46,12 @@ export function IconButton({ icon, label, onClick }: IconButtonProps): VNode {
 
 export function AdminButton(props: Props): VNode {
   const isAdmin = useIsAdmin();
-  return (
-    <Button
-      {...props}
-      unavailable={isAdmin ? props.unavailable : "This needs a token with the admin scope"}
-    />
-  );
+  return <Button {...props} unavailable={isAdmin ? props.unavailable : "This needs the admin scope"} />;
+}
+
+/** For an action that needs the edit scope for a stream. */
+export function EditorButton({ stream, ...props }: Props & { stream: string }): VNode {
+  const mayEdit = useMayEdit(stream);
+  const unavailable = mayEdit ? props.unavailable : `This needs the edit scope for ${stream}`;
+  return <Button {...props} unavailable={unavailable} />;
 }

@@ -8,6 +8,7 @@ const PATHS = {
   sql: "M2 3h12v10H2zM5 6.5 7 8l-2 1.5M8.5 10H11",
   reports: "M3.5 2h9v12h-9zM6 11V9M8 11V5.5M10 11V7.5",
   cluster: "M2.5 2.5h11V7h-11zM2.5 9h11v4.5h-11zM5 4.75h.5M5 11.25h.5",
+  "audit-log": "M2.5 8a5.5 5.5 0 1 0 1.7-4L2.5 5.5M2.5 2.5v3h3M8 5v3l2 1.5",
   plus: "M8 3v10M3 8h10",
   minus: "M3 8h10",
   close: "m4 4 8 8M12 4l-8 8",

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { markExpected } from "../../api/commands";
 import { useAction } from "../../state/action";
-import { AdminButton } from "../../ui/Button";
+import { EditorButton } from "../../ui/Button";
 import { Dialog } from "../../ui/Dialog";
 
 /** Tells the learned checks that one of their incidents was no fault. */
@@ -19,9 +19,9 @@ export function ExpectedButton({ stream, change }: { stream: string; change: str
   }
   return (
     <>
-      <AdminButton kind="small" onClick={() => setAsking(true)}>
+      <EditorButton stream={stream} kind="small" onClick={() => setAsking(true)}>
         This is expected
-      </AdminButton>
+      </EditorButton>
       {isAsking && (
         <Dialog
           title={`Expect ${change} in ${stream}`}

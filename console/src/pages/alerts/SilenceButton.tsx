@@ -7,7 +7,7 @@ import { useAction } from "../../state/action";
 import { ONCE, useLive } from "../../state/live";
 import { useSession } from "../../state/session";
 import { describeSubject } from "../../text/rules";
-import { AdminButton } from "../../ui/Button";
+import { EditorButton } from "../../ui/Button";
 import { Choice } from "../../ui/Controls";
 import { Dialog } from "../../ui/Dialog";
 import { Ago } from "../../ui/Figures";
@@ -26,9 +26,9 @@ export function SilenceButton(props: Props): VNode {
   const [isOpen, setOpen] = useState(false);
   return (
     <>
-      <AdminButton kind="small" onClick={() => setOpen(true)}>
+      <EditorButton stream={props.stream} kind="small" onClick={() => setOpen(true)}>
         Silence
-      </AdminButton>
+      </EditorButton>
       {isOpen && <SilenceDialog {...props} onClose={() => setOpen(false)} />}
     </>
   );

@@ -8,7 +8,7 @@ import { useLive } from "../../state/live";
 import { useSession } from "../../state/session";
 import { describeGroup, describeSubject } from "../../text/rules";
 import { ruleUrl, streamUrl } from "../../text/url";
-import { AdminButton } from "../../ui/Button";
+import { EditorButton } from "../../ui/Button";
 import { Dialog } from "../../ui/Dialog";
 import { Ago } from "../../ui/Figures";
 import { Card } from "../../ui/Page";
@@ -40,9 +40,9 @@ export function Silences(): VNode {
       title: "Lift",
       kind: "actions",
       cell: (silence) => (
-        <AdminButton kind="small" onClick={() => setLifting(silence)}>
+        <EditorButton stream={silence.stream} kind="small" onClick={() => setLifting(silence)}>
           Lift
-        </AdminButton>
+        </EditorButton>
       ),
     },
   ];

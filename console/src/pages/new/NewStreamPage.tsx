@@ -1,14 +1,18 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
 import { apply } from "../../api/commands";
+import { requestJson } from "../../api/http";
+import { addablePatterns } from "../../api/permits";
 import { routes } from "../../api/routes";
+import type { TemplateSummary } from "../../api/types";
 import { useAction } from "../../state/action";
 import { useLive } from "../../state/live";
 import { navigate, useParam, withParams } from "../../state/location";
-import { useMayAddStreams } from "../../state/session";
+import { useMayAddStreams, useSession } from "../../state/session";
 import { useTail } from "../../state/tail";
+import { fits } from "../../text/patterns";
 import { streamUrl } from "../../text/url";
-import { AdminButton, Button } from "../../ui/Button";
+import { Button, EditorButton } from "../../ui/Button";
 import { EventList } from "../../ui/EventList";
 import { Form } from "../../ui/Form";
 import { Icon } from "../../ui/Icon";
@@ -31,9 +35,7 @@ export function NewStreamPage(): VNode {
   return (
     <Page title="Add a stream" summary="Its first event creates it, and its columns are inferred">
       {!mayAdd && (
-        <Notice tone="quiet">
-          Your token can only read. A new stream needs one that can send events, or an admin's.
-        </Notice>
+        <Notice tone="quiet">You can only read. A new stream needs the ingest or edit scope.</Notice>
       )}
       <Steps key={stream} stream={stream} />
     </Page>
@@ -104,12 +106,16 @@ function Name({ stream, taken }: { stream: string; taken: string[] }): VNode {
   const name = typed.trim();
   const isTaken = name !== stream && taken.includes(name);
   const isMisspelt = name !== "" && !NAME.test(name);
+  const patterns = addablePatterns(useSession().caller);
+  const isLimited = patterns.length > 0 && !patterns.includes("*");
+  const isForeign = isLimited && name !== "" && !patterns.some((pattern) => fits(pattern, name));
+  const isFree = NAME.test(name) && !isTaken && !isForeign;
   return (
     <Form onSubmit={() => navigate(withParams({ stream: name }))}>
       <div class="row">
         <input
           aria-label="The stream's name"
-          aria-invalid={isMisspelt}
+          aria-invalid={isMisspelt || isForeign}
           placeholder="checkout"
           autoCapitalize="off"
           spellcheck={false}
@@ -117,7 +123,7 @@ function Name({ stream, taken }: { stream: string; taken: string[] }): VNode {
           onInput={(event) => setTyped(event.currentTarget.value)}
         />
         {(!stream || name !== stream) && (
-          <Button kind="primary" unavailable={(!NAME.test(name) || isTaken) && "Give it a new, valid name"}>
+          <Button kind="primary" unavailable={!isFree && "Give it a new, valid name"}>
             Continue
           </Button>
         )}
@@ -126,6 +132,9 @@ function Name({ stream, taken }: { stream: string; taken: string[] }): VNode {
         <p class={isMisspelt ? "bad" : "muted"}>
           Up to 128 letters, digits, “_”, “-” and “.”, starting with a letter or a digit.
         </p>
+      )}
+      {isLimited && (!stream || isForeign) && (
+        <p class={isForeign ? "bad" : "muted"}>You may add streams named {patterns.join(", ")}.</p>
       )}
       {isTaken && (
         <Notice tone="warn">
@@ -136,15 +145,27 @@ function Name({ stream, taken }: { stream: string; taken: string[] }): VNode {
   );
 }
 
+/** What a stream's first event would create: it extends the template with the longest pattern that fits. */
+function firstYaml(stream: string, templates: TemplateSummary[]): string {
+  const [best] = templates
+    .flatMap(({ template, match }) => match.map((pattern) => ({ template, pattern })))
+    .filter(({ pattern }) => fits(pattern, stream))
+    .toSorted((a, b) => b.pattern.length - a.pattern.length);
+  return `stream: "${stream}"\n${best ? `extends: "${best.template}"\n` : ""}`;
+}
+
 function Create({ stream, onDone }: { stream: string; onDone: () => void }): VNode {
-  const create = useAction(() => apply(stream, `stream: "${stream}"\n`).then(onDone));
+  const create = useAction(async () => {
+    await apply(stream, firstYaml(stream, await requestJson<TemplateSummary[]>(routes.templates())));
+    onDone();
+  });
   return (
     <>
       <div class="row">
         <span class="muted">If sending gets a 404, this server makes no streams by itself.</span>
-        <AdminButton kind="small" onClick={create.run} isBusy={create.isRunning}>
+        <EditorButton stream={stream} kind="small" onClick={create.run} isBusy={create.isRunning}>
           Create it now
-        </AdminButton>
+        </EditorButton>
       </div>
       <FailureNotice failure={create.failure} />
     </>

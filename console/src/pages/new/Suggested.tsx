@@ -8,7 +8,7 @@ import { ONCE, useLive } from "../../state/live";
 import { navigate } from "../../state/location";
 import { counted } from "../../text/numbers";
 import { streamUrl } from "../../text/url";
-import { AdminButton, Button } from "../../ui/Button";
+import { Button, EditorButton } from "../../ui/Button";
 import { Code } from "../../ui/Code";
 import { FailureNotice, Loaded, Notice } from "../../ui/States";
 
@@ -61,13 +61,14 @@ export function Suggested({ stream }: { stream: string }): VNode {
               <Button kind={isEnough ? undefined : "primary"} onClick={lookAgain}>
                 Look again
               </Button>
-              <AdminButton
+              <EditorButton
+                stream={stream}
                 kind={isEnough ? "primary" : undefined}
                 onClick={() => accept.run(draftOf(suggestion, newest))}
                 isBusy={accept.isRunning}
               >
                 {isEnough ? "Accept" : "Accept anyway"}
-              </AdminButton>
+              </EditorButton>
               <Button onClick={() => edit(draftOf(suggestion, newest))}>Edit first</Button>
               <a href={streamUrl(stream)}>Skip this</a>
             </div>

@@ -23,9 +23,12 @@ interface Props {
   test: Action<Backtest & { yaml: string }, []>;
   /** What is in the editor now. */
   yaml: string;
+  /** The current revision's whole spec, which also has the template's rules. */
+  expanded: string;
 }
 
-export function BacktestCard({ test: { isRunning, result, failure }, yaml }: Props): VNode {
+export function BacktestCard({ test: { isRunning, result, failure }, yaml, expanded }: Props): VNode {
+  const texts = useMemo(() => [result?.yaml ?? "", expanded], [result, expanded]);
   const notices = [
     failure && <FailureNotice key="failure" failure={failure} />,
     result && result.yaml !== yaml && (
@@ -49,17 +52,25 @@ export function BacktestCard({ test: { isRunning, result, failure }, yaml }: Pro
       )}
       <ul class="list">
         {[...Map.groupBy(result?.results ?? [], ({ rule }) => rule)].map(([rule, results]) => (
-          <RuleOutcome key={rule} rule={rule} results={results} yaml={result?.yaml ?? ""} />
+          <RuleOutcome key={rule} rule={rule} results={results} texts={texts} />
         ))}
       </ul>
     </Card>
   );
 }
 
-function RuleOutcome({ rule, results, yaml }: { rule: string; results: RuleResult[]; yaml: string }): VNode {
+function RuleOutcome({
+  rule,
+  results,
+  texts,
+}: {
+  rule: string;
+  results: RuleResult[];
+  texts: string[];
+}): VNode {
   const verdicts: Verdicts = {};
   for (const { verdict } of results) verdicts[verdict] = (verdicts[verdict] ?? 0) + 1;
-  const format = useMemo(() => valueFormat(checksOf(yaml, rule)), [yaml, rule]);
+  const format = useMemo(() => valueFormat(checksOf(texts, rule)), [texts, rule]);
   const last = results.findLast(({ verdict }) => isFailing(verdict));
   return (
     <li>

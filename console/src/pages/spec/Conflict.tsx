@@ -6,6 +6,7 @@ import { Button } from "../../ui/Button";
 import { Code, Diff } from "../../ui/Code";
 import { Notice } from "../../ui/States";
 import { Byline } from "./HistoryTab";
+import { templateOf } from "./outline";
 
 interface Props {
   stream: string;
@@ -22,12 +23,20 @@ export function Conflict({ stream, draft, current, revisions }: Props): VNode {
   const news = isRemade
     ? "This stream has been deleted and made again"
     : `Somebody else has changed this stream${theirs.length > 0 ? "" : "'s comments or layout"}`;
+  const isOfTemplate = !isRemade && templateOf(current.yaml) && baseOf(current).text === base.text;
   return (
     <section class="card padded stack" aria-label="Conflict">
-      <Notice tone="warn">
-        <strong>{news} since you began.</strong> Your text is kept below. Copy into it what you want of their
-        change, or applying yours will undo theirs.
-      </Notice>
+      {isOfTemplate ? (
+        <Notice tone="warn">
+          <strong>The expanded spec has changed since you began.</strong> The stream's own YAML has not, so
+          you can go on with your text.
+        </Notice>
+      ) : (
+        <Notice tone="warn">
+          <strong>{news} since you began.</strong> Your text is kept below. Copy into it what you want of
+          their change, or applying yours will undo theirs.
+        </Notice>
+      )}
       {theirs.length === 0 && (
         <div class="stack tight">
           <Byline revision={current} />

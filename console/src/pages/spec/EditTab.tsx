@@ -7,9 +7,9 @@ import { useAction } from "../../state/action";
 import { setDraft } from "../../state/drafts";
 import { useLive } from "../../state/live";
 import { useParam } from "../../state/location";
-import { useIsAdmin } from "../../state/session";
+import { useMayEdit } from "../../state/session";
 import { streamUrl } from "../../text/url";
-import { AdminButton, Button } from "../../ui/Button";
+import { Button, EditorButton } from "../../ui/Button";
 import { Diff } from "../../ui/Code";
 import { Editor } from "../../ui/editor/Editor";
 import { Card } from "../../ui/Page";
@@ -17,8 +17,9 @@ import { Empty, FailureNotice, Loaded, Notice, Warnings } from "../../ui/States"
 import { BacktestCard } from "./BacktestCard";
 import { Conflict } from "./Conflict";
 import { useEditing } from "./editing";
-import { hasTransform } from "./outline";
+import { hasTransform, templateOf } from "./outline";
 import { Preview } from "./Preview";
+import { Template } from "./Template";
 import { useValidation, type Validation } from "./validation";
 
 const YAML = yamlLanguage();
@@ -47,16 +48,20 @@ interface Props {
 }
 
 function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
-  const isAdmin = useIsAdmin();
+  const mayEdit = useMayEdit(stream);
+  const template = templateOf(current.yaml);
   const [rule] = useParam("rule");
   const editing = useEditing(stream, current, revisions, refresh);
   const { draft, yaml, hasConflict } = editing;
 
-  const validation = useValidation(stream, isAdmin && draft ? yaml : null, current.revision);
+  const validation = useValidation(stream, mayEdit && draft ? yaml : null, current.revision);
   const testing = useAction(async () => ({ yaml, ...(await backtest(stream, yaml, "1h")) }));
   // The preview follows the pauses in the typing, as the validation does.
   const checked = validation?.yaml ?? (draft ? undefined : yaml);
-  const previewed = checked && [checked, current.yaml].some(hasTransform) ? checked : undefined;
+  // Another template may bring a transform with it.
+  const mayTransform = (text: string): boolean =>
+    [text, current.yaml].some(hasTransform) || templateOf(text) !== template;
+  const previewed = checked && mayTransform(checked) ? checked : undefined;
 
   function obstacle(): string | false {
     if (!draft) return "Nothing has been changed";
@@ -69,7 +74,7 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
 
   // A backtest that was asked for goes above the preview, which would push it out of view.
   const isTested = Boolean(testing.isRunning || testing.result || testing.failure);
-  const backtestCard = <BacktestCard test={testing} yaml={yaml} />;
+  const backtestCard = <BacktestCard test={testing} yaml={yaml} expanded={current.yaml} />;
   const actions = (
     <>
       {draft && (
@@ -78,14 +83,15 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
       <Button icon="play" onClick={testing.run} isBusy={testing.isRunning}>
         Backtest
       </Button>
-      <AdminButton
+      <EditorButton
+        stream={stream}
         kind="primary"
         onClick={editing.apply}
         isBusy={editing.isApplying}
         unavailable={obstacle()}
       >
         Apply
-      </AdminButton>
+      </EditorButton>
     </>
   );
   return (
@@ -120,11 +126,12 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
           </div>
         </Card>
         <div class="stack">
+          {template && <Template template={template} current={current} rule={rule} />}
           <Card title="Changes" note={`against revision ${current.revision}`}>
-            <Changes validation={validation} />
+            <Changes stream={stream} validation={validation} />
           </Card>
           {isTested && backtestCard}
-          {isAdmin && previewed && <Preview stream={stream} yaml={previewed} />}
+          {mayEdit && previewed && <Preview stream={stream} yaml={previewed} />}
           {!isTested && backtestCard}
         </div>
       </div>
@@ -132,12 +139,11 @@ function SpecEditor({ stream, current, revisions, refresh }: Props): VNode {
   );
 }
 
-function Changes({ validation }: { validation?: Validation }): VNode {
-  const isAdmin = useIsAdmin();
-  if (!isAdmin)
+function Changes({ stream, validation }: { stream: string; validation?: Validation }): VNode {
+  if (!useMayEdit(stream))
     return (
-      <Empty title="Your token is read-only">
-        You can edit this and backtest it. Checking and applying it need the admin scope.
+      <Empty title="You can only read this stream">
+        You can edit this and backtest it. Checking and applying it need the edit scope for this stream.
       </Empty>
     );
   if (!validation)
@@ -146,20 +152,25 @@ function Changes({ validation }: { validation?: Validation }): VNode {
         What you type is checked as you go, and takes effect only when you apply it.
       </Empty>
     );
-  const { applied, error } = validation;
+  const { yaml, applied, error } = validation;
   return (
     <div class="padded stack">
       {error && <Notice tone="bad">{error}</Notice>}
       {applied && <Warnings warnings={applied.warnings} />}
       {applied &&
-        (applied.diff ? <Diff diff={applied.diff} /> : <p class="muted">{describeEmptyDiff(applied)}</p>)}
+        (applied.diff ? (
+          <Diff diff={applied.diff} />
+        ) : (
+          <p class="muted">{describeEmptyDiff(applied, yaml)}</p>
+        ))}
     </div>
   );
 }
 
-function describeEmptyDiff({ change, is_rewritten }: Applied): string {
+function describeEmptyDiff({ change, is_rewritten }: Applied, yaml: string): string {
   if (change !== "unchanged") return "Only a secret has changed.";
-  return is_rewritten
-    ? "Only comments or layout have changed. Applying keeps them, and makes no new revision."
-    : "It means the same as it did.";
+  if (!is_rewritten) return "It means the same as it did.";
+  return templateOf(yaml)
+    ? "The expanded spec stays the same, so applying makes no new revision. A setting that your text gives does not follow the template, even if its value is the same."
+    : "Only comments or layout have changed. Applying keeps them, and makes no new revision.";
 }

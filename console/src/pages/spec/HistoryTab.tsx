@@ -4,7 +4,7 @@ import { routes } from "../../api/routes";
 import type { Revision } from "../../api/types";
 import { useLive } from "../../state/live";
 import { navigate, useParam, withParams } from "../../state/location";
-import { AdminButton } from "../../ui/Button";
+import { EditorButton } from "../../ui/Button";
 import { Diff } from "../../ui/Code";
 import { Ago } from "../../ui/Figures";
 import { Card } from "../../ui/Page";
@@ -51,9 +51,9 @@ export function HistoryTab({ stream }: { stream: string }): VNode {
                   {at === 0 && !before ? (
                     <span class="tag">current</span>
                   ) : (
-                    <AdminButton kind="small" onClick={() => setTarget(revision)}>
+                    <EditorButton stream={stream} kind="small" onClick={() => setTarget(revision)}>
                       Roll back to this
-                    </AdminButton>
+                    </EditorButton>
                   )}
                 </div>
                 {revision.diff && <Diff diff={revision.diff} />}

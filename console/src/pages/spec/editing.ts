@@ -6,6 +6,7 @@ import { Failure } from "../../api/failure";
 import type { Revision } from "../../api/types";
 import { useAction } from "../../state/action";
 import { amendDraft, baseOf, type Draft, setDraft, useDraft } from "../../state/drafts";
+import { escapeRegExp } from "../../text/patterns";
 
 export interface Editing {
   draft?: Draft;
@@ -72,9 +73,8 @@ function wasSentBy({ base, sent }: Draft, revision: Revision): boolean {
 
 /** A source has `***` in each value with a secret, and may lack more of that value, such as a URL's user. */
 function isSourceOf(source: string, yaml: string): boolean {
-  const escape = (text: string): string => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
   const parts = source.trim().split(/[^\s,{}]*\*\*\*[^\s,{}]*/);
-  return new RegExp(`^${parts.map(escape).join(".*")}$`).test(yaml.trim());
+  return new RegExp(`^${parts.map(escapeRegExp).join(".*")}$`).test(yaml.trim());
 }
 
 /** A conflict is shown in full elsewhere. */

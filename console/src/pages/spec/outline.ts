@@ -24,12 +24,16 @@ function mappings(yaml: string): Record<string, string>[] {
   return found;
 }
 
+/** The template that a stream's YAML extends. */
+export const templateOf = (yaml: string): string | undefined =>
+  mappings(yaml).find((keys) => "stream" in keys)?.extends;
+
 export const hasTransform = (yaml: string): boolean =>
   mappings(yaml).some((keys) => "stream" in keys && "transform" in keys);
 
-/** The checks of the rule that results call `rule`. A rule with no name is called by its check. */
-export function checksOf(yaml: string, rule: string): Pick<RuleSpec, "check" | "warn"> {
+/** The checks of the first rule in the texts that results call `rule`. A rule with no name is called by its check. */
+export function checksOf(texts: string[], rule: string): Pick<RuleSpec, "check" | "warn"> {
   const { check = rule, warn } =
-    mappings(yaml).find(({ name, check }) => check && (name ?? check) === rule) ?? {};
+    texts.flatMap(mappings).find(({ name, check }) => check && (name ?? check) === rule) ?? {};
   return { check, warn };
 }

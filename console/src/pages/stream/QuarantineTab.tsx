@@ -10,7 +10,7 @@ import { useParam } from "../../state/location";
 import { count, counted, sum } from "../../text/numbers";
 import { identifier, literal } from "../../text/sql";
 import { sqlUrl } from "../../text/url";
-import { AdminButton } from "../../ui/Button";
+import { AdminButton, EditorButton } from "../../ui/Button";
 import { Dialog } from "../../ui/Dialog";
 import { Grid } from "../../ui/Grid";
 import { Card } from "../../ui/Page";
@@ -61,6 +61,7 @@ export function QuarantineTab({ stream }: { stream: string }): VNode {
 
   const byRule = live.data?.byRule ?? new Map<string, number>();
   const total = rule ? (byRule.get(rule) ?? 0) : sum([...byRule.values()]);
+  const unavailable = total === 0 && "Nothing is quarantined";
   const actions = (
     <>
       <select aria-label="Rule" value={rule} onChange={(event) => setRule(event.currentTarget.value)}>
@@ -74,15 +75,12 @@ export function QuarantineTab({ stream }: { stream: string }): VNode {
       <a class="button" href={sqlUrl(newestSql(stream, rule))}>
         Query them
       </a>
-      {(["discard", "release"] as const).map((way) => (
-        <AdminButton
-          key={way}
-          onClick={() => setAsked(way)}
-          unavailable={total === 0 && "Nothing is quarantined"}
-        >
-          {WAYS[way].verb}
-        </AdminButton>
-      ))}
+      <AdminButton onClick={() => setAsked("discard")} unavailable={unavailable}>
+        {WAYS.discard.verb}
+      </AdminButton>
+      <EditorButton stream={stream} onClick={() => setAsked("release")} unavailable={unavailable}>
+        {WAYS.release.verb}
+      </EditorButton>
     </>
   );
   return (
