@@ -118,10 +118,14 @@ async fn check_queries(
     applied: &[Stream],
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    for (rule, sql) in stream.spec.rules.iter().filter_map(|rule| Some((rule.name(), rule.query.as_ref()?))) {
-        let inputs = lancer_query::inputs_of(sql)?;
+    for (spec, sql) in stream.spec.rules.iter().filter_map(|rule| Some((rule, rule.query.as_ref()?))) {
+        let (rule, inputs) = (spec.name(), lancer_query::inputs_of(sql)?);
         // An admin may have written this very rule, over streams that its owners cannot read.
-        let has_rule = |old: Arc<Stream>| old.spec.rules.iter().any(|old| old.query.as_ref() == Some(sql));
+        // A longer period would show them other rows.
+        let has_rule = |old: Arc<Stream>| {
+            old.spec.time.zone == stream.spec.time.zone
+                && old.spec.rules.iter().any(|old| old.without_actions() == spec.without_actions())
+        };
         match inputs.iter().try_for_each(|input| caller.require(Scope::Read, input)) {
             Err(_) if api.buffer.catalog().stream(stream.name()).is_some_and(has_rule) => continue,
             allowed => allowed?,

@@ -165,6 +165,10 @@ impl Present {
             Self { receivers: self.receivers.clone(), defaults: self.defaults.clone(), ..Self::default() };
         for (document, at) in documents.iter_mut().zip(first..) {
             let has_patterns = !document.spec.patterns.is_empty();
+            if let Some((pattern, other)) = plan.templates.rival_of(&plan.applied[at].name) {
+                let problem = format!("template {other} also has `match: {pattern}`; only one can");
+                return Err(document.blame(Part::Stream, "match:", 0, problem).into());
+            }
             document.instantiate(EXAMPLE, &plan.templates)?;
             if has_patterns && document.spec.source.is_some() {
                 let problem = "a stream with a `source` takes no events, so its template cannot have `match`";
@@ -238,7 +242,8 @@ impl Present {
         if self.editor.is_some() {
             let first = || self.defaults.first_spec(&name, Format::Json, templates).map(|(spec, _)| spec);
             let base = old.map_or_else(first, |old| Ok(old.spec.clone())).map_err(Error::invalid)?;
-            editing::check(document, &base, &spec)?;
+            editing::Change { base: &base, new: &spec, is_creation: old.is_none(), templates }
+                .check(document)?;
         }
         Ok((spec, layer))
     }
@@ -273,8 +278,9 @@ impl Present {
         old: Option<&Stream>,
         plan: &Plan,
     ) -> Result<(Stream, Vec<String>)> {
-        if let Some((buffer, _)) = &self.server {
-            sources::count_partitions(buffer, document, &mut spec, old)?;
+        match &self.server {
+            Some((buffer, _)) => sources::count_partitions(buffer, document, &mut spec, old)?,
+            None => sources::check_offline(document)?,
         }
         let new = revise(document, spec, old.cloned())?;
         let receivers = self.receivers.iter().chain(&plan.receivers).map(|spec| spec.receiver.as_str());

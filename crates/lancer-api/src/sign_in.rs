@@ -41,9 +41,11 @@ pub(crate) async fn start(
 /// Finishes a sign-in, and returns a token with the scopes of the person's groups.
 #[utoipa::path(post, path = "/v1/login/finish", responses((status = OK, body = NewToken)))]
 pub(crate) async fn finish(State(api): State<Api>, Json(proof): Json<SignInProof>) -> Result<Json<NewToken>> {
-    let info = provider_of(&api)?.finish(proof).await?;
+    let (info, subject) = provider_of(&api)?.finish(proof).await?;
     let record = Record::new(Some(info.grant.name.clone()), "sign in");
-    record.store(&api, &[Deed::new(None, crate::tokens::describe(&info))], true).await?;
+    // Only the subject is sure to be one person's.
+    let details = format!("{}; subject {subject}", crate::tokens::describe(&info));
+    record.store(&api, &[Deed::new(None, details)], true).await?;
     Ok(Json(NewToken { token: api.buffer.catalog().create_token(info.clone()).await?, info }))
 }
 

@@ -7,6 +7,13 @@ use tokio::runtime::Handle;
 
 use crate::Result;
 
+/// Checks what needs no broker, no file and no secret.
+pub(crate) fn check_offline(document: &Document<'_>) -> Result<()> {
+    let Some(source) = &document.spec.source else { return Ok(()) };
+    let checked = lancer_buffer::check_kafka_properties(&source.kafka.properties);
+    Ok(checked.map_err(|problem| document.blame(Part::Stream, "properties:", 0, problem))?)
+}
+
 /// Gives a spec the partitions of its source. It blocks.
 pub(crate) fn count_partitions(
     buffer: &Buffer,

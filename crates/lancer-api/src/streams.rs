@@ -210,7 +210,7 @@ pub(crate) async fn delete(
         };
         let (name, pending) = (stream.name(), counts.pending);
         let message = format!(
-            "{pending} events are pending for sink {sink}; deliver them with `lancer flush {name}`, or lose them with --force"
+            "{pending} events are pending for sink {sink}; deliver them with `lancer flush {name}`, or lose them with `lancer delete {name} --force`"
         );
         Err(Error(StatusCode::CONFLICT, message))
     };

@@ -1,5 +1,6 @@
 //! Listing and deleting templates. `apply` creates and changes them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
@@ -7,12 +8,13 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use lancer_auth::Caller;
 use lancer_catalog::{Edit, TemplateChange};
+use lancer_model::access::Scope;
 use lancer_model::api::TemplateSummary;
 use lancer_model::{Layer, Templates, suggest, yaml};
 
 use crate::{Api, Error, Result};
 
-/// Every template, without its secrets.
+/// The templates, without their secrets. Anyone but an admin sees those of their own streams, and those that match their patterns.
 #[utoipa::path(get, path = "/v1/templates", responses((status = OK, body = Vec<TemplateSummary>)))]
 pub(crate) async fn list(
     State(api): State<Api>,
@@ -29,7 +31,18 @@ pub(crate) async fn list(
             yaml: yaml::to_string(&layer.masked()),
         })
     };
-    api.buffer.catalog().templates().0.iter().map(summary).collect::<Result<_>>().map(Json)
+    let all = api.buffer.catalog().templates();
+    let is_meant = |layer: &Layer| layer.patterns().any(|pattern| caller.grant.may(Scope::Read, pattern));
+    let meant = all.0.iter().filter(|(_, layer)| caller.grant.may(Scope::Read, "*") || is_meant(layer));
+    let used = streams.iter().filter_map(|stream| stream.spec.extends.as_ref());
+    let shown =
+        BTreeSet::from_iter(meant.map(|(name, _)| name).chain(used).flat_map(|name| all.lineage(name)));
+    all.0
+        .iter()
+        .filter(|(name, _)| shown.contains(name.as_str()))
+        .map(summary)
+        .collect::<Result<_>>()
+        .map(Json)
 }
 
 /// Deletes a template that nothing extends.

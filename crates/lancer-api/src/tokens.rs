@@ -46,15 +46,7 @@ pub(crate) async fn create(
 
 /// What a token allows and until when, for the audit log.
 pub(crate) fn describe(TokenInfo { grant, expires, .. }: &TokenInfo) -> String {
-    let others = grant.also.iter().map(|permit| (&permit.scopes, &permit.streams));
-    let permits = [(&grant.scopes, &grant.streams)].into_iter().chain(others).map(|(scopes, streams)| {
-        format!(
-            "{} for {}",
-            Vec::from_iter(scopes.iter().map(Scope::to_string)).join(", "),
-            streams.join(", ")
-        )
-    });
-    Vec::from_iter(permits.chain(expires.map(|at| format!("until {at:.0}")))).join("; ")
+    Vec::from_iter(grant.describe().chain(expires.map(|at| format!("until {at:.0}")))).join("; ")
 }
 
 /// Revokes a token, or every sign-in of a person. Connections and tails that use it end too.

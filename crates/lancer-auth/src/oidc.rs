@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use lancer_model::Period;
@@ -21,12 +21,13 @@ use openidconnect::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use utoipa::ToSchema;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-/// Anyone may start a sign-in, and each one asks the provider.
+/// How long the provider's endpoints and keys are kept. Anyone may start a sign-in, which must not flood the provider.
+const METADATA_LIFE: Duration = Duration::from_secs(5);
 const SIGN_INS_AT_ONCE: usize = 32;
 /// Among `groups`, this stands for everyone whom the provider signs in.
 const EVERYONE: &str = "*";
@@ -71,6 +72,7 @@ pub struct Oidc {
     issuer: IssuerUrl,
     http: reqwest::Client,
     room: Semaphore,
+    metadata: Mutex<Option<(Instant, CoreProviderMetadata)>>,
 }
 
 type Client = CoreClient<
@@ -123,6 +125,7 @@ impl Oidc {
             issuer,
             http: http.map_err(|error| error.to_string())?,
             room: Semaphore::new(SIGN_INS_AT_ONCE),
+            metadata: Mutex::default(),
         })
     }
 
@@ -159,8 +162,8 @@ impl Oidc {
         })
     }
 
-    /// Trades a code for the person's identity, and returns the token that they are to get.
-    pub async fn finish(&self, proof: SignInProof) -> Result<TokenInfo, SignInError> {
+    /// Trades a code for the person's identity, and returns the token that they are to get, and their subject.
+    pub async fn finish(&self, proof: SignInProof) -> Result<(TokenInfo, String), SignInError> {
         let (_room, client, _) = self.discover(&proof.redirect_uri).await?;
         let http = |request| self.call(request);
         let exchange = client.exchange_code(AuthorizationCode::new(proof.code)).map_err(unavailable)?;
@@ -197,7 +200,8 @@ impl Oidc {
             claims.extend(serde_json::json!(more).as_object().cloned().unwrap_or_default());
         }
         let lasting = self.settings.session.unwrap_or(Period::seconds(12 * 3600));
-        Ok(TokenInfo { is_session: true, ..TokenInfo::new(self.grant_for(&claims)?, Some(lasting)) })
+        let info = TokenInfo { is_session: true, ..TokenInfo::new(self.grant_for(&claims)?, Some(lasting)) };
+        Ok((info, subject.to_string()))
     }
 
     fn groups_in<'a>(&self, claims: &'a Map<String, Value>) -> Option<&'a Value> {
@@ -242,7 +246,7 @@ impl Oidc {
         Ok(Grant { also: permits, ..Grant::new(&name, widest) })
     }
 
-    /// Reads the provider's endpoints and keys afresh, so that a new key needs no restart. Also says whether it has a scope `groups`.
+    /// Reads the provider's endpoints and keys, so that a new key needs no restart. Also says whether it has a scope `groups`.
     async fn discover(&self, redirect_uri: &str) -> Result<(SemaphorePermit<'_>, Client, bool), SignInError> {
         let redirect = RedirectUrl::new(redirect_uri.to_owned())
             .map_err(|_| SignInError::Refused("`redirect_uri` is not a URL".into()))?;
@@ -251,8 +255,15 @@ impl Oidc {
             .try_acquire()
             .map_err(|_| SignInError::Unavailable("too many sign-ins are under way".into()))?;
         let http = |request| self.call(request);
-        let metadata =
-            CoreProviderMetadata::discover_async(self.issuer.clone(), &http).await.map_err(unavailable)?;
+        let kept = self.metadata.lock().await.clone().filter(|(read, _)| read.elapsed() < METADATA_LIFE);
+        let metadata = match kept {
+            Some((_, metadata)) => metadata,
+            None => {
+                let read = CoreProviderMetadata::discover_async(self.issuer.clone(), &http).await;
+                let read = (Instant::now(), read.map_err(unavailable)?);
+                self.metadata.lock().await.insert(read).1.clone()
+            }
+        };
         let has_groups =
             metadata.scopes_supported().is_some_and(|scopes| scopes.iter().any(|scope| **scope == "groups"));
         let (id, secret) = (
@@ -270,7 +281,11 @@ impl Oidc {
         let http = self.http.clone();
         async move {
             let failed = |error: reqwest::Error| io::Error::other(with_causes(&error.without_url()));
-            let mut response = http.execute(request.try_into().map_err(failed)?).await.map_err(failed)?;
+            let request = reqwest::Request::try_from(request).map_err(failed)?;
+            if !is_private(request.url()) {
+                return Err(io::Error::other("one of its endpoints is not an https:// URL"));
+            }
+            let mut response = http.execute(request).await.map_err(failed)?;
             let mut answer = HttpResponse::new(Vec::new());
             (*answer.status_mut(), *answer.headers_mut()) = (response.status(), response.headers().clone());
             while let Some(chunk) = response.chunk().await.map_err(failed)? {

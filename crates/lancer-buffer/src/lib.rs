@@ -27,6 +27,7 @@ pub use admission::{Admitted, Full};
 use futures::future::BoxFuture;
 pub use kafka::Kafka;
 use lancer_catalog::Catalog;
+pub use lancer_kafka::check_properties as check_kafka_properties;
 use lancer_model::{KafkaSource, Size, Stream, StreamId};
 use lancer_tasks::lock;
 use lancer_wire::Batch;

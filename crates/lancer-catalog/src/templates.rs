@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lancer_model::{Format, Stream, Templates};
+use lancer_model::{Format, Layer, Stream, Templates};
 use sqlx::AnyConnection;
 
 use crate::sync::{TEMPLATES, bump};
@@ -76,9 +76,11 @@ impl Catalog {
     ) -> Result<Arc<Stream>> {
         loop {
             let from = self.templates();
-            let (mut spec, layer) =
+            let (mut spec, mut layer) =
                 self.defaults.first_spec(name, format.clone(), &from).map_err(Error::Refused)?;
-            spec.search = spec.search.or(is_searched.then_some(true));
+            if is_searched && spec.search.is_none() {
+                (spec.search, layer) = (Some(true), layer.map(Layer::searched));
+            }
             let create = move |_, mut revising: Revising| match revising.stream.take() {
                 Some(stream) => Ok(stream),
                 None => {

@@ -59,8 +59,9 @@ impl Labels {
         })
     }
 
-    /// When a container's runtime took an event, as it was written.
+    /// When a container's runtime took an event, as it was written. Flume's `_logged` is not that: it may be long after.
     pub fn logged<'a>(&self, prefix: &'a [u8]) -> Option<&'a [u8]> {
+        self.prefix.iter().find(|name| *name == "_output")?;
         prefix.split(|byte| *byte == b' ').nth(self.prefix.iter().position(|name| name == "_logged")?)
     }
 

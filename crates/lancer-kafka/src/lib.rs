@@ -28,7 +28,7 @@ use kafka_protocol::protocol::StrBytes;
 pub use log::{Appended, Edge, Fetched};
 pub use metadata::Lineage;
 pub use records::{Outgoing, Record, RecordBatch, split as split_batches};
-pub use settings::Settings;
+pub use settings::{Settings, check_properties};
 use tokio::time::Instant;
 pub use transactions::{Producer, partition_of};
 

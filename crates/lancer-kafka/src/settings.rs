@@ -51,6 +51,16 @@ impl fmt::Debug for Settings {
     }
 }
 
+/// Fails if a property has a name that is not known.
+pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<(), String> {
+    let Some(unknown) = properties.keys().find(|key| !PROPERTIES.contains(&key.as_str())) else {
+        return Ok(());
+    };
+    let hint = Some(suggest(unknown, PROPERTIES)).filter(|hint| !hint.is_empty());
+    let hint = hint.unwrap_or_else(|| format!("; those known are {}", PROPERTIES.join(", ")));
+    Err(format!("unknown Kafka property `{unknown}`{hint}"))
+}
+
 impl Settings {
     /// The brokers and the properties of `kafka://[USER:PASSWORD@]HOST:PORT,…[?PROPERTY=VALUE&…]`.
     pub fn split_url(url: &str) -> Result<(String, BTreeMap<String, String>), String> {
@@ -72,11 +82,7 @@ impl Settings {
 
     /// `brokers` are `HOST:PORT`, with commas between. This reads the files that the properties name.
     pub fn new(brokers: &str, properties: &BTreeMap<String, String>) -> Result<Self, String> {
-        if let Some(unknown) = properties.keys().find(|key| !PROPERTIES.contains(&key.as_str())) {
-            let hint = Some(suggest(unknown, PROPERTIES)).filter(|hint| !hint.is_empty());
-            let hint = hint.unwrap_or_else(|| format!("; those known are {}", PROPERTIES.join(", ")));
-            return Err(format!("unknown Kafka property `{unknown}`{hint}"));
-        }
+        check_properties(properties)?;
         let get = |key: &str| properties.get(key).map(String::as_str);
         let has = |prefix: &str| properties.keys().any(|key| key.starts_with(prefix));
         let (is_tls, is_sasl) = match get("security.protocol").map(str::to_uppercase).as_deref() {

@@ -104,13 +104,23 @@ impl Grant {
         Self::new(name, Permit { scopes: [Scope::Admin].into(), streams: all_streams() })
     }
 
+    fn permits(&self) -> impl Iterator<Item = (&BTreeSet<Scope>, &Vec<String>)> {
+        let others = self.also.iter().map(|permit| (&permit.scopes, &permit.streams));
+        [(&self.scopes, &self.streams)].into_iter().chain(others)
+    }
+
+    /// Each of its permits in words, such as `edit for web-*`.
+    pub fn describe(&self) -> impl Iterator<Item = String> {
+        self.permits().map(|(scopes, streams)| {
+            let scopes = Vec::from_iter(scopes.iter().map(Scope::to_string));
+            format!("{} for {}", scopes.join(", "), streams.join(", "))
+        })
+    }
+
     /// The patterns of the streams for which it has a scope.
     fn patterns(&self, scope: Scope) -> impl Iterator<Item = &String> {
-        let others = self.also.iter().map(|permit| (&permit.scopes, &permit.streams));
-        let permits = others.chain([(&self.scopes, &self.streams)]);
-        permits
-            .filter(move |(scopes, _)| scopes.iter().any(|own| own.includes(scope)))
-            .flat_map(|(_, streams)| streams)
+        let permits = self.permits().filter(move |(scopes, _)| scopes.iter().any(|own| own.includes(scope)));
+        permits.flat_map(|(_, streams)| streams)
     }
 
     /// Whether it has a scope for any stream at all.

@@ -64,6 +64,12 @@ impl Layer {
         Self(into_map(json!({"stream": stream, "extends": template})))
     }
 
+    /// The same with a word index.
+    pub fn searched(mut self) -> Self {
+        self.0.insert("search".into(), true.into());
+        self
+    }
+
     /// Whether the layer has a top-level key, or a key such as `buffer.quota`.
     pub fn gives(&self, key: &str) -> bool {
         match key.split_once('.') {
@@ -90,7 +96,8 @@ impl Layer {
         self.0.get(key)?.as_str()
     }
 
-    fn patterns(&self) -> impl Iterator<Item = &str> {
+    /// Its `match`.
+    pub fn patterns(&self) -> impl Iterator<Item = &str> {
         self.0.get("match").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }
 }
@@ -102,6 +109,18 @@ impl Templates {
             self.0.iter().flat_map(|(name, layer)| layer.patterns().map(move |pattern| (pattern, name)));
         let fitting = patterns.filter(|(pattern, _)| matches(pattern, stream));
         fitting.min_by_key(|(pattern, _)| std::cmp::Reverse(pattern.len())).map(|(_, name)| name.as_str())
+    }
+
+    /// A pattern of this template that another one has too, and that one's name.
+    pub fn rival_of(&self, name: &str) -> Option<(&str, &str)> {
+        let own = Vec::from_iter(self.0.get(name)?.patterns());
+        let mut others = self.0.iter().filter(|(other, _)| *other != name);
+        others.find_map(|(other, layer)| Some((layer.patterns().find(|its| own.contains(its))?, &**other)))
+    }
+
+    /// A template's name, and the names of those that it extends.
+    pub fn lineage<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        std::iter::successors(Some(name), |name| self.0.get(*name)?.text("extends")).take(MAX_DEPTH)
     }
 
     /// The format that a template gives the stream of this name, should its first event create it.
@@ -218,8 +237,8 @@ rules: [missing_count(url) = 0]
     fn a_default_that_is_given_overrides_and_masks_and_rules_are_added_to() {
         expands(
             "owner: null\nclock: arrival\nbuffer: {retention: 1h}\nsinks: {}\n\
-            transform: {mask: {fields: [email], key: j}, rename: {a: b}}\nrules: [{name: some, check: count() > 9}]",
-            "buffer: {quota: 5GiB}\nsinks: {}\ntransform: {mask: {fields: [ip, email], key: j}, drop: [password], rename: {a: b}}\n\
+            transform: {mask: email, rename: {a: b}}\nrules: [{name: some, check: count() > 9}]",
+            "buffer: {quota: 5GiB}\nsinks: {}\ntransform: {mask: {fields: [ip, email], key: k}, drop: [password], rename: {a: b}}\n\
             rules: [{name: some, check: count() > 9}, missing_count(url) = 0]",
         );
     }

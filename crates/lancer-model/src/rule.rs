@@ -153,7 +153,7 @@ impl RuleSpec {
     }
 
     /// The rule without the options that only say what follows from a failure, which change no result.
-    pub(crate) fn without_actions(&self) -> Self {
+    pub fn without_actions(&self) -> Self {
         Self { fire_after: None, resolve_after: None, notify: None, quarantine: false, ..self.clone() }
     }
 }

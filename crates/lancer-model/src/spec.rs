@@ -208,8 +208,12 @@ impl StreamSpec {
             _ => None,
         };
         let properties = self.source.iter_mut().flat_map(|source| &mut source.kafka.properties);
-        let of_source = properties.filter(|(key, _)| key.ends_with("password") || key.ends_with("secret"));
-        let own = [("key", self.transform.mask.as_mut().map(|mask| &mut mask.key)), ("registry", registry)];
+        let of_source = properties.filter(|(key, value)| {
+            let has_secret_part = value.contains(['@', '?']) || value.ends_with("***");
+            key.ends_with("password") || key.ends_with("secret") || (key.ends_with("url") && has_secret_part)
+        });
+        let mask_key = self.transform.mask.as_mut().map(|mask| &mut mask.key).filter(|key| !key.is_empty());
+        let own = [("key", mask_key), ("registry", registry)];
         let own = own.into_iter().chain(of_source.map(|(key, value)| (key.as_str(), Some(value))));
         let of_sinks = self
             .sinks

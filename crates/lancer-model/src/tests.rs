@@ -151,7 +151,7 @@ fn events_keep_the_format_they_came_in() {
         (json.format_at(1).1, json.format_at(2).1, json.partitions()),
         (&Format::Text, &Format::Json, 2)
     );
-    assert!(json.revise(spec("stream: a\npartitions: 3"), 0, 0).unwrap_err().contains("fixed"));
+    assert!(json.revise(spec("stream: a\npartitions: 1"), 0, 0).unwrap_err().contains("only be raised"));
 }
 
 #[test]
@@ -224,4 +224,24 @@ fn the_reference_is_current() {
         .with_aliases("FileFormat", &[("ndjson", "json")])
         .with_aliases("Priority", &[("P0", "p0"), ("P1", "p1"), ("P2", "p2")]);
     lancer_reference::check_yaml(&yaml);
+}
+
+#[test]
+fn hiding_a_record_s_key_or_header_hides_its_binary_form() {
+    let transform =
+        spec("stream: a\ntransform: {mask: {fields: _key, key: k}, drop: \"_headers['auth']\"}").transform;
+    assert!(transform.hides("_key_base64") && transform.hides("_headers.auth_base64"));
+    assert_eq!(serde_json::from_value::<TransformSpec>(serde_json::json!(transform)).unwrap(), transform);
+}
+
+#[test]
+fn a_token_endpoint_is_shown_without_its_secrets() {
+    let properties = "{sasl.oauthbearer.token.endpoint.url: 'https://me:pw@id.example/token?key=k3y'}";
+    let stored = spec(&format!(
+        "stream: a\nsource: {{kafka: {{brokers: 'b:1', topic: t, properties: {properties}}}}}"
+    ));
+    let mut shown = stored.masked();
+    assert!(yaml::to_string(&shown).contains("https://id.example/***"));
+    shown.keep_secrets_of(&stored);
+    assert_eq!(shown, stored);
 }

@@ -121,7 +121,8 @@ pub struct Mask {
     #[serde(deserialize_with = "hidden_fields")]
     #[schema(value_type = crate::Names)]
     pub fields: Vec<String>,
-    /// The hash's key, or a reference to it.
+    /// The hash's key, or a reference to it. It can be left out if the stream's template gives it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub key: String,
 }
 
@@ -129,7 +130,7 @@ impl Shorthand for Mask {
     const EXPECTING: &str = "`{fields: […], key: …}`, since a hash with no key can be undone by guessing";
 
     fn from_text(field: &str) -> Self {
-        Self { fields: vec![field.to_owned()], key: String::new() }
+        Self { fields: with_other_names(vec![field.to_owned()]), key: String::new() }
     }
 
     fn from_map<'de, D: Deserializer<'de>>(map: D) -> Result<Self, D::Error> {
@@ -141,14 +142,22 @@ fn mask<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Mask>, D::E
     deserializer.deserialize_any(TextOrMap(std::marker::PhantomData)).map(Some)
 }
 
-/// Fields to hide. `items[].card` and `headers['token']`, as schemas and rules spell them, get their dotted paths beside them.
 fn hidden_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    let mut fields: Vec<String> = one_or_many(deserializer)?;
+    one_or_many(deserializer).map(with_other_names)
+}
+
+/// Fields to hide. `items[].card` and `headers['token']`, as schemas and rules spell them, get their dotted paths beside them.
+/// So does the column that has a Kafka record's key or header when that is binary.
+fn with_other_names(mut fields: Vec<String>) -> Vec<String> {
     for field in fields.clone() {
         let dotted = field.replace(crate::ITEM, "").replace("['", ".").replace("']", "");
-        fields.extend((!fields.contains(&dotted)).then_some(dotted));
+        let is_of_record = dotted == "_key" || dotted.starts_with("_headers.");
+        let binary = (is_of_record && !dotted.ends_with("_base64")).then(|| format!("{dotted}_base64"));
+        for name in [dotted].into_iter().chain(binary) {
+            fields.extend((!fields.contains(&name)).then_some(name));
+        }
     }
-    Ok(fields)
+    fields
 }
 
 /// Whether a dotted path is a field, or lies inside it, in any letter case.

@@ -133,23 +133,39 @@ impl Followed {
         show: Show,
         since_ms: Option<i64>,
     ) -> Result<()> {
-        for partition in engine.0.buffer.partitions(&stream).await?.iter() {
-            let start = since_ms.map_or(Start::At(partition.latest().await?), |since| {
-                Start::Since(Position::default(), since)
-            });
-            self.readers.push((
-                partition.clone(),
-                partition.reader(start, Depth::Events).await?,
-                self.samplers.len(),
-            ));
-        }
+        self.open(engine, &stream, self.samplers.len(), since_ms).await?;
         let decoder = RowDecoder::new(engine.0.buffer.catalog().clone(), stream.clone(), Projection::All);
         self.samplers.push(Sampler { stream, decoder, show });
         Ok(())
     }
 
-    /// Adds the streams that have been made since it began, from their first events.
+    /// Opens a reader for each of a stream's partitions that has none yet.
+    async fn open(
+        &mut self,
+        engine: &Engine,
+        stream: &Stream,
+        sampler: usize,
+        since_ms: Option<i64>,
+    ) -> Result<()> {
+        let known = self.readers.iter().filter(|(.., at)| *at == sampler).count();
+        for partition in engine.0.buffer.partitions(stream).await?.iter().skip(known) {
+            let start = since_ms.map_or(Start::At(partition.latest().await?), |since| {
+                Start::Since(Position::default(), since)
+            });
+            self.readers.push((partition.clone(), partition.reader(start, Depth::Events).await?, sampler));
+        }
+        Ok(())
+    }
+
+    /// Adds the partitions and streams that have been made since it began, from their first events.
     async fn add_newcomers(&mut self, engine: &Engine, all: Arc<Streams>) -> Result<()> {
+        for at in 0..self.samplers.len() {
+            let known = &self.samplers[at].stream;
+            let has_grown = |now: &&Arc<Stream>| now.id == known.id && now.partitions() > known.partitions();
+            if let Some(stream) = all.get(known.name()).filter(has_grown) {
+                self.open(engine, stream, at, Some(0)).await?;
+            }
+        }
         let Some((is_searched, wanted)) = &self.newcomers else { return Ok(()) };
         let is_new = |stream: &&Arc<Stream>| self.samplers.iter().all(|known| known.stream.id != stream.id);
         let new = all.values().filter(|stream| is_searched(stream.name())).filter(is_new);

@@ -111,6 +111,9 @@ pub fn restore(Flags { dir, data_dir }: Flags) -> Result<()> {
         sync_dir(&data_dir)?;
     }
     let (summary, taken_at) = (manifest.summary(), manifest.taken_at);
+    eprintln!(
+        "Tokens that were revoked and events that were erased after the backup are back. Revoke and erase them again."
+    );
     Ok(writeln!(io::stdout(), "Restored {summary} to {}, as of {taken_at:.0}", data_dir.display())?)
 }
 

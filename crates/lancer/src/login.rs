@@ -74,7 +74,7 @@ pub async fn login(client: &Client, Flags { port, no_browser }: Flags) -> Result
         .context("the server gave no web address")?;
     eprintln!("Sign in at this address:\n\n  {url}\n");
     let (answers, mut queries) = mpsc::channel(16);
-    if io::stdin().is_terminal() {
+    if no_browser || io::stdin().is_terminal() {
         eprintln!("If your browser is on another machine, paste the address that it ends at here.");
         let answers = answers.clone();
         let query_of = |line: String| line.split_once('?').map(|(_, query)| query.trim().to_owned());
@@ -89,7 +89,7 @@ pub async fn login(client: &Client, Flags { port, no_browser }: Flags) -> Result
     }
     let back = axum::routing::get(async move |RawQuery(query): RawQuery| {
         _ = answers.send(query.unwrap_or_default()).await;
-        "You can close this page, and go back to the terminal.\n"
+        "Go back to the terminal to see whether you are signed in. You can close this page.\n"
     });
     tokio::spawn(axum::serve(listener, axum::Router::new().route("/login", back)).into_future());
     if !no_browser {
@@ -105,6 +105,10 @@ pub async fn login(client: &Client, Flags { port, no_browser }: Flags) -> Result
         verifier,
     });
     let NewToken { info, token } = client.json(finish).await?;
+    if let Some(earlier) = saved_token(client.server()) {
+        // It may have expired.
+        _ = end(client, earlier).await;
+    }
     save(client.server(), Some(token))?;
     if std::env::var_os("LANCER_TOKEN").is_some() {
         output::warn("LANCER_TOKEN is set, and commands use it in place of this sign-in");
@@ -127,11 +131,16 @@ async fn code_of(queries: &mut mpsc::Receiver<String>, state: &str) -> Result<St
     bail!("the browser has not come back")
 }
 
+async fn end(client: &Client, token: String) -> Result<()> {
+    let client = client.clone().with_token(token);
+    client.send(client.request(Method::POST, &["logout"])).await?;
+    Ok(())
+}
+
 pub async fn logout(client: &Client) -> Result<()> {
     let token = saved_token(client.server()).context("you are not signed in to this server")?;
-    let client = client.clone().with_token(token);
     save(client.server(), None)?;
-    if let Err(error) = client.send(client.request(Method::POST, &["logout"])).await {
+    if let Err(error) = end(client, token).await {
         output::warn(&format!("the token is forgotten here, but the server has not ended it: {error}"));
     }
     Ok(writeln!(io::stdout(), "Signed out")?)

@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use lancer_buffer::{Buffer, Kafka};
 use lancer_catalog::Catalog;
-use lancer_model::{FormerHome, Size, Stream};
+use lancer_files::Location;
+use lancer_model::{FormerHome, SinkSpec, Size, Stream, Templates};
 
 use crate::data_dir::{self, CATALOG, MOVED};
 
@@ -61,6 +62,7 @@ async fn migrate(flags: &Flags, data_dir: &Path) -> Result<usize> {
     let topics = Buffer::open_kafka(kafka, cluster.clone()).await.context("cannot open --buffer")?;
 
     let own = Catalog::open_sqlite(&data_dir.join(CATALOG), usize::MAX).await?;
+    require_shared_places(&own.templates())?;
     let disk = Buffer::open(&data_dir.join("buffer"), own.clone(), Size::mib(0)).await?;
     ensure!(
         disk.orphans().await?.is_empty(),
@@ -93,11 +95,36 @@ async fn migrate(flags: &Flags, data_dir: &Path) -> Result<usize> {
     let outcome = copy.await;
     own.close().await;
     // A commit whose answer was lost may have taken effect.
-    if outcome.is_err() && cluster.sync().await.is_ok() && cluster.require_unused().await.is_ok() {
-        for stream in logged() {
-            _ = topics.delete_copy(stream).await;
-        }
-        _ = fs::remove_file(data_dir.join(MOVED));
+    let Err(error) = outcome else { return Ok(moved.len()) };
+    if cluster.sync().await.is_err() || cluster.require_unused().await.is_err() {
+        return Err(error.context(format!(
+            "the move may have taken effect. If the cluster has no streams, delete its topics, and the file `{MOVED}` in the data directory"
+        )));
     }
-    outcome.map(|()| moved.len())
+    let mut left = Vec::new();
+    for stream in logged() {
+        left.extend(topics.delete_copy(stream).await.is_err().then(|| stream.name()));
+    }
+    _ = fs::remove_file(data_dir.join(MOVED));
+    Err(error.context(match left.is_empty() {
+        true => "nothing was moved".to_owned(),
+        false => format!("nothing was moved, but Kafka may have topics to delete for {}", left.join(", ")),
+    }))
+}
+
+/// A stream that moves keeps its relative paths. The streams that a template will make could not use them.
+fn require_shared_places(templates: &Templates) -> Result<()> {
+    for (name, layer) in &templates.0 {
+        let spec = layer.spec().map_err(|cause| anyhow!(cause))?;
+        let is_shared = |url: &String| {
+            Location::is_shared(url) || (url.starts_with("${") && !url.starts_with("${stream}"))
+        };
+        let is_local = |sink: &SinkSpec| sink.kind.has_files() && !sink.url.as_ref().is_some_and(is_shared);
+        if let Some((sink, _)) = spec.sinks.iter().find(|(_, sink)| layer.gives("sinks") && is_local(sink)) {
+            bail!(
+                "sink {sink} of template {name} needs a `url` with a whole path in a cluster; apply that to this server first"
+            );
+        }
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use lancer_model::Period;
-use lancer_model::access::{AuditEntry, NewToken, Scope, TokenInfo, TokenRequest};
+use lancer_model::access::{AuditEntry, Grant, NewToken, Permit, Scope, TokenInfo, TokenRequest};
 use reqwest::Method;
 
 use crate::client::Client;
@@ -44,16 +44,25 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Result<()
             eprintln!("token {}: created. Its secret is not kept, and cannot be shown again.", grant.name);
             Ok(writeln!(io::stdout(), "{}", made.token)?)
         }
-        Command::List => output::list(
-            output,
-            &client.json::<Vec<TokenInfo>>(client.get(&["tokens"])).await?,
-            &["name", "scopes", "streams", "created", "expires"],
-        ),
+        Command::List => {
+            let mut tokens: Vec<TokenInfo> = client.json(client.get(&["tokens"])).await?;
+            if output != Output::Json {
+                tokens = tokens.into_iter().flat_map(one_for_each_permit).collect();
+            }
+            output::list(output, &tokens, &["name", "scopes", "streams", "created", "expires"])
+        }
         Command::Revoke { name } => {
             client.send(client.request(Method::DELETE, &["tokens", &name])).await?;
             Ok(writeln!(io::stdout(), "token {name}: revoked")?)
         }
     }
+}
+
+/// A person in several groups gets a row for each.
+fn one_for_each_permit(token: TokenInfo) -> Vec<TokenInfo> {
+    let with =
+        |permit: &Permit| TokenInfo { grant: Grant::new(&token.grant.name, permit.clone()), ..token.clone() };
+    [token.clone()].into_iter().chain(token.grant.also.iter().map(with)).collect()
 }
 
 #[derive(clap::Args)]

@@ -33,7 +33,7 @@ enum Harm {
 }
 
 impl Story {
-    pub(super) fn do_harms(&mut self) -> Result<()> {
+    pub(super) fn do_harms(&mut self, seed: u64) -> Result<()> {
         use Harm::*;
         let all = [
             ServersDisk,
@@ -45,11 +45,14 @@ impl Story {
             ClockJump,
             WrongClock,
             Change,
-            Growth,
             SecondOwner,
             FrozenOwner,
         ];
-        let harms = [(); 3].map(|()| self.pick(all));
+        let mut harms = [(); 3].map(|()| self.pick(all));
+        // By the seed alone, so that the seeds which tests name keep their stories.
+        if seed % 5 < 2 {
+            harms[0] = Growth;
+        }
         let weather = Weather {
             stall_odds: self.pick([0, 0, 500, 50]),
             longest_sync: Duration::from_millis(self.pick([10, 10, 100, 1000])),

@@ -86,7 +86,7 @@ impl Story {
         self.server.boot(&self.plan);
         self.senders.iter().for_each(Sender::boot);
         self.set_trap(seed)?;
-        self.do_harms()?;
+        self.do_harms(seed)?;
 
         info!("no more is sent, and the disks are mended");
         world::set_weather(Weather::FAIR);

@@ -49,7 +49,9 @@ impl Transform {
     ) -> Result<Option<Arc<Self>>, String> {
         let spec = stream.transform.clone();
         let key = match spec.mask.as_ref().map(|mask| resolve(&mask.key, look_up)).transpose() {
-            Ok(Some(key)) if key.is_empty() => return Err("the mask has no key".into()),
+            Ok(Some(key)) if key.is_empty() => {
+                return Err("the mask has no key; write `mask: {fields: […], key: …}`".into());
+            }
             key => key.map_err(|problem| format!("the mask has no key: {problem}"))?,
         };
         let key = key.map(|key| hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()));

@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use call::{Call, Event};
+use lancer_catalog::Streams;
+use lancer_framing::FirstRow;
 use lancer_model::Format;
 use lancer_model::access::Scope;
 use lancer_tasks::Stop;
@@ -17,6 +19,7 @@ use serde_json::Value;
 use transport::Transport;
 
 use crate::listener::Connection;
+use crate::memory::Memory;
 use crate::store::Parcel;
 use crate::{Gateway, Lease, Listener, Refusal};
 
@@ -44,8 +47,11 @@ impl Gateway {
     /// Serves Flume until asked to stop, and then answers the calls under way.
     pub async fn serve_flume(self, listener: Listener, input: FlumeInput, stop: Stop) {
         let (gateway, input, stopped) = (self.clone(), Arc::new(input), stop.clone());
-        let converse =
-            move |connection| gateway.clone().converse_flume(connection, input.clone(), stopped.clone());
+        // A token comes inside a call, so whoever has not shown one yet must not use the memory of those who have.
+        let strangers = Memory::new();
+        let converse = move |connection| {
+            gateway.clone().converse_flume(connection, input.clone(), strangers.clone(), stopped.clone())
+        };
         self.accept("flume", listener, &stop, |_| Vec::new(), converse).await;
     }
 
@@ -53,11 +59,12 @@ impl Gateway {
         self,
         Connection { socket, peer, stats }: Connection,
         input: Arc<FlumeInput>,
+        mut memory: Memory,
         stop: Stop,
     ) {
         let (mut transport, mut is_first) = (Transport::new(socket), true);
         let idle = self.0.settings.idle_timeout.unwrap_or(IDLE_TIMEOUT);
-        while let Some(read) = stop.run_until_cancelled(transport.read(&self, idle)).await {
+        while let Some(read) = stop.run_until_cancelled(transport.read(&self, memory.lease(), idle)).await {
             let (serial, body, lease) = match read {
                 Ok(Some(request)) => request,
                 Ok(None) => return,
@@ -66,16 +73,20 @@ impl Gateway {
             let has_handshake = std::mem::take(&mut is_first);
             let sender = peer.ip().to_canonical().to_string();
             let outcome = Box::pin(self.take_call(body, has_handshake, sender, input.clone(), lease)).await;
-            if outcome.as_ref().is_err_and(|refusal| !refusal.may_pass()) {
-                self.0.stats.refused.fetch_add(1, Relaxed);
+            match &outcome {
+                Ok(1..) => memory = self.0.memory.clone(),
+                Err(refusal) if !refusal.may_pass() => _ = self.0.stats.refused.fetch_add(1, Relaxed),
+                _ => {}
             }
-            let answer = call::answer(has_handshake, outcome.map_err(|refusal| refusal.to_string()));
+            let answer =
+                call::answer(has_handshake, outcome.map(drop).map_err(|refusal| refusal.to_string()));
             if transport.write(serial, &answer).await.is_err() {
                 return;
             }
         }
     }
 
+    /// Returns how many events it has stored.
     async fn take_call(
         &self,
         body: Vec<u8>,
@@ -83,8 +94,8 @@ impl Gateway {
         sender: String,
         input: Arc<FlumeInput>,
         lease: Lease,
-    ) -> Result<(), Refusal> {
-        let access = self.0.access.clone();
+    ) -> Result<u64, Refusal> {
+        let (access, streams) = (self.0.access.clone(), self.0.buffer.catalog().streams());
         let unpack = move || {
             let admit = |stream: &str, token: Option<&str>| {
                 lancer_wire::check_name(stream).map_err(Refusal::invalid)?;
@@ -97,15 +108,15 @@ impl Gateway {
                     .ok_or(lancer_auth::Denial::Unknown(lacking))?;
                 Ok(access.identify(token)?.require(Scope::Ingest, stream)?)
             };
-            Ok((parcels_of(Call::read(&body, has_handshake)?, &sender, &input.stream, admit)?, ()))
+            Ok((parcels_of(Call::read(&body, has_handshake)?, &sender, &input.stream, &streams, admit)?, ()))
         };
-        self.store(lease, true, unpack).await?.0.into_iter().try_for_each(|stored| stored.map(drop))
+        self.store(lease, true, unpack).await?.0.into_iter().sum()
     }
 }
 
 /// The events of a first call's body, for a fuzzer.
 pub fn flume_events(body: &[u8]) -> Result<Vec<BatchBuilder>, Refusal> {
-    let parcels = parcels_of(Call::read(body, true)?, "-", "s", |_, _| Ok(()))?;
+    let parcels = parcels_of(Call::read(body, true)?, "-", "s", &Streams::default(), |_, _| Ok(()))?;
     Ok(parcels.into_iter().map(|parcel| parcel.events).collect())
 }
 
@@ -114,6 +125,7 @@ fn parcels_of(
     mut call: Call<'_>,
     sender: &str,
     usual_stream: &str,
+    streams: &Streams,
     admit: impl Fn(&str, Option<&str>) -> Result<(), Refusal>,
 ) -> Result<Vec<Parcel>, Refusal> {
     let (mut parcels, mut admitted) = (HashMap::<String, Parcel>::new(), None);
@@ -129,6 +141,15 @@ fn parcels_of(
         let kept = headers.iter().filter(|(key, _)| ![STREAM_HEADER, TOKEN_HEADER].contains(&&**key));
         let kept =
             serde_json::Map::from_iter(kept.map(|(key, value)| (key.to_string(), Value::from(&**value))));
+        let says_more = kept.keys().any(|key| !TIME_HEADERS.contains(&key.as_str()));
+        let is_heading = match streams.get(stream).map(|stream| &stream.spec.format) {
+            Some(Format::Csv(layout)) => FirstRow::of(body, layout) == FirstRow::Header,
+            _ => false,
+        };
+        // Flume sends each line of a file, and these are no events, as they are none to `lancer send`.
+        if is_heading || (body.trim_ascii().is_empty() && !says_more) {
+            continue;
+        }
         let kept =
             if kept.is_empty() { "- ".to_owned() } else { json_word(&Value::Object(kept).to_string()) };
         let logged = TIME_HEADERS

@@ -36,9 +36,10 @@ impl Transport {
     pub(super) async fn read(
         &mut self,
         gateway: &Gateway,
+        mut lease: Lease,
         idle: Duration,
     ) -> Result<Option<(u32, Vec<u8>, Lease)>, Refusal> {
-        let (mut serial, mut body, mut lease) = ([0; 4], Vec::new(), gateway.0.memory.lease());
+        let (mut serial, mut body) = ([0; 4], Vec::new());
         if !matches!(timeout(idle, self.fill(&mut serial)).await, Ok(Ok(()))) {
             return Ok(None);
         }

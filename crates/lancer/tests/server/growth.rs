@@ -1,5 +1,8 @@
 //! More partitions, while the server runs.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use lancer_client::{Options, Producer};
 use serde_json::json;
 
@@ -69,4 +72,18 @@ fn producers_that_are_running_move_to_new_partitions_and_leave_no_gap() {
     assert!(partitions_with_files(&server) > 1);
     assert_eq!(server.query("select count(distinct _producer) as ids from s"), json!([{"ids": 32}]));
     server.run(&["audit", "s", "--verify"]).ok();
+}
+
+#[test]
+fn a_running_tail_follows_the_new_partitions() {
+    let server = Server::with(&spec(1));
+    server.post("s", &[], numbered(0..1));
+    let mut tail = server.client(&["tail", "s", "--since", "1m", "--limit", "5", "--output", "json"]);
+    let mut tail = tail.stdout(Stdio::piped()).spawn().unwrap();
+    let mut rows = BufReader::new(tail.stdout.take().unwrap()).lines();
+    rows.next().unwrap().unwrap();
+    server.apply(&spec(4)).ok();
+    (1..5).for_each(|n| _ = server.post("s", &[], numbered(n..n + 1)));
+    eventually("the tail's end", || tail.try_wait().unwrap());
+    assert_eq!(rows.count(), 4);
 }

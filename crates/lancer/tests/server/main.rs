@@ -17,6 +17,7 @@ mod editing;
 mod editors;
 mod erasing;
 mod evidence;
+mod flume;
 mod formats;
 mod growth;
 mod health;

@@ -66,8 +66,9 @@ fn each_example_in_the_rule_reference_has_the_value_that_it_shows() {
 #[test]
 fn the_streams_and_receivers_in_the_manual_apply() {
     let server = Server::new();
-    for yaml in
-        [ALERTS, RULES, ANOMALIES, QUARANTINE, FORMATS, REPORTS, TEMPLATES].iter().flat_map(|page| blocks(page, "yaml"))
+    for yaml in [ALERTS, RULES, ANOMALIES, QUARANTINE, FORMATS, REPORTS, TEMPLATES]
+        .iter()
+        .flat_map(|page| blocks(page, "yaml"))
     {
         server.apply(yaml).ok();
     }

@@ -28,7 +28,10 @@ fn a_query_joins_streams_once_for_each_period_through_a_crash() {
     let doubt = server.apply(&format!("{spec}  every: 2s").replace("from users", "from user")).ok().stderr;
     assert!(doubt.contains("did you mean `users`?"), "{doubt}");
     assert_eq!(server.apply(&format!("{spec}  every: 2s")).ok().stderr, "");
-    eventually("its first period", || server.results("orders", "known").pop());
+    // The period under way may still be the mistyped query's.
+    eventually("its first period", || {
+        server.results("orders", "known").pop().filter(|last| last["verdict"] == "pass")
+    });
 
     server.post("users", &[], r#"{"id":1}"#);
     server.post("orders", &[], r#"{"id":10,"user":1} {"id":11,"user":2}"#);
@@ -44,8 +47,8 @@ fn a_query_joins_streams_once_for_each_period_through_a_crash() {
         result["window_start"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
     };
     assert!(results.windows(2).all(|pair| second(&pair[1]) == second(&pair[0]) + 2), "{results:?}");
-    // The first period may have been the mistyped query's.
-    assert_eq!(results[1..].iter().filter(|result| result["verdict"] != "pass").count(), 1);
+    let own = results.iter().skip_while(|result| result["verdict"] != "pass");
+    assert_eq!(own.filter(|result| result["verdict"] != "pass").count(), 1);
 
     server.apply("stream: orders\nschema: {id: int, user: int}").ok();
     server.run(&["erase", "users", "--where", "id = 1", "--yes"]).ok();

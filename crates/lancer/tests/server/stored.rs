@@ -100,6 +100,21 @@ fn a_catalog_of_version_4_opens_with_its_quarantine_and_its_comments() {
     assert_eq!(numbers(&server.warehouse("orders"), "n"), [0, 1, 2, 3, 4]);
 }
 
+/// The stream has grown from one partition to three, and its sink is paused with the numbers from 3 pending.
+#[test]
+fn a_catalog_of_version_5_opens_with_its_template_its_audit_log_and_its_grown_stream() {
+    let (mut server, backup) = (Server::stopped(), Folder::with(&[]));
+    copy("../5/backup", backup.0.path());
+    backup.run(&["restore", ".", "--data-dir", server.dir.path().to_str().unwrap()]).ok();
+    server.start(&[]);
+    assert!(server.run(&["audit-log", "orders", "-o", "json"]).ok().stdout.contains("+partitions: 3"));
+    assert!(server.apply("template: shop\nowner: new").ok().stdout.contains("stream orders: changed"));
+    server.post("orders", &[("Idempotency-Key", "first")], "{\"n\":0}\n{\"n\":1}\n{\"n\":2}\n");
+    server.run(&["resume", "orders"]).ok();
+    server.flush();
+    assert_eq!(numbers(&server.warehouse("orders"), "n"), Vec::from_iter(0..9));
+}
+
 #[test]
 fn newer_dead_letters_are_refused() {
     let mut server = Server::with("stream: s\nformat: json");

@@ -59,7 +59,7 @@ fn a_refused_apply_says_where_and_changes_nothing() {
             "files go to a path, or a file://, s3:// or hdfs:// URL",
         ),
         ("schema: {path.x: int}", "4:10: `path` is a column of type string"),
-        ("partitions: 4", "4:1: stream s: `partitions` is 1"),
+        ("partitions: 0", "4:1: use 1 to 256 partitions"),
         ("---\nstream: s", "described twice"),
     ] {
         server.apply(&format!("stream: new\n---\nstream: s\n{line}")).fails_with(message);

@@ -82,6 +82,11 @@ fn validate_finds_mistakes_with_no_server_and_no_secrets() {
         ("template: unused\nrules: ['count( > 0']", "bad.yaml:2:"),
         ("template: t\nstream: s", "`stream` or `template`"),
         ("stream: a\nmatch: a*", "only a template has `match`"),
+        (
+            "stream: a\nsource: {kafka: {brokers: 'b:1', topic: t, properties: {sasl.usrname: u}}}",
+            "did you mean `sasl.username`",
+        ),
+        ("stream: a\ntransform: {mask: ip}", "the mask has no key"),
         ("stream: a\nnotify: nobody", "there is no receiver `nobody`"),
     ] {
         folder.write("bad.yaml", yaml);
@@ -105,4 +110,30 @@ fn prune_lists_what_left_the_files_and_deletes_only_when_told_and_when_nothing_i
     assert_eq!(server.json(&["get"]).as_array().unwrap().len(), 5);
     prune(&["--yes", "--only", "b*,g*"]).fails_with("1 events are pending");
     assert_eq!(column(&server.json(&["get"]), "stream"), ["busy", "by-event", "kept", "theirs"]);
+}
+
+#[test]
+fn two_hundred_streams_from_three_templates_take_under_500_lines() {
+    let teams = ["web", "pay", "app"];
+    let mut yaml = teams.map(|team| WEB.replace("web", team)).join("---\n");
+    for at in 0..200 {
+        yaml += &format!("--- \n{{stream: s{at}, extends: {}}}\n", teams[at % 3]);
+    }
+    assert!(yaml.lines().count() < 500);
+    let server = Server::new();
+    assert_eq!(server.apply(&yaml).ok().stdout.matches(": created").count(), 203);
+    let changed = server.apply(&WEB.replace("web-team", "edge")).ok().stdout;
+    assert_eq!(changed.matches("+owner: edge").count(), 1 + 67);
+}
+
+#[test]
+fn a_stream_keeps_the_index_that_its_first_logs_gave_it_when_its_template_changes() {
+    let server = Server::with("template: t\nmatch: '*'\nowner: a");
+    let logs =
+        json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "hello"}}]}]}]});
+    server.ask("POST /v1/logs", &[("Content-Type", "application/json")], logs.to_string()).is(200, "");
+    let stream = server.json(&["get"])[0]["stream"].as_str().unwrap().to_owned();
+    server.apply("template: t\nmatch: '*'\nowner: b").ok();
+    let spec = server.view(&format!("streams/{stream}"));
+    assert_eq!((&spec["owner"], &spec["search"]), (&json!("b"), &json!(true)));
 }
