@@ -17,6 +17,10 @@ fn section(command: &mut Command, page: &mut String, is_top: bool) {
     let about = command.get_about().map(ToString::to_string).unwrap_or_default();
     let usage = command.render_usage().to_string().replace("Usage: ", "").replace("\n       ", "\n");
     *page += &format!("\n{}.\n\n```text\n{usage}\n```\n", about.trim_end_matches('.'));
+    let notes = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    if let Some((_, example)) = notes.split_once("Example: ") {
+        *page += &format!("\nExample: `{example}`\n");
+    }
     let is_shown = |flag: &&Arg| {
         !flag.is_hide_set()
             && !["help", "version"].contains(&flag.get_id().as_str())

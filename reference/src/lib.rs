@@ -26,6 +26,11 @@ pub fn check_yaml(yaml: &Yaml) {
     check(&format!("docs/reference/{}-yaml.md", yaml.name), &keys::page(yaml.name, &schema));
 }
 
+/// Checks a page of the reference whose text the caller makes.
+pub fn check_page(name: &str, title: &str, text: &str) {
+    check(&format!("docs/reference/{name}.md"), &format!("# {title}\n\n{NOTICE}\n\n{text}"));
+}
+
 fn check(name: &str, text: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name);
     if std::env::var_os("LANCER_REWRITE").is_some() {

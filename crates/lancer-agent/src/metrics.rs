@@ -1,7 +1,7 @@
 //! `/metrics`, in Prometheus's text format.
 
 use std::collections::VecDeque;
-use std::fmt::Write;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
@@ -11,6 +11,7 @@ use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use lancer_model::MetricsPage;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -21,17 +22,6 @@ use crate::{Outlets, say};
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7072";
 /// One more closes the oldest, so that idle clients take neither the descriptors of files nor the place of a scrape.
 const MAX_CONNECTIONS: usize = 16;
-const METRICS: [(&str, &str); 9] = [
-    ("events_read_total", "Events read since the agent started."),
-    ("bytes_read_total", "Their size."),
-    ("events_acknowledged_total", "Those that the server has made durable."),
-    ("events_cut_total", "Times that an overlong event was cut."),
-    ("events_spooled", "Events that wait for the server."),
-    ("files", "Files that are followed."),
-    ("unread_bytes", "What they hold that has not been read."),
-    ("behind_seconds", "For how long there has been a backlog."),
-    ("problems", "Things that keep it from reading or sending."),
-];
 
 pub async fn serve(config: &Config, outlets: watch::Receiver<Outlets>) -> Result<()> {
     let listener = match config.metrics.as_deref() {
@@ -73,35 +63,28 @@ async fn answer(mut listener: TcpListener, router: Router) {
 }
 
 fn page(outlets: &Outlets) -> String {
-    let values = outlets.iter().map(|(stream, outlet)| {
+    let mut page = MetricsPage::default();
+    for (stream, outlet) in outlets.iter() {
         let (report, acknowledged) = (outlet.report(""), outlet.producer.progress().borrow().acknowledged);
         let [events, bytes, cut] =
             [&outlet.read[0], &outlet.read[1], &outlet.cut].map(|count| count.load(Relaxed));
-        (
-            stream,
-            [
-                events,
-                bytes,
-                acknowledged,
-                cut,
-                report.spooled,
-                report.files,
+        for (name, help, value) in [
+            ("agent_events_read_total", "Events read since the agent started.", events),
+            ("agent_bytes_read_total", "The size of the events read.", bytes),
+            ("agent_events_acknowledged_total", "Events that the server has made durable.", acknowledged),
+            ("agent_events_cut_total", "Times that an overlong event was cut.", cut),
+            ("agent_events_spooled", "Events that wait for the server.", report.spooled),
+            ("agent_files", "Files that are followed.", report.files),
+            (
+                "agent_unread_bytes",
+                "Bytes of the followed files that have not been read.",
                 report.unread_bytes,
-                report.behind_s,
-                report.problems.len() as u64,
-            ],
-        )
-    });
-    let (values, mut page): (Vec<_>, _) = (values.collect(), String::new());
-    for (at, (name, help)) in METRICS.into_iter().enumerate() {
-        _ = writeln!(
-            page,
-            "# HELP lancer_agent_{name} {help}\n# TYPE lancer_agent_{name} {}",
-            if name.ends_with("_total") { "counter" } else { "gauge" }
-        );
-        values.iter().for_each(|(stream, values)| {
-            _ = writeln!(page, "lancer_agent_{name}{{stream=\"{stream}\"}} {}", values[at])
-        });
+            ),
+            ("agent_behind_seconds", "How long there has been a backlog.", report.behind_s),
+            ("agent_problems", "Problems that stop reading or sending.", report.problems.len() as u64),
+        ] {
+            page.add(name, help, &[("stream", stream)], value);
+        }
     }
-    page
+    page.into_text()
 }

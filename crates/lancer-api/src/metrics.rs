@@ -23,12 +23,12 @@ pub(crate) async fn metrics(
 ) -> Result<impl IntoResponse> {
     let mut page = MetricsPage::default();
     for listener in api.gateway.listeners() {
-        let labels = format!("listener=\"{}\",address=\"{}\"", listener.protocol, listener.address);
+        let labels = [("listener", &*listener.protocol), ("address", &listener.address.to_string())];
         for (name, help, count) in [
             ("connections", "Open connections.", &listener.connections),
             (
                 "connections_turned_away_total",
-                "Those past the limit, or of another protocol.",
+                "Connections that were past the limit, or spoke another protocol.",
                 &listener.turned_away,
             ),
             ("messages_cut_total", "Times that an overlong line or message was cut.", &listener.cut),
@@ -40,15 +40,22 @@ pub(crate) async fn metrics(
     page.add(
         "pushed_back_total",
         "Times that a sender was told to wait.",
-        "",
+        &[],
         api.gateway.pushed_back.load(Relaxed),
     );
     page.add(
         "refused_total",
-        "Requests and connections that were refused otherwise.",
-        "",
+        "Requests and connections that were refused for any reason but back-pressure.",
+        &[],
         api.gateway.refused.load(Relaxed),
     );
+    let help = "The time from queuing a batch for the buffer until it is durable and can be acknowledged.";
+    page.add("acknowledgement_seconds", help, &[], api.gateway.acknowledgements.clone());
+    for (kind, commits) in api.collector.commit_times() {
+        let help =
+            "The time that a sink of this type takes to write and commit the events that it has gathered.";
+        page.add("sink_commit_seconds", help, &[("type", &kind)], commits);
+    }
     let strain = api.node.report().strain;
     for (name, help, value) in [
         ("kafka_fetched_bytes_total", "Records fetched from Kafka.", api.buffer.fetched_bytes()),
@@ -59,28 +66,28 @@ pub(crate) async fn metrics(
         ),
         (
             "rules_lag_seconds",
-            "How long the oldest event that they have not checked has waited.",
+            "How long the oldest event that this node's rules have not checked has waited.",
             strain.lag_s,
         ),
     ] {
-        page.add(name, help, "", value);
+        page.add(name, help, &[], value);
     }
     page.add(
         "rules_busy_ratio",
-        "How much of the time that they could have they take.",
-        "",
+        "The share of their processor time that this node's rules use.",
+        &[],
         f64::from(strain.busy_percent) / 100.0,
     );
     page.add(
         "shared_decodes_total",
         "Times that a reader took rows that another had decoded.",
-        "",
+        &[],
         api.collector.runs().reused(),
     );
     // Receivers belong to no one stream.
     let receivers = api.buffer.catalog().receiver_statuses().await?;
     for status in receivers.into_iter().filter(|_| caller.grant.may(Scope::Read, "*")) {
-        let labels = format!("receiver=\"{}\"", status.receiver);
+        let labels = [("receiver", &*status.receiver)];
         page.add(
             "messages_waiting",
             "Alert messages that a receiver has not taken yet.",
@@ -92,14 +99,14 @@ pub(crate) async fn metrics(
     let mut agents = BTreeMap::new();
     for status in crate::agents::statuses(&api, &caller).await? {
         crate::agents::STATES.into_iter().for_each(|state| {
-            *agents.entry((status.stream.clone(), state)).or_insert(0) += u32::from(state == status.state)
+            *agents.entry((status.stream.clone(), state)).or_insert(0) += u64::from(state == status.state)
         });
     }
     for ((stream, state), count) in agents {
         page.add(
             "agents",
-            "Agents that are in a state.",
-            &format!("stream=\"{stream}\",state=\"{state}\""),
+            "Agents, by stream and state.",
+            &[("stream", &stream), ("state", &state.to_string())],
             count,
         );
     }
@@ -108,7 +115,7 @@ pub(crate) async fn metrics(
         add_stream(&mut page, &api, stream, overview).await?;
     }
     if let Some(influx) = &api.influx {
-        page.add("influx_dropped_total", "This node's points that InfluxDB dropped.", "", influx.refused());
+        page.add("influx_dropped_total", "This node's points that InfluxDB dropped.", &[], influx.refused());
     }
     api.influx_backends().iter().for_each(|status| page.add_backend(status));
     Ok(([(header::CONTENT_TYPE, MetricsPage::CONTENT_TYPE)], page.into_text()))
@@ -122,11 +129,10 @@ async fn add_stream(
 ) -> Result<()> {
     let survey = api.buffer.catalog().survey(stream.id).await?;
     let ledger = survey.counts(LEDGER);
-    // Names of streams and sinks hold nothing that a label must escape.
-    let labels = format!("stream=\"{}\"", stream.name());
+    let labels = [("stream", stream.name())];
     for (name, help, count) in [
         ("events_accepted_total", "Distinct events accepted.", Count::Accepted),
-        ("bytes_accepted_total", "Their size, uncompressed.", Count::Bytes),
+        ("bytes_accepted_total", "The uncompressed size of the accepted events.", Count::Bytes),
         ("events_duplicate_total", "Repeats that were dropped.", Count::Duplicates),
         ("events_missing", "Events that producers numbered and that have not arrived.", Count::Missing),
         (
@@ -138,29 +144,34 @@ async fn add_stream(
         page.add(name, help, &labels, ledger.get(count));
     }
     if let Some(bytes) = api.buffer.bytes(stream.id) {
-        page.add("buffer_bytes", "Room that the stream's buffer takes.", &labels, bytes);
-        let help = "Room that its dead letters take, which counts against the quota too.";
+        page.add("buffer_bytes", "The size of the stream's buffer.", &labels, bytes);
+        let help = "The size of the stream's dead letters, which also count against its quota.";
         page.add("dead_letter_bytes", help, &labels, api.buffer.letter_bytes(stream.id));
     }
-    page.add("buffer_quota_bytes", "The most that it may take.", &labels, stream.spec.buffer.quota.bytes);
+    page.add(
+        "buffer_quota_bytes",
+        "The quota of the stream's buffer.",
+        &labels,
+        stream.spec.buffer.quota.bytes,
+    );
     let alerts = crate::alerts::load(api, stream).await?.list(stream.name());
     page.add(
         "alerts_firing",
         "Alerts that are firing, silenced or not.",
         &labels,
-        alerts.iter().filter(|alert| alert.state == AlertState::Firing).count(),
+        alerts.iter().filter(|alert| alert.state == AlertState::Firing).count() as u64,
     );
     if let Some(delay_ms) = overview.delay_ms {
         let help = "The mean time from an event's own time to its commit, at the slowest sink, in the last minute that had one.";
         page.add("delivery_delay_seconds", help, &labels, delay_ms / 1000.0);
     }
     for verdict in Verdict::BY_SEVERITY {
-        let (labels, rules) =
-            (format!("{labels},verdict=\"{verdict}\""), overview.rules.get(&verdict).unwrap_or(&0));
-        page.add("rules", "Rules whose last window had a verdict.", &labels, rules);
+        let labels = [labels[0], ("verdict", &verdict.to_string())];
+        let rules = overview.rules.get(&verdict).map_or(0, |rules| *rules as u64);
+        page.add("rules", "Rules, by the verdict of their last window.", &labels, rules);
     }
     if stream.is_checked() {
-        let judged = survey.of(RESULTS, 0).position.clock_ms / 1000;
+        let judged = survey.of(RESULTS, 0).position.clock_ms.max(0) as u64 / 1000;
         page.add(
             "rules_judged_timestamp_seconds",
             "The arrival time up to which every window has its results.",
@@ -170,7 +181,7 @@ async fn add_stream(
     }
 
     for sink in stream.spec.sinks.keys() {
-        let (counts, labels) = (survey.counts(sink), format!("{labels},sink=\"{sink}\""));
+        let (counts, labels) = (survey.counts(sink), [labels[0], ("sink", sink)]);
         for (name, help, count) in [
             ("sink_delivered_total", "Events delivered.", Count::Delivered),
             ("sink_replayed_total", "Dead letters that a replay has dealt with.", Count::Replayed),
@@ -214,10 +225,10 @@ async fn add_stream(
             "sink_paused",
             "1 while the sink is paused.",
             &labels,
-            u8::from(stream.steering(sink).is_paused),
+            u64::from(stream.steering(sink).is_paused),
         );
         let is_failing = (0..stream.partitions()).any(|index| survey.of(sink, index).error.is_some());
-        page.add("sink_failing", "1 while the sink reports an error.", &labels, u8::from(is_failing));
+        page.add("sink_failing", "1 while the sink reports an error.", &labels, u64::from(is_failing));
     }
     Ok(())
 }

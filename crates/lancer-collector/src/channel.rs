@@ -372,7 +372,7 @@ impl<'a> Channel<'a> {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let turn = self.take_turn().await;
+        let (began, turn) = (Instant::now(), self.take_turn().await);
         self.work(|delivery| delivery.sink.finish()).await?;
         drop(turn);
         let refusals = here(&mut self.delivery).sink.prepare().await?;
@@ -384,6 +384,10 @@ impl<'a> Channel<'a> {
         let delivery = here(&mut self.delivery);
         let commit = delivery.take_commit(self.reader.position());
         delivery.sink.commit(self.journal, commit).await?;
+        if let Some(sink) = self.stream.spec.sinks.get(&self.journal.claim.reader) {
+            let mut times = lancer_tasks::lock(&self.collector.commit_times);
+            times.entry(sink.kind.to_string()).or_default().observe(began.elapsed());
+        }
         self.deadline = None;
         if !self.is_recovering() {
             here(&mut self.delivery).inherited = None;

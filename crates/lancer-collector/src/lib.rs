@@ -26,14 +26,17 @@ mod sink;
 mod upkeep;
 
 use std::collections::{BTreeMap, HashMap};
+
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+
 use std::time::Duration;
 
 use budget::Budget;
 use lancer_buffer::Buffer;
 use lancer_catalog::Catalog;
 use lancer_files::{Location, Locations};
+use lancer_model::Durations;
 use lancer_model::cluster::Role;
 use lancer_model::{SinkSpec, Stream, StreamId, Zone, resolve, resolve_url};
 use lancer_reader::SharedRuns;
@@ -104,6 +107,7 @@ pub struct Collector {
     budget: Budget,
     /// Apart, because a hung store holds on to its records, and must not squeeze the files of the others.
     records_budget: Budget,
+    commit_times: Arc<Mutex<BTreeMap<String, Durations>>>,
     failpoints: Failpoints,
 }
 
@@ -137,8 +141,14 @@ impl Collector {
             runs: SharedRuns::default(),
             budget: Budget::default(),
             records_budget: Budget::default(),
+            commit_times: Arc::default(),
             failpoints,
         }
+    }
+
+    /// How long commits have taken on this node, by the type of the sink.
+    pub fn commit_times(&self) -> BTreeMap<String, Durations> {
+        lancer_tasks::lock(&self.commit_times).clone()
     }
 
     /// What its sinks have decoded, for other readers to use.

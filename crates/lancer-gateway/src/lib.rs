@@ -165,11 +165,13 @@ impl Gateway {
         admitted: lancer_buffer::Admitted,
         lease: &mut Lease,
     ) -> impl Future<Output = Result<(), Refusal>> + use<> {
-        let durable = admitted.append();
+        let (durable, queued, times) =
+            (admitted.append(), Instant::now(), self.0.stats.acknowledgements.clone());
         let (failpoints, lease) =
             (self.0.settings.failpoints.clone(), std::mem::replace(lease, self.0.memory.lease()));
         async move {
             durable.await?;
+            times.observe(queued.elapsed());
             drop(lease);
             failpoints.reach("gateway.durable");
             Ok(())

@@ -13,6 +13,8 @@ pub struct Stats {
     pub pushed_back: AtomicU64,
     /// Requests and connections that ended in any other refusal.
     pub refused: AtomicU64,
+    /// How long queued batches took to become durable.
+    pub acknowledgements: lancer_model::Durations,
     listeners: Mutex<Vec<Arc<ListenerStats>>>,
 }
 

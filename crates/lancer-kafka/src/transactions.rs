@@ -157,7 +157,7 @@ impl Producer {
         let hint = match error {
             // Kafka stores an offset only for somebody who may read its topic.
             ResponseError::TopicAuthorizationFailed => {
-                "; it needs leave to read its topics, as well as to write them"
+                "; Lancer needs Read permission on the sink's topics, as well as Write"
             }
             ResponseError::InvalidTransactionTimeout => {
                 "; raise the brokers' transaction.max.timeout.ms to its default of 15 minutes"

@@ -256,20 +256,33 @@ struct FormatSettings {
     protobuf: Option<Protobuf>,
 }
 
+/// Only for the files that `lancer check` reads. `lancer apply` refuses these.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum FileFormat {
+    Auto,
+    Ndjson,
+    Jsonl,
+    Csv,
+    Tsv,
+    Parquet,
+    Avro,
+}
+
 impl utoipa::PartialSchema for Format {
     fn schema() -> RefOr<Schema> {
-        // The last few are only for the files that `lancer check` reads.
-        let others = ["ndjson", "jsonl", "auto", "csv", "tsv", "parquet", "avro"];
         let names = ObjectBuilder::new()
             .schema_type(utoipa::openapi::Type::String)
-            .enum_values(Some(Self::PLAIN.iter().map(Self::name).chain(others)));
-        OneOfBuilder::new().item(names).item(Ref::from_schema_name(FormatSettings::name())).into()
+            .enum_values(Some(Self::PLAIN.iter().map(Self::name)));
+        let others = [FormatSettings::name(), FileFormat::name()].map(Ref::from_schema_name);
+        others.into_iter().fold(OneOfBuilder::new().item(names), OneOfBuilder::item).into()
     }
 }
 
 impl ToSchema for Format {
     fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
         schemas.push((FormatSettings::name().into(), <FormatSettings as utoipa::PartialSchema>::schema()));
+        schemas.push((FileFormat::name().into(), <FileFormat as utoipa::PartialSchema>::schema()));
         FormatSettings::schemas(schemas);
     }
 }

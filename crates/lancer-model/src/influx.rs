@@ -72,22 +72,38 @@ impl BackendStatus {
             ("influx_up", "1 while the backend answers.", count((self.state != BackendState::Down).into())),
             (
                 "influx_caught_up",
-                "1 while it may answer queries.",
+                "1 while the backend may answer queries.",
                 count((self.state == BackendState::Up).into()),
             ),
-            ("influx_points_per_second", "The points that it takes.", self.points_per_s),
-            ("influx_queries_per_second", "The queries that it answers.", self.queries_per_s),
-            ("influx_series", "Its series.", self.series.and_then(count)),
-            ("influx_memory_bytes", "Its heap.", self.memory_bytes.and_then(count)),
-            ("influx_backlog", "Writes and statements that the proxy holds for it.", count(self.backlog)),
-            ("influx_backlog_seconds", "How long the oldest of those has waited.", count(self.backlog_s)),
-            ("influx_refused_total", "Points and statements that it refused for good.", count(self.refused)),
+            ("influx_points_per_second", "Points that the backend takes each second.", self.points_per_s),
+            (
+                "influx_queries_per_second",
+                "Queries that the backend answers each second.",
+                self.queries_per_s,
+            ),
+            ("influx_series", "The backend's series.", self.series.and_then(count)),
+            ("influx_memory_bytes", "The backend's heap.", self.memory_bytes.and_then(count)),
+            (
+                "influx_backlog",
+                "Writes and statements that the proxy holds for the backend.",
+                count(self.backlog),
+            ),
+            ("influx_backlog_seconds", "The age of the oldest entry in the backlog.", count(self.backlog_s)),
+            (
+                "influx_refused_total",
+                "Points and statements that the backend refused for good.",
+                count(self.refused),
+            ),
             (
                 "influx_plain_bytes_total",
-                "Line protocol that the proxy has given it.",
+                "Line protocol sent to the backend, uncompressed.",
                 count(self.plain_bytes),
             ),
-            ("influx_sent_bytes_total", "The size of that as it was sent.", count(self.sent_bytes)),
+            (
+                "influx_sent_bytes_total",
+                "Line protocol sent to the backend, as sent.",
+                count(self.sent_bytes),
+            ),
         ];
         all.into_iter().filter_map(|(name, help, value)| Some((name, help, value?)))
     }

@@ -40,7 +40,7 @@ pub use erasure::{Erased, Erasure, MAX_ERASED};
 pub use format::{Avro, Csv, Delimiter, Format, Protobuf, deserialize_format};
 pub use hours::Hours;
 pub use layer::{Layer, Templates};
-pub use metrics::MetricsPage;
+pub use metrics::{Durations, MetricsPage, Sample};
 pub use receiver::{Destination, Email, Hook, PagerDuty, ReceiverSpec};
 pub use rule::{BUILT_IN_PREFIX, CHANGE, Clock, LEARNED, OnNoData, RuleSpec};
 pub use schema::{CHANNEL_COLUMN, Column, ITEM, MAX_COLUMNS, META_COLUMNS, Schema};

@@ -325,3 +325,38 @@ fn only_reads(statement: &Statement) -> bool {
         _ => false,
     }
 }
+
+#[test]
+fn the_reference_is_current() {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use datafusion::logical_expr::Documentation;
+
+    const OWN: &str = "Lancer's own functions";
+    // A function that Lancer replaces stays in DataFusion's section.
+    let mut sections = BTreeMap::new();
+    let mut add = |name: &str, aliases: &[String], documentation: Option<&Documentation>| {
+        for name in aliases.iter().map(String::as_str).chain([name]) {
+            sections
+                .entry(name.to_owned())
+                .or_insert(documentation.map_or(OWN, |known| known.doc_section.label));
+        }
+    };
+    lancer_expr::scalar_functions().for_each(|f| add(f.name(), f.aliases(), f.documentation()));
+    let aggregates = SessionStateDefaults::default_aggregate_functions();
+    aggregates.iter().for_each(|f| add(f.name(), f.aliases(), f.documentation()));
+    let windows = SessionStateDefaults::default_window_functions();
+    windows.iter().for_each(|f| add(f.name(), f.aliases(), f.documentation()));
+    let mut names = BTreeMap::<_, BTreeSet<_>>::new();
+    for (name, section) in sections {
+        names.entry((section != OWN, section)).or_default().insert(format!("`{name}`"));
+    }
+    let mut page = "Queries can use all of these functions. Rules, transforms and filters can use those that work on one row.\n\
+        [Rules](../rules.md) describes Lancer's own functions and the metrics of rules. The others come from Apache DataFusion, whose\n\
+        [SQL reference](https://datafusion.apache.org/user-guide/sql/) gives their arguments.\n"
+        .to_owned();
+    for ((_, section), names) in names {
+        page += &format!("\n## {section}\n\n{}\n", Vec::from_iter(names).join(", "));
+    }
+    lancer_reference::check_page("sql-functions", "SQL functions", &page);
+}

@@ -1,12 +1,15 @@
 //! Connections to users' MySQL, PostgreSQL and SQLite databases, and their ways of quoting.
 //!
 //! Statements are built as text, since their tables and columns are the users' own. Every name goes through
-//! [`Dialect::name`] and every value through [`Dialect::literal`], which hold in any mode of the server's.
+//! [`Dialect::name`]. Events' values are bound parameters, and any other value goes through [`Dialect::literal`].
+//! Both ways of quoting hold in any mode of the server.
 
-use std::fmt::Write;
+mod insert;
+
 use std::time::Duration;
 
 use futures::TryStreamExt;
+pub use insert::{Insert, InsertColumn};
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
@@ -69,7 +72,7 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// That of a URL's scheme.
+    /// The dialect that a URL's scheme names.
     pub fn of(url: &str) -> Option<Self> {
         match url.split_once(':')?.0 {
             "mysql" | "mariadb" => Some(Self::Mysql),
@@ -93,25 +96,16 @@ impl Dialect {
 
     /// A text, quoted.
     pub fn literal(self, text: &str) -> String {
-        let mut quoted = String::with_capacity(text.len() + 3);
-        self.push_literal(text, &mut quoted);
-        quoted
-    }
-
-    /// The same, at the end of a statement.
-    pub fn push_literal(self, text: &str, sql: &mut String) {
         match self {
-            _ if !text.bytes().any(|byte| matches!(byte, b'\'' | b'\\' | 0)) => sql.extend(["'", text, "'"]),
+            _ if !text.bytes().any(|byte| matches!(byte, b'\'' | b'\\' | 0)) => format!("'{text}'"),
             // What a backslash means there depends on the mode.
             Self::Mysql => {
-                sql.push_str("_utf8mb4 x'");
-                text.bytes().for_each(|byte| _ = write!(sql, "{byte:02x}"));
-                sql.push('\'');
+                format!("_utf8mb4 x'{}'", String::from_iter(text.bytes().map(|byte| format!("{byte:02x}"))))
             }
             Self::Postgres => {
-                sql.extend(["E'", &text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\000"), "'"])
+                format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\000"))
             }
-            Self::Sqlite => sql.extend(["'", &text.replace('\'', "''"), "'"]),
+            Self::Sqlite => format!("'{}'", text.replace('\'', "''")),
         }
     }
 }
@@ -135,7 +129,7 @@ pub enum Connection {
     Sqlite(SqliteConnection),
 }
 
-/// Does the same with each kind of connection.
+/// Runs one expression on whichever kind of connection it is.
 macro_rules! with_each {
     ($connection:expr, $inner:ident => $work:expr) => {
         match $connection {
@@ -223,7 +217,7 @@ impl Connection {
         Ok(self.rows(sql).await?.into_iter().flatten().next().flatten())
     }
 
-    /// The same as a number.
+    /// The first value of an answer, as a number.
     pub async fn number(&mut self, sql: impl Into<String>) -> Result<Option<i64>> {
         Ok(self.value(sql).await?.and_then(|text| text.parse().ok()))
     }

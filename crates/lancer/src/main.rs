@@ -7,6 +7,7 @@ mod commands;
 mod data_dir;
 mod demo;
 mod erase;
+mod help;
 mod influx_proxy;
 mod login;
 mod migrate;
@@ -29,7 +30,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use client::Client;
 use lancer_model::Period;
 use output::Output;
@@ -42,14 +43,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(
     name = "lancer",
     version,
-    after_help = "Try it: lancer serve --demo\nExit codes: 0 success; 1 the audit found loss, or a rule failed; 2 anything else."
+    after_help = "Try it: lancer serve --demo\n`lancer COMMAND --help` shows a command's options and an example.\nExit codes: 0 success; 1 the audit found loss, or a rule failed; 2 anything else."
 )]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
     client: client::Flags,
-    /// How they print data
+    /// How to print data
     #[arg(
         long,
         short,
@@ -66,7 +67,7 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(Box<serve::Flags>),
-    /// Stand for several InfluxDB 1.x servers, and keep them the same
+    /// Run a proxy that replicates writes to several InfluxDB 1.x servers
     InfluxProxy(influx_proxy::Flags),
     #[command(flatten)]
     Client(ClientCommand),
@@ -78,7 +79,7 @@ enum Command {
     Migrate(migrate::Flags),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
-    /// Write the manual's pages into a directory
+    /// Write man pages into a directory
     #[command(hide = true)]
     ManPages { dir: PathBuf },
 }
@@ -93,10 +94,10 @@ enum ClientCommand {
         #[arg(required = true, value_name = "FILE|DIR")]
         paths: Vec<PathBuf>,
     },
-    /// List streams, or print one as YAML that apply takes back
+    /// List streams, or print one as YAML that `apply` accepts
     Get {
         stream: Option<String>,
-        /// With all that its template gives it, and without `extends`
+        /// Include the template's settings, in place of `extends`
         #[arg(long, requires = "stream")]
         expanded: bool,
     },
@@ -112,7 +113,7 @@ enum ClientCommand {
         #[arg(long, value_name = "COLUMN", num_args = 1..)]
         remove: Vec<String>,
     },
-    /// Delete a stream; what its sinks hold stays
+    /// Delete a stream; the data in its sinks stays
     Delete {
         stream: String,
         /// Even if events are still pending
@@ -121,7 +122,7 @@ enum ClientCommand {
     },
     /// Send files or standard input, and exit once all of it is durable
     Send(Box<send::Flags>),
-    /// Wait until sinks and the ledger have committed all that was accepted
+    /// Wait until sinks and the ledger have committed every accepted event
     Flush { stream: Option<String> },
     /// Show events as they arrive
     Tail {
@@ -132,15 +133,15 @@ enum ClientCommand {
         /// Start this far back, such as 1m
         #[arg(long)]
         since: Option<Period>,
-        /// Exit after this many
+        /// Exit after this many events
         #[arg(long, short = 'n')]
         limit: Option<u64>,
     },
-    /// Find events in every stream by their words and fields, the newest first
+    /// Search all streams by words and fields, newest first
     Search(search::Flags),
-    /// Run read-only SQL; each stream is a table of its warehouse and its buffer
+    /// Run read-only SQL; each stream is a table of its stored and buffered events
     Query { sql: String },
-    /// Show where a stream's events are; exits 1 if any were lost
+    /// Account for every event of a stream; exits 1 if any were lost
     Audit {
         stream: String,
         /// Only events that arrived this recently, such as 1h
@@ -150,16 +151,16 @@ enum ClientCommand {
         #[arg(long)]
         verify: bool,
     },
-    /// Show what a stream's rules have said
+    /// Show the results of a stream's rules
     Results(results::Flags),
     /// List the alerts that are pending or firing
     Alerts { stream: Option<String> },
-    /// Keep a stream's alerts from their receivers for a while
+    /// Mute a stream's alerts for a while
     Silence(alerts::SilenceFlags),
-    /// Tell a stream's learned checks that a change was expected, so that they take it as usual
+    /// Mark a change as expected, so that the learned checks take it as normal
     Expected {
         stream: String,
-        /// As its alert names it, such as 'nulls in user_id' [default: every open incident]
+        /// The change, as its alert names it, such as 'nulls in user_id' [default: every open incident]
         change: Option<String>,
     },
     /// Show a day's volume, loss and rule results, beside a day, a week and a month before
@@ -168,12 +169,12 @@ enum ClientCommand {
         #[arg(long)]
         day: Option<String>,
     },
-    /// List the receivers of alerts, and how their messages are faring
+    /// List the receivers of alerts, and the state of their messages
     Receivers {
         #[command(subcommand)]
         command: Option<alerts::Receivers>,
     },
-    /// Show what rules would have said of a stream's past
+    /// Run rules on a stream's past events
     Backtest(results::BacktestFlags),
     /// Check files against rules, with no server; exits 1 if a rule fails
     Check(Box<offline::check::Flags>),
@@ -181,7 +182,7 @@ enum ClientCommand {
     Profile(Box<offline::profile::Flags>),
     /// Group the messages of files or of a stream into templates, and show which are new
     Patterns(Box<offline::patterns::Flags>),
-    /// Print what a stream's format and transform make of files
+    /// Preview a stream's format and transform on files
     Transform(Box<offline::transform::Flags>),
     /// Run unit tests of rules; exits 1 if one fails
     Test {
@@ -191,29 +192,29 @@ enum ClientCommand {
         #[arg(long, value_name = "FILE")]
         junit: Option<PathBuf>,
     },
-    /// Print the streams and rules that an Open Data Contract Standard file comes to
+    /// Convert an Open Data Contract Standard file into streams and rules
     Import {
         #[arg(value_name = "CONTRACT.yaml")]
         contract: PathBuf,
-        /// Only this one of its objects
+        /// Only this object of the contract
         #[arg(long, value_name = "NAME")]
         object: Option<String>,
-        /// Also its SQL checks, which only `lancer check` can run
+        /// Also the contract's SQL checks, which only `lancer check` can run
         #[arg(long)]
         queries: bool,
     },
-    /// Show the nodes, and where each stream is worked on, how far behind, and how degraded
+    /// Show the nodes, and each stream's placement, lag and degradation
     Status,
     /// List the agents, with the silent and the lagging ones first
     Agents {
         stream: Option<String>,
-        /// Instead, stop missing a host that has gone for good
+        /// Forget a host that has been retired, so that it is no longer reported as silent
         #[arg(long, value_name = "HOST", conflicts_with = "stream")]
         forget: Option<String>,
     },
     /// Sign in through the company's provider, and keep the token for later commands
     Login(login::Flags),
-    /// End that sign-in
+    /// Sign out, and end the saved token
     Logout,
     /// Show who changed, erased or silenced what, the newest first
     AuditLog(tokens::AuditLogFlags),
@@ -226,19 +227,19 @@ enum ClientCommand {
     /// List the events that rules keep out of the sinks, release them, or discard them
     #[command(subcommand)]
     Quarantine(quarantine::Command),
-    /// Stop a stream's sinks; their events wait in the buffer
+    /// Pause a stream's sinks; their events wait in the buffer
     Pause(sinks::Which),
     /// Remove the events that match a condition from all of a stream's sinks, for good
     Erase(erase::Flags),
-    /// Let paused sinks go on
+    /// Resume a stream's paused sinks
     Resume(sinks::Which),
-    /// Return once an hour is complete in all of a stream's sinks
+    /// Wait until a given hour is complete in all of a stream's sinks
     Wait(sinks::WaitFlags),
     /// Copy a MySQL, PostgreSQL or SQLite table into Parquet, with no server
     Sync(Box<sync::Flags>),
 }
 
-/// How a command that did its work ends.
+/// A command's exit code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Exit {
     Success = 0,
@@ -247,8 +248,13 @@ enum Exit {
     Trouble = 2,
 }
 
+fn program() -> clap::Command {
+    help::grouped(Cli::command())
+}
+
 fn main() -> ExitCode {
-    let exit = run(Cli::parse()).unwrap_or_else(|error| {
+    let cli = Cli::from_arg_matches(&program().get_matches()).unwrap_or_else(|error| error.exit());
+    let exit = run(cli).unwrap_or_else(|error| {
         if is_broken_pipe(&error) {
             return Exit::Success;
         }
@@ -276,9 +282,7 @@ fn run(cli: Cli) -> anyhow::Result<Exit> {
             clap_complete::generate(shell, &mut Cli::command(), "lancer", &mut script);
             Ok(io::stdout().write_all(&script).map(|()| Exit::Success)?)
         }
-        Command::ManPages { dir } => {
-            Ok(clap_mangen::generate_to(Cli::command(), dir).map(|()| Exit::Success)?)
-        }
+        Command::ManPages { dir } => Ok(clap_mangen::generate_to(program(), dir).map(|()| Exit::Success)?),
         Command::Client(command) => {
             // Workers move bytes, so the main thread may block on files and the terminal. One will do, except to read a database.
             let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -347,7 +351,7 @@ async fn dispatch(command: ClientCommand, client: &Client, output: Output) -> an
 
 #[test]
 fn the_reference_is_current() {
-    lancer_reference::check_flags(Cli::command());
+    lancer_reference::check_flags(program());
     let mut yaml = lancer_reference::Yaml::new("server", "The server's config file").of::<serve::Flags>();
     let serve = Cli::command().find_subcommand("serve").cloned().unwrap();
     for flag in serve.get_arguments().filter_map(clap::Arg::get_long).filter(|flag| flag.contains('-')) {

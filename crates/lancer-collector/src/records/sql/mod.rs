@@ -1,13 +1,15 @@
 //! MySQL and PostgreSQL: a row for each event, in one transaction with the channel's row of `_lancer_commits`.
 
+mod row;
 mod table;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use lancer_decode::Rows;
-use lancer_model::{CHANNEL_COLUMN, SinkSpec, Type, timestamp};
-use lancer_sql_client::{Connection, Dialect, Error::BadRow, split_table};
+use lancer_model::{CHANNEL_COLUMN, SinkSpec, timestamp};
+use lancer_sql_client::{Connection, Dialect, Error::BadRow, Insert, split_table};
+use row::{datetime, has_fraction};
 use table::Table;
 
 use super::halving::Halving;
@@ -19,7 +21,7 @@ use crate::sink::Refusal;
 use crate::{Error, Result, resolved_url};
 
 const COMMITS: &str = "_lancer_commits";
-/// Past this, it forgets its tables' columns and looks them up again.
+/// Past this many tables, the sink forgets their columns and looks them up again.
 const MAX_KNOWN_TABLES: usize = 2048;
 const STATEMENT_BYTES: usize = 1 << 20;
 
@@ -28,9 +30,9 @@ pub(super) struct Sql {
     dialect: Dialect,
     /// `SCHEMA.`, if its tables are in one.
     schema: String,
-    /// If each event names its table.
+    /// Set if each event chooses its table.
     naming: Option<Naming>,
-    /// By their records' place, which is empty if there is only one.
+    /// The tables by `Record::place`, which is empty if the sink has only one table.
     tables: BTreeMap<String, Table>,
     connection: Option<Connection>,
     epoch: i64,
@@ -54,20 +56,6 @@ fn failed(dialect: Dialect, error: lancer_sql_client::Error) -> Error {
         lancer_sql_client::Error::Unavailable(_) => Error::Sink(format!("{name} is unavailable: {error}")),
         _ => Error::Stopped(format!("{name} refused: {error}")),
     }
-}
-
-/// An instant as both databases read it, given that the session is in UTC.
-fn datetime(rfc_3339: &str) -> String {
-    rfc_3339.trim_end_matches('Z').replacen('T', " ", 1)
-}
-
-fn has_fraction(record: &Record, position: usize) -> bool {
-    let mut is_quoted = false;
-    let mut values = record.body.split(|byte| {
-        is_quoted ^= *byte == b'\'';
-        *byte == b',' && !is_quoted
-    });
-    values.nth(position).is_some_and(|value| value.iter().any(|byte| b".e".contains(byte)))
 }
 
 impl Sql {
@@ -213,11 +201,11 @@ impl Sql {
         if self.dialect == Dialect::Postgres {
             connection.execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
         }
-        for (start, place, parcel, all) in groups {
+        for (insert, place, parcel, all) in groups {
             // MySQL would round a fraction without a word.
             let (narrow, mut records) = (self.tables[place].narrow_among(&parcel.columns), Vec::new());
             for record in all {
-                match narrow.iter().find(|(at, _)| has_fraction(record, *at)) {
+                match narrow.iter().find(|(at, _)| has_fraction(&record.body, *at)) {
                     Some((_, name)) => refusals
                         .push((record.identity, format!("the column {name} holds only whole numbers"))),
                     None => records.push(record),
@@ -225,7 +213,7 @@ impl Sql {
             }
             let mut parts = Halving::new(&records, STATEMENT_BYTES);
             while let Some(part) = parts.next_part() {
-                match self.insert(&mut connection, &start, part).await {
+                match self.insert(&mut connection, &insert, part).await {
                     Err(BadRow(reason)) => parts.refuse(part, reason),
                     inserted => inserted?,
                 }
@@ -243,23 +231,25 @@ impl Sql {
     async fn insert(
         &self,
         connection: &mut Connection,
-        start: &str,
+        insert: &Insert,
         part: &[&Record],
     ) -> lancer_sql_client::Result<()> {
-        let rows =
-            part.iter().map(|record| String::from_utf8_lossy(&record.body)).collect::<Vec<_>>().join(",");
-        if start.len() + rows.len() > self.max_statement_bytes {
+        let values = Vec::from_iter(part.iter().flat_map(|record| row::values(&record.body)));
+        // MySQL's protocol gives each value a type and a length.
+        if values.iter().map(|value| value.map_or(0, <[u8]>::len) + 8).sum::<usize>()
+            > self.max_statement_bytes
+        {
             return Err(BadRow("the event is larger than the server's max_allowed_packet".into()));
         }
         connection.execute("SAVEPOINT part").await?;
-        let outcome = connection.execute(format!("{start}{rows}")).await;
+        let outcome = connection.insert(insert, &values).await;
         if let Err(BadRow(_)) = outcome {
             connection.execute("ROLLBACK TO SAVEPOINT part").await?;
         } else {
             outcome.clone()?;
         }
         connection.execute("RELEASE SAVEPOINT part").await?;
-        outcome.map(drop)
+        outcome
     }
 }
 
@@ -267,35 +257,9 @@ impl Sql {
 impl Target for Sql {
     fn encode(&mut self, rows: &Rows, columns: Vec<Column<'_>>, each: &mut dyn FnMut(usize, Encoded)) {
         let places = Naming::places(self.naming.as_mut(), rows, &columns);
-        let (columns, channel) = (cells::leaves(columns), self.dialect.literal(&self.sender.channel));
-        for (row, place) in places.into_iter().enumerate() {
-            let mut values = "(".to_owned();
-            for column in &columns {
-                match (column.kind, column.text(row).as_deref()) {
-                    (_, None) => values.push_str("NULL"),
-                    (Type::Bool, Some(truth)) => values.push_str(if truth == "true" { "'1'" } else { "'0'" }),
-                    (Type::Float, Some(number)) => {
-                        self.dialect.push_literal(number.strip_suffix(".0").unwrap_or(number), &mut values)
-                    }
-                    (Type::Timestamp, Some(time)) => self.dialect.push_literal(&datetime(time), &mut values),
-                    (Type::Binary, Some(_)) => {
-                        let hex: String = column
-                            .bytes(row)
-                            .unwrap_or_default()
-                            .iter()
-                            .map(|byte| format!("{byte:02x}"))
-                            .collect();
-                        match self.dialect {
-                            Dialect::Mysql => values.extend(["X'", &hex, "'"]),
-                            _ => self.dialect.push_literal(&format!("\\x{hex}"), &mut values),
-                        }
-                    }
-                    (_, Some(text)) => self.dialect.push_literal(text, &mut values),
-                }
-                values.push(',');
-            }
-            values.extend([&channel, ")"]);
-            each(row, place.map(|place| (place, None, values.into())));
+        let columns = cells::leaves(columns);
+        for (at, place) in places.into_iter().enumerate() {
+            each(at, place.map(|place| (place, None, row::encode(&columns, at, &self.sender.channel))));
         }
     }
 

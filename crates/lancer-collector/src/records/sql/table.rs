@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use lancer_model::{CHANNEL_COLUMN, Type};
-use lancer_sql_client::{Connection, Dialect, Error, Result, split_table};
+use lancer_sql_client::{Connection, Dialect, Error, Insert, InsertColumn, Result, split_table};
 
 /// The primary key of a table in MySQL.
 const ROW_COLUMN: &str = "_lancer_row";
-/// That, PostgreSQL's own columns, and InnoDB's.
+/// Names that a field cannot have: the primary key, and the system columns of PostgreSQL and InnoDB.
 const RESERVED: [&str; 11] = [
     ROW_COLUMN,
     "tableoid",
@@ -34,6 +34,8 @@ pub(super) struct Column {
     is_plain: bool,
     /// In MySQL, a `DECIMAL`'s digits before and after the point.
     digits: Option<(u8, u8)>,
+    /// In PostgreSQL, the column's type, unless it is a kind of text.
+    cast: Option<String>,
 }
 
 pub(super) struct Table {
@@ -105,7 +107,7 @@ impl Table {
             }
             let is_plain = "column_type NOT LIKE '%unsigned%' AND is_nullable = 'YES' AND COALESCE(column_default, 'NULL') = 'NULL' AND CONCAT(column_comment, extra) = ''";
             connection
-                .rows(format!("SELECT column_name, IF(data_type = 'decimal', CONCAT('decimal(', numeric_precision, ',', numeric_scale, ')'), data_type), IF({is_plain}, 'plain', '') FROM information_schema.columns WHERE {own}"))
+                .rows(format!("SELECT column_name, IF(data_type = 'decimal', CONCAT('decimal(', numeric_precision, ',', numeric_scale, ')'), data_type), IF({is_plain}, 'plain', ''), NULL FROM information_schema.columns WHERE {own}"))
                 .await?
         } else {
             let own = format!(
@@ -113,11 +115,11 @@ impl Table {
                 dialect.literal(&dialect.table(&self.name))
             );
             connection
-                .rows(format!("SELECT attname, format_type(atttypid, NULL), CASE WHEN attnotnull OR atthasdef THEN '' ELSE 'plain' END FROM pg_attribute WHERE {own}"))
+                .rows(format!("SELECT attname, format_type(atttypid, NULL), CASE WHEN attnotnull OR atthasdef THEN '' ELSE 'plain' END, (SELECT format_type(oid, -1) FROM pg_type WHERE oid = atttypid AND typcategory <> 'S') FROM pg_attribute WHERE {own}"))
                 .await?
         };
         let column = |mut row: Vec<Option<String>>| {
-            let (plain, kind, name) = (row.pop()??, row.pop()??, row.pop()??);
+            let (cast, plain, kind, name) = (row.pop()?, row.pop()??, row.pop()??, row.pop()??);
             let digits = kind.strip_prefix("decimal(").and_then(|rest| {
                 let (precision, scale) = rest.trim_end_matches(')').split_once(',')?;
                 Some((precision.parse::<u8>().ok()? - scale.parse::<u8>().ok()?, scale.parse().ok()?))
@@ -126,12 +128,12 @@ impl Table {
                 INTEGERS.contains(&kind.as_str()),
                 (kind == "bigint" || digits.is_some()) && plain == "plain",
             );
-            Some((name.to_lowercase(), Column { name, is_integer, is_plain, digits }))
+            Some((name.to_lowercase(), Column { name, is_integer, is_plain, digits, cast }))
         };
         Ok(rows.into_iter().filter_map(column).collect())
     }
 
-    /// The type that a column of numbers must be given to hold those of another type too, whose own is `definition`.
+    /// The type that a numeric column needs to also hold values of `kind`. `definition` is the SQL type of `kind`.
     fn wider(&self, have: &Column, kind: Type, definition: &str) -> Option<String> {
         let digits = have.digits.filter(|_| have.is_plain).or(have.is_integer.then_some((19, 0)));
         match (kind, digits) {
@@ -155,7 +157,7 @@ impl Table {
         }
     }
 
-    /// The statement that would give it room for these columns, unless it has that.
+    /// The statement that adds or widens these columns, or `None` if the table already fits them.
     fn lack(&self, wanted: &[(String, Type, String)]) -> Option<String> {
         let (dialect, table, mut changes) = (self.dialect, self.dialect.table(&self.name), Vec::new());
         for (name, kind, definition) in wanted {
@@ -183,12 +185,12 @@ impl Table {
         })
     }
 
-    /// Makes sure that it has room for rows of these fields, and returns the start of the statement that inserts them.
+    /// Adds or widens columns until the table can hold these fields, and returns how to insert them.
     pub(super) async fn make_room(
         &mut self,
         connection: &mut Connection,
         fields: &[(String, Type)],
-    ) -> Result<String> {
+    ) -> Result<Insert> {
         let fields =
             fields.iter().map(|(path, kind)| (path.as_str(), *kind)).chain([(CHANNEL_COLUMN, Type::String)]);
         let wanted: Vec<_> =
@@ -206,14 +208,15 @@ impl Table {
             }
             self.unlock(connection, &self.name).await?;
         }
-        let names = wanted.iter().map(|(name, ..)| {
-            self.dialect.name(self.columns.get(&name.to_lowercase()).map_or(name, |known| &known.name))
-        });
-        Ok(format!(
-            "INSERT INTO {} ({}) VALUES ",
-            self.dialect.table(&self.name),
-            names.collect::<Vec<_>>().join(", ")
-        ))
+        let column = |(name, kind, _): &(String, Type, String)| {
+            let known = self.columns.get(&name.to_lowercase());
+            InsertColumn {
+                name: self.dialect.name(known.map_or(name, |known| &known.name)),
+                cast: known.and_then(|known| known.cast.clone()),
+                is_binary: *kind == Type::Binary,
+            }
+        };
+        Ok(Insert { table: self.dialect.table(&self.name), columns: wanted.iter().map(column).collect() })
     }
 
     async fn find_narrow(
@@ -239,7 +242,7 @@ impl Table {
         Ok(())
     }
 
-    /// The positions and the names of those of some fields whose columns can hold only whole numbers.
+    /// The position and column name of each field whose column can hold only whole numbers.
     pub(super) fn narrow_among(&self, fields: &[(String, Type)]) -> Vec<(usize, &str)> {
         let narrow = |(at, (path, _)): (usize, &(String, Type))| {
             let column = self.columns.get(&column_name(path).to_lowercase())?;
