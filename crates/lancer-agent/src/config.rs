@@ -1,4 +1,4 @@
-//! The agent's settings: a config file, and flags that overrule it. `docs/agent.md` is the reference.
+//! The agent's settings: a config file, and flags that override it. `docs/agent.md` is the reference.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,14 +19,14 @@ use crate::tail::{Files, Layout};
 
 const MAX_LABELS: usize = 10;
 
-/// Tails files and takes local sockets, and sends them to Lancer exactly once.
+/// Tails files and listens on local sockets, and sends their events to Lancer exactly once.
 #[derive(clap::Parser)]
 #[command(name = "lancer-agent", version)]
 pub struct Flags {
     /// A YAML file of settings and inputs. It is read again when it changes
     #[arg(long, value_name = "FILE", required_unless_present_any = ["stream", "completions", "man_pages"])]
     config: Option<PathBuf>,
-    /// The server; or several gateways, with commas between [default: http://127.0.0.1:7070]
+    /// The server's URL, or several gateways' URLs separated by commas [default: http://127.0.0.1:7070]
     #[arg(long, env = "LANCER_SERVER", value_delimiter = ',', value_name = "URL")]
     server: Vec<String>,
     /// A token with the ingest scope
@@ -41,31 +41,31 @@ pub struct Flags {
     /// Files to follow, as globs in quotes
     #[arg(long = "file", num_args = 1.., value_name = "GLOB", group = "input", requires = "stream")]
     files: Vec<String>,
-    /// Take syslog at unix:PATH, unixgram:PATH, tcp:HOST:PORT or udp:HOST:PORT
+    /// Listen for syslog on unix:PATH, unixgram:PATH, tcp:HOST:PORT or udp:HOST:PORT
     #[arg(long, value_name = "ADDR", group = "input", requires = "stream")]
     syslog: Option<String>,
-    /// Take lines at such an address
+    /// Listen for plain lines on an address of the same form as --syslog's
     #[arg(long, value_name = "ADDR", group = "input", requires = "stream")]
     lines: Option<String>,
     /// Read systemd's journal
     #[arg(long, group = "input", requires = "stream")]
     journal: bool,
-    /// The format of a new stream: log, json, text, syslog, logfmt, access_log or csv [default: told from the input]
+    /// The format of a new stream: log, json, text, syslog, logfmt, access_log or csv [default: detected from the input]
     #[arg(long, requires = "stream")]
     format: Option<Layout>,
-    /// A pattern that the first line of each event matches; other lines belong to the event before [default: stack traces are told by their looks]
+    /// A regex for each event's first line; other lines join the previous event [default: stack traces are detected]
     #[arg(long, value_name = "REGEX", requires = "files")]
     multiline: Option<String>,
-    /// The files' encoding, such as gbk or shift_jis [default: told from their bytes]
+    /// The files' encoding, such as gbk or shift_jis [default: detected from their bytes]
     #[arg(long, value_name = "NAME", requires = "files")]
     encoding: Option<Charset>,
-    /// What this machine is called [default: its host name]
+    /// The `host` label of every event [default: this machine's host name]
     #[arg(long)]
     host: Option<String>,
-    /// The most disk for each stream's spool [default: 1GiB]
+    /// The disk space limit for each stream's spool [default: 1GiB]
     #[arg(long, value_name = "SIZE")]
     spool: Option<Size>,
-    /// The most events a second
+    /// The maximum number of events to send per second
     #[arg(long, value_name = "N")]
     rate_limit: Option<u64>,
     /// Where to serve /metrics, or off [default: 127.0.0.1:7072]
@@ -74,35 +74,35 @@ pub struct Flags {
     /// With https: trust these certificates instead of the system's
     #[arg(long, env = "LANCER_CA_CERT", value_name = "FILE")]
     ca_cert: Option<PathBuf>,
-    /// Only print a shell's completions
+    /// Print a shell's completion script and exit
     #[arg(long, value_name = "SHELL")]
     pub completions: Option<clap_complete::Shell>,
-    /// Only write the manual's page into a directory
+    /// Write the man page into a directory and exit
     #[arg(long, hide = true)]
     pub man_pages: Option<PathBuf>,
 }
 
-/// A flag overrules its key.
+/// The agent's config file. A command-line flag overrides the matching key.
 #[derive(Clone, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The server's HTTP address, or those of several gateways. By default, port 7070 on loopback.
+    /// The server's HTTP address, or the addresses of several gateways. By default, port 7070 on loopback.
     #[serde(rename = "server", alias = "servers", deserialize_with = "one_or_many")]
     #[cfg_attr(test, schema(value_type = lancer_model::Names))]
     servers: Vec<String>,
     /// A token with the `ingest` scope.
     pub token: Option<String>,
-    /// Where the spools are. By default `./lancer-agent-data`.
+    /// The directory for the spools. By default `./lancer-agent-data`.
     #[cfg_attr(test, schema(value_type = String))]
     pub data_dir: PathBuf,
-    /// What this machine is called. By default, its host name.
+    /// The `host` label of every event. By default, this machine's host name.
     pub host: String,
-    /// Fields for every event.
+    /// Fields to add to every event.
     labels: BTreeMap<String, String>,
-    /// The most disk for each stream's spool. By default 1GiB.
+    /// The disk space limit for each stream's spool. By default 1GiB.
     pub spool: Size,
-    /// How fast it may send.
+    /// The limit on the agent's sending rate, shared by all inputs.
     pub rate_limit: RateLimit,
     /// Where to serve `/metrics`, or `off`. By default `127.0.0.1:7072`.
     pub metrics: Option<String>,
@@ -112,10 +112,10 @@ pub struct Config {
     /// With `https`: a client certificate.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     client_cert: Option<PathBuf>,
-    /// Its key, unless that is in the same file.
+    /// The client certificate's private key, unless it is in the `client_cert` file.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     client_key: Option<PathBuf>,
-    /// What is asked of Kubernetes about containers' logs.
+    /// How to look up pod metadata for container logs in the Kubernetes API.
     #[cfg_attr(test, schema(default = json!({})))]
     pub kubernetes: Kubernetes,
     /// What to read.
@@ -128,7 +128,7 @@ pub struct Config {
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Input {
-    /// Where its events go. It may have fields, as in `logs-{namespace}`.
+    /// The stream that receives this input's events. The name may contain fields, as in `logs-{namespace}`.
     pub stream: String,
     /// Globs of the files to follow.
     #[serde(default, alias = "file", deserialize_with = "one_or_many")]
@@ -138,18 +138,19 @@ pub struct Input {
     #[serde(default, deserialize_with = "one_or_many")]
     #[cfg_attr(test, schema(value_type = lancer_model::Names))]
     exclude: Vec<String>,
-    /// Where to take syslog: `unix:PATH`, `unixgram:PATH`, `tcp:HOST:PORT` or `udp:HOST:PORT`.
+    /// The address to listen on for syslog: `unix:PATH`, `unixgram:PATH`, `tcp:HOST:PORT` or `udp:HOST:PORT`.
     syslog: Option<String>,
-    /// Where to take lines.
+    /// The address to listen on for plain lines, in the same form as `syslog`.
     lines: Option<String>,
     /// Which entries of systemd's journal to read; `{}` for all.
     journal: Option<Journal>,
-    /// That of a new stream: `log`, `json`, `text`, `syslog`, `logfmt`, `access_log` or `csv`. By default it is told from the input.
+    /// The format of a new stream: `log`, `json`, `text`, `syslog`, `logfmt`, `access_log` or `csv`. By default it is
+    /// detected.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     pub format: Option<Layout>,
     /// A pattern that an event's first line matches.
     multiline: Option<String>,
-    /// The files' encoding, such as `gbk`. By default it is told from their bytes.
+    /// The files' encoding, such as `gbk`. By default it is detected from their bytes.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     encoding: Option<Charset>,
 }
@@ -280,7 +281,7 @@ impl Config {
         })
     }
 
-    /// Fails if it differs from an older one in what cannot change while the agent runs.
+    /// Fails if a setting that needs a restart differs from `old`.
     pub fn check_follows(&self, old: &Self) -> Result<()> {
         let fixed = |config: &Self| {
             (
@@ -327,7 +328,7 @@ impl Config {
             .transpose()?)
     }
 
-    /// Those of every event.
+    /// Returns the labels of every event, including `host`.
     pub fn labels(&self) -> Vec<(String, String)> {
         [("host".to_owned(), self.host.clone())].into_iter().chain(self.labels.clone()).collect()
     }
@@ -357,7 +358,7 @@ pub fn http_client(tls: Option<Tls>) -> Result<reqwest::Client> {
 }
 
 impl Input {
-    /// Whether any of its events could go to a stream.
+    /// Whether any of this input's events could go to `stream`.
     pub fn may_feed(&self, stream: &str) -> bool {
         self.stream == stream
             || Route::of(&self.stream).ok().flatten().is_some_and(|route| route.may_lead_to(stream))

@@ -85,7 +85,7 @@ impl Inputs {
         Ok(())
     }
 
-    /// Starts a tail for each new stream that files are routed to. One with a spool gets one too, to count files that have gone.
+    /// Starts a tail for each new stream that files are routed to, and for each with a spool, to count its vanished files.
     pub fn follow_routes(&mut self, config: &Config, outlets: &watch::Sender<Outlets>) {
         let mut streams = BTreeSet::new();
         for input in &config.inputs {
@@ -106,14 +106,14 @@ impl Inputs {
                 .err()
                 .map(|error| format!("the files of stream {stream} are not read: {error:#}")));
         }
-        // Such a stream has no report of its own, so another tells of it.
+        // A stream without a tail sends no report, so another stream reports the problem.
         match outlets.borrow().values().next() {
             Some(outlet) => outlet.set_problem("routes", trouble),
             None => trouble.iter().for_each(|trouble| say(trouble)),
         }
     }
 
-    /// Starts those of a new configuration. If they cannot start, the old ones go on, and this says why.
+    /// Starts the inputs of a new configuration. If they fail, restarts the old inputs and returns the reason.
     pub async fn replace(
         &mut self,
         old: &Config,

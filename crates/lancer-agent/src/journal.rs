@@ -20,7 +20,7 @@ use crate::lock;
 use crate::outlet::Feed;
 
 const BATCH_BYTES: usize = 256 << 10;
-/// An entry that is larger counts as missing.
+/// A larger entry is counted as missing.
 const MAX_ENTRY_BYTES: usize = 8 << 20;
 const RETRY: Duration = Duration::from_secs(5);
 const LEVELS: [&str; 8] = ["emergency", "alert", "critical", "error", "warning", "notice", "info", "debug"];
@@ -33,17 +33,17 @@ const RENAMED: [(&str, &str); 4] =
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Journal {
-    /// Where its files are. By default, it is this machine's.
+    /// The directory of the journal's files. By default, this machine's journal is read.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     directory: Option<PathBuf>,
-    /// Only those of these units, which may be globs.
+    /// Read only the entries of these systemd units. Globs are allowed.
     #[serde(deserialize_with = "one_or_many")]
     #[cfg_attr(test, schema(value_type = lancer_model::Names))]
     units: Vec<String>,
 }
 
 impl Journal {
-    /// Two inputs of a stream with the same key would share a cursor.
+    /// Returns the key of the saved cursor. Two inputs of a stream with the same key would share a cursor.
     pub fn key(&self) -> String {
         format!(
             "journal of {}",
@@ -107,7 +107,7 @@ impl Journal {
     }
 }
 
-/// The usual fields under the names that other logs have, and the rest in `journal`.
+/// Converts an entry to an event. Common fields get the names that other logs use, and the rest go in `journal`.
 fn event_of(mut entry: Map<String, Value>) -> Map<String, Value> {
     // Text that has control characters or is not UTF-8 comes as an array of bytes.
     for value in entry.values_mut().filter(|value| value.is_array()) {

@@ -1,4 +1,4 @@
-//! Whose log a file is, from its path; and what the API server knows of that pod.
+//! Finds a log file's container from its path, and the pod's metadata from the API server.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -15,22 +15,22 @@ use crate::config::http_client;
 use crate::{lock, say};
 
 pub const MAX_POD_LABELS: usize = 12;
-/// A pod is asked about again after this long, since its labels may change.
+/// A pod's metadata is fetched again after this long, since its labels may change.
 const FRESH_FOR: Duration = Duration::from_secs(300);
-/// Lines wait at most this long for an answer. After a failure, none waits for [`REST`].
+/// Lines wait at most this long for an answer. After a failure, no line waits during the next [`REST`].
 const PATIENCE: Duration = Duration::from_secs(2);
 const REST: Duration = Duration::from_secs(30);
 
-/// What is asked of Kubernetes about containers' logs.
+/// How to look up pod metadata for container logs in the Kubernetes API.
 #[derive(Clone, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
     /// The pods' labels that become fields.
     pub labels: Vec<String>,
-    /// The API server's URL. By default, the one that a pod is given.
+    /// The API server's URL. By default, the in-cluster address that Kubernetes gives a pod.
     api: Option<String>,
-    /// The directory with `token` and `ca.crt`. By default, the one that a pod is given.
+    /// The directory with `token` and `ca.crt`. By default, the pod's service account directory.
     #[cfg_attr(test, schema(value_type = String))]
     service_account: PathBuf,
 }
@@ -54,7 +54,7 @@ pub struct Container<'a> {
 impl<'a> Container<'a> {
     pub const FIELDS: [&'static str; 3] = ["namespace", "pod", "container"];
 
-    /// Of `NAMESPACE_POD_UID/CONTAINER/0.log`, or of its link `POD_NAMESPACE_CONTAINER-ID.log`.
+    /// Parses `NAMESPACE_POD_UID/CONTAINER/0.log`, or its link `POD_NAMESPACE_CONTAINER-ID.log`.
     pub fn of(path: &'a Path) -> Option<Self> {
         let three = |name: &'a str| {
             <[_; 3]>::try_from(Vec::from_iter(name.split('_')))
@@ -78,12 +78,12 @@ impl<'a> Container<'a> {
 
 type Labels = Vec<(String, String)>;
 
-/// The pods that have been asked about.
+/// A cache of pod metadata.
 pub struct Pods {
     settings: Kubernetes,
     /// `None` without a service account.
     api: Option<(Client, Url)>,
-    /// By namespace and name, with the time of asking.
+    /// Pod labels by namespace and name, with the time of the lookup.
     known: Mutex<HashMap<[String; 2], (Instant, Labels)>>,
     failed_at: Mutex<Option<Instant>>,
 }
@@ -116,7 +116,7 @@ struct Spec {
 }
 
 impl Metadata {
-    /// What people deployed: a ReplicaSet's Deployment, and a Job's CronJob. Both show in their names.
+    /// Returns the workload's name. A ReplicaSet's Deployment and a Job's CronJob are derived from the owner's name.
     fn workload(&self) -> Option<&str> {
         let Owner { kind, name, .. } =
             self.owner_references.iter().find(|owner| owner.controller && owner.kind != "Node")?;
@@ -196,7 +196,7 @@ impl Pods {
         known.map(|(_, labels)| labels).unwrap_or_default()
     }
 
-    /// `None` if there is no such pod.
+    /// Fetches a pod's labels from the API server. `None` if there is no such pod.
     async fn ask(&self, client: &Client, mut url: Url, container: &Container<'_>) -> Result<Option<Labels>> {
         let path = ["api", "v1", "namespaces", container.namespace, "pods", container.pod];
         url.path_segments_mut().into_iter().for_each(|mut segments| _ = segments.pop_if_empty().extend(path));

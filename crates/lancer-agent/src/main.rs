@@ -1,4 +1,4 @@
-//! The agent: tails files and takes local sockets, and sends what they bring to Lancer through a spool.
+//! The agent: tails files and listens on local sockets, and sends their events to Lancer through a spool.
 //!
 //! Each stream has an [`Outlet`](outlet::Outlet), which lasts as long as the process. The
 //! [`inputs`] that feed them are started again whenever the configuration changes.
@@ -137,7 +137,7 @@ fn open(outlets: &watch::Sender<Outlets>, config: &Config, stream: &str) -> Resu
     Ok(outlet)
 }
 
-/// Tells the operator. A file's name can hold anything.
+/// Prints a message for the operator. Control characters are replaced, since a file name can hold anything.
 fn say(message: &str) {
     eprintln!("lancer-agent: {}", message.replace(|c: char| c.is_control() && c != '\n', "?"));
 }

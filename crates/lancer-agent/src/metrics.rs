@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::{Outlets, say};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7072";
-/// One more closes the oldest, so that idle clients take neither the descriptors of files nor the place of a scrape.
+/// A further connection closes the oldest, so that idle clients cannot use up file descriptors or block a scrape.
 const MAX_CONNECTIONS: usize = 16;
 const METRICS: [(&str, &str); 9] = [
     ("events_read_total", "Events read since the agent started."),
@@ -39,7 +39,7 @@ pub async fn serve(config: &Config, outlets: watch::Receiver<Outlets>) -> Result
         Some(address) => {
             TcpListener::bind(address).await.with_context(|| format!("cannot serve metrics on {address}"))?
         }
-        // Logs matter more than metrics that nobody has asked for.
+        // The default address is optional: failing to bind it must not stop the logs.
         None => match TcpListener::bind(DEFAULT_ADDRESS).await {
             Ok(listener) => listener,
             Err(error) => {
@@ -58,7 +58,7 @@ pub async fn serve(config: &Config, outlets: watch::Receiver<Outlets>) -> Result
 async fn answer(mut listener: TcpListener, router: Router) {
     let mut open = VecDeque::<JoinHandle<_>>::new();
     loop {
-        // This one waits out errors.
+        // This `accept` retries after errors.
         let socket = TokioIo::new(Listener::accept(&mut listener).await.0);
         open.retain(|connection| !connection.is_finished());
         if open.len() == MAX_CONNECTIONS

@@ -1,4 +1,4 @@
-//! One stream's way out: its producer, its spool, and what is known of how it is doing.
+//! One stream's output: its producer, its spool, and its status.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ const MEMORY_BYTES: usize = 1 << 20;
 const WAITING_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REPORTED_PROBLEMS: usize = 5;
 
-/// The key of the note that has a random id for the spool and then its lost events, each in eight little-endian bytes.
+/// The key of the note that holds the spool's random id and then its count of lost events, each a little-endian `u64`.
 const LOST_KEY: &[u8] = b"lost";
 
 pub struct Outlet {
@@ -35,18 +35,18 @@ pub struct Outlet {
     /// Events and their bytes, since the agent started.
     pub read: [AtomicU64; 2],
     pub cut: AtomicU64,
-    /// The spool's id, and about how many events have gone from its files unread.
+    /// The spool's id, and an estimate of the events that vanished from files before they were read.
     pub lost: Mutex<[u64; 2]>,
     /// Its spool's directory.
     pub dir: PathBuf,
     stream: String,
-    /// By what they are about.
+    /// The problems of file inputs, by subject.
     problems: Mutex<BTreeMap<String, String>>,
-    /// The same for inputs that are not files.
+    /// The problems of other inputs, by subject.
     other_problems: Mutex<BTreeMap<String, String>>,
-    /// Since when its producer has been waiting for a server, and why once that has been told.
+    /// When the producer began waiting for a server, and the reason once it has been logged.
     waiting: Mutex<Option<(Instant, Option<String>)>>,
-    /// When it was last seen to have no backlog, and how much it had read when it was last looked at.
+    /// When the stream last had no backlog, and how many events had been read by then.
     clear_at: Mutex<(Instant, u64)>,
 }
 
@@ -56,7 +56,7 @@ impl Outlet {
         (options.spool, options.spool_bytes, options.max_unacked_bytes, options.tls) =
             (Some(config.spool_dir(stream)), config.spool.bytes, MEMORY_BYTES, config.tls()?);
         options.on_problem = Arc::new(move |problem| say(&format!("stream {name}: {problem}")));
-        // It is told where to connect once a server has said.
+        // The producer gets its address later, from a server's API.
         let mut producer = Producer::start("", stream, options)?;
         let notes = producer.take_notes();
         if let Some(why) = crate::tail::newer_format(&notes) {
@@ -88,19 +88,19 @@ impl Outlet {
         say(&format!("stream {}: {message}", self.stream));
     }
 
-    /// Has its reports tell of more lost events.
+    /// Adds to the count of lost events in the stream's reports.
     pub fn count_lost(&self, events: u64) {
         lock(&self.lost)[1] += events;
     }
 
-    /// The note that keeps that count, unless the spool has it already.
+    /// Returns the note that stores the count of lost events, unless the spool already has it.
     pub fn unsaved_loss(&self) -> Option<Note> {
         let lost = *lock(&self.lost);
         let note = Note { key: LOST_KEY.into(), value: lost.map(u64::to_le_bytes).concat() };
         (lost[1] > 0 && lock(&self.notes).get(LOST_KEY) != Some(&note.value)).then_some(note)
     }
 
-    /// Replaces the problems that last, and tells of the new ones.
+    /// Replaces the ongoing problems, and logs the new ones.
     pub fn set_problems(&self, problems: BTreeMap<String, String>) {
         let old = std::mem::replace(&mut *lock(&self.problems), problems.clone());
         problems
@@ -109,14 +109,14 @@ impl Outlet {
             .for_each(|(_, problem)| self.say(problem));
     }
 
-    /// Sets or clears the problem of an input that is not files, and tells of a new one.
+    /// Sets or clears the problem of a non-file input, and logs it if it is new.
     pub fn set_problem(&self, about: &str, problem: Option<String>) {
         let old = lock(&self.other_problems).remove(about);
         problem.iter().filter(|_| old != problem).for_each(|problem| self.say(problem));
         lock(&self.other_problems).extend(problem.map(|problem| (about.to_owned(), problem)));
     }
 
-    /// Tells once of a server that has taken nothing for a while.
+    /// Logs once when the server has accepted nothing for a while.
     pub fn watch_waiting(&self) {
         let (progress, mut waiting) = (self.producer.progress().borrow().clone(), lock(&self.waiting));
         let Some(reason) = progress.waiting.filter(|_| progress.refused.is_none()) else {
@@ -134,7 +134,7 @@ impl Outlet {
             self.unread_bytes.load(Relaxed),
             self.read[0].load(Relaxed),
         );
-        // A busy stream always has some events on their way. It is clear if those of the last look have gone.
+        // A busy stream always has events in flight. It has no backlog if the events counted in `clear_at` are acknowledged.
         let mut clear_at = lock(&self.clear_at);
         let is_clear = progress.earlier == 0
             && progress.acknowledged >= clear_at.1
@@ -179,7 +179,7 @@ impl Outlet {
 /// The agent's rate limit, which all its inputs share.
 pub struct Limiter {
     limit: RateLimit,
-    /// When what has been sent so far is paid for.
+    /// When the rate limit will have caught up with everything sent so far.
     paid_until: Mutex<Instant>,
 }
 
@@ -194,7 +194,7 @@ impl Limiter {
             .map(|rate| rate.map_or(usize::MAX, |rate| rate.div_ceil(10) as usize))
     }
 
-    /// When a batch may go.
+    /// Charges a batch to the rate limit, and returns when it may be sent.
     fn reserve(&self, events: &BatchBuilder) -> Instant {
         let seconds = |amount: usize, rate: Option<u64>| rate.map_or(0.0, |rate| amount as f64 / rate as f64);
         let cost = seconds(events.events(), self.limit.events)

@@ -12,7 +12,7 @@ use crate::kubernetes::Container;
 #[derive(Clone)]
 pub struct Route(Template);
 
-/// A name with the agent's own labels filled in. A field may be written with its `_` or without.
+/// Fills the agent's own labels into a stream name. A field may be written with or without its leading `_`.
 pub fn with_labels(stream: &str, labels: &[(String, String)]) -> String {
     labels.iter().fold(stream.to_owned(), |name, (label, value)| {
         name.replace(&format!("{{{label}}}"), &plain(value)).replace(&format!("{{_{label}}}"), &plain(value))
@@ -24,7 +24,7 @@ fn plain(value: &str) -> String {
 }
 
 impl Route {
-    /// `None` if the name has no fields.
+    /// Parses a stream name. `None` if it has no fields.
     pub fn of(stream: &str) -> Result<Option<Self>> {
         if !stream.contains('{') {
             return Ok(lancer_wire::check_name(stream).map(|()| None)?);
@@ -44,7 +44,7 @@ impl Route {
         Ok(Some(route))
     }
 
-    /// A file that is no container's has `none` for each field.
+    /// Returns a file's stream. If the file is not a container's log, each field is `none`.
     pub fn stream_of(&self, path: &Path) -> String {
         let container = Container::of(path);
         let part = |piece: &Piece| match piece {

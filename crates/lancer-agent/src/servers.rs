@@ -1,4 +1,4 @@
-//! Talking to the servers' API: where their LogStream is, and how each stream is doing here.
+//! Calls the servers' API to find their LogStream addresses, and to report each stream's status.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -41,7 +41,7 @@ pub async fn keep_in_touch(
                 Ok(address) => _ = (addresses.insert(url.clone(), address), troubles.remove(url)),
                 Err(error) => {
                     let trouble = error.root_cause().to_string();
-                    // A refusal that a producer has met has been told of already.
+                    // A refusal that a producer also received has already been logged.
                     let is_told = outlets
                         .values()
                         .any(|outlet| outlet.producer.progress().borrow().refused.as_ref() == Some(&trouble));
@@ -67,7 +67,7 @@ pub async fn keep_in_touch(
             for (stream, report) in
                 reports.iter().filter(|(stream, report)| is_current(stream) || report.spooled > 0)
             {
-                // The next one will do instead, and a server that hears none says so itself.
+                // A failure is ignored: the next report replaces this one, and a server that gets no reports says so itself.
                 _ =
                     ask(request(&client, &config, url, Method::POST, &["streams", stream, "agents"])
                         .json(report))

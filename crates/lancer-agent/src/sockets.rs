@@ -38,7 +38,7 @@ pub enum Listener {
 /// What one listener's readers share.
 struct Intake {
     protocol: Protocol,
-    /// That of a new stream: the input's, or else that of the first events.
+    /// The format for a new stream: the input's setting, or else detected from the first events.
     format: OnceLock<Format>,
     feed: Feed,
 }
@@ -102,7 +102,7 @@ impl Listener {
     }
 }
 
-/// A path, without the socket that a process which has gone may have left there.
+/// Removes any stale socket that a dead process left at `path`, and returns the path.
 fn vacated(path: &str) -> &str {
     let is_socket = std::fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
     if is_socket
@@ -114,7 +114,7 @@ fn vacated(path: &str) -> &str {
     path
 }
 
-/// A program on this machine has no address worth keeping.
+/// Returns the sender's address as an event prefix, or `-` for a program on this machine.
 fn prefix_of(peer: Option<SocketAddr>) -> String {
     peer.map(|peer| peer.ip().to_canonical())
         .filter(|ip| !ip.is_loopback())
@@ -182,7 +182,7 @@ impl Intake {
         dropped: impl Fn() -> Option<u64>,
     ) {
         let mut counted = 0;
-        // The one byte more shows a datagram that is too long.
+        // The extra byte reveals a datagram that is too long.
         let (mut buffer, mut deadline) = (vec![0; MAX_DATAGRAM_BYTES + 1], None);
         while self.wait(&mut deadline, readable()).await.is_some() {
             let mut events = BatchBuilder::default();
@@ -198,7 +198,7 @@ impl Intake {
                     .messages(&buffer[..len.min(MAX_DATAGRAM_BYTES)])
                     .for_each(|message| _ = events.push_after(prefix_of(peer).as_bytes(), message));
             }
-            // Only a full queue drops any, so there are events for the count to go with.
+            // Only a full queue drops datagrams, so there are always events to carry the count.
             if let Some(total) = dropped().filter(|total| *total > counted) {
                 self.feed.outlet.producer.count_dropped(total - std::mem::replace(&mut counted, total));
             }

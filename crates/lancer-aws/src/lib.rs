@@ -15,7 +15,7 @@ use tokio::time::Instant;
 /// Credentials are read again this often, since a login may have replaced them.
 const MAX_AGE: Duration = Duration::from_secs(300);
 
-/// The files are small and local, and the region is needed where nothing can be awaited.
+/// Reads files synchronously: they are small and local, and the region is needed where nothing can be awaited.
 #[derive(Debug)]
 struct LocalFiles;
 
@@ -26,7 +26,7 @@ impl FileRead for LocalFiles {
     }
 }
 
-/// The provider that comes with `reqsign` would add fifteen crates for these four functions.
+/// Cryptography from `ring`. The provider that comes with `reqsign` would add fifteen crates for these four functions.
 #[derive(Debug)]
 struct Ring;
 
@@ -62,7 +62,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// With a profile: its keys, its role, its single sign-on or its `credential_process`. Without one: the first
+    /// With a profile, uses its keys, role, single sign-on or `credential_process`. Without one, uses the first credentials
     /// that AWS's own tools would find, from the variables to the instance's role.
     pub fn new(profile: Option<&str>) -> io::Result<Self> {
         _ = lancer_tls::cryptography().install_default();

@@ -1,4 +1,4 @@
-//! Who is refused when a quota or the disk runs out.
+//! Decides which streams are refused when a quota or the disk runs out.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,22 +9,22 @@ use crate::{Buffer, Partition};
 /// Why a stream takes no events for now.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Full {
-    /// The stream's own backlog.
+    /// The stream's backlog has filled its quota.
     #[error(
         "stream {0} has filled its buffer quota of {1}, because a sink is behind; `lancer audit {0}` says which"
     )]
     Quota(String, Size),
-    /// The same, when over half of it is dead letters.
+    /// The quota is full, and over half of it is dead letters.
     #[error(
         "dead letters have filled the quota of {1} of stream {0}, with any quarantined events; `lancer dead-letters list {0}` says why, and `replay` or `discard` frees it, as does `lancer quarantine`"
     )]
     DeadLetters(String, Size),
-    /// Everybody's.
+    /// The disk that all streams share is nearly full.
     #[error("the server's disk is nearly full: {} MiB are free, and {reserve} are reserved", free >> 20)]
     Disk {
-        /// What is left.
+        /// The free bytes.
         free: u64,
-        /// What the buffer leaves alone.
+        /// The disk space that the buffer keeps free.
         reserve: Size,
     },
 }
@@ -38,7 +38,7 @@ pub struct Admitted {
 }
 
 impl Admitted {
-    /// Queues it now. The future resolves once it is durable.
+    /// Queues the batch now. The future resolves once it is durable.
     pub fn append(self) -> impl Future<Output = crate::Result<()>> + use<> {
         let queued = self.pieces.into_iter().map(|piece| self.partition.append(Some(piece), self.revision));
         let queued: Vec<_> = queued.collect();
@@ -46,7 +46,7 @@ impl Admitted {
     }
 }
 
-/// Below this many times the reserve, the disk is short.
+/// The disk is low on space when less than this many times the reserve is free.
 pub(crate) const SHORT: u64 = 4;
 
 impl Buffer {
@@ -55,8 +55,8 @@ impl Buffer {
         crate::lock(&self.0.letter_bytes).get(&stream).copied().unwrap_or(0)
     }
 
-    /// A stream may pass its quota by one batch, so that no batch is too big ever to fit. In Kafka its size is
-    /// partly an estimate, and is up to a second old.
+    /// Fails if a stream is out of room. It may exceed its quota by one batch, so that any batch can fit. In Kafka its size
+    /// is partly an estimate, and is up to a second old.
     pub(crate) fn require_room(
         &self,
         stream: &Stream,

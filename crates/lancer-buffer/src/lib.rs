@@ -67,7 +67,7 @@ pub enum Error {
     /// The stream takes no events, because it has a source.
     #[error("stream {0} reads a Kafka topic, so its events go to that topic")]
     ReadOnly(String),
-    /// Its settings and tokens may be far out of date.
+    /// This node's settings and tokens may be far out of date.
     #[error("this node has not reached the catalog for an hour")]
     Stale,
     /// The catalog failed.
@@ -102,12 +102,12 @@ struct Shared {
     store: Store,
     sources: kafka::Sources,
     catalog: Catalog,
-    /// [`MAX_STALENESS`], but in a test that cannot wait so long.
+    /// [`MAX_STALENESS`], except in tests that cannot wait so long.
     max_staleness: Duration,
     streams: Mutex<HashMap<StreamId, Arc<Opened>>>,
-    /// Disk that appends leave alone, so that commits can always go on and a full buffer can drain.
+    /// Disk space that appends keep free, so that commits can always go on and a full buffer can drain.
     reserve: Size,
-    /// As last measured, less what has been appended since.
+    /// The free disk space as last measured, less what has been appended since.
     free_bytes: AtomicU64,
     /// The room that each stream's dead letters take, as last measured.
     letter_bytes: Mutex<HashMap<StreamId, u64>>,
@@ -129,7 +129,7 @@ struct Opened {
     partitions: OnceCell<Partitions>,
     /// If the stream has grown: its partitions before that. They are kept, because a log must have only one writer.
     earlier: Option<Arc<Opened>>,
-    /// Why they last could not be opened.
+    /// The error from the last attempt to open the partitions.
     failure: Mutex<Option<Error>>,
 }
 
@@ -240,7 +240,7 @@ impl Buffer {
                         lancer_tasks::blocking(move || disk::Log::open(dir, start, furthest)).await?,
                     ));
                 }
-                // Upkeep writes it later, should this fail.
+                // If this fails, upkeep writes the copy later.
                 let (dir, stream) = (dir_of(root, stream), stream.clone());
                 _ = lancer_tasks::blocking(move || orphans::write_copy(&dir, &stream)).await;
             }
@@ -354,7 +354,7 @@ impl Buffer {
         }
     }
 
-    /// The room that a stream takes, if this node has it open.
+    /// Returns the bytes that a stream takes, if this node has it open.
     pub fn bytes(&self, stream: StreamId) -> Option<u64> {
         lock(&self.0.streams).get(&stream)?.partitions.get().map(|partitions| admission::bytes_of(partitions))
     }

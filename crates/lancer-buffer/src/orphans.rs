@@ -20,7 +20,7 @@ use crate::seen::Seen;
 use crate::{Buffer, Depth, Error, Result, Store, dir_of, disk};
 
 const COPY: &str = "stream.json";
-/// Made before a stream leaves the catalog, so that what a crash leaves of it is not taken for an orphan.
+/// A marker file, written before a stream leaves the catalog, so that a crash's leftovers are not taken for an orphan.
 const DELETED: &str = "deleted";
 
 /// A stream that has a log, and is not in the catalog.
@@ -48,7 +48,7 @@ pub(crate) fn first_arrival(found: &[Found]) -> Option<i64> {
 }
 
 impl Buffer {
-    /// The streams whose events nobody would deliver.
+    /// Lists the streams that have a log but are not in the catalog, so nobody would deliver their events.
     pub async fn orphans(&self) -> Result<Vec<Orphan>> {
         let mut orphans = match &self.0.store {
             Store::Disk(root) => {
@@ -69,7 +69,8 @@ impl Buffer {
             Store::Kafka(kafka) => {
                 let (topics, prefix) = (kafka.client().topics().await?, format!("{}.", kafka.prefix));
                 self.0.catalog.sync().await?;
-                // Kafka may have refused to delete a topic, so only a catalog that has lost all can be told by them.
+                // Kafka may have refused to delete a topic, so leftover topics count as orphans only if the whole catalog
+                // was lost.
                 let is_new = !self.0.catalog.has_had_streams().await
                     || self
                         .0
@@ -93,7 +94,7 @@ impl Buffer {
         self.0.catalog.stream(&orphan.name).is_some_and(|stream| stream.id == orphan.id)
     }
 
-    /// Gives an orphan another name if a newer stream has taken its own. It then has no spec.
+    /// Renames an orphan if a newer stream has taken its name. The orphan then has no spec.
     pub fn make_way(&self, orphan: Orphan) -> Result<Orphan> {
         let (Store::Disk(root), Some(_)) = (&self.0.store, self.0.catalog.stream(&orphan.name)) else {
             return Ok(orphan);
@@ -146,7 +147,7 @@ impl Buffer {
     }
 }
 
-/// The copy may hold secrets, as the catalog does.
+/// Writes a stream's copy into its directory. The copy may hold secrets, as the catalog does.
 pub(crate) fn write_copy(dir: &Path, stream: &Stream) -> io::Result<()> {
     let (text, draft) =
         (stored::FIRST.encode(stream).map_err(io::Error::other)?.into_bytes(), dir.join("stream.tmp"));
@@ -185,7 +186,7 @@ pub(crate) fn mark_deleted(dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir).and_then(|()| File::create(dir.join(DELETED))).and_then(|_| sync_dir(dir))
 }
 
-/// Deletes a stream's directory, and its mark only when no partition is left.
+/// Deletes a stream's directory. Its marker file goes only after the last partition.
 pub(crate) fn remove(dir: &Path) -> io::Result<()> {
     for entry in fs::read_dir(dir)? {
         let path = entry?.path();

@@ -11,13 +11,13 @@ use tokio::time::sleep;
 
 use crate::{Error, Result, disk, kafka};
 
-/// How long a source's producers are given to get a record from their clock into their topic.
+/// The time allowed between a source producer stamping a record and the record reaching the topic.
 const SOURCE_SLACK_MS: i64 = 1000;
 
 /// One of a stream's logs. Clones share it.
 #[derive(Debug, Clone)]
 pub struct Partition {
-    /// As it was when this was opened.
+    /// The stream as it was when the partition was opened.
     pub(crate) stream: Arc<Stream>,
     pub(crate) index: u32,
     pub(crate) log: Log,
@@ -48,7 +48,7 @@ impl Partition {
         self.stream.spec.source.is_some()
     }
 
-    /// Its stream as that is now.
+    /// Returns the stream's current state.
     pub(crate) fn stream(&self) -> Result<Arc<Stream>> {
         self.catalog.refresh(&self.stream).map_err(|_| Error::Closed)
     }
@@ -61,7 +61,7 @@ impl Partition {
         }
     }
 
-    /// Its [`end`](Self::end), with all that any gateway had acknowledged before the call.
+    /// Returns the [`end`](Self::end), including everything that any gateway acknowledged before the call.
     pub async fn latest(&self) -> Result<Position> {
         if let Log::Kafka(log) = &self.log {
             log.refresh().await?;
@@ -76,7 +76,7 @@ impl Partition {
         }
     }
 
-    /// The room that it takes.
+    /// Returns the bytes that the partition takes.
     pub fn bytes(&self) -> u64 {
         match &self.log {
             Log::Disk(log) => log.bytes(),

@@ -16,8 +16,8 @@ use crate::{Error, Partition, Result, lock};
 
 /// A snapshot is taken after this many records, or as many as it has identities if that is more.
 const SNAPSHOT_RECORDS: usize = 4096;
-/// Kafka has no headers without their events, so there it is also taken after this many bytes, or this
-/// many for each identity if that is more.
+/// Kafka cannot read headers without events, so there a snapshot is also taken after the first number of bytes, or the
+/// second number per identity if that is more.
 const SNAPSHOT_BYTES: [u64; 2] = [16 << 20, 16 << 10];
 /// A partition keeps a query's snapshot in memory only if it has at most so many identities.
 const BOOKMARK_IDENTITIES: usize = 1024;
@@ -27,7 +27,7 @@ const SOURCE_SNAPSHOT_MS: i64 = 10_000;
 /// How much of each record a reader wants.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Enough to count it.
+    /// Only the headers, which are enough to count the events.
     Headers,
     /// Its events.
     Events,
@@ -74,7 +74,7 @@ pub enum Content {
 }
 
 impl Entry {
-    /// How many distinct events it brings.
+    /// Returns how many distinct events the entry adds.
     pub fn accepted(&self) -> u64 {
         self.counts.get(Count::Accepted)
     }
@@ -98,9 +98,10 @@ pub struct Reader {
     seen: Seen,
     /// In Kafka: the size of all the batches before `position`.
     stored_bytes: u64,
-    /// Both of those at the last snapshot.
+    /// The position and `stored_bytes` at the last snapshot.
     snapshot: (Position, u64),
-    /// Whether arrival time has gone back since. A search by time must then be able to start after that.
+    /// Whether arrival time has gone back since the last snapshot. A search by time must then be able to start after that
+    /// point.
     has_stepped_back: bool,
     end: watch::Receiver<Position>,
     /// Only a cache of where `position` is on disk, so a read can be cancelled.
@@ -113,7 +114,7 @@ impl Partition {
         self.open_reader(start, depth, None).await
     }
 
-    /// The same for a query, which starts at or just after where the last one did, and so need not replay as much.
+    /// Opens a reader for a query. A query starts at or just after where the last one did, so it need not replay as much.
     pub async fn query_reader(&self, position: Position) -> Result<Reader> {
         let bookmark = lock(&self.bookmark).clone().filter(|known| known.position.offset <= position.offset);
         let reader = self.open_reader(Start::At(position), Depth::Events, bookmark).await?;
@@ -158,7 +159,7 @@ impl Reader {
         let unreadable =
             || lancer_catalog::Error::Unreadable("a snapshot is damaged, or from a newer Lancer".into());
         let (position, seen, stored_bytes) = match snapshot {
-            // It has no repeats, so there is nothing to replay.
+            // A source has no repeats, so there is nothing to replay.
             Some(Snapshot { position, .. }) if partition.is_source() => {
                 let position = position.max(wanted);
                 (position, Seen::after(position.events), 0)
@@ -190,7 +191,7 @@ impl Reader {
         Ok(())
     }
 
-    /// The producers that it has met in the last day, the last to be heard first.
+    /// Returns the producers seen in the last day, the most recent first.
     pub fn producers(&self) -> impl Iterator<Item = lancer_model::api::ProducerStatus> {
         self.seen.producers(now_ms())
     }
@@ -210,7 +211,7 @@ impl Reader {
         self.seen.accepted
     }
 
-    /// What its checkpoint should hold, for the size of the buffer to be known.
+    /// Returns the byte count to store in the checkpoint, from which the buffer's size is known.
     pub fn stored_bytes(&self) -> u64 {
         self.stored_bytes
     }
@@ -280,7 +281,7 @@ impl Reader {
         }
     }
 
-    /// The log's next records. It does not move.
+    /// Reads the log's next records without moving the reader.
     async fn find(&mut self, end: Position) -> Result<Vec<Found>> {
         let Partition { catalog, stream, index, .. } = &self.partition;
         match &self.partition.log {
@@ -311,7 +312,7 @@ impl Reader {
                     }
                     found => {
                         let (found, known) = (found?, self.partition.stream()?.revision);
-                        // Its gateway may have heard of a change of format before this node has.
+                        // A record's gateway may have learned of a format change before this node.
                         if found.iter().any(|found| matches!(found, Found::Record { body: Body::Batch { revision, .. }, .. } if *revision > known)) {
                         catalog.sync().await?;
                     }

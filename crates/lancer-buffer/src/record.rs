@@ -19,8 +19,8 @@ pub(crate) enum Found {
 #[derive(Debug, Clone)]
 pub(crate) enum Body {
     Tick,
-    /// A batch whose events were not asked for.
-    /// With its labels and what comes before them, if it introduces its producer.
+    /// A batch whose events were not requested. If it introduces its producer, its bytes up to the end of its labels are
+    /// included.
     Header(Header, bytes::Bytes),
     Batch {
         batch: Batch,

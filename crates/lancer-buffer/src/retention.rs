@@ -62,7 +62,7 @@ impl Buffer {
             partition.measure(if must_measure { Duration::ZERO } else { interval }).await?;
         }
         partitions.sort_by_key(|partition| std::cmp::Reverse(partition.bytes()));
-        // What a wrong clock has stamped would otherwise hold up all that follows it.
+        // Records stamped by a wrong clock would otherwise hold up all later records.
         let is_expired = |time_ms| {
             time_ms <= now_ms - stream.spec.buffer.retention.ms()
                 || (time_ms > now_ms && is_future(time_ms - stream.spec.buffer.retention.ms()))
@@ -71,7 +71,7 @@ impl Buffer {
             .iter()
             .filter(|partition| self.0.catalog.owns(stream.id, Role::Collector, partition.index))
         {
-            // A stretch goes whole, so the one being written must be sealed before it can.
+            // Stretches are deleted whole, so the one being written must be sealed before it can.
             let is_wanted = |first_ms| is_expired(first_ms) || self.room(stream, &partitions) > Room::Ample;
             if partition.first_cut().is_none() && partition.unsealed_since().is_some_and(is_wanted) {
                 partition.seal().await?;
@@ -122,7 +122,7 @@ fn needed_from(stream: &Stream, survey: &Survey, partition: u32, room: Room) -> 
 
 /// A disk log is cut between its segments, and one in Kafka at its snapshots.
 impl Partition {
-    /// Reads its size from the catalog, if that is where it is known and what is known is older than `age`.
+    /// Reads a Kafka partition's size from the catalog, if the last reading is older than `age`.
     async fn measure(&self, age: Duration) -> Result<()> {
         if let Log::Kafka(log) = &self.log
             && log.usage().is_none_or(|(_, at)| at.elapsed() >= age)
@@ -163,7 +163,7 @@ impl Partition {
         }
     }
 
-    /// The snapshot is stored first, so that a reader who starts at the cut still knows a retry for one.
+    /// Trims up to `cut`. The snapshot is stored first, so that a reader that starts at the cut still recognises retries.
     async fn trim(&self, cut: Position) -> Result<()> {
         if let Log::Kafka(log) = &self.log {
             // If Kafka refuses to delete, the start must stay where it is, or the quota would look free.

@@ -12,7 +12,7 @@ use super::*;
 /// A buffer with one stream, whose batches are ten events of a hundred bytes.
 struct Fixture {
     dir: TempDir,
-    /// Its URL, unless the buffer is on disk.
+    /// The Kafka URL, unless the buffer is on disk.
     kafka: Option<String>,
     buffer: Buffer,
     stream: Arc<Stream>,

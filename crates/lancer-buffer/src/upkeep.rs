@@ -46,7 +46,7 @@ impl Buffer {
                 _ = tokio::time::timeout(SECOND, changes.changed()).await;
             }
         };
-        // What fails here is tried again in a moment, and fails more loudly elsewhere.
+        // A failure here is retried shortly, and is reported elsewhere.
         let watch_room = async {
             while pause(&stop, SECOND).await {
                 _ = self.measure_dead_letters().await;
@@ -99,7 +99,7 @@ impl Buffer {
         }
     }
 
-    /// Brings back the streams and partitions that a wrong clock has left in the future.
+    /// Corrects the future times that a wrong clock left in streams and partitions.
     async fn turn_back(&self) -> Result<()> {
         for stream in
             self.0.catalog.streams().values().filter(|stream| stream.turned_back(now_ms()).is_some())

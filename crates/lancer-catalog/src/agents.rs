@@ -1,6 +1,6 @@
-//! What agents last said. Reports come too often to be stored, so most stay in memory: the database only
-//! has to know of each agent, so that one which falls silent is still missed after a restart. A shared
-//! catalog stores them all, because any node may be asked.
+//! Agents' last reports. Reports come too often to be stored, so most stay in memory: the database only records each agent,
+//! so that a silent agent is still noticed after a restart. A shared catalog stores every report, because any node may be
+//! asked.
 
 use std::collections::BTreeMap;
 
@@ -113,7 +113,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Stops missing a host. False if it was not known.
+    /// Forgets a host, so that it is no longer reported as silent. False if it was not known.
     pub async fn forget_agent(&self, host: &str) -> Result<bool> {
         let deleted = sql!("DELETE FROM agents WHERE host = $1", host).execute(&self.writers).await?;
         let mut agents = lancer_tasks::lock(&self.agents);

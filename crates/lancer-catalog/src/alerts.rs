@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{Catalog, Claim, Commit, Findings, Result, checkpoints, results};
 
-/// Every change of a stream's alerts reads them all.
+/// Limited because every change of a stream's alerts reads all receivers.
 const MAX_RECEIVERS: usize = 5000;
 
 /// A message on its way to a receiver.
@@ -33,7 +33,7 @@ pub struct LockedAlerts {
     tx: Transaction<'static, Any>,
     catalog: Catalog,
     stream: StreamId,
-    /// Their state, in their own format. Empty at first.
+    /// The alerts' state, in their own format. Empty at first.
     pub state: String,
     /// Every receiver.
     pub receivers: Vec<ReceiverSpec>,
@@ -49,7 +49,7 @@ impl LockedAlerts {
         results::store(&mut self.tx, self.stream, &zone, findings).await
     }
 
-    /// Adds to their history.
+    /// Adds a change to the alerts' history.
     pub async fn log(&mut self, change: &AlertChange) -> Result<()> {
         let (at_ms, body) = (change.at.as_millisecond(), serde_json::to_string(change)?);
         sql!("INSERT INTO alert_changes VALUES ($1, $2, $3)", self.stream.0, at_ms, body)
@@ -58,7 +58,7 @@ impl LockedAlerts {
         Ok(())
     }
 
-    /// Stores their new state and their letters. `due_ms` is when they must be looked at again.
+    /// Stores the alerts' new state and their letters. `due_ms` is when the alerts must be evaluated again.
     pub async fn commit(mut self, due_ms: Option<i64>, letters: Vec<Letter>) -> Result<()> {
         let update = sql!(
             "UPDATE alerts SET due_ms = $2, body = $3 WHERE stream = $1",
@@ -172,7 +172,7 @@ impl Catalog {
         Ok(query.fetch_optional(&self.readers).await?.is_some())
     }
 
-    /// Puts the report of a day in the outbox, unless its receiver has been given that.
+    /// Puts the report of a day in the outbox, unless its receiver already has that report.
     pub async fn post_report(&self, day: &str, letter: Letter) -> Result<()> {
         let mut tx = self.writers.begin().await?;
         let update = sql!(

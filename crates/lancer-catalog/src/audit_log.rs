@@ -11,15 +11,15 @@ const RETENTION_MS: i64 = 400 * 86_400_000;
 /// Which entries to read.
 #[derive(Debug, Default)]
 pub struct AuditFilter<'a> {
-    /// Only those from this time on.
+    /// Only entries from this time on.
     pub since_ms: i64,
-    /// Only those before this time.
+    /// Only entries before this time.
     pub until_ms: i64,
-    /// Only this stream's.
+    /// Only this stream's entries.
     pub stream: Option<&'a str>,
-    /// Only this person's or token's.
+    /// Only this person's or token's entries.
     pub by: Option<&'a str>,
-    /// The most to read.
+    /// The maximum number of entries.
     pub limit: u32,
 }
 

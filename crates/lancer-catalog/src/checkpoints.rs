@@ -14,7 +14,7 @@ pub const LEDGER: &str = "_ledger";
 pub const QUALITY: &str = "_quality";
 /// The global reduce. It reads no partition, and keeps its state under partition 0.
 pub const RESULTS: &str = "_results";
-/// The runner of `query:` rules, which does the same.
+/// The runner of `query:` rules. It also reads no partition, and keeps its state under partition 0.
 pub const QUERIES: &str = "_queries";
 
 /// A place between two records of a partition.
@@ -22,9 +22,9 @@ pub const QUERIES: &str = "_queries";
 pub struct Position {
     /// How many records come before it.
     pub offset: u64,
-    /// How many events those hold, repeats included. It tells how much a damaged stretch held.
+    /// How many events those records hold, repeats included. This gives the size of a damaged stretch.
     pub events: u64,
-    /// The arrival time of the last of them. It goes back only after a wrong clock.
+    /// The last record's arrival time. It goes back only after a wrong clock.
     pub clock_ms: i64,
 }
 
@@ -47,19 +47,19 @@ pub struct Checkpoint {
     pub published_offset: u64,
     /// The arrival time at that offset.
     pub published_ms: i64,
-    /// Whether the output of its very last commit can be seen, which may not have moved it.
+    /// Whether the last commit's output is visible. That commit may not have moved the position.
     pub is_published: bool,
     /// What it has counted.
     pub counts: Counts,
     /// How many replays of its dead letters it has finished.
     pub replays: u32,
-    /// Whether it has taken note of what its sink held before it began.
+    /// Whether the reader has adopted the data that its sink held before it began.
     pub has_adopted: bool,
     /// The version of the stream's schema that all its files agree with, once it has looked.
     pub schema: Option<u32>,
     /// How many of the stream's erasures it has finished.
     pub erasures: u32,
-    /// Why it could not finish the others, when it last tried.
+    /// Why the last attempt to finish the remaining erasures failed.
     pub erasure_error: Option<String>,
     /// Why it is stuck, if it is.
     pub error: Option<String>,
@@ -78,9 +78,9 @@ pub struct Claim {
     pub epoch: i64,
     /// Where the last commit left off.
     pub position: Position,
-    /// The state that it left, in the reader's own format. Empty at first.
+    /// The state that the last commit stored, in the reader's own format. Empty at first.
     pub state: Vec<u8>,
-    /// Whether its output was known to be published.
+    /// Whether the last commit's output was known to be published.
     pub is_published: bool,
 }
 
@@ -89,7 +89,7 @@ pub struct Claim {
 pub struct Commit {
     /// The new position.
     pub position: Position,
-    /// The size of all the batches before it, in a buffer that cannot tell that itself.
+    /// The size of all batches before the position, for a buffer that cannot measure this itself.
     pub stored_bytes: u64,
     /// The reader's new state.
     pub state: Vec<u8>,
@@ -97,27 +97,27 @@ pub struct Commit {
     pub if_revision: Option<u32>,
     /// What to add to the reader's counts.
     pub counts: Minutes,
-    /// That of the events that a sink has delivered.
+    /// The timing of the events that a sink has delivered.
     pub timing: Timing,
     /// Files to add to the sink's list.
     pub files: Vec<DataFile>,
-    /// The paths of files to take off that list before that.
+    /// The paths of files to remove from the sink's list, before `files` are added.
     pub removed_files: Vec<String>,
     /// Dead letters to add.
     pub letters: Vec<DeadLetters>,
-    /// The offset and first sequence of dead letters to take away before that.
+    /// The offset and first sequence of dead letters to remove, before `letters` are added.
     pub removed_letters: Vec<(u64, u64)>,
     /// Quarantined events to add.
     pub quarantined: Vec<DeadLetters>,
-    /// The offset and first sequence of quarantined events to take away before that. The commit fails unless they are there.
+    /// The offset and first sequence of quarantined events to remove first. The commit fails unless they exist.
     pub removed_quarantined: Vec<(u64, u64)>,
-    /// The same of released events, which only their channel takes away.
+    /// The offset and first sequence of released events to remove. Only their channel removes them.
     pub removed_released: Vec<(u64, u64)>,
     /// Released events to put back.
     pub released: Vec<DeadLetters>,
     /// The number of a replay that this finishes.
     pub replays: Option<u32>,
-    /// Whether this ends the taking note of what the sink held before the channel began.
+    /// Whether this commit finishes adopting the data that the sink held before the channel began.
     pub has_adopted: bool,
     /// The version of the stream's schema that all the channel's files now agree with.
     pub schema: Option<u32>,
@@ -136,7 +136,7 @@ impl Catalog {
     /// can commit after this.
     pub async fn claim(&self, stream: StreamId, reader: &str, partition: u32) -> Result<Claim> {
         let part = i64::from(partition);
-        // The lost epochs of a recovered stream are in file names, and fence databases. The time is above them all.
+        // A recovered stream's lost epochs are still in file names and database fences. The current time exceeds them all.
         let is_recovered = self.stream_by_id(stream).is_some_and(|stream| !stream.recovered_to.is_empty());
         let mut tx = self.writers.begin().await?;
         let (epoch, offset, events, clock_ms, is_published, state): (

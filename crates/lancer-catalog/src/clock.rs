@@ -1,4 +1,4 @@
-//! What the catalog knows of the time: enough for a server that starts to doubt its clock.
+//! The catalog's record of the time, which lets a starting server detect a wrong clock.
 
 use lancer_model::clock::{self, Known};
 

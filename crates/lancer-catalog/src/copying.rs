@@ -74,7 +74,7 @@ impl Catalog {
     }
 }
 
-/// The names of tables and columns come from our own migrations.
+/// Copies one table. The table and column names come from our own migrations.
 async fn copy_table(table: &str, from: &mut AnyConnection, to: &mut AnyConnection) -> Result<()> {
     let columns: Vec<(String, String)> =
         select!("SELECT name, type FROM pragma_table_info($1)", table).fetch_all(&mut *from).await?;

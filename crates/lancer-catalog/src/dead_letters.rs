@@ -7,7 +7,7 @@ use sqlx::AnyConnection;
 
 use crate::{Catalog, Claim, Error, Result, ledger};
 
-/// About what a row of `dead_letters` and one of `letters` take beside the letters. The second migration has it too.
+/// The approximate overhead of a row of `dead_letters` plus a row of `letters`. The second migration has this number too.
 const ROW_BYTES: i64 = 300;
 
 /// Dead letters from one record.
@@ -15,7 +15,7 @@ const ROW_BYTES: i64 = 300;
 pub struct DeadLetters {
     /// The record's offset.
     pub offset: u64,
-    /// The sequence of the first.
+    /// The first letter's sequence.
     pub first_seq: u64,
     /// The letters, in the collector's own format.
     pub letters: Vec<u8>,
@@ -28,15 +28,15 @@ pub enum Pile {
     Dead,
     /// They have failed a rule.
     Quarantined,
-    /// They have been released from quarantine, and it has yet to deliver them.
+    /// They have been released from quarantine, and the sink has yet to deliver them.
     Released,
 }
 
 impl Pile {
-    /// All of them, in the order in which events move.
+    /// All piles, in the order in which events move.
     pub const ALL: [Self; 3] = [Self::Quarantined, Self::Released, Self::Dead];
 
-    /// What its rows have as their sink. No sink has `/` in its name.
+    /// Returns the `sink` value of this pile's rows. No sink has `/` in its name.
     fn of(self, sink: &str) -> String {
         sink.to_owned() + ["", "/quarantined", "/released"][self as usize]
     }
@@ -155,7 +155,7 @@ impl Catalog {
         }))
     }
 
-    /// The room that each stream's dead letters take, unless that is none.
+    /// Returns the bytes of dead letters for each stream that has any.
     pub async fn dead_letter_bytes(&self) -> Result<HashMap<StreamId, u64>> {
         let query = select!(
             "SELECT stream, CAST(SUM(letter_bytes) AS BIGINT) FROM checkpoints WHERE letter_bytes <> 0 GROUP BY stream"

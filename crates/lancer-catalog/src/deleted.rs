@@ -1,11 +1,11 @@
-//! What past days' reports need of streams that have been deleted.
+//! The figures of deleted streams that past days' reports still need.
 
 use lancer_model::{Period, Stream, StreamId, clock, now_ms};
 use sqlx::AnyConnection;
 
 use crate::{Catalog, Result};
 
-/// As long as a report can be asked for, and compared with.
+/// Kept for as long as a report can be requested, or used in a comparison.
 const KEPT_MS: i64 = 400 * Period::DAY.ms();
 
 /// A stream that has been deleted.
@@ -15,7 +15,7 @@ pub struct DeletedStream {
     pub id: StreamId,
     /// Its name.
     pub name: String,
-    /// Whom to ask about it.
+    /// The stream's owner.
     pub owner: Option<String>,
     /// The day on which it was created, in its zone.
     pub first_day: String,

@@ -1,4 +1,4 @@
-//! Erasures, and taking what they name out of rules' results.
+//! Erasures, and removing erased events from rules' results.
 //!
 //! An erasure is stored as a version byte, and then zstd of its JSON.
 
@@ -29,7 +29,7 @@ fn unpack(body: &[u8]) -> Result<Erasure> {
         .ok_or_else(|| Error::Unreadable("an erasure is damaged, or from a newer Lancer".into()))
 }
 
-/// The reducer starts again, because it may hold samples of the events.
+/// Stores an erasure, and restarts the reducer, which may hold samples of the events.
 pub(crate) async fn add(tx: &mut AnyConnection, stream: &Stream, body: &[u8]) -> Result<()> {
     sql!("INSERT INTO erasures VALUES ($1, $2, $3)", stream.id.0, i64::from(stream.erasures), body)
         .execute(&mut *tx)
@@ -111,7 +111,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// The rules that are `queries` can have events of any time.
+    /// Erases one stream's samples. The rules in `queries` can have events of any time.
     async fn erase_samples_in(&self, stream: StreamId, queries: &[&str], erasure: &Erasure) -> Result<()> {
         let mut arrivals = Vec::from_iter(erasure.events().iter().map(|event| event.received_ms));
         arrivals.sort_unstable();

@@ -17,7 +17,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// A reader's checkpoint. One that has never been claimed is at the very start.
+    /// A reader's checkpoint. A checkpoint that was never claimed is at the very start.
     pub fn of(&self, reader: &str, partition: u32) -> Checkpoint {
         let found = self.checkpoints.iter().find(|at| at.reader == reader && at.partition == partition);
         found.cloned().unwrap_or_else(|| Checkpoint {
@@ -120,7 +120,7 @@ async fn survey(tx: &mut AnyConnection, stream: StreamId, (first, last): (i64, i
     Ok(Survey { checkpoints: rows.into_iter().map(checkpoint).collect() })
 }
 
-/// The catalog as of one moment, however many questions are asked of it.
+/// A consistent snapshot of the catalog, for any number of queries.
 pub struct View(Transaction<'static, Any>);
 
 impl View {
@@ -129,7 +129,7 @@ impl View {
         survey(&mut self.0, stream, since_ms.map_or((TOTAL, TOTAL), |since| (since.max(0), i64::MAX))).await
     }
 
-    /// A sink's [`Count::Digest`] and [`Count::Digested`] by minute. Those past [`HISTORY_MS`] are under their hour.
+    /// A sink's [`Count::Digest`] and [`Count::Digested`] by minute. Minutes past [`HISTORY_MS`] are summed by hour.
     pub async fn digests(&mut self, stream: StreamId, sink: &str) -> Result<Minutes> {
         let query = select!(
             "SELECT minute_ms, name, value FROM counts WHERE stream = $1 AND reader = $2 AND minute_ms >= 0 AND name LIKE 'digest%'
@@ -148,7 +148,7 @@ impl View {
         self.files_between(stream, sink, "", "\u{10FFFF}").await
     }
 
-    /// Those whose paths sort from `first` up to `end`.
+    /// Returns a sink's files whose paths sort from `first` up to `end`.
     pub async fn files_between(
         &mut self,
         stream: StreamId,
@@ -169,7 +169,7 @@ impl View {
         Ok(rows.into_iter().map(file_of).collect())
     }
 
-    /// Those that may have events whose `_time` is in a range, in the order of their paths.
+    /// Returns a sink's files that may have events with `_time` in a range, sorted by path.
     pub async fn files_during(
         &mut self,
         stream: StreamId,
@@ -210,7 +210,7 @@ impl Catalog {
         self.view().await?.survey(stream, None).await
     }
 
-    /// How many events a partition accepted in each minute. Those of forgotten minutes are under minute 0.
+    /// How many events a partition accepted in each minute. Events of expired minutes are under minute 0.
     pub async fn accepted_by_minute(&self, stream: StreamId, partition: u32) -> Result<Minutes> {
         let rows: Vec<(i64, i64)> = select!(
             "SELECT minute_ms, value FROM counts WHERE stream = $1 AND reader = $2 AND part = $3 AND name = 'accepted'",

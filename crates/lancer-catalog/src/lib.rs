@@ -113,13 +113,13 @@ pub struct Catalog {
     tokens: watch::Sender<Arc<Tokens>>,
     placements: watch::Sender<Arc<Placements>>,
     hurries: watch::Sender<placements::Hurries>,
-    /// What the memory holds. This is held from a change until that is there, so that changes arrive in order.
+    /// The versions held in memory. The lock is held until a change reaches memory, so that changes arrive in order.
     versions: Arc<Mutex<sync::Versions>>,
     /// `None` unless other nodes share the database.
     sharing: Option<Arc<nodes::Sharing>>,
     agents: Arc<std::sync::Mutex<agents::Agents>>,
     posted: watch::Sender<()>,
-    /// What is wrong on this node, by what each is about.
+    /// This node's warnings, by subject.
     warnings: Arc<std::sync::Mutex<std::collections::BTreeMap<String, String>>>,
     hidden: Arc<erasures::Hidden>,
     max_streams: usize,

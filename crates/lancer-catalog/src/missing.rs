@@ -1,4 +1,4 @@
-//! Loss before the gateway that no batch tells of: an agent's, and that of records which a gateway turned down.
+//! Loss before the gateway that no batch reports: an agent's losses, and records that a gateway rejected.
 
 use lancer_model::api::AgentLoss;
 use lancer_model::{Count, Counts, Minutes, Stream, now_ms};
@@ -14,7 +14,7 @@ impl Catalog {
         Ok(tx.commit().await?)
     }
 
-    /// Counts what an agent has lost since its last report, as missing and as an estimate. It can be repeated.
+    /// Counts what an agent has lost since its last report, as missing and as an estimate. The call is idempotent.
     pub async fn count_agent_loss(
         &self,
         stream: &Stream,
@@ -44,7 +44,7 @@ impl Catalog {
     }
 }
 
-/// They go with the first partition's, whose checkpoint is locked first, as a commit of its own does.
+/// Adds counts to the first partition's ledger. Its checkpoint is locked first, as in a normal commit.
 async fn add(tx: &mut AnyConnection, stream: &Stream, counts: Counts) -> Result<()> {
     let lock = sql!(
         "INSERT INTO checkpoints (stream, reader, part, epoch) VALUES ($1, $2, 0, 0)

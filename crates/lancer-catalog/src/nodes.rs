@@ -11,18 +11,18 @@ use crate::{Catalog, Error, Result};
 /// A node that has gone is shown for this long.
 const REMEMBERED_MS: i64 = 3_600_000;
 
-/// Tells one run of a node from every other.
+/// Identifies one run of a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub struct NodeId(pub i64);
 
 /// One node that is known.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Member {
-    /// Which.
+    /// The node's id.
     pub id: NodeId,
-    /// What it last said.
+    /// The node's last report.
     pub report: NodeReport,
-    /// How long ago that was.
+    /// The age of the last report.
     pub silent_for: Duration,
 }
 
@@ -46,7 +46,7 @@ impl Sharing {
 }
 
 impl Catalog {
-    /// Has this node's report tell of a problem, or with `None` no longer. A new one is also logged.
+    /// Sets a warning in this node's report, or clears it with `None`. A new warning is also logged.
     pub fn set_warning(&self, about: String, problem: Option<String>) {
         let mut warnings = lancer_tasks::lock(&self.warnings);
         match problem.map(|problem| format!("{about}: {problem}")) {
@@ -70,7 +70,7 @@ impl Catalog {
         self.sharing.as_ref().map(|sharing| sharing.node)
     }
 
-    /// How out of date its memory may be.
+    /// Returns how out of date the in-memory state may be.
     pub fn staleness(&self) -> Duration {
         self.sharing
             .as_ref()
@@ -110,7 +110,7 @@ impl Catalog {
             .map(drop)?)
     }
 
-    /// The nodes that share it, oldest first.
+    /// Returns the nodes that share the catalog, oldest first.
     pub async fn members(&self) -> Result<Vec<Member>> {
         let Some(sharing) = &self.sharing else { return Ok(Vec::new()) };
         let query = select!(

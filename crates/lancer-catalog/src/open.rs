@@ -12,7 +12,7 @@ use sqlx::{AnyPool, AssertSqlSafe, Connection};
 use crate::nodes::Sharing;
 use crate::{Catalog, Descriptors, Error, Result, agents};
 
-/// The catalog's format version is the number of these that it has been through.
+/// The catalog's format version is the number of these migrations that have been applied.
 const MIGRATIONS: [&str; 5] = [
     include_str!("../migrations/1.sql"),
     include_str!("../migrations/2.sql"),
@@ -24,8 +24,8 @@ const MIGRATIONS: [&str; 5] = [
 /// `synchronous=FULL`, because files are published on the strength of a commit.
 const PRAGMAS: &str =
     "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA foreign_keys=ON;";
-/// Lets the file give free pages back. SQLite must be told that before it writes the first.
-/// Deleted rows are overwritten, because they may be of erased events.
+/// Lets the file give free pages back. This must be set before SQLite writes its first page. Deleted rows are overwritten,
+/// because they may be of erased events.
 const WRITER_PRAGMAS: &str =
     "PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_size_limit=8388608; PRAGMA secure_delete=ON;";
 /// A node that is frozen inside a transaction must not keep its locks for longer than its lease.
@@ -53,7 +53,7 @@ impl Catalog {
         let writers = pool(1, &[WRITER_PRAGMAS, PRAGMAS]).connect(&url).await?;
         migrate(&writers, "", str::to_owned).await?;
         let (can_shrink,): (i64,) = select!("PRAGMA auto_vacuum").fetch_one(&writers).await?;
-        // A file of version 1 learns that by being written anew, which takes as much free disk again.
+        // A version 1 file gains auto-vacuum only by being rewritten, which needs its own size in free disk space.
         if can_shrink == 0
             && let Err(error) = sql!("VACUUM").execute(&writers).await
         {
@@ -76,10 +76,10 @@ impl Catalog {
         Ok(())
     }
 
-    /// Readies an old copy of a SQLite catalog to take the place of one that went on after it.
+    /// Prepares a backup of a SQLite catalog to replace a catalog that has changed since.
     ///
-    /// The epochs that came after the copy are in the names of files, and fence databases. They are not known,
-    /// but epochs rise far more slowly than the clock, so the time in milliseconds is above all of them.
+    /// Epochs issued after the backup are in file names and database fences. They are unknown, but epochs rise far more
+    /// slowly than the clock, so the time in milliseconds exceeds them all.
     pub async fn revive_sqlite(file: &Path) -> Result<()> {
         let Self { readers, writers, .. } = Self::open_sqlite(file, usize::MAX).await?;
         sql!("UPDATE checkpoints SET epoch = max(epoch, $1)", lancer_model::now_ms())
@@ -94,7 +94,7 @@ impl Catalog {
     /// Call [`sync`](Self::sync) to learn of what other nodes change.
     pub async fn open_postgres(url: &str, max_streams: usize) -> Result<Self> {
         let connect = |connections, settings| {
-            // One that has been idle may be to a server that has restarted since.
+            // An idle connection's server may have restarted since its last use.
             let options = pool(connections, settings).before_acquire(|connection, used| {
                 Box::pin(async move {
                     Ok(used.idle_for < Duration::from_secs(2) || connection.ping().await.is_ok())
@@ -103,7 +103,7 @@ impl Catalog {
             options.acquire_timeout(Duration::from_secs(10)).connect_lazy(url)
         };
         let writers = connect(CONNECTIONS, &[WRITING])?;
-        // A pool would only say that it has timed out.
+        // Connect directly first, because a pool would report any failure as a timeout.
         sqlx::AnyConnection::connect(url).await?.close().await?;
         let dialect = |sql: &str| sql.replace(" BLOB", " BYTEA").replace(" TEXT", r#" TEXT COLLATE "C""#);
         migrate(&writers, "SELECT 1 FROM pg_advisory_xact_lock(hashtext('lancer migrations'))", dialect)
@@ -139,7 +139,7 @@ impl Catalog {
         catalog.catch_up().await.map(|()| catalog)
     }
 
-    /// The same catalog, giving these to the streams that do not say.
+    /// Sets the defaults for settings that streams leave out.
     pub fn with_defaults(self, defaults: StreamDefaults) -> Self {
         Self { defaults: defaults.into(), ..self }
     }
@@ -149,7 +149,7 @@ impl Catalog {
         Self { descriptors, ..self }
     }
 
-    /// What it gives the streams that do not say.
+    /// Returns the defaults for settings that streams leave out.
     pub fn defaults(&self) -> &StreamDefaults {
         &self.defaults
     }
@@ -206,7 +206,7 @@ fn pool(connections: u32, settings: &'static [&'static str]) -> AnyPoolOptions {
     })
 }
 
-/// `lock` keeps nodes that start together from migrating at once.
+/// Runs the migrations. `lock` keeps nodes that start together from migrating at once.
 async fn migrate(pool: &AnyPool, lock: &'static str, dialect: fn(&str) -> String) -> Result<()> {
     let mut tx = pool.begin().await?;
     sqlx::raw_sql(lock).execute(&mut *tx).await?;

@@ -60,7 +60,7 @@ pub(crate) async fn fence_reducer(tx: &mut AnyConnection, stream: StreamId) -> R
     Ok(raise.execute(&mut *tx).await.map(drop)?)
 }
 
-/// Each partial that moves gets a negative `part` of its own, so that it replaces none.
+/// Moves later partials back into the given slices. Each gets its own negative `part`, so that it replaces no other.
 pub(crate) async fn step_back(tx: &mut AnyConnection, claim: &Claim, slices: Vec<(i64, i64)>) -> Result<()> {
     for (version, slice_ms) in slices {
         let update = sql!(

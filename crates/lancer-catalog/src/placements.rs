@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::sync::{HURRIES, PLACEMENTS, bump};
 use crate::{Catalog, Error, NodeId, Position, QUALITY, RESULTS, Result};
 
-/// One role's work on one partition. That of partition 0 includes what is done once for the stream.
+/// One role's work on one partition. Partition 0's duty includes the work done once per stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Duty {
     /// The stream.
@@ -33,9 +33,9 @@ pub(crate) type Hurries = HashMap<(StreamId, u32), u64>;
 pub struct Load {
     /// Events a second, as last measured.
     pub rate: u64,
-    /// Its class.
+    /// The stream's tier.
     pub tier: Tier,
-    /// The class that its rate calls for, if that is another, and since when.
+    /// The tier that the rate calls for, if it differs from `tier`, and since when.
     pub tending: Option<(Tier, i64)>,
 }
 
@@ -80,7 +80,7 @@ pub(crate) async fn load_hurries(connection: &mut AnyConnection) -> Result<Hurri
         .collect())
 }
 
-/// Fails if the registry gives a checkpoint to another node, so that one which wakes cannot take it back.
+/// Fails if the registry gives a checkpoint to another node, so that a node that was frozen cannot take it back.
 pub(crate) async fn require_own(
     tx: &mut AnyConnection,
     node: NodeId,
@@ -106,7 +106,7 @@ impl Catalog {
         self.placements.borrow().clone()
     }
 
-    /// Follows changes to it.
+    /// Watches the registry for changes.
     pub fn watch_placements(&self) -> watch::Receiver<Arc<Placements>> {
         self.placements.subscribe()
     }
@@ -212,7 +212,7 @@ impl Catalog {
         Ok(tx.commit().await?)
     }
 
-    /// The furthest offset that any node has asked for so, from memory.
+    /// Returns the furthest offset that any node has passed to `hurry`, from memory.
     pub fn hurried_to(&self, stream: StreamId, partition: u32) -> u64 {
         self.hurries.borrow().get(&(stream, partition)).copied().unwrap_or(0)
     }

@@ -20,7 +20,7 @@ pub struct WindowResults {
     pub rule: String,
     /// The window's end.
     pub end_ms: i64,
-    /// The arrival time at which it was whole.
+    /// The arrival time at which the window closed.
     pub closed_ms: i64,
     /// A result for each group.
     pub results: Vec<RuleResult>,
@@ -30,12 +30,12 @@ pub struct WindowResults {
 pub type ResultsCursor = (i64, i64, i64);
 
 impl WindowResults {
-    /// The place just after it.
+    /// Returns the cursor just after these results.
     pub fn cursor(&self) -> ResultsCursor {
         (self.closed_ms, self.end_ms, self.version)
     }
 
-    /// Its results, each as a day of one window.
+    /// Converts each result into a daily result that covers one window.
     pub fn as_daily(&self, zone: &Zone) -> impl Iterator<Item = DailyResult> {
         let start_ms =
             |result: &RuleResult| result.window_start.map_or(self.end_ms, |start| start.as_millisecond());
@@ -46,7 +46,7 @@ impl WindowResults {
 /// What one window leaves for the comparisons of later ones.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoredMemo {
-    /// Tells it from the memos of other rules.
+    /// Distinguishes this rule's memos from other rules'.
     pub series: i64,
     /// The window's start.
     pub window_ms: i64,
@@ -65,12 +65,13 @@ pub struct Findings {
     pub memos: Vec<StoredMemo>,
 }
 
-/// A result that closed after this is of a clock that has since gone back.
+/// Returns the latest plausible closing time. A result that closed later came from a clock that has since gone back.
 pub(crate) fn present_until_ms() -> i64 {
     clock::now_ms() + clock::SLACK_MS
 }
 
-/// A window that is there already is replaced, unless a clock has passed it again with no rows. PostgreSQL's text holds no NUL.
+/// Stores findings. An existing window is replaced, unless a clock passed it again with no rows. PostgreSQL's text holds no
+/// NUL.
 pub(crate) async fn store(
     tx: &mut AnyConnection,
     stream: StreamId,
@@ -121,7 +122,7 @@ pub(crate) async fn store(
     Ok(())
 }
 
-/// The columns `body` and `packed`.
+/// Encodes results as the columns `body` and `packed`.
 pub(crate) fn encode(results: &[RuleResult]) -> Result<(String, Option<Vec<u8>>)> {
     Ok(match results.len() {
         ..packing::FEWEST => (serde_json::to_string(results)?, None),
@@ -138,8 +139,8 @@ pub(crate) fn parse((closed_ms, end_ms, version, rule, body, packed): Row) -> Re
 }
 
 impl Catalog {
-    /// Makes a rule version's next result its last, although a clock has since gone back past others.
-    /// Those stay, because either clock may have been the wrong one, and are not listed until their time.
+    /// Makes a rule version's next result its latest, although the clock has gone back past other results. Those results
+    /// stay, because either clock may have been wrong, and are not listed until their time.
     pub async fn forget_last_results(&self, stream: StreamId, version: i64, after_ms: i64) -> Result<()> {
         let update = sql!(
             "UPDATE daily_verdicts SET last_ms = $3 - 1 WHERE stream = $1 AND version = $2 AND last_ms > $3",
@@ -173,7 +174,8 @@ impl Catalog {
         self.results_until(stream, rule, after, present_until_ms()).await
     }
 
-    /// The same, of those that closed by a time. That may be in the future, where a wrong clock has put some.
+    /// Returns a page of the results that closed by `until_ms`, which may be in the future, where a wrong clock can put
+    /// results.
     pub async fn results_until(
         &self,
         stream: StreamId,

@@ -1,4 +1,4 @@
-//! What streams' specs and columns have been.
+//! The history of streams' specs and columns.
 
 use std::collections::HashMap;
 

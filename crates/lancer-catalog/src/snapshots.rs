@@ -9,9 +9,9 @@ use crate::{Catalog, LEDGER, Position, Result};
 pub struct Snapshot {
     /// Where it was taken.
     pub position: Position,
-    /// The size of all the batches before it, in a buffer that cannot tell that itself.
+    /// The size of all batches before the position, for a buffer that cannot measure this itself.
     pub stored_bytes: u64,
-    /// What was known there.
+    /// The reader's state at that position.
     pub state: Vec<u8>,
 }
 
@@ -20,11 +20,11 @@ pub struct Snapshot {
 pub struct Usage {
     /// Where its buffer starts.
     pub start: Position,
-    /// The first snapshot after that.
+    /// The first snapshot after the start.
     pub first_cut: Option<Position>,
-    /// Where the ledger is.
+    /// The ledger's position.
     pub counted: Position,
-    /// The size of the batches from the start to there.
+    /// The size of the batches from `start` to `counted`.
     pub bytes: u64,
 }
 

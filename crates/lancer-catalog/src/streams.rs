@@ -45,22 +45,22 @@ impl Descriptors {
     }
 }
 
-/// Somebody's change.
+/// A requested change to the catalog.
 #[derive(Debug, Default)]
 pub struct Edit {
     /// The streams that are to be created or changed.
     pub streams: Vec<StreamSpec>,
-    /// The same for receivers.
+    /// The receivers that are to be created or changed.
     pub receivers: Vec<ReceiverSpec>,
     /// The templates, if the change depends on them or changes them.
     pub templates: Option<TemplateChange>,
     /// For each stream that a file describes: the keys that it gives itself, if it extends a template.
     pub described: BTreeMap<String, Option<Layer>>,
-    /// Who makes it.
+    /// The change's author.
     pub author: Option<String>,
-    /// It is [superseded](Error::Superseded) unless these streams are still at these revisions.
+    /// The edit is [superseded](Error::Superseded) unless these streams are still at these revisions.
     pub if_revisions: BTreeMap<String, u32>,
-    /// The same unless they still have these ids.
+    /// The edit is also superseded unless these streams still have these ids.
     pub if_ids: BTreeMap<String, String>,
     /// By stream: its YAML as it was written.
     pub sources: BTreeMap<String, String>,
@@ -71,7 +71,7 @@ pub struct Edit {
 }
 
 impl Edit {
-    /// A stream that is no longer at the revision that this builds on. One that does not exist is at 0.
+    /// Returns a stream that is no longer at the revision that this edit expects. A missing stream is at revision 0.
     pub fn conflict(&self, streams: &Streams) -> Option<&str> {
         let revision = |name| streams.get(name).map_or(0, |stream: &Arc<Stream>| stream.revision);
         let has_id = |name, id: &String| streams.get(name).is_some_and(|stream| stream.id.to_string() == *id);
@@ -93,7 +93,7 @@ pub struct Revising {
 }
 
 impl Revising {
-    /// The stream under `spec`, whether it exists yet or not.
+    /// Returns the stream with `spec` applied, whether it exists yet or not.
     pub fn apply(self, spec: StreamSpec) -> Result<Stream> {
         let name = spec.stream.clone();
         let revised = match self.stream {
@@ -179,7 +179,8 @@ impl Catalog {
         Ok(self.revise(names, Edit::default(), create).await?.remove(0))
     }
 
-    /// Compare-and-set: stores `schema` if the stored one, and the transform, are still `known`'s. Returns the stream either way.
+    /// Compare-and-set: stores `schema` if the stored schema and transform still match `known`. Returns the stream either
+    /// way.
     pub async fn register_schema(&self, known: Arc<Stream>, schema: Schema) -> Result<Arc<Stream>> {
         let names = vec![known.name().to_owned()];
         let extend = move |_, revising: Revising| {
@@ -193,7 +194,7 @@ impl Catalog {
         Ok(self.revise(names, Edit::default(), extend).await?.remove(0))
     }
 
-    /// Changes what has been asked of some of a stream's sinks.
+    /// Changes the `Steering` of some of a stream's sinks.
     pub async fn steer(
         &self,
         known: Arc<Stream>,
@@ -210,7 +211,7 @@ impl Catalog {
         Ok(self.revise(names, Edit::default(), steer).await?.remove(0))
     }
 
-    /// Changes what is noted of a stream beside its spec.
+    /// Changes a stream's metadata outside its spec.
     pub async fn annotate(
         &self,
         known: Arc<Stream>,
@@ -353,7 +354,7 @@ pub(crate) async fn store(tx: &mut AnyConnection, stream: &Stream, version: i64)
     Ok(upsert.execute(tx).await.map(drop)?)
 }
 
-/// Runs `work` even if its caller goes away, so that the database and the memory never part.
+/// Runs `work` even if its caller goes away, so that the database and the memory never diverge.
 pub(crate) async fn to_completion<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {

@@ -13,7 +13,7 @@ const MAX_TEMPLATES: usize = 1000;
 /// The templates that a change was worked out with, and what they are to become.
 #[derive(Debug, Clone)]
 pub struct TemplateChange {
-    /// The change is [superseded](Error::Superseded) unless they are still these.
+    /// The change is [superseded](Error::Superseded) unless these are still the current templates.
     pub from: Arc<Templates>,
     /// The same as `from`, if only streams change.
     pub to: Arc<Templates>,
@@ -40,7 +40,7 @@ pub(crate) async fn store(
     } else if to.0.len() > MAX_TEMPLATES {
         return Err(Error::Refused(format!("the limit is {MAX_TEMPLATES} templates")));
     }
-    // Such a stream was created after the change was worked out.
+    // A stream that is left behind was created after the change was computed.
     let is_left_behind = |stream: &Arc<Stream>| {
         stream.layer.as_ref().is_some_and(|layer| from.expand(layer) != to.expand(layer))
             && !revised.iter().any(|name| name == stream.name())

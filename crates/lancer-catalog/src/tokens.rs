@@ -17,7 +17,7 @@ const MAX_SESSIONS: usize = 50_000;
 /// Past this, a person's oldest sign-in ends.
 const SESSIONS_OF_A_PERSON: usize = 20;
 
-/// What stands for a token wherever it is kept. A token is random, so a fast hash is enough.
+/// The form in which a token is stored. A token is random, so a fast hash is enough.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct TokenHash(String);
 
@@ -31,9 +31,9 @@ impl TokenHash {
 /// The tokens that are in force.
 #[derive(Debug, Clone, Default)]
 pub struct Tokens {
-    /// By their hashes. Some may have expired.
+    /// The tokens by hash. Some may have expired.
     pub live: HashMap<TokenHash, Arc<TokenInfo>>,
-    /// Whether there has ever been one, other than a sign-in that has ended.
+    /// Whether a token has ever existed, not counting sign-ins that have ended.
     pub any_ever: bool,
 }
 
@@ -53,7 +53,7 @@ impl Catalog {
         self.tokens.borrow().clone()
     }
 
-    /// Follows changes to them.
+    /// Watches the tokens for changes.
     pub fn watch_tokens(&self) -> watch::Receiver<Arc<Tokens>> {
         self.tokens.subscribe()
     }

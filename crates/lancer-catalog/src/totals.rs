@@ -11,7 +11,7 @@ use crate::{Catalog, LEDGER, Result};
 pub struct Totals(HashMap<String, Counts>);
 
 impl Totals {
-    /// Those of each sink that the stream has now.
+    /// Returns the counts of each of the stream's current sinks.
     pub fn of_sinks<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = Counts> + 'a {
         stream.spec.sinks.keys().map(|sink| self.0.get(sink).copied().unwrap_or_default())
     }

@@ -1,4 +1,4 @@
-//! What was last read from each partition of a source, by which its log is known again.
+//! The last batch read from each partition of a source, which is used to recognise its log.
 
 use lancer_model::StreamId;
 
@@ -9,7 +9,7 @@ use crate::{Catalog, Result};
 pub struct Trace {
     /// Its topic's id in hexadecimal, which is zero before Kafka 2.8.
     pub topic_id: String,
-    /// That of the leader which took it, or -1.
+    /// The epoch of the leader that appended the batch, or -1.
     pub leader_epoch: i64,
     /// Its first offset.
     pub offset: i64,

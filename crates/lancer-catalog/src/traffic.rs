@@ -17,18 +17,18 @@ pub struct Timing {
     pub events: u64,
     /// The sum of their own times, in milliseconds since the epoch.
     pub times_ms: i128,
-    /// The sum of their arrivals.
+    /// The sum of the events' arrival times.
     pub arrivals_ms: i128,
 }
 
-/// What went through a stream in a stretch of time. Whatever is a sink's is that of the worst one.
+/// What went through a stream in a period. Per-sink figures come from the worst sink.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub struct Flow {
-    /// The events that were accepted, missing, lost and dead-lettered, and the bytes of the first.
+    /// The events that were accepted, missing, lost and dead-lettered, and the bytes accepted.
     pub counts: Counts,
     /// The mean time from an event's own time to its commit.
     pub delay_ms: Option<f64>,
-    /// The same from its arrival.
+    /// The mean time from an event's arrival to its commit.
     pub processing_ms: Option<f64>,
 }
 
@@ -38,13 +38,13 @@ impl Flow {
         self.counts.get(Count::Missing) + self.counts.get(Count::Lost)
     }
 
-    /// Those among all that were sent, if any were.
+    /// Returns lost events as a percentage of all that were sent, if any were.
     pub fn loss_percent(&self) -> Option<f64> {
         let sent = self.counts.get(Count::Accepted) + self.counts.get(Count::Missing);
         (sent > 0).then(|| 100.0 * self.lost() as f64 / sent as f64)
     }
 
-    /// Takes in one reader's sum.
+    /// Merges one reader's sum, keeping the maximum.
     fn meet(&mut self, name: &str, value: i64) {
         let theirs = Counts::named(name, value);
         DAILY.into_iter().for_each(|count| self.counts[count] = self.counts[count].max(theirs[count]));
@@ -98,7 +98,7 @@ pub(crate) async fn add(
 }
 
 impl Catalog {
-    /// Each step of some whole minutes, for one stream or for all. A stream that had nothing then is absent.
+    /// Returns a flow for each step of a range of whole minutes, for one stream or all. Streams with no traffic are absent.
     pub async fn flows(
         &self,
         stream: Option<StreamId>,

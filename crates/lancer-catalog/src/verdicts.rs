@@ -10,16 +10,16 @@ use sqlx::AnyConnection;
 use crate::results::{parse, present_until_ms};
 use crate::{Catalog, Result, WindowResults};
 
-/// The windows of one stream's rules on one day. Those of built-in checks count only if they failed.
+/// The windows of one stream's rules on one day. Built-in checks' windows count only if they failed.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Tally {
-    /// How many had each verdict.
+    /// How many windows had each verdict.
     pub verdicts: BTreeMap<Verdict, u64>,
-    /// How many of each rule's failed, or were in error.
+    /// How many of each rule's windows failed, or were in error.
     pub failed_rules: BTreeMap<String, u64>,
 }
 
-/// Counts one of a rule's windows in, or out again.
+/// Adds one of a rule's windows to the tally, or subtracts it.
 pub(crate) async fn add(
     tx: &mut AnyConnection,
     (stream, zone): (StreamId, &Zone),
@@ -142,7 +142,8 @@ impl Catalog {
         Ok(query.fetch_all(&self.readers).await?)
     }
 
-    /// Gives `each` a rule's worst window in each step of time after `since_ms`, the newest first. Of equals, that is the last.
+    /// Gives `each` a rule's worst window in each step of time after `since_ms`, the newest first. The latest window wins a
+    /// tie.
     pub async fn worst_results(
         &self,
         stream: StreamId,
@@ -161,7 +162,7 @@ impl Catalog {
             rule.replace('\0', ""),
             since_ms,
             step_ms,
-            // Above any time.
+            // Larger than any timestamp.
             1_i64 << 50,
             present_until_ms(),
         );

@@ -26,7 +26,7 @@ const LAST_BACKOFF: Duration = Duration::from_secs(2);
 /// With a spool nothing is lost by waiting, so even a final refusal is tried again this often.
 const REFUSED_BACKOFF: Duration = Duration::from_secs(10);
 
-/// Where batches go, and as whom.
+/// The gateways' addresses, and the token to use.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Target {
     pub(crate) addresses: Vec<String>,
@@ -37,7 +37,7 @@ pub(crate) struct Sender {
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) queue: Arc<Queue>,
     pub(crate) target: watch::Receiver<Target>,
-    /// Where a spool hears of acknowledgements.
+    /// Notifies the spool of acknowledgements.
     pub(crate) spool: Option<watch::Sender<u64>>,
 }
 

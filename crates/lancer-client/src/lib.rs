@@ -44,7 +44,7 @@ pub struct Options {
     pub batch_bytes: usize,
     /// A batch that is not full is sealed this long after its first event.
     pub linger: Duration,
-    /// How much it holds in memory, compressed, before it has no room. With a spool, twice this.
+    /// The limit on compressed bytes held in memory. With a spool, up to twice this is held.
     pub max_unacked_bytes: usize,
     /// How batches are compressed.
     pub codec: Codec,
@@ -52,17 +52,17 @@ pub struct Options {
     pub give_up_after: Option<Duration>,
     /// Carried by every batch, such as `host`. `format` sets the format of a stream that is new.
     pub labels: Vec<(String, String)>,
-    /// Shown to the server when connecting.
+    /// The token sent to the server when connecting.
     pub token: Option<String>,
     /// Without it, the connection is plain TCP.
     pub tls: Option<Tls>,
     /// A directory for this stream alone. Each batch is synced there before it is sent, and one that a
     /// process leaves behind is sent by the next.
     pub spool: Option<PathBuf>,
-    /// The most disk that the spool takes.
+    /// The spool's disk space limit.
     pub spool_bytes: u64,
-    /// Told once of each problem that it rides out: drops, a full or damaged spool, a refusal. By default, on
-    /// standard error.
+    /// Called once for each non-fatal problem: drops, a full or damaged spool, a refusal. The default prints to standard
+    /// error.
     pub on_problem: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
@@ -179,7 +179,7 @@ impl Producer {
         };
         let (mut tasks, mut notes) = (vec![runtime.spawn(outbox.clone().seal_lingering())], BTreeMap::new());
         if let Some(mut spool) = spool {
-            // At once, so that it holds what was lost from the last one. On a full disk, sending must still go on.
+            // Start a segment at once, to record what the last one lost. On a full disk, sending must still go on.
             _ = spool.start_segment();
             outbox
                 .progress
@@ -192,7 +192,7 @@ impl Producer {
         Ok(Self { outbox, target, notes, tasks })
     }
 
-    /// Gives its next connection other addresses, or another token.
+    /// Sets the addresses and the token for the next connection.
     pub fn redirect(&self, addresses: &str, token: Option<String>) {
         let new = target(addresses, token);
         self.target.send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
@@ -226,7 +226,7 @@ impl Producer {
         Ok(())
     }
 
-    /// Counts events that its caller has had to give up, with those that [`try_send`](Self::try_send) drops.
+    /// Counts events that the caller had to drop, together with the events that [`try_send`](Self::try_send) drops.
     pub fn count_dropped(&self, events: u64) {
         self.outbox.count_dropped(events);
     }
@@ -267,8 +267,7 @@ impl Producer {
         self.wait_until(|progress| progress.spooled.max(progress.acknowledged) >= sent).await
     }
 
-    /// Lets memory and the spool pass their bounds, so that a process which is about to end can
-    /// [`sync`](Self::sync) all that it holds.
+    /// Lifts the memory and spool limits, so that an exiting process can [`sync`](Self::sync) everything it holds.
     pub fn lift_bounds(&self) {
         self.outbox.is_closing.store(true, std::sync::atomic::Ordering::Relaxed);
         self.outbox.sealed.pushed.notify_waiters();

@@ -13,12 +13,12 @@ use crate::{Error, Note, Options, Progress, lock};
 pub(crate) struct Outbox {
     pub(crate) options: Options,
     pub(crate) progress: watch::Sender<Progress>,
-    /// For the spool if there is one, and otherwise for the server.
+    /// Sealed batches, waiting for the spool if there is one, and otherwise for the server.
     pub(crate) sealed: Arc<Queue>,
     pub(crate) envelope: Envelope,
     state: Mutex<State>,
     opened: Notify,
-    /// Whether its bounds no longer hold.
+    /// Whether the memory and spool limits have been lifted.
     pub(crate) is_closing: AtomicBool,
 }
 
@@ -29,9 +29,9 @@ struct State {
     successor: Option<(ProducerId, u64)>,
     /// How many events have been sealed.
     next_seq: u64,
-    /// Dropped events that no batch has told of yet.
+    /// Dropped events that no batch has reported yet.
     untold: u64,
-    /// The newest event that found no room. It is kept, so that there is always one to tell of the others.
+    /// The newest event that found no room. It is kept so that there is always an event to carry the count of drops.
     aside: Option<Vec<u8>>,
     /// No batch says that sequences from this one on have been acknowledged.
     held_at: Option<u64>,
@@ -78,7 +78,7 @@ impl Outbox {
         }
     }
 
-    /// Keeps the server from counting a gap whose events a batch has already told it were lost.
+    /// Stops the server from counting a gap whose events a batch has already reported as lost.
     pub(crate) fn hide_gaps(&self) {
         let mut state = lock(&self.state);
         state.held_at = state.held_at.or(Some(self.progress.borrow().acknowledged));
@@ -94,7 +94,7 @@ impl Outbox {
         }
     }
 
-    /// To be called when there is room again.
+    /// Queues the event that was set aside. Call this when there is room again.
     pub(crate) fn resume(&self) {
         if self.has_room() {
             self.take_aside(&mut lock(&self.state));

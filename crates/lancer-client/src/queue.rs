@@ -8,12 +8,12 @@ use tokio::sync::Notify;
 
 use crate::{Note, lock};
 
-/// What is stored at once. Only an entry on its way to a spool has a note, or lacks a batch.
+/// A unit that is stored atomically. Only an entry on its way to a spool has a note, or lacks a batch.
 #[derive(Debug, Clone)]
 pub(crate) struct Entry {
     pub(crate) batch: Option<Batch>,
     pub(crate) note: Option<Note>,
-    /// How many events have been dealt with once this has.
+    /// The total count of events up to the end of this entry.
     pub(crate) end: u64,
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct Queue {
 struct State {
     entries: VecDeque<Entry>,
     bytes: usize,
-    /// How many entries have left, and so the number of the first.
+    /// How many entries have been released, which is also the first entry's number.
     gone: u64,
 }
 
@@ -51,7 +51,7 @@ impl Queue {
         self.pushed.notify_waiters();
     }
 
-    /// The number of the first entry, and all that there are.
+    /// Returns the first entry's number, and all the entries.
     pub(crate) fn entries(&self) -> (u64, Vec<Entry>) {
         let state = lock(&self.state);
         (state.gone, state.entries.iter().cloned().collect())

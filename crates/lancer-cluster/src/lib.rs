@@ -37,12 +37,12 @@ pub struct Node {
     roles: Vec<Role>,
     thresholds: Thresholds,
     strain: watch::Receiver<Strain>,
-    /// The live nodes, oldest first. Empty while this one is out of touch.
+    /// The live nodes, oldest first. Empty while this node cannot reach the catalog.
     live: watch::Sender<Vec<Member>>,
 }
 
 impl Node {
-    /// Takes out its lease.
+    /// Joins the cluster by taking out a lease.
     pub async fn join(
         catalog: Catalog,
         name: String,
@@ -61,7 +61,7 @@ impl Node {
         self.roles.contains(&role)
     }
 
-    /// What it says of itself.
+    /// Returns this node's status report.
     pub fn report(&self) -> NodeReport {
         NodeReport {
             node: self.name.clone(),

@@ -18,7 +18,7 @@ pub(crate) struct Demand {
     pub(crate) stream: StreamId,
     pub(crate) priority: Priority,
     pub(crate) tier: Tier,
-    /// Measured or reserved, whichever is more.
+    /// The measured or the reserved rate, whichever is higher.
     pub(crate) rate: u64,
     pub(crate) partitions: u32,
 }
@@ -44,7 +44,7 @@ impl Demand {
     }
 }
 
-/// One role's duties. `capacity` is the rate that a worker is expected to carry.
+/// Assigns one role's duties. `capacity` is the rate that a worker is expected to carry.
 pub(crate) fn place(
     role: Role,
     workers: &[NodeId],
@@ -66,7 +66,7 @@ pub(crate) fn place(
     placements
 }
 
-/// Gives large streams workers of their own, by priority, for as long as one is left for the rest.
+/// Gives large streams workers of their own, by priority, for as long as a worker is left for the rest.
 fn dedicate(
     workers: &[NodeId],
     demands: &[Demand],
@@ -96,7 +96,7 @@ fn dedicate(
     let is_all_apart = large.len() == demands.len() && large.len() <= workers.len();
     large.truncate(workers.len().saturating_sub(usize::from(!is_all_apart)));
 
-    // Further workers go to those that need several, once the shared streams have what they need.
+    // Further workers go to streams that need several, once the shared streams have what they need.
     let shared_rate = demands.iter().map(|demand| demand.rate).sum::<u64>()
         - large.iter().map(|(demand, _)| demand.rate).sum::<u64>();
     let for_shared = if is_all_apart { 0 } else { shared_rate.div_ceil(capacity).max(1) as usize };

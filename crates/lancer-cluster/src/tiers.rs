@@ -9,7 +9,7 @@ use lancer_model::cluster::Tier;
 const RISE_MS: i64 = 10_000;
 const FALL_MS: i64 = 60_000;
 
-/// The events a second from which a stream is medium, and large. One worker is expected to carry the second.
+/// The events per second at which a stream becomes medium, and large. One worker is expected to carry the `large` rate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Thresholds {
     pub(crate) medium: u64,

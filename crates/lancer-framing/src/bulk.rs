@@ -24,11 +24,11 @@ pub enum Verb {
 pub struct Action<'a> {
     /// What it asks for.
     pub verb: Verb,
-    /// Its own index, or else the request's.
+    /// The action's index, or else the request's.
     pub index: String,
     /// The document's id, if it is given one.
     pub id: Option<String>,
-    /// Unchecked. A `delete` has none.
+    /// The document, not validated. A `delete` has none.
     pub document: &'a [u8],
 }
 
@@ -74,8 +74,8 @@ fn action<'a>(
 }
 
 impl Action<'_> {
-    /// Its document as an event of a stream: with `_id` if it has one, and with `_index` unless that is the
-    /// stream's name. One that is not an object stays as it is, to be a dead letter.
+    /// Returns the document as an event, adding `_id` if given, and `_index` unless it equals the stream's name. A document
+    /// that is not an object is left unchanged, and becomes a dead letter.
     pub fn event<'a>(&'a self, stream: &str, scratch: &'a mut Vec<u8>) -> &'a [u8] {
         let document = self.document.trim_ascii();
         let Some(own) = document.strip_prefix(b"{") else { return document };

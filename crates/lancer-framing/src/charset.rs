@@ -1,4 +1,4 @@
-//! Text that is not UTF-8. `chardetng` tells its encoding, and `encoding_rs` decodes it.
+//! Text that is not UTF-8. `chardetng` detects its encoding, and `encoding_rs` decodes it.
 
 use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
@@ -11,9 +11,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use crate::InputError;
 use crate::unwrap::{Source, unpacked_text};
 
-/// An encoding is settled once it has been told from this much text that is not ASCII.
+/// An encoding is settled once it has been detected from this much non-ASCII text.
 const EVIDENCE_BYTES: usize = 16 << 10;
-/// A few bytes of another encoding may be valid UTF-8 by chance, and so many are not.
+/// A few bytes of another encoding may be valid UTF-8 by chance, but a block of this size will not be.
 const BLOCK_BYTES: usize = 64 << 10;
 
 /// An encoding of the WHATWG's standard.
@@ -60,26 +60,26 @@ impl Charset {
     }
 }
 
-/// The encoding of one input: given, or told from its bytes. Clones share what has been told.
+/// The encoding of one input: given, or detected from its bytes. Clones share the detection.
 #[derive(Debug, Clone, Default)]
 pub struct Decoding {
     given: Option<Charset>,
-    /// The lines that it was told from, and the outcome.
+    /// The lines used for detection, and the result.
     told: Arc<Mutex<(Vec<u8>, Option<Charset>)>>,
 }
 
 impl Decoding {
-    /// With no encoding given, it is told from the bytes.
+    /// Creates a decoding. If no encoding is given, it is detected from the bytes.
     pub fn new(given: Option<Charset>) -> Self {
         Self { given, ..Self::default() }
     }
 
-    /// The encoding that has been told so far, unless it is UTF-8 or was given.
+    /// Returns the encoding detected so far, unless it is UTF-8 or was given.
     pub fn told(&self) -> Option<Charset> {
         self.told.lock().unwrap_or_else(PoisonError::into_inner).1
     }
 
-    /// Names that encoding for the input's user, with the option that overrules it.
+    /// Returns a warning that names the detected encoding, and the option that overrides it.
     pub fn warning(&self, input: &str, option: &str) -> Option<String> {
         Some(format!(
             "{input} is not UTF-8, and is read as {}; {option} names another encoding",
@@ -129,7 +129,7 @@ impl Decoding {
     }
 }
 
-/// It looks at each block, because the first byte that is not ASCII may be anywhere.
+/// A reader that checks each block's encoding, because the first non-ASCII byte may be anywhere.
 struct Decoded<'a> {
     source: Source<'a>,
     decoding: Decoding,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const CONTAINER_PREFIX: &str = "logged,output";
 pub(crate) const OUTPUTS: [&str; 2] = ["stdout", "stderr"];
 
-/// What is around each piece of a line.
+/// The container runtime's format around each piece of a line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wrapper {
@@ -30,7 +30,8 @@ pub(crate) struct Piece<'a> {
     pub(crate) ends_line: bool,
 }
 
-/// A record with any other key is somebody's event, which would lose that key if it were unwrapped.
+/// A line of Docker's `json-file`. A record with any other key is an application's event, and would lose the key if
+/// unwrapped.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Docker<'a> {
@@ -42,7 +43,7 @@ struct Docker<'a> {
 }
 
 impl Wrapper {
-    /// That of a file with this first line.
+    /// Detects a file's wrapper from its first line.
     pub fn of(line: &[u8]) -> Self {
         [Self::Cri, Self::Docker].into_iter().find(|wrapper| wrapper.open(line).is_some()).unwrap_or_default()
     }

@@ -22,19 +22,19 @@ const MAX_GAP_BYTES: usize = 64 << 10;
 /// Which lines make one event.
 #[derive(Debug, Clone, Default)]
 pub enum Joining {
-    /// Each is its own.
+    /// Each line is an event.
     #[default]
     None,
     /// A line and its stack trace, or a pretty-printed object.
     Traces,
     /// A line that matches, and those after it that do not.
     Pattern(Regex),
-    /// Those of a row of CSV with this delimiter.
+    /// The lines of one CSV row with this delimiter.
     Rows(u8),
 }
 
 impl Joining {
-    /// That of a format, unless a pattern for first lines overrules it.
+    /// Returns a format's joining, unless a first-line pattern overrides it.
     pub fn of(format: &Format, first_line: Option<&Regex>) -> Self {
         match (first_line, format) {
             (Some(pattern), _) => Self::Pattern(pattern.clone()),
@@ -45,7 +45,7 @@ impl Joining {
     }
 }
 
-/// What is no longer waited for. Each includes those before it.
+/// What the cutter has stopped waiting for. Each variant includes the earlier ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GivenUp {
     /// The writer may be in the middle of anything.
@@ -62,10 +62,10 @@ pub enum GivenUp {
 
 /// Where events go.
 pub trait Sink {
-    /// Whether it should be given no more than the events that are under way.
+    /// Whether the sink should get only the events that are already under way.
     fn is_full(&self) -> bool;
 
-    /// Takes an event, with its container's words before it.
+    /// Takes an event, and the container prefix that goes before it.
     fn take(&mut self, prefix: &[u8], event: &[u8]);
 }
 
@@ -81,13 +81,13 @@ impl Sink for Texts {
 
 /// Cuts one stretch.
 pub struct Cutter<'a, S> {
-    /// What is around its lines.
+    /// The container format around the lines.
     pub wrapper: Wrapper,
-    /// Which of them make one event.
+    /// Which lines make one event.
     pub joining: &'a Joining,
     /// Where in its file the text starts.
     pub offset: u64,
-    /// Where the last event of each of a container's outputs ended. This moves it on.
+    /// Where the last event of each of a container's outputs ended. Cutting advances these offsets.
     pub sent: [u64; 2],
     /// Where its events go.
     pub events: &'a mut S,

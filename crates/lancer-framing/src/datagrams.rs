@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-/// How many a UDP socket has dropped in all. `SO_RXQ_OVFL` would tell of the last only with the next, which may never come.
+/// Returns a UDP socket's total drops. `SO_RXQ_OVFL` reports drops only with the next datagram, which may never come.
 #[cfg(target_os = "linux")]
 pub fn dropped_datagrams(socket: &impl AsFd) -> Option<u64> {
     use nix::{getsockopt_impl, libc, sockopt_impl};
@@ -11,7 +11,7 @@ pub fn dropped_datagrams(socket: &impl AsFd) -> Option<u64> {
     nix::sys::socket::getsockopt(socket, MemoryCounts).ok().map(|counts| counts[DROPS].into())
 }
 
-/// Only Linux tells.
+/// Returns `None`: only Linux reports drops.
 #[cfg(not(target_os = "linux"))]
 pub fn dropped_datagrams(_: &impl AsFd) -> Option<u64> {
     None

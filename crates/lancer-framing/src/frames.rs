@@ -5,7 +5,7 @@ use lancer_model::Format;
 /// What a bare socket is sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
-    /// Messages that are counted, or that end in a newline or a NUL; in datagrams, one in each.
+    /// Octet-counted messages, or messages that end in a newline or a NUL. A datagram holds one message.
     Syslog,
     /// Lines.
     Lines,
@@ -18,7 +18,7 @@ impl std::fmt::Display for Protocol {
 }
 
 impl Protocol {
-    /// The format of a stream that a batch creates. It is given as its events, each after its sender's word, and their lengths.
+    /// Detects a new stream's format from a batch's contents: its events, each after its sender prefix, and their lengths.
     pub fn format_of(self, [mut text, lengths]: [&[u8]; 2]) -> Format {
         let events = lengths
             .as_chunks()
@@ -44,7 +44,7 @@ impl Protocol {
     }
 }
 
-/// Why a connection that starts like this is not a sender's. Any web page can make a browser send HTTP to it.
+/// Returns why a connection that starts like this is not from a log sender. Any web page can make a browser send it HTTP.
 pub fn foreign(first: &[u8]) -> Option<&'static str> {
     let line = first.split_inclusive(|byte| *byte == b'\n').next().unwrap_or_default();
     let has_method = ["GET /", "HEAD /", "POST /", "PUT /", "PATCH /", "DELETE /", "OPTIONS "]
@@ -62,14 +62,14 @@ pub fn foreign(first: &[u8]) -> Option<&'static str> {
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 const MAX_COUNT_DIGITS: usize = 8;
 
-/// One connection's framing. Each syslog message may have either of RFC 6587's.
+/// One connection's framing. Each syslog message may have either framing of RFC 6587.
 #[derive(Debug)]
 pub struct Frames {
     protocol: Protocol,
     /// The start of a message whose end has not come.
     partial: Vec<u8>,
     state: State,
-    /// Whether the last message was counted, so that digits need no priority after them to be a count.
+    /// Whether the last message was octet-counted. If so, digits are a count even without a priority after them.
     was_counted: bool,
     /// Whether a message has ended with its line. A count then needs more evidence.
     has_had_lines: bool,
@@ -143,7 +143,7 @@ impl Frames {
         trimmed(&std::mem::take(&mut self.partial)).into_iter().for_each(each);
     }
 
-    /// Tells the framing of the next message, if enough has come, and returns the bytes that are left.
+    /// Detects the next message's framing, if enough has arrived, and returns the bytes that are left.
     fn start<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
         if self.partial.is_empty() && matches!(bytes[0], b'\r' | b'\n' | 0) {
             return &bytes[1..];

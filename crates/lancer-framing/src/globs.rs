@@ -14,7 +14,7 @@ pub const MATCHING: MatchOptions =
 /// A path that a glob names, or a directory that cannot be listed.
 pub type Found = Result<PathBuf, (PathBuf, io::Error)>;
 
-/// All that there is now, in order. The paths are relative if the glob is.
+/// Returns all current matches, in order. The paths are relative if the glob is.
 pub fn find(glob: &Pattern) -> Vec<Found> {
     let mut parts: Vec<&str> = glob.as_str().split('/').filter(|part| !part.is_empty()).collect();
     if parts.last() == Some(&"**") {
@@ -22,7 +22,7 @@ pub fn find(glob: &Pattern) -> Vec<Found> {
     }
     let mut found = Vec::new();
     walk(Path::new(if glob.as_str().starts_with('/') { "/" } else { "" }), &parts, &mut found);
-    // `**` has been into each directory already, and a last `/` asks for nothing else.
+    // `**` has already visited each directory, and a trailing `/` matches only directories.
     found.retain(|found| match found {
         Ok(path) if glob.as_str().ends_with('/') => path.is_dir(),
         Ok(path) if glob.as_str().ends_with("**") => !path.is_dir(),

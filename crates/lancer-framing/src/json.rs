@@ -48,7 +48,7 @@ impl JsonSplitter {
                 None if !at_eof => Cut::More,
                 _ => broken(text, at_eof),
             },
-            // Files that were joined with `cat` keep their marks.
+            // Files that were joined with `cat` keep their byte-order marks.
             _ if text.starts_with(BOM) => Cut::Skip(BOM.len()),
             _ => broken(text, at_eof),
         }

@@ -102,7 +102,7 @@ pub struct Events<'a> {
     /// The rest of the input is in `buffer` already, after `end`.
     is_whole: bool,
     json: JsonSplitter,
-    /// If it is cut as a log, whatever framing is asked for.
+    /// Set if the input is cut as a log, whatever framing is asked for.
     log: Option<logs::Log>,
 }
 
@@ -151,7 +151,7 @@ impl<'a> Events<'a> {
         Self { max_total_bytes, ..self }
     }
 
-    /// The first text that arrives, to tell its format by. It is empty if the input is blank.
+    /// Returns the first text that arrives, for detecting the format. It is empty if the input is blank.
     pub fn head(&mut self) -> Result<&[u8], InputError> {
         loop {
             self.start += hole(&self.buffer[self.start..self.end]);
@@ -217,7 +217,7 @@ impl<'a> Events<'a> {
             return Err(InputError::EventTooLarge(self.max_event_bytes));
         }
         if self.is_whole {
-            // A part at a time all the same, which bounds each search for the end of a broken event.
+            // Advance a part at a time even so, to bound each search for the end of a broken event.
             let more = self.end.clamp(FIRST_READ_BYTES, READ_BYTES).max(unread / 4);
             self.end = self.buffer.len().min(self.end + more);
             self.at_eof = self.end == self.buffer.len();
@@ -268,7 +268,7 @@ fn hole(text: &[u8]) -> usize {
     text.iter().take_while(|byte| **byte == 0).count()
 }
 
-/// The number at the start of some bytes, and how many it takes.
+/// Decodes a varint, and returns its value and its length in bytes.
 fn varint(bytes: &[u8]) -> Option<(u64, usize)> {
     match bytes.iter().take(5).position(|byte| *byte < 0x80) {
         Some(last) => Some((

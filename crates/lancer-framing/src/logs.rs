@@ -26,7 +26,7 @@ pub(crate) struct Log {
 }
 
 impl Events<'_> {
-    /// What is around its lines, if it is a container's log.
+    /// Detects the container format around the input's lines, if any.
     pub fn wrapper(&mut self) -> Result<Wrapper, InputError> {
         loop {
             let text = &self.buffer[self.start..self.end];
@@ -92,7 +92,8 @@ impl Events<'_> {
     }
 }
 
-/// `poll` would not see what the standard library has buffered. The thread ends with the next byte, and takes none.
+/// Whether stdin is silent. `poll` would miss what the standard library has buffered. The thread ends at the next byte, and
+/// consumes none.
 fn is_stdin_silent() -> bool {
     if rustix::io::ioctl_fionread(stdin()).is_ok_and(|bytes| bytes > 0) {
         return false;

@@ -7,7 +7,7 @@ use lancer_formats::log::{Header, is_crash, is_frame, java_level};
 
 /// The most lines of an exception's message that are taken with no sign that they belong to it.
 const MESSAGE_LINES: u8 = 20;
-/// How lines start that go on with any trace.
+/// The prefixes of lines that continue any trace.
 const CONTINUATIONS: [&str; 16] = [
     "[stacktrace]",
     "[previous exception]",
@@ -73,7 +73,7 @@ fn exception(line: &[u8]) -> Option<&[u8]> {
     (matches!(rest, [] | [b':', ..] | [b' ', b'(' | b'[', ..]) && (ends_so || is_class)).then_some(name)
 }
 
-/// Whether a line is only a function of Go's, as `main.(*Cart).Add(0x1)` and `main.main` are.
+/// Whether a line is just a Go function, as `main.(*Cart).Add(0x1)` and `main.main` are.
 fn is_go_function(line: &[u8]) -> bool {
     let name = line.split(|byte| *byte == b'(').next().unwrap_or_default();
     line[0].is_ascii_lowercase()
@@ -88,7 +88,7 @@ fn is_bare_frame(line: &[u8]) -> bool {
         || (line.ends_with(b"'") && memchr::memmem::find(line, b":in ").is_some())
 }
 
-/// Whether a line is the place that Node prints above an uncaught error.
+/// Whether a line is the source location that Node prints above an uncaught error.
 fn is_place(line: &[u8]) -> bool {
     let name = &line[..line.len() - line.iter().rev().take_while(|byte| byte.is_ascii_digit()).count()];
     name.len() < line.len()
@@ -98,7 +98,7 @@ fn is_place(line: &[u8]) -> bool {
 }
 
 impl Trace {
-    /// That of an event with this first line, which is not blank.
+    /// Starts following an event from its first line, which must not be blank.
     #[inline]
     pub(crate) fn of(first: &[u8]) -> Self {
         Self(match first[0] {
@@ -136,7 +136,7 @@ impl Trace {
         self.after(event, line).map(|state| self.0 = state).is_some()
     }
 
-    /// The state after a line, if that belongs.
+    /// Returns the state after a line, or `None` if the line is not part of the event.
     fn after(self, event: &[u8], line: &[u8]) -> Option<State> {
         let (state, indent) = (self.0, line.len() - line.trim_ascii_start().len());
         match state {
@@ -164,7 +164,7 @@ impl Trace {
             _ if own.time.is_some() => None,
             (State::Python, _) => Some(message),
             (State::Trace(_), _) if starts_with_any(line, &PYTHON_CHAINS) => Some(State::Chained),
-            // After a line that tells of no trouble, a traceback is a crash and an event of its own.
+            // After a line that reports no problem, a traceback is a crash and an event of its own.
             (State::Text, _) if line.starts_with(PYTHON_START) => (!is_calm).then_some(State::Python),
             (State::Chained, _) => line.starts_with(PYTHON_START).then_some(State::Python),
             (State::Go, _) => {

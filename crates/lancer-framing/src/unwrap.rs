@@ -31,7 +31,8 @@ pub enum Packing {
     Avro,
 }
 
-/// How each starts, and what messages call it. Text may start with `PAR1` or `BZh9`, but never goes on as those files do.
+/// Each kind's magic bytes, and its name in messages. Text may start with `PAR1` or `BZh9`, but never goes on as those files
+/// do.
 const PACKINGS: [(&[u8], Packing, &str); 7] = [
     (b"\x1f\x8b\x08", Packing::Gzip, "compressed with gzip"),
     (b"\x28\xb5\x2f\xfd", Packing::Zstd, "compressed with zstd"),
@@ -43,12 +44,12 @@ const PACKINGS: [(&[u8], Packing, &str); 7] = [
 ];
 
 impl Packing {
-    /// It is told by the first bytes, whatever a name or a header says.
+    /// Detects the packing from the first bytes, whatever a file name or a header says.
     pub fn of(start: &[u8]) -> Option<Self> {
         PACKINGS.iter().find(|(magic, ..)| start.starts_with(magic)).map(|(_, packing, _)| *packing)
     }
 
-    /// Whether [`unpacked`] takes it off.
+    /// Whether [`unpacked`] can decompress this kind.
     pub fn is_read(self) -> bool {
         matches!(self, Self::Gzip | Self::Zstd)
     }
@@ -60,7 +61,7 @@ impl std::fmt::Display for Packing {
     }
 }
 
-/// The bytes inside `source`.
+/// Returns a reader that decompresses `source`.
 pub fn unpacked<'a>(source: impl Read + Send + 'a) -> io::Result<Source<'a>> {
     let (packing, source) = peek(Box::new(source))?;
     Ok(match packing {
@@ -70,7 +71,7 @@ pub fn unpacked<'a>(source: impl Read + Send + 'a) -> io::Result<Source<'a>> {
     })
 }
 
-/// The same, if those bytes may be text.
+/// Like [`unpacked`], but fails if the contents are a known kind of file that is not text.
 pub(crate) fn unpacked_text<'a>(source: impl Read + Send + 'a) -> Result<Source<'a>, InputError> {
     let (packing, source) = peek(unpacked(source)?)?;
     packing.map_or(Ok(source), |packing| Err(InputError::Unsupported(packing)))
@@ -89,7 +90,7 @@ pub(crate) fn is_plain(bytes: &[u8]) -> bool {
         && Packing::of(bytes).is_none()
 }
 
-/// What a source's first bytes say, and the whole of it. It waits for a fifth byte only if that could matter.
+/// Detects a source's packing, and returns it with the whole source. Waits for a fifth byte only if that could matter.
 pub fn peek(mut source: Source<'_>) -> io::Result<(Option<Packing>, Source<'_>)> {
     let mut start = Vec::new();
     source.by_ref().take(4).read_to_end(&mut start)?;

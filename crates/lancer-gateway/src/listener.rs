@@ -64,8 +64,8 @@ impl Listener {
 }
 
 impl Gateway {
-    /// Has a conversation on each connection until asked to stop, and then waits for them to end.
-    /// `excuse` spells a refusal in the protocol, for a connection that gets none.
+    /// Runs `converse` on each connection until asked to stop, then waits for them to end. `excuse` encodes a refusal in the
+    /// protocol, for a connection that is turned away.
     pub(crate) async fn accept<F: Future<Output = ()> + Send>(
         &self,
         protocol: &str,
@@ -126,7 +126,7 @@ impl ListenerStats {
     }
 }
 
-/// `None` if the client left without a word, as a load balancer's probe does.
+/// Does the TLS handshake, if any. `None` if the client left without sending anything, as a load balancer's probe does.
 async fn secure(
     socket: TcpStream,
     tls: Option<Tls>,
@@ -151,14 +151,14 @@ async fn secure(
 }
 
 async fn say_and_close(mut socket: impl Io, words: Vec<u8>) -> Option<()> {
-    // An HTTP client takes an answer that comes before its request for a fault.
+    // An HTTP client treats a response that arrives before its request as an error.
     _ = timeout(Duration::from_millis(250), socket.read(&mut [0])).await;
     socket.write_all(&words).await.and(socket.shutdown().await).ok()?;
     let_pass(socket).await;
     Some(())
 }
 
-/// Closing with bytes unread would reset the connection, and the last reply could be lost.
+/// Drains a socket briefly. Closing with bytes unread would reset the connection, and the last reply could be lost.
 pub(crate) async fn let_pass(mut socket: impl AsyncRead + Unpin) {
     _ = timeout(Duration::from_millis(250), tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
 }

@@ -86,7 +86,7 @@ impl Gateway {
         let mut offered = None;
         while let Some((frame, mut lease)) = frames.next(self).await? {
             let Frame::Batch(batch) = frame else { return Err(Refusal::Invalid("expected a batch".into())) };
-            // Boxed, so that an idle connection does not keep the room that a batch needs.
+            // Boxed, so that an idle connection does not keep the memory that a batch needs.
             let durable = Box::pin(self.enqueue(&caller, &batch, &mut lease, replies)).await?;
             // In a task of its own, so that its memory is freed even if the client reads no replies.
             let durable =
@@ -102,8 +102,8 @@ impl Gateway {
         Ok(())
     }
 
-    /// Queues a batch, however long that takes, and tells the client why it waits. Returns what resolves
-    /// once the batch is durable.
+    /// Queues a batch, however long that takes, and tells the client why it waits. Returns a future that resolves once the
+    /// batch is durable.
     async fn enqueue(
         &self,
         caller: &Caller,

@@ -1,9 +1,9 @@
 //! The memory of batches on their way to the buffer.
 //!
-//! A large batch takes from the shared pool as its bytes arrive, so a slow sender holds only what it
-//! has sent. When that is used up, it queues in the lane for all that it can still need, and must then
-//! finish in time. Whoever is in the lane waits for nobody, so senders cannot deadlock. Small batches,
-//! and those that wait for a full stream, have pools of their own, and neither hold up the rest.
+//! A large batch takes from the shared pool as its bytes arrive, so a slow sender holds only what it has sent. When that
+//! pool is used up, the batch queues for a reserve pool, the lane, for all the memory it may still need, and must then
+//! finish in time. A batch in the lane waits for no other, so senders cannot deadlock. Small batches, and batches that wait
+//! for a full stream, have their own pools, so neither kind holds up the rest.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{Refusal, STALL_TIMEOUT};
 
-/// A connection may hold this much without asking.
+/// A connection may hold this much without reserving memory.
 const SMALL_BATCH_BYTES: usize = 256 << 10;
 const SMALL_POOL_BYTES: usize = 8 << 20;
 const POOL_BYTES: usize = 16 << 20;
@@ -34,7 +34,7 @@ pub(crate) struct Lease {
     memory: Memory,
     permits: Vec<OwnedSemaphorePermit>,
     bytes: usize,
-    /// When it entered the lane, if it has.
+    /// When the batch entered the lane, if it has.
     in_lane_since: Option<Instant>,
 }
 

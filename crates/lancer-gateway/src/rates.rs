@@ -1,7 +1,7 @@
 //! Streams' rate limits.
 //!
-//! Each limit is a clock that a batch moves on by the time that it is worth. A batch is taken unless the
-//! clock is already over a second ahead, so none is too large ever to pass, and the average holds.
+//! Each limit is a virtual clock, which a batch advances by its cost in time. A batch is accepted unless the clock is
+//! already over a second ahead, so any batch can pass eventually, and the average rate holds.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -18,7 +18,7 @@ use crate::{Refusal, lock};
 const BURST: Duration = Duration::from_secs(1);
 const MAX_REQUEST: Duration = Duration::from_secs(60);
 
-/// By stream: its limits, and how far each has been paid for.
+/// Each stream's limits, and the virtual clock of each limit.
 #[derive(Debug, Default)]
 pub(crate) struct Rates {
     clocks: Mutex<HashMap<StreamId, (RateLimit, [Instant; 2])>>,
@@ -32,7 +32,7 @@ fn costs(limit: RateLimit, batch: &Header) -> [Duration; 2] {
     [cost(batch.events, limit.events), cost(batch.event_bytes, limit.bytes.map(|size| size.bytes))]
 }
 
-/// An HTTP request can be split by its sender, and may come from anyone who has read a page's token.
+/// Refuses an HTTP request that costs too much at once. Its sender can split it, and may be anyone who read a page's token.
 pub(crate) fn check_request(stream: &Stream, batch: &Header) -> Result<(), Refusal> {
     if costs(stream.spec.rate_limit, batch).iter().all(|cost| *cost <= MAX_REQUEST) {
         return Ok(());
@@ -45,7 +45,7 @@ pub(crate) fn check_request(stream: &Stream, batch: &Header) -> Result<(), Refus
 }
 
 impl Rates {
-    /// For a server that is stopping.
+    /// Lifts all limits, for a server that is stopping.
     pub(crate) fn lift(&self) {
         self.is_lifted.store(true, Relaxed);
     }
@@ -78,7 +78,7 @@ impl Rates {
         ))
     }
 
-    /// For a batch that was admitted here, and then not stored.
+    /// Refunds the cost of a batch that was admitted here but not stored.
     pub(crate) fn refund(&self, stream: &Stream, batch: &Header) {
         if let Some((limit, clocks)) = lock(&self.clocks).get_mut(&stream.id) {
             clocks

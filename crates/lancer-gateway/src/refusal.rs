@@ -13,7 +13,7 @@ pub enum Refusal {
     /// Sending the same again will never work.
     #[error("{0}")]
     Invalid(String),
-    /// Show a token that allows it.
+    /// Present a token that allows the request.
     #[error(transparent)]
     Denied(#[from] lancer_auth::Denial),
     /// Create the stream first.
@@ -30,10 +30,10 @@ pub enum Refusal {
     /// The stream is past its rate limit for this long.
     #[error("{0}")]
     TooFast(String, Duration),
-    /// Back-pressure, with no room to wait in.
+    /// Back-pressure, with no memory left for the batch to wait in.
     #[error("{0}")]
     Busy(String),
-    /// The server's own trouble, or the network's. Sending the same again is right.
+    /// A server or network failure. Retry the same request.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -43,7 +43,7 @@ impl Refusal {
         Self::Invalid(cause.to_string())
     }
 
-    /// In HTTP this is 503 and not 408, after which OTLP's exporters drop their events.
+    /// Returns the refusal for a stalled upload. In HTTP it is 503, because OTLP exporters drop their events after a 408.
     pub(crate) fn stalled(limit: Duration) -> Self {
         Self::Unavailable(format!("the rest did not arrive within {limit:?}; send it again"))
     }
@@ -60,7 +60,7 @@ impl Refusal {
         }
     }
 
-    /// Whether sending the same again can work.
+    /// Whether a retry can succeed.
     pub(crate) fn may_pass(&self) -> bool {
         matches!(self, Self::Full(_) | Self::TooFast(..) | Self::Busy(_) | Self::Unavailable(_))
     }

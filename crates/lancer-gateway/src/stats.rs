@@ -19,11 +19,11 @@ pub struct Stats {
 /// The counters of one listening socket.
 #[derive(Debug)]
 pub struct ListenerStats {
-    /// What it speaks, such as `http` or `syslog_udp`.
+    /// The listener's protocol, such as `http` or `syslog_udp`.
     pub protocol: String,
     /// Where it listens.
     pub address: SocketAddr,
-    /// Open now.
+    /// Connections that are open now.
     pub connections: AtomicU64,
     /// Connections that were past the limit, or did not speak its protocol or its TLS.
     pub turned_away: AtomicU64,
@@ -34,7 +34,7 @@ pub struct ListenerStats {
 }
 
 impl Stats {
-    /// Each listener's.
+    /// Returns each listener's counters.
     pub fn listeners(&self) -> Vec<Arc<ListenerStats>> {
         lock(&self.listeners).clone()
     }

@@ -20,15 +20,15 @@ pub(crate) struct Numbering {
 pub(crate) struct Parcel {
     pub(crate) stream: String,
     pub(crate) events: BatchBuilder,
-    /// The stream's, should it be new. `None` if the events are JSON whatever their stream.
+    /// The format to use if the stream is new. `None` if the events are JSON whatever the stream's format.
     pub(crate) format: Option<Format>,
     /// The names of the words that come before each event, if any do.
     pub(crate) prefix: Option<&'static str>,
-    /// Whether they are known to be logs, though they are JSON.
+    /// Whether the events are known to be logs, though they are JSON.
     pub(crate) are_logs: bool,
-    /// Who numbers them, if a retry can be told.
+    /// The events' identity, if a retry can be recognised.
     pub(crate) identity: Option<Identity>,
-    /// Whether its sender can only drop or repeat the whole request. Then no part of a refused one is stored.
+    /// Whether the sender can only drop or repeat the whole request. If so, no part of a refused request is stored.
     pub(crate) is_indivisible: bool,
 }
 
@@ -36,13 +36,13 @@ pub(crate) struct Identity {
     pub(crate) origin: Origin,
     pub(crate) producer: ProducerId,
     pub(crate) first_seq: u64,
-    /// How many events its producer gave up just before.
+    /// How many events the producer dropped just before these.
     pub(crate) dropped: u64,
 }
 
 impl Gateway {
-    /// Runs `unpack` in a turn at the processor, and stores its parcels. Returns what else it found,
-    /// and how many events of each parcel are durable. If it `is_all_or_none`, back-pressure on one stream refuses all.
+    /// Runs `unpack` in a CPU turn, and stores its parcels. Returns how many events of each parcel are durable, and
+    /// `unpack`'s other result. With `is_all_or_none`, back-pressure on one stream refuses all parcels.
     pub(crate) async fn store<T: Send + 'static>(
         &self,
         mut lease: Lease,
@@ -106,7 +106,7 @@ impl Gateway {
         self.store(lease, true, move || Ok((vec![unpack()?], ()))).await?.0.into_iter().sum()
     }
 
-    /// `None` if it has no events.
+    /// Seals a parcel into a batch. `None` if it has no events.
     async fn seal(
         &self,
         Parcel { stream: name, mut events, format, prefix, are_logs, identity, .. }: Parcel,

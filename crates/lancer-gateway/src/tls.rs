@@ -1,4 +1,4 @@
-//! A listener's certificate, which follows its files.
+//! A listener's certificate, which is reloaded when its files change.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -21,13 +21,13 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsFiles {
-    /// Its certificate, and then those that vouch for it.
+    /// The server's certificate, followed by its intermediate certificates.
     #[schema(value_type = String)]
     pub cert: PathBuf,
-    /// Its private key.
+    /// The certificate's private key.
     #[schema(value_type = String)]
     pub key: PathBuf,
-    /// If clients must show a certificate: the authorities that may have signed it.
+    /// The CA certificates that client certificates are verified against. If set, clients must present a certificate.
     #[schema(value_type = Option<String>)]
     pub client_ca: Option<PathBuf>,
 }
@@ -40,7 +40,7 @@ type Contents = Vec<Vec<u8>>;
 pub struct Tls {
     files: TlsFiles,
     current: Arc<Mutex<(Contents, TlsAcceptor)>>,
-    /// The protocol that it names in a handshake, if any.
+    /// The ALPN protocol offered in the handshake, if any.
     protocol: Option<&'static [u8]>,
 }
 
@@ -96,7 +96,7 @@ impl Tls {
         Self { protocol: Some(protocol), ..self }
     }
 
-    /// What makes the handshake of the next connection.
+    /// Returns the acceptor for the next connection's handshake.
     pub fn acceptor(&self) -> TlsAcceptor {
         let acceptor = lock(&self.current).1.clone();
         let Some(protocol) = self.protocol else { return acceptor };
@@ -105,8 +105,8 @@ impl Tls {
         Arc::new(config).into()
     }
 
-    /// Gives new connections whatever the files come to hold. While they do not fit together, as in the
-    /// middle of a renewal, the old certificate stays.
+    /// Reloads the files for new connections. While the files do not match, as in the middle of a renewal, the old
+    /// certificate stays.
     pub async fn follow(self, stop: Stop) {
         let mut last_problem = None;
         while pause(&stop, RELOAD_INTERVAL).await {

@@ -73,7 +73,7 @@ impl Client {
         if is_done { Ok(()) } else { check(answer.error_code, topic) }
     }
 
-    /// The settings of a topic that this client is shown.
+    /// Returns the topic's settings that this client may see.
     pub async fn settings_of(&self, topic: &str) -> Result<std::collections::HashMap<String, String>> {
         const TOPIC: i8 = 2;
         let resource = DescribeConfigsResource::default()

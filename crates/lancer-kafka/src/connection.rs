@@ -42,7 +42,7 @@ pub(crate) struct Pool(Mutex<HashMap<(String, Lane), Arc<Connections>>>);
 #[derive(Debug)]
 struct Connections {
     room: Semaphore,
-    /// Each with when it was last used, the latest last.
+    /// The idle connections, each with its last use, the most recent last.
     idle: Mutex<Vec<(Connection, Instant)>>,
     /// A broker tells a client that is over its quota how long to wait, and reads nothing from it meanwhile.
     throttled_until: Mutex<Instant>,
@@ -72,7 +72,7 @@ impl Connections {
             }
             let deadline = Instant::now() + patience;
             let room = timeout_at(deadline, self.room.acquire()).await?.map_err(io::Error::other)?;
-            // The call that made room may have been told to wait.
+            // The call that freed this slot may have been throttled.
             if *lock(&self.throttled_until) <= Instant::now() {
                 return Ok((room, deadline));
             }
@@ -105,7 +105,7 @@ pub(crate) struct Connection {
 }
 
 impl Client {
-    /// `version` is the one that is wanted. A broker that lacks it is sent the nearest that it has.
+    /// Sends a request in `version`, or in the nearest version that the broker supports.
     pub(crate) async fn call<R: Request>(
         &self,
         broker: &str,
@@ -116,8 +116,8 @@ impl Client {
         self.call_with_quota(broker, lane, version, request, |_| 0).await
     }
 
-    /// The same for a call that counts against a quota of bytes, which can ask for a wait of any length. The quota
-    /// of a broker's time asks for a second or so, which any call has the patience for.
+    /// Like `call`, for a request under a byte quota, which can throttle for any length of time. The request-time quota
+    /// throttles for only a second or so, which fits in any call's timeout.
     pub(crate) async fn call_with_quota<R: Request>(
         &self,
         broker: &str,
@@ -188,7 +188,7 @@ impl Connection {
         connection.versions =
             offered.iter().map(|api| (api.api_key, (api.min_version, api.max_version))).collect();
         if let Some(sasl) = &settings.sasl {
-            // Boxed, since it may hold a whole HTTP request, and every call would otherwise have room for that.
+            // Boxed, since it may hold a whole HTTP request, and every call would otherwise reserve that much memory.
             futures::FutureExt::boxed(sasl.present(&mut connection)).await?;
         }
         Ok(connection)

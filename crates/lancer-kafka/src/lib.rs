@@ -132,7 +132,7 @@ fn name(topic: &str) -> TopicName {
     TopicName(text(topic))
 }
 
-/// Sorts the error code that a broker gave for a topic.
+/// Converts a broker's error code for a topic into an error.
 fn check(code: i16, topic: &str) -> Result<()> {
     let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
     let message = format!("{error} for topic {topic}");

@@ -24,14 +24,14 @@ use crate::{
 
 const READ_COMMITTED: i8 = 1;
 const ALL_REPLICAS: i16 = -1;
-/// Older brokers give up a read of tiered storage after a fetch's own wait. No other fetch waits, as none
-/// asks for a least size.
+/// Older brokers abandon a read of tiered storage after the fetch's maximum wait. Other fetches set no minimum size, so
+/// never wait.
 const TIERED_WAIT_MS: i32 = 5000;
 
 /// Where some records have been put.
 #[derive(Debug, Clone, Copy)]
 pub struct Appended {
-    /// The offset after the last.
+    /// The offset after the last record.
     pub end: u64,
     /// The broker's time, if the topic stamps records with that.
     pub time_ms: i64,
@@ -44,9 +44,9 @@ pub struct Fetched {
     pub batches: Vec<RecordBatch>,
     /// The partition's [`Edge::End`].
     pub end: u64,
-    /// The same, were every open transaction to end.
+    /// Where the end would be if every open transaction finished.
     pub high_watermark: u64,
-    /// The log that it is from. The broker has checked that, as far as its version lets it.
+    /// The log that the records came from. The broker has checked this, as far as its version allows.
     pub lineage: Lineage,
 }
 
@@ -255,7 +255,7 @@ impl Client {
             .with_isolation_level(READ_COMMITTED)
             .with_topics(topics.collect());
         let mut edges = HashMap::new();
-        // From version 5, a new leader gives no end until that is sure not to be behind the old leader's.
+        // From version 5, a new leader reports no end offset until it is sure not to be behind the old leader's.
         for topic in self.call(leader, Lane::Control, 5, &request).await?.topics {
             for answer in topic.partitions {
                 let place = Place { topic: topic.name.as_str().into(), partition: answer.partition_index };

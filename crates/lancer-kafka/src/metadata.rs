@@ -9,12 +9,12 @@ use kafka_protocol::protocol::Request;
 use crate::connection::Lane;
 use crate::{Client, Error, Place, Result, address, check, lock, name, no_leader};
 
-/// The first with topic ids.
+/// The first Metadata version with topic ids.
 const VERSION: i16 = 10;
 /// How many brokers are asked before an answer that looks stale is believed.
 const OPINIONS: usize = 3;
 
-/// What tells a partition's log from one that has replaced it.
+/// Distinguishes a partition's log from a log that has replaced it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lineage {
     /// Its topic's id, or 0 before Kafka 2.8.
@@ -25,7 +25,7 @@ pub struct Lineage {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Leader {
-    /// `None` after a failure, until it has been asked for again.
+    /// `None` after a failure, until the leader is looked up again.
     address: Option<String>,
     lineage: Lineage,
 }
@@ -36,7 +36,7 @@ impl Client {
         self.metadata(&[]).await.map(drop)
     }
 
-    /// What tells its cluster from every other.
+    /// Returns the cluster's unique id.
     pub async fn cluster_id(&self) -> Result<String> {
         Ok(self.metadata(&[]).await?.cluster_id.map(|id| id.to_string()).unwrap_or_default())
     }
@@ -91,7 +91,7 @@ impl Client {
         Err(failure)
     }
 
-    /// Whether it lacks a topic or a leader, or has a leader from before one that is known.
+    /// Whether metadata lacks a topic or a leader, or has an older leader than the known one.
     fn looks_stale(&self, metadata: &MetadataResponse) -> bool {
         let known = lock(&self.0.leaders);
         let is_behind = |(place, Leader { address, lineage })| {
@@ -104,7 +104,7 @@ impl Client {
         metadata.topics.iter().any(|topic| topic.error_code != 0) || leaders_in(metadata).any(is_behind)
     }
 
-    /// Keeps their order, so that a broker that has been distrusted stays behind the others.
+    /// Updates the broker list. The order is kept, so that a distrusted broker stays behind the others.
     fn learn_brokers(&self, answering: &str, metadata: &MetadataResponse) {
         let listed = metadata.brokers.iter().map(|broker| address(&broker.host, broker.port));
         let current: Vec<_> = listed.chain(self.0.settings.brokers.iter().cloned()).collect();
@@ -131,7 +131,7 @@ impl Client {
         lock(&self.0.leaders).get(place).and_then(|leader| Some((leader.address.clone()?, leader.lineage)))
     }
 
-    /// Has some partitions' leaders asked for again, and of another broker than the one that named them.
+    /// Forgets some partitions' leaders, so that they are looked up again from a different broker.
     pub(crate) fn forget_leaders<'a>(&self, places: impl IntoIterator<Item = &'a Place>) {
         let mut leaders = lock(&self.0.leaders);
         let forgotten = places.into_iter().filter_map(|place| leaders.get_mut(place)?.address.take()).count();
@@ -141,7 +141,7 @@ impl Client {
         }
     }
 
-    /// Makes a call to a partition's leader. After any failure, who that is will be asked again.
+    /// Makes a call to a partition's leader. After any failure, the leader is looked up again.
     pub(crate) async fn at_leader<T, F: Future<Output = Result<T>>>(
         &self,
         place: &Place,

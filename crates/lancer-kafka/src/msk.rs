@@ -31,7 +31,7 @@ impl Signer {
     }
 }
 
-/// `reqsign`'s signer takes the time from the system's clock, so its result could not be compared with AWS's own.
+/// Presigns the URL. `reqsign`'s signer reads the system clock, so its result could not be compared with AWS's own.
 fn presign(credential: &Credential, region: &str, now_ms: i64) -> String {
     let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
     let hash = |text: &str| hex(digest::digest(&digest::SHA256, text.as_bytes()).as_ref());

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 /// A connection has five seconds to open, with its sign-in.
 const TIMEOUT: Duration = Duration::from_secs(4);
-/// For a token whose provider does not say.
+/// The lifetime assumed for a token whose provider gives none.
 const USUAL_LIFE_S: u64 = 60;
 
 pub(crate) struct Provider {
@@ -21,7 +21,7 @@ pub(crate) struct Provider {
     /// The client's id and secret, encoded as a form's values are.
     client: [String; 2],
     form: String,
-    /// With the time after which it is replaced.
+    /// The last token, and the time after which it is replaced.
     last: Mutex<Option<(String, Instant)>>,
 }
 
@@ -100,7 +100,7 @@ impl Provider {
         }
     }
 
-    /// Has the next connection ask for a new token.
+    /// Drops the token, so that the next connection asks for a new one.
     pub(crate) async fn forget(&self) {
         *self.last.lock().await = None;
     }

@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::{Error, Result};
 
 const HEADER_LEN: usize = 61;
-/// The base offset and the length, which the length leaves out.
+/// The size of the base offset and length fields, which the length does not count.
 const PREFIX_LEN: usize = 12;
 const CRC_AT: Range<usize> = 17..21;
 const MAGIC: u8 = 2;
@@ -24,7 +24,7 @@ const MAX_UNPACKED_BYTES: usize = 128 << 20;
 pub struct RecordBatch {
     /// The offsets that it spans. Compaction may have left some of them without a record.
     pub offsets: Range<u64>,
-    /// That of the leader which took it, or -1.
+    /// The epoch of the leader that appended the batch, or -1.
     pub leader_epoch: i32,
     attributes: u16,
     first_ms: i64,
@@ -41,7 +41,7 @@ pub struct RecordBatch {
 pub struct Record<'a> {
     /// Its offset.
     pub offset: u64,
-    /// Its time: the producer's or the broker's, as its topic has it.
+    /// The record's timestamp: the producer's or the broker's, as the topic is configured.
     pub time_ms: i64,
     /// Its key.
     pub key: Option<&'a [u8]>,
@@ -155,7 +155,7 @@ pub fn split(mut bytes: Bytes, mut aborted: Vec<(i64, i64)>) -> Result<Vec<Recor
 }
 
 impl RecordBatch {
-    /// Gives `each` its records in order. `None` if they cannot be unpacked, perhaps after some.
+    /// Calls `each` with the records in order. `None` if they cannot be unpacked, possibly after some calls.
     pub fn read(&self, mut each: impl FnMut(Record<'_>)) -> Option<()> {
         let unpacked = self.unpack().ok().filter(|bytes| bytes.len() <= MAX_UNPACKED_BYTES)?;
         let mut rest = &unpacked[..];
@@ -191,7 +191,7 @@ impl RecordBatch {
     }
 }
 
-/// Java writes blocks with their lengths, after a header. Other clients write one bare block.
+/// Decompresses Snappy. Java writes blocks with their lengths, after a header. Other clients write one bare block.
 fn unsnap(packed: &[u8]) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut add = |block: &[u8]| {
@@ -244,7 +244,7 @@ fn varint(bytes: &mut &[u8]) -> Option<i64> {
     None
 }
 
-/// Bytes after their length, which is negative for a null.
+/// Reads length-prefixed bytes. A negative length is a null.
 fn sized<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     usize::try_from(varint(bytes)?).map_or(Some(None), |len| bytes.split_off(..len).map(Some))
 }

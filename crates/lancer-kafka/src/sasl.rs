@@ -17,7 +17,7 @@ const MAX_ITERATIONS: u32 = 100_000;
 /// How a client signs in.
 pub(crate) enum Sasl {
     Password(Credentials),
-    /// With the extensions that go with each token, each followed by the byte 1.
+    /// The provider, and the extensions sent with each token, each followed by the byte 1.
     OAuth(oauth::Provider, String),
     Msk(msk::Signer),
 }

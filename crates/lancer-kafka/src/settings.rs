@@ -29,7 +29,7 @@ const PROPERTIES: [&str; 19] = [
     "ssl.certificate.location",
     "ssl.key.location",
     "client.id",
-    // These are ignored, and taken so that a consumer's properties can be pasted.
+    // These are ignored, and accepted so that a consumer's properties can be pasted.
     "group.id",
     "sasl.oauthbearer.method",
 ];
@@ -38,7 +38,7 @@ const PROPERTIES: [&str; 19] = [
 #[derive(Clone)]
 pub struct Settings {
     pub(crate) brokers: Vec<String>,
-    /// What messages call every broker, if their addresses are not to be shown.
+    /// The name that messages use for every broker, if addresses must not be shown.
     pub(crate) alias: Option<String>,
     pub(crate) client_id: String,
     pub(crate) tls: Option<Tls>,
@@ -86,7 +86,7 @@ impl Settings {
         let get = |key: &str| properties.get(key).map(String::as_str);
         let has = |prefix: &str| properties.keys().any(|key| key.starts_with(prefix));
         let (is_tls, is_sasl) = match get("security.protocol").map(str::to_uppercase).as_deref() {
-            // A bearer token lets in whoever has seen it, so it goes in the clear only on request.
+            // A bearer token works for anyone who sees it, so it is sent without TLS only on request.
             None => {
                 let is_bearer = |name: &str| ["AWS_MSK_IAM", "OAUTHBEARER"].contains(&&*name.to_uppercase());
                 (
@@ -121,7 +121,7 @@ impl Settings {
         })
     }
 
-    /// If its brokers were written with a `${…}`, messages name them only so.
+    /// If the brokers were written with a `${…}`, makes messages name them only in that form.
     pub fn known_as(self, written: &str) -> Self {
         Self { alias: written.contains("${").then(|| written.to_owned()), ..self }
     }

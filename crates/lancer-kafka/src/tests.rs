@@ -37,7 +37,7 @@ async fn a_short_throttle_is_waited_out_and_nothing_is_sent_during_a_long_one() 
         with_quotas(&[("producer_byte_rate", 1000.0), ("consumer_byte_rate", 100_000.0)]).await;
     let value = vec![b'x'; 525_000];
     let records = [(&b"key"[..], &value[..])];
-    // It is taken, and uses up the quota of some minutes.
+    // This append succeeds, and uses up several minutes of quota.
     client.append(&place, &records).await.unwrap();
     let refusal = client.append(&place, &records).await.unwrap_err().to_string();
     assert!(refusal.contains("over its quota"), "{refusal}");

@@ -25,7 +25,7 @@ enum Coordinator {
     OfTransaction = 1,
 }
 
-/// After any failure but [`Error::BadRecords`], start another: that settles what this one left open.
+/// After any failure but [`Error::BadRecords`], start a new producer, which settles any transaction that this one left open.
 #[derive(Debug)]
 pub struct Producer {
     client: Client,
@@ -40,8 +40,8 @@ pub struct Producer {
 impl Producer {
     /// Fences every earlier producer of this name. Returns the number that was last committed under it.
     ///
-    /// Kafka aborts a transaction that has been open for `timeout`. Until then, or until the next producer of its
-    /// name starts, one that a dead producer left open holds up its topics' readers.
+    /// Kafka aborts a transaction that has been open for `timeout`. Until then, or until the next producer of its name
+    /// starts, a dead producer's open transaction holds up its topics' readers.
     pub async fn start(client: Client, name: String, timeout: Duration) -> Result<(Self, Option<i64>)> {
         let mut producer =
             Self { client, name, id: -1, epoch: -1, sequences: HashMap::new(), joined: HashSet::new() };
@@ -155,7 +155,7 @@ impl Producer {
     fn check(&self, code: i16) -> Result<()> {
         let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
         let hint = match error {
-            // Kafka stores an offset only for somebody who may read its topic.
+            // Kafka stores an offset only for a client with Read permission on the topic.
             ResponseError::TopicAuthorizationFailed => {
                 "; it needs leave to read its topics, as well as to write them"
             }

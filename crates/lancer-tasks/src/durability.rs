@@ -6,7 +6,7 @@ use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-/// Makes durable what an earlier process left in a file, from a place on, by writing it again.
+/// Rewrites and syncs a file from `at` on, to make an earlier process's writes durable.
 ///
 /// If that process had an fsync fail, Linux holds the pages as clean. They can be read, but no fsync stores them.
 pub fn sync_again(file: &File, mut at: u64) -> io::Result<()> {
@@ -25,7 +25,7 @@ pub fn sync_dir(dir: &Path) -> io::Result<()> {
 
 /// Creates a directory and its parents, durably.
 ///
-/// Those that exist are synced too: whoever made them may have died first, or may be at it now.
+/// Existing directories are synced too: their creator may have died before syncing, or may still be at work.
 pub fn create_dir_synced(dir: &Path) -> io::Result<()> {
     fs::create_dir_all(dir).map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => io::Error::new(io::ErrorKind::NotADirectory, "a file is in the way"),

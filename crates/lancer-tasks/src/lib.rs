@@ -29,12 +29,12 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     }
 }
 
-/// Sleeps, or returns false as soon as `stop` is asked.
+/// Sleeps, or returns false as soon as `stop` is cancelled.
 pub async fn pause(stop: &Stop, duration: Duration) -> bool {
     stop.run_until_cancelled(tokio::time::sleep(duration)).await.is_some()
 }
 
-/// What a `${NAME}` or a `${file:PATH}` in a spec stands for on this server.
+/// Resolves a spec's `${NAME}` or `${file:PATH}` on this server.
 pub fn look_up(reference: &str) -> Result<String, String> {
     match reference.strip_prefix("file:") {
         Some(path) => std::fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}")),
@@ -45,7 +45,7 @@ pub fn look_up(reference: &str) -> Result<String, String> {
 
 /// How many cores this process may use.
 pub fn cores() -> usize {
-    // Finding out reads several files.
+    // Cached, because the lookup reads several files.
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, std::num::NonZero::get));
     *CORES

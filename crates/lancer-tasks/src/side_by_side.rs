@@ -1,4 +1,4 @@
-//! One reader's work on all the cores that nobody else wants.
+//! Spreads one reader's work over idle cores.
 
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -6,8 +6,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use crate::{cores, lock, threads};
 
-/// The outcomes of some jobs, in order. The thread that asks for the next one does jobs itself, and if it is one of
-/// some [`Threads`](crate::Threads), those of them that are resting help it.
+/// The outcomes of some jobs, in order. The thread that asks for the next outcome runs jobs itself. If it belongs to a pool
+/// of [`Threads`](crate::Threads), the pool's idle threads help.
 ///
 /// A general pool such as rayon's would ignore turns and priorities, and fill more threads' allocator pages.
 pub struct SideBySide<J, T>(Arc<Shared<J, T>>);
@@ -48,7 +48,7 @@ impl<J, T> Shared<J, T> {
 }
 
 impl<J: Send + 'static, T: Send + 'static> SideBySide<J, T> {
-    /// Nothing starts before the first outcome is asked for. Each core may be `lead` jobs ahead of the asking.
+    /// Nothing starts before the first outcome is asked for. Each core may be `lead` jobs ahead of the consumer.
     pub fn new(
         jobs: impl IntoIterator<Item = J>,
         lead: usize,

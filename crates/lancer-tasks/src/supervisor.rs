@@ -34,8 +34,8 @@ impl<Key, Settings> Default for Supervisor<Key, Settings> {
 }
 
 impl<Key: Eq + Hash, Settings: PartialEq> Supervisor<Key, Settings> {
-    /// Stops the tasks that are not wanted as they are, and starts the ones that are missing.
-    /// It waits for nothing: a task's successor does that, so one stuck task holds up no other.
+    /// Stops unwanted and changed tasks, and starts missing ones. It does not wait: each new task waits for its predecessor,
+    /// so one stuck task holds up no other.
     pub fn reconcile<F: Future<Output = ()> + Send + 'static>(
         &mut self,
         wanted: HashMap<Key, Settings>,

@@ -17,14 +17,14 @@ use crate::{cores, lock};
 const NICENESS: i32 = 10;
 
 thread_local! {
-    /// The pool that this thread is one of.
+    /// The pool that this thread belongs to.
     static OWN: OnceCell<(&'static str, bool, Weak<Mutex<Pool>>)> = const { OnceCell::new() };
 }
 
 /// Runs the job, and returns a closure that reports its result.
 type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
 
-/// Up to one for each core. They start as they are needed, and end when the last clone is dropped.
+/// A pool of up to one thread per core. Threads start as needed, and end when the last clone is dropped.
 #[derive(Clone)]
 pub struct Threads {
     name: &'static str,
@@ -61,7 +61,7 @@ impl Threads {
         outcome.await.expect("the threads outlast this").unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    /// Returns whether a thread was free.
+    /// Hands a job to the pool, and returns whether a thread was free.
     fn give(&self, job: Job, may_wait: bool) -> bool {
         let mut pool = lock(&self.pool);
         if let Some(thread) = pool.resting.pop() {
@@ -80,13 +80,13 @@ impl Threads {
         let (name, is_yielding, pool) = (self.name, self.is_yielding, Arc::downgrade(&self.pool));
         let work = move || {
             OWN.with(|own| _ = own.set((name, is_yielding, pool.clone())));
-            // Elsewhere this would slow the whole process.
+            // On other systems, `nice` would slow the whole process.
             if is_yielding && cfg!(target_os = "linux") {
                 _ = rustix::process::nice(NICENESS);
             }
             let mut next = Ok(first);
             while let Ok(job) = next {
-                // It asks for more before it tells of the outcome, or what follows would go to another thread.
+                // Ask for the next job before reporting the outcome, or the follow-up job would go to another thread.
                 let (tell, asked) = (job(), ask(&pool));
                 tell();
                 next = asked.blocking_recv();
@@ -116,7 +116,7 @@ pub(crate) fn is_wanted() -> bool {
     own().is_some_and(|threads| !lock(&threads.pool).waiting.is_empty())
 }
 
-/// Where a thread gets its next job. None comes once the pool has been dropped.
+/// Returns the channel for a thread's next job. No job comes once the pool has been dropped.
 fn ask(pool: &Weak<Mutex<Pool>>) -> oneshot::Receiver<Job> {
     let (give, given) = oneshot::channel();
     if let Some(pool) = pool.upgrade() {

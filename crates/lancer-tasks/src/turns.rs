@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::{cores, lock};
 
 const SLOW_READ: Duration = Duration::from_millis(50);
-/// How long a reader lets those of the next higher priority overtake it.
+/// How long a reader lets readers of the next higher priority overtake it.
 const HEAD_START: Duration = Duration::from_secs(1);
 
 /// Turns are handed out by rank, lowest first, and within a rank in the order of asking.
@@ -31,7 +31,7 @@ struct Queue {
     waiting: BTreeMap<(u8, Instant, u64), oneshot::Sender<Turn>>,
 }
 
-/// It lasts until it is dropped.
+/// A turn at the processor. It lasts until it is dropped.
 #[derive(Debug)]
 pub struct Turn(Option<Arc<Mutex<Queue>>>);
 
@@ -45,7 +45,7 @@ impl Turns {
         Self { count, queue: Arc::new(Mutex::new(Queue { free: count, asked: 0, waiting: BTreeMap::new() })) }
     }
 
-    /// How many there are.
+    /// Returns how many turns can be held at once.
     pub fn count(&self) -> usize {
         self.count
     }
@@ -55,12 +55,12 @@ impl Turns {
         self.take_as(0, None).await
     }
 
-    /// Waits for a turn behind those of a higher priority, which is a lower number, but not for ever.
+    /// Waits for a turn. Readers with a higher priority, which is a lower number, go first, but not for ever.
     pub async fn take_by(&self, priority: u8) -> Turn {
         self.join(0, HEAD_START * priority.into(), None).await
     }
 
-    /// Joins the queue with a rank, and only then gives up its `last` turn, which so goes to no higher rank.
+    /// Joins the queue with a rank before releasing the `last` turn, so that the turn cannot go to a higher rank.
     pub async fn take_as(&self, rank: u8, last: Option<Turn>) -> Turn {
         self.join(rank, Duration::ZERO, last).await
     }

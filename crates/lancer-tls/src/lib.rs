@@ -20,7 +20,7 @@ pub struct Error(pub String);
 pub struct Tls(pub Arc<ClientConfig>);
 
 impl Tls {
-    /// [`Self::new`] from files. The key may be in the certificate's own.
+    /// [`Self::new`] from files. The key may be in the certificate's file.
     pub fn from_files(
         authorities: Option<&Path>,
         certificate: Option<&Path>,
@@ -78,8 +78,8 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
     all.filter(|all| !all.is_empty()).ok_or_else(|| unusable("there is no certificate in PEM"))
 }
 
-/// The usual checks; but a server may also show one of the trusted certificates itself. `openssl req -x509`
-/// marks what it makes as an authority, which the usual checks refuse in a server.
+/// The usual checks, except that a server may also present a trusted certificate itself. `openssl req -x509` marks its
+/// certificates as CAs, which the usual checks refuse for a server.
 #[derive(Debug)]
 struct Verifier {
     trusted: Vec<CertificateDer<'static>>,

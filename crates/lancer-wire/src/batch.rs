@@ -26,7 +26,8 @@ const CRC_AT: Range<usize> = 4..8;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProducerId(pub u128);
 
-/// The first bytes of a producer's id. A stream that has gained partitions tells by them which ids may use those.
+/// The first bytes of a producer's id. A stream that has gained partitions uses them to decide which ids may use the new
+/// partitions.
 pub type IdPrefix = [u8; 7];
 
 impl ProducerId {
@@ -104,7 +105,7 @@ pub struct Header {
     pub events: u32,
     /// Their size together, uncompressed.
     pub event_bytes: u32,
-    /// What the label [`DROPPED_LABEL`] says. It is not among the fixed bytes, so [`Self::parse`] leaves it 0.
+    /// The value of the label [`DROPPED_LABEL`]. It is not among the fixed bytes, so [`Self::parse`] leaves it 0.
     pub dropped: u32,
     pub(crate) codec: Codec,
     pub(crate) stream_len: u8,
@@ -122,7 +123,7 @@ impl Header {
         self.labels_at().end
     }
 
-    /// The labels among the first bytes of its batch.
+    /// Returns the labels in `head`, the first bytes of the batch.
     pub fn labels<'a>(&self, head: &'a [u8]) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         let mut rest = head.get(self.labels_at()).unwrap_or_default();
         let mut next = move || {
@@ -132,7 +133,7 @@ impl Header {
         std::iter::from_fn(move || next().zip(next()))
     }
 
-    /// The value of a label among the first bytes of its batch.
+    /// Returns the value of a label in `head`, the first bytes of the batch.
     pub fn label<'a>(&self, head: &'a [u8], key: &str) -> Option<&'a str> {
         self.labels(head).find(|(name, _)| *name == key).map(|(_, value)| value)
     }
@@ -238,7 +239,7 @@ impl Batch {
         batch
     }
 
-    /// The same batch, telling of so many more dropped events.
+    /// Returns the same batch with `more` added to its count of dropped events.
     pub fn with_dropped(&self, more: u64) -> Self {
         let count = (u64::from(self.header.dropped) + more).to_string();
         let labels =
@@ -279,7 +280,7 @@ impl Batch {
         self.header.label(&self.bytes, key)
     }
 
-    /// The value of a label that may be too long for one, and be given in pieces under the same key.
+    /// Returns a long value that may be split over several labels with the same key.
     pub fn long_label(&self, key: &str) -> Option<String> {
         self.label(key)
             .map(|_| self.labels().filter(|(name, _)| *name == key).map(|(_, piece)| piece).collect())
@@ -315,7 +316,7 @@ impl Batch {
     }
 }
 
-/// Covers every byte but its own four.
+/// Computes the CRC of every byte except the CRC's own four.
 fn checksum(bytes: &[u8]) -> [u8; 4] {
     let mut crc = crc32fast::Hasher::new();
     crc.update(&bytes[..CRC_AT.start]);

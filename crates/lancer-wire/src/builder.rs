@@ -54,7 +54,7 @@ pub struct BatchBuilder {
 }
 
 impl BatchBuilder {
-    /// One that need not grow until its events have about so many bytes.
+    /// Creates a builder with room for about `bytes` bytes of events.
     pub fn with_capacity(bytes: usize) -> Self {
         Self { text: Vec::with_capacity(bytes + bytes / 16), lengths: Vec::new() }
     }

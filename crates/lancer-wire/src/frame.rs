@@ -54,7 +54,7 @@ pub enum Frame {
 pub struct Refusal {
     /// Whether sending the same batches again can succeed.
     pub retry: bool,
-    /// For people.
+    /// A human-readable explanation.
     pub reason: String,
 }
 

@@ -29,14 +29,14 @@ pub const MAX_ENCODED_BYTES: usize = MAX_BATCH_BYTES + 4 * MAX_BATCH_EVENTS + (1
 /// The label by which a producer says what format a stream that it creates should have.
 pub const FORMAT_LABEL: &str = "format";
 
-/// The label of a batch whose events are `json` whatever their stream's format; or `syslog`, if that is `json`.
+/// The label that overrides the stream's format: a batch's events are `json`, or `syslog` if the stream is `json`.
 pub const WRITTEN_LABEL: &str = "written";
 /// The label that gives the types of the file that a batch's events were read from.
 pub const TYPES_LABEL: &str = "column-types";
 /// The label that names the words, each followed by a space, that come before each of a batch's events.
 /// The word of a name that ends in `:json` is a JSON value, with its spaces escaped.
 pub const PREFIX_LABEL: &str = "prefix";
-/// The label that says how many events a producer gave up, unnumbered, just before a batch's.
+/// The label that says how many events a producer dropped, unnumbered, just before this batch.
 pub const DROPPED_LABEL: &str = "dropped";
 
 /// A JSON value as a word of a prefix, with the space that follows it.
@@ -44,7 +44,7 @@ pub fn json_word(json: &str) -> String {
     json.replace(' ', "\\u0020") + " "
 }
 
-/// A value that may be too long for one label, in the pieces that [`Batch::long_label`] joins.
+/// Splits a value that may be too long for one label into the pieces that [`Batch::long_label`] joins.
 pub fn label_pieces(mut value: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let piece;

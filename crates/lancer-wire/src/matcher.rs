@@ -24,7 +24,7 @@ pub(crate) fn compress(raw: &[u8], room: &mut [u8]) -> Option<usize> {
         let distance = (at as u16).wrapping_sub(std::mem::replace(&mut seen[slot as usize], at as u16));
         let from = at - usize::from(distance);
         if start_of(from) != start_of(at) || distance == 0 || from < 8 {
-            // The longer nothing matches, the less is looked at.
+            // The longer nothing matches, the more bytes are skipped.
             at += STEP + (at - done) / 128;
             continue;
         }
@@ -52,7 +52,7 @@ fn wide(bytes: &[u8], at: usize) -> &[u8; WIDE] {
     bytes[at..at + WIDE].try_into().expect("it has that many bytes")
 }
 
-/// How many bytes both start with.
+/// Returns the length of the common prefix.
 fn common(one: &[u8; WIDE], other: &[u8; WIDE]) -> usize {
     let half = |bytes: &[u8; WIDE], at: usize| u128::from_le_bytes(bytes.as_chunks().0[at]);
     let [low, high] = [0, 1].map(|at| (half(one, at) ^ half(other, at)).trailing_zeros());
@@ -90,7 +90,7 @@ impl Block<'_> {
         self.rest_of_length(stated_match);
     }
 
-    /// What a length has beyond 15. The last byte is always written, and kept only if needed, to spare a branch.
+    /// Writes the part of a length beyond 15. The last byte is always written, and kept only if needed, to spare a branch.
     #[inline(always)]
     fn rest_of_length(&mut self, mut length: usize) {
         while length >= 15 + 255 {

@@ -3,7 +3,7 @@
 use crate::{Batch, BatchBuilder, Codec, DROPPED_LABEL, Envelope};
 
 impl Batch {
-    /// Batches of at most `max_bytes` each. `None` if one event alone is too large, or if it cannot be unpacked.
+    /// Splits into batches of at most `max_bytes`. `None` if one event alone is too large, or the batch cannot be unpacked.
     pub fn split(&self, max_bytes: usize) -> Option<Vec<Self>> {
         let (header, mut text, mut spans) = (self.header(), Vec::new(), Vec::new());
         self.unpack(&mut text, 0, &mut spans).ok()?;

@@ -1,8 +1,8 @@
-//! Tells a file that has been found from those that have been read before.
+//! Decides whether a newly found file is new, or has been read before.
 //!
-//! A family is a live file and its rotated forms. A rotated file that is not open is one of three things: a
-//! copy in the making, which is left alone; the new home of bytes that were being read, which goes on from
-//! their position; or a generation that came and went unseen, which is read from its start.
+//! A family is a live file and its rotated forms. A rotated file that is not open is one of three things: an unfinished
+//! copy, which is left alone; the new location of bytes that were being read, which resumes from their position; or a
+//! generation that was written and rotated unseen, which is read from its start.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Seek};
@@ -20,10 +20,10 @@ use super::file::{Followed, Open};
 use super::names::UNREAD_ENDINGS;
 use super::position::{FileId, Head, Position, modified_ns, nanos, read_at};
 
-/// More than any banner that each of a program's logs starts with.
+/// Longer than any banner that a program writes at the start of each of its logs.
 const LONG_LIKENESS_BYTES: u64 = 16 << 10;
 const MAX_FILES: usize = 20_000;
-/// A quarter of the open files that it may have, up to this many, are kept for its spools and connections.
+/// A quarter of the file descriptor limit, up to this many, is reserved for spools and connections.
 const MAX_RESERVED: u64 = 1024;
 
 /// A path that is not known to be open.
@@ -32,11 +32,11 @@ pub(super) struct Candidate {
     pub(super) family: PathBuf,
     pub(super) found_as: Option<PathBuf>,
     pub(super) input: usize,
-    /// Whether a glob names it. Otherwise it is only beside a file that one names.
+    /// Whether a glob matches the path. Otherwise it is only in the same directory as a match.
     pub(super) is_named: bool,
-    /// Then it may only go on from a position that is known.
+    /// An excluded file may only resume from a known position.
     pub(super) is_excluded: bool,
-    /// Its name may be its writer's choice, as `worker.1.log` may. If its bytes are new, it is a family of its own.
+    /// Whether the writer may have chosen the name, as with `worker.1.log`. If its bytes are new, it starts its own family.
     pub(super) may_be_live: bool,
     pub(super) metadata: Metadata,
 }
@@ -82,7 +82,7 @@ impl Tail<'_> {
         let is_old = candidate.is_excluded || (!candidate.is_named && modified_ns(&metadata) < self.since_ns);
         let mut homeless = Vec::new();
         if own.is_none() && is_rotated {
-            // Whether a compressed file is a copy costs too much to tell, so its original is given time to be truncated.
+            // Checking whether a compressed file is a copy costs too much, so its original is given time to be truncated.
             let is_recent = metadata.modified()?.elapsed().is_ok_and(|age| age < TRUNCATION_PATIENCE);
             let starts_alike =
                 |(position, open): (&Position, &Open)| !open.is_unpacked && position.head.agrees_with(&head);
@@ -102,7 +102,7 @@ impl Tail<'_> {
 
         leave_reserve(&file)?;
         if is_packed {
-            // Its last four bytes are its length, so one that was read to its end need not be unpacked.
+            // A gzip file ends with its uncompressed length, so a file that was read to its end need not be unpacked.
             let length = read_at(&file, metadata.len().saturating_sub(4), 4)?;
             let is_whole = |position: &Position| {
                 length == (position.copy_size.unwrap_or(position.offset) as u32).to_le_bytes()
@@ -164,10 +164,10 @@ impl Tail<'_> {
         })
     }
 
-    /// The position of the file that a live one has replaced as its copy, as `sed -i`, editors and `rsync` do.
+    /// Finds the position of the file that a live file replaced with a copy, as `sed -i`, editors and `rsync` do.
     ///
-    /// A copy is made before its original goes, and holds all that the original did. A log that is deleted and begun again
-    /// with the same lines is made after. If the original went unseen, only a long likeness tells.
+    /// A copy is created before its original is deleted, and holds all its bytes. A log that is deleted and restarted with
+    /// the same lines is created afterwards. If the deletion was not seen, only a long match identifies a copy.
     fn replaced_by(&self, file: &File, metadata: &Metadata, family: &Path) -> io::Result<Option<usize>> {
         for (at, Followed { open, position, .. }) in self.files.iter().enumerate() {
             if position.family != family || position.is_done || position.head.bytes.is_empty() {
@@ -206,8 +206,7 @@ impl Tail<'_> {
         })))
     }
 
-    /// The positions of a family that have no open file, and whose bytes a file with this head may hold.
-    /// The furthest comes first.
+    /// Returns the family's positions that have no open file and may match this head, the furthest first.
     fn homeless(&self, family: &Path, head: &Head, is_packed: bool) -> Vec<usize> {
         let is_homeless = |Followed { open, position, .. }: &Followed| {
             open.is_none()
@@ -220,7 +219,7 @@ impl Tail<'_> {
         homeless
     }
 
-    /// Gives a position the file that holds its bytes now. Without `open`, nothing is left to read there.
+    /// Moves a position to the file that now holds its bytes. If `open` is `None`, nothing is left to read there.
     fn move_to(&mut self, at: usize, id: FileId, open: Option<Open>) -> Adopted {
         let followed = &mut self.files[at];
         if followed.position.id != id {
@@ -238,7 +237,7 @@ impl Tail<'_> {
             .filter_map(|followed| Some((&followed.position, followed.open.as_ref()?)))
     }
 
-    /// Whether a file starts and ends as an open one of its family does, up to the same length.
+    /// Whether a file starts and ends with the same bytes as an open file of its family, up to the same length.
     fn is_copy(&self, file: &File, head: &Head, family: &Path) -> io::Result<bool> {
         let size = file.metadata()?.len();
         let (end_at, end_len) = (size.saturating_sub(1024), size.min(1024) as usize);
@@ -252,8 +251,8 @@ impl Tail<'_> {
         Ok(false)
     }
 
-    /// False while a file with this head may hold the bytes of an open one of its family, which has been truncated
-    /// or deleted and not yet let go.
+    /// Returns false while a file with this head may be a copy of an open file of its family that has been truncated or
+    /// deleted but not yet closed.
     fn is_settled(&self, family: &Path, head: &Head) -> io::Result<bool> {
         self.open_in(family).try_fold(true, |is_settled, (position, open)| {
             let is_its_copy =
@@ -275,7 +274,7 @@ fn leave_reserve(file: &File) -> io::Result<()> {
     )))
 }
 
-/// While gzip is at work, the file that it reads is still there. A new file may have taken that name since.
+/// Whether gzip is still writing a file. Its source exists until gzip ends, but a new file may have taken that name since.
 fn is_being_packed(packed: &Candidate, head: Option<&Head>) -> bool {
     let Ok(plain) = File::open(packed.path.with_extension("")) else { return false };
     let births = plain.metadata().and_then(|plain| plain.created()).ok().zip(packed.metadata.created().ok());
@@ -284,13 +283,13 @@ fn is_being_packed(packed: &Candidate, head: Option<&Head>) -> bool {
 }
 
 const TRUNCATION_PATIENCE: Duration = Duration::from_secs(60);
-/// How long after the last line that was read a copy without it may have been finished.
+/// How long after the last line was read a copy that lacks the line may have been finished.
 const COPY_NS: u64 = 2_000_000_000;
 
 #[derive(Clone)]
 pub(super) enum Adopted {
     Yes,
     NotYet,
-    /// Not while it has this size; perhaps for a reason worth telling.
+    /// The file is skipped while it has this size, perhaps with a reason to report.
     Never(Option<String>),
 }

@@ -14,22 +14,22 @@ use super::position::{HEAD_BYTES, Head, Position, TAIL_BYTES, modified_ns, read_
 
 /// The most that is read at once. A longer event is cut.
 pub(super) const READ_BYTES: usize = 1 << 20;
-/// The most of a file's end that is kept in memory while it is not yet an event.
+/// The most bytes of an unfinished event at a file's end that are kept in memory.
 const MAX_PENDING_BYTES: usize = 128 << 10;
 /// An event of several lines is taken to be whole after this much silence.
 const LINES_PATIENCE: Duration = Duration::from_secs(1);
-/// The same for a container's line that has no last piece, and for the last line of a rotated file.
+/// The timeout for a container's line that lacks its last piece, and for the last line of a rotated file.
 const END_PATIENCE: Duration = Duration::from_secs(5);
-/// And for the last line of a live file.
+/// The timeout for the last line of a live file.
 const LINE_END_PATIENCE: Duration = Duration::from_secs(10);
-/// A file whose size is a multiple of this has most likely been given a full buffer, which ends anywhere.
+/// A file whose size is a multiple of this probably ends with a flushed buffer, which may stop mid-line.
 const BLOCK_BYTES: u64 = 4096;
 
 pub(super) struct Followed {
-    /// What its position is stored under.
+    /// The key under which the position is stored.
     pub(super) key: u64,
     pub(super) position: Position,
-    /// `None` while it is not known where its bytes are now, and once it is done.
+    /// `None` while the location of the file's bytes is unknown, and once the file is done.
     pub(super) open: Option<Open>,
     /// When it was last open, or last seen.
     pub(super) seen_at: Instant,
@@ -37,27 +37,27 @@ pub(super) struct Followed {
 
 pub(super) struct Open {
     pub(super) file: File,
-    /// The position of its input.
+    /// The index of the file's input.
     pub(super) input: usize,
     /// It no longer has the name that its writer opens.
     pub(super) is_rotated: bool,
-    /// `file` is what a compressed one holds.
+    /// Whether `file` is the unpacked content of a compressed file.
     pub(super) is_unpacked: bool,
     /// Its size, its time of change and whether it was deleted, when it was last read.
     read_as: Option<(u64, u64, bool)>,
     pub(super) changed_at: Instant,
-    /// Whether its last look moved it.
+    /// Whether the last read advanced the position.
     pub(super) has_more: bool,
     /// Since when the bytes at its offset have been waiting for more.
     held_since: Option<Instant>,
-    /// Those bytes, after the tail before them, if they were its last. They outlast a truncation.
+    /// The waiting bytes, preceded by the tail before the offset, if they ended the file. They survive a truncation.
     pub(super) pending: Vec<u8>,
     pub(super) kind: Option<Kind>,
     /// `None` until it is first read.
     pub(super) decoding: Option<Decoding>,
 }
 
-/// What came of looking at a file.
+/// The result of polling a file.
 #[derive(PartialEq)]
 pub(super) enum Look {
     /// Nothing for now.
@@ -71,16 +71,16 @@ pub(super) enum Look {
 /// The last lines of a container's rotated file, which may go on in the next.
 pub(super) struct Rest {
     pub(super) text: Vec<u8>,
-    /// Counted from the start of the text.
+    /// As `Position::sent`, but counted from the start of `text`.
     pub(super) sent: [u64; 2],
 }
 
 /// The events that are being gathered.
 pub(super) struct Gathered<'a> {
     pub(super) batch: &'a mut BatchBuilder,
-    /// The number and the bytes at which they are enough.
+    /// The event count and the size in bytes at which the batch is full.
     pub(super) limits: [usize; 2],
-    /// What they are decoded from.
+    /// The encoding that the events are decoded from.
     pub(super) charset: Option<Charset>,
 }
 
@@ -231,7 +231,7 @@ impl Open {
             events,
         };
         let mut used = cutter.cut(&text[start..], if is_full { GivenUp::Nothing } else { given_up });
-        // What fills a whole read can wait for nothing more.
+        // An event that fills a whole read cannot wait for more bytes.
         let was_cut = is_full && used == 0 && cutter.events.batch.events() == 0;
         for given_up in [GivenUp::Pieces, GivenUp::All].into_iter().filter(|_| was_cut) {
             used = if used == 0 && cutter.events.batch.events() == 0 {
@@ -252,7 +252,7 @@ impl Open {
         )
     }
 
-    /// Takes in more of the file's start, if it was short when it was last read.
+    /// Reads more of the file's head, if the file was short when it was last read.
     pub(super) fn extend_head(&mut self, position: &mut Position) -> io::Result<()> {
         if position.head.bytes.len() < HEAD_BYTES {
             let from = self.file.seek(SeekFrom::Start(position.head.at))?;
@@ -277,14 +277,14 @@ impl Open {
         buffer: &mut [u8],
     ) -> io::Result<Option<(usize, u64)>> {
         self.extend_head(position)?;
-        // With no head yet, any bytes may be of the file before it is truncated, and the head of it after.
+        // Without a head, these bytes could come from before a truncation and the head from after it.
         if position.head.bytes.is_empty() {
             return Ok(Some((0, position.offset)));
         }
         let (tail_len, from) = (position.tail_len(), position.offset - position.tail_len() as u64);
         let mut len = self.file.read_at(&mut buffer[..tail_len + READ_BYTES], from)?;
-        // A file that was sized first ends in NULs until its writer gets there. Bytes before the last that was seen are in
-        // place by now, though the first read may have passed them too early.
+        // A preallocated file ends in NULs until its writer gets there. Bytes before the last written byte are in place by
+        // now, though the first read may have passed them too early.
         if buffer[..len].ends_with(&[0])
             && Encoding::of(position) == Encoding::Utf8
             && read_at(&self.file, size.saturating_sub(1), 1)? == [0]
@@ -300,7 +300,7 @@ impl Open {
     }
 }
 
-/// Room for one read.
+/// Allocates a buffer for one read.
 pub(super) fn buffer() -> Vec<u8> {
     vec![0; TAIL_BYTES + READ_BYTES]
 }

@@ -1,13 +1,13 @@
 //! A container's event that begins in one file and ends in the next, because the runtime rotated between its pieces.
 //!
-//! It is sent with the newer file's position. That says how far the older file has been taken, so one write moves both.
+//! The event is sent with the newer file's position, which records how far the older file was read. One write moves both.
 
 use super::Tail;
 use super::file::{Followed, Rest};
 use super::position::Taken;
 
 impl Tail<'_> {
-    /// If a file is yet to be read: the older one of its family whose last lines wait for more, and those lines.
+    /// For a file not yet read, returns the older file of its family whose last lines are unfinished, and those lines.
     pub(super) fn rest_before(&self, at: usize) -> Option<(usize, Rest)> {
         let own = &self.files[at].position;
         if own.offset != own.head.at || own.sent != [0; 2] || own.taken.is_some() {
@@ -33,7 +33,7 @@ impl Tail<'_> {
         self.unsaved.insert(older);
     }
 
-    /// Does that again after a restart, for older files whose own positions were not saved in time.
+    /// Repeats the handovers after a restart, for older files whose own positions were not saved in time.
     pub(super) fn recall_handovers(&mut self) {
         for Taken { key, offset, tail_crc } in
             Vec::from_iter(self.files.iter().filter_map(|followed| followed.position.taken))

@@ -1,7 +1,7 @@
 //! What the agent has seen of its files while the spool is full.
 //!
-//! Positions reach the spool in order with events, so they wait when events do. Meanwhile they are kept in a file
-//! beside the spool. After a restart it tells of files that were held open and have gone, so that they are counted.
+//! Positions reach the spool in order with events, so they wait when events do. Meanwhile they are kept in a file beside the
+//! spool. After a restart that file lists the files that were held open and have vanished, so that they are counted.
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ struct Held {
 }
 
 impl Tail<'_> {
-    /// Takes in what an earlier run knew beyond its spool.
+    /// Loads the positions and losses that an earlier run could not write to its spool.
     pub(super) fn recall_held(&mut self) {
         let Ok(text) = std::fs::read(self.feed.outlet.dir.join(FILE)) else { return };
         let Ok(Held { lost: [spool, events], files }) = stored::FIRST.decode(&text) else {

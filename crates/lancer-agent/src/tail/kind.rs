@@ -1,4 +1,4 @@
-//! What a file holds, told from its start: its encoding, its format, and which of its lines make one event.
+//! Detects from a file's start its encoding, its format, and which of its lines make one event.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -13,7 +13,7 @@ use super::position::{Position, read_at};
 const SAMPLE_BYTES: usize = 16 << 10;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
-/// How a file's bytes are lines. UTF-16 is known by its byte-order mark. Other encodings end their lines as UTF-8 does.
+/// How a file's lines are encoded. UTF-16 is known by its byte-order mark. Other encodings end their lines as UTF-8 does.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Encoding {
     Utf8,
@@ -46,24 +46,24 @@ impl Encoding {
 }
 
 pub(super) struct Kind {
-    /// The label of a stream that it creates.
+    /// The `format` label, for a stream that this file creates.
     pub(super) format: String,
     pub(super) joining: Joining,
-    /// How much of its text is no event: a byte-order mark, and CSV's header.
+    /// The length of the text before the first event: a byte-order mark, and a CSV header.
     pub(super) preamble: usize,
     /// Until its first line is whole, this is only a guess.
     pub(super) is_settled: bool,
 }
 
 impl Kind {
-    /// It notes the file's wrapper in its position.
+    /// Detects a file's kind, and records its wrapper in `position`.
     pub(super) fn of(
         file: &File,
         position: &mut Position,
         files: &Files,
         decoding: &Decoding,
     ) -> io::Result<Self> {
-        // A header of CSV, or a container's first line, may be far longer than what tells the format.
+        // A header of CSV, or a container's first line, may be far longer than the sample that detects the format.
         let (start, encoding) = (read_at(file, position.head.at, 8 * SAMPLE_BYTES)?, Encoding::of(position));
         if let Some(kind) = Packing::of(&start) {
             return Err(io::Error::other(format!(
@@ -103,7 +103,7 @@ impl Kind {
     }
 }
 
-/// Without a last line that may end in the middle of a character, unless that is all of it.
+/// Drops an unfinished last line, which may end mid-character, unless it is the only line.
 pub(super) fn whole_lines(text: &[u8]) -> &[u8] {
     &text[..memchr::memrchr(b'\n', text).map_or(text.len(), |end| end + 1)]
 }

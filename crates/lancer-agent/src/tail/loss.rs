@@ -15,11 +15,11 @@ use super::{REMEMBERED_FOR, Tail};
 const MISSED_AFTER: Duration = Duration::from_secs(10);
 /// Deleted files are kept open while their disk has this many times their size free.
 const FREE_FACTOR: u64 = 4;
-/// Before any event has been read, this stands for its size.
+/// The event size that is assumed before any event has been read.
 const USUAL_EVENT_BYTES: u64 = 200;
 
 impl Tail<'_> {
-    /// Does what cannot wait for room in the spool.
+    /// Checks open files and opens new ones: the work that cannot wait for room in the spool.
     pub(super) fn hold_files(&mut self) {
         for at in 0..self.files.len() {
             let Followed { open: Some(open), position, .. } = &mut self.files[at] else { continue };

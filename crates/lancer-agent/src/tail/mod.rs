@@ -51,15 +51,15 @@ struct Tail<'a> {
     feed: &'a Feed,
     scratch_dir: PathBuf,
     files: Vec<Followed>,
-    /// The positions in `files` of those that a scan has found or moved.
+    /// The indexes in `files` of the files that a scan has found or moved.
     unsaved: BTreeSet<usize>,
-    /// What the file of [`held`] positions holds, while there is one.
+    /// The contents of the [`held`] positions file, while it exists.
     held: Option<Vec<u8>>,
     /// Files that are not to be read, by their ids and sizes.
     passed_over: HashMap<(FileId, u64), adopt::Adopted>,
-    /// Rotated files from before this are history, unless a glob names them.
+    /// Rotated files last modified before this are skipped, unless a glob names them.
     since_ns: u64,
-    /// The time before this start, of which it knows nothing.
+    /// The period before this start during which the agent was not watching.
     unwatched_ns: std::ops::Range<u64>,
     /// By key, why files that are open cannot be read.
     unreadable: HashMap<u64, String>,
@@ -71,7 +71,7 @@ struct Tail<'a> {
     events: BatchBuilder,
 }
 
-/// Why a spool's notes cannot be used, if they are in a later format. Without them, every file would be sent again.
+/// Returns an error message if a spool's notes are in a newer format. Without them, every file would be sent again.
 pub fn newer_format(notes: &BTreeMap<Vec<u8>, Vec<u8>>) -> Option<String> {
     notes.values().find_map(|value| Some(position::FORMAT.refuse_newer(value).err()?.to_string()))
 }
@@ -120,7 +120,7 @@ pub fn run(inputs: Vec<Files>, feed: &Feed, scratch_dir: PathBuf) {
 }
 
 impl Tail<'_> {
-    /// `None` once it is asked to stop.
+    /// Polls the files. Returns `None` once asked to stop.
     fn follow(&mut self, mut is_first: bool) -> Option<()> {
         let mut scan_at = Instant::now();
         loop {
@@ -165,7 +165,8 @@ impl Tail<'_> {
         problems
     }
 
-    /// Sends the positions that have changed without an event. Their loss goes first, so that a crash cannot hide it.
+    /// Sends the positions that have changed without an event. The count of lost events goes first, so that a crash cannot
+    /// hide it.
     fn save(&mut self) -> Option<()> {
         loop {
             match self
@@ -202,7 +203,7 @@ impl Tail<'_> {
         Some(())
     }
 
-    /// Reads once from each file, unless an older one of its family has more. Returns whether any has moved.
+    /// Reads once from each file, unless an older file of its family has more. Returns whether any position advanced.
     fn read(&mut self, only_busy: bool) -> Option<bool> {
         let (mut behind, mut has_moved) = (HashSet::new(), false);
         for at in 0..self.files.len() {
@@ -227,7 +228,7 @@ impl Tail<'_> {
         );
     }
 
-    /// Returns whether it has moved.
+    /// Reads once from a file, and returns whether its position advanced.
     fn read_file(&mut self, at: usize) -> Option<bool> {
         let (older, rest) = self.rest_before(at).unzip();
         let (Followed { key, open, position, seen_at }, outlet) = (&mut self.files[at], &self.feed.outlet);

@@ -10,10 +10,10 @@ use lancer_model::Format;
 
 use crate::routing::Route;
 
-/// Of the compressed files that it cannot unpack.
+/// The extensions of compressed files that the agent cannot unpack.
 pub(super) const UNREAD_ENDINGS: [&str; 4] = ["zst", "xz", "bz2", "lz4"];
 
-/// What an input's lines are said to be.
+/// The format configured for an input's lines.
 #[derive(Debug, Clone, PartialEq, serde::Deserialize)]
 #[serde(try_from = "String")]
 pub enum Layout {
@@ -49,11 +49,11 @@ pub struct Files {
     globs: Vec<Pattern>,
     excluded: Vec<Pattern>,
     pub(super) layout: Option<Layout>,
-    /// What the first line of an event matches, if events have several.
+    /// The pattern for an event's first line, if events span several lines.
     pub(super) first_line: Option<FirstLine>,
-    /// The encoding of its files, if that is not left to be told.
+    /// The files' encoding. `None` to detect it.
     pub(super) encoding: Option<Charset>,
-    /// If its files go to several streams: how, and the one whose files these are.
+    /// If the files go to several streams: the route, and the stream that this instance reads for.
     share: Option<(Route, String)>,
 }
 
@@ -83,7 +83,7 @@ impl Files {
         })
     }
 
-    /// Only those that a route sends to one stream.
+    /// Keeps only the files that `route` sends to `stream`.
     pub fn routed_to(self, route: Route, stream: &str) -> Self {
         Self { share: Some((route, stream.to_owned())), ..self }
     }
@@ -93,7 +93,7 @@ impl Files {
             && self.share.as_ref().is_none_or(|(route, stream)| route.stream_of(path) == *stream)
     }
 
-    /// By its whole path, or by its name.
+    /// Whether a file is excluded, by its whole path or by its name.
     pub(super) fn excludes(&self, path: &Path) -> bool {
         self.excluded.iter().any(|pattern| {
             pattern.matches(&path.to_string_lossy())
@@ -105,14 +105,14 @@ impl Files {
         self.globs.iter().any(|glob| glob.matches_path_with(path, MATCHING)) && self.is_own(path)
     }
 
-    /// The paths that it finds now.
+    /// Returns the paths that match now.
     pub fn find(&self) -> impl Iterator<Item = Found> {
         let found = self.globs.iter().flat_map(globs::find);
         found.filter(|found| !found.as_ref().is_ok_and(|path| !self.is_own(path)))
     }
 }
 
-/// A name without the ending of its compression.
+/// Strips the compression extension from a file name.
 pub(super) fn unpacked(name: &str) -> &str {
     name.rsplit_once('.')
         .filter(|(_, end)| *end == "gz" || UNREAD_ENDINGS.contains(end))
@@ -122,7 +122,7 @@ pub(super) fn unpacked(name: &str) -> &str {
 /// The names that a file may have had before it was rotated, the longest first, and whether each is certain.
 /// `app-2026-12-01.log` may be `app.log` rotated, or a name that its writer chose.
 pub(super) fn unrotated(name: &str) -> Vec<(String, bool)> {
-    /// Each way to cut a number or a date off its end.
+    /// Returns each way to split a number or a date off the end of `text`.
     fn stamps(text: &str) -> impl Iterator<Item = (&str, &str)> {
         let bare = text.trim_end_matches(|c: char| c.is_ascii_digit() || "-_.:T".contains(c));
         let starts = text

@@ -18,7 +18,7 @@ pub(super) const HEAD_BYTES: usize = 256;
 /// How much before the offset is checked with each read.
 pub(super) const TAIL_BYTES: usize = 256;
 
-/// An inode is used again, but not at the same time of birth. A device's number may change at boot.
+/// Identifies a file by inode and creation time, since inodes are reused. Device numbers may change at boot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Serialize, Deserialize)]
 pub(super) struct FileId {
     pub(super) inode: u64,
@@ -39,12 +39,12 @@ pub(super) fn modified_ns(metadata: &Metadata) -> u64 {
     metadata.modified().map_or(0, nanos)
 }
 
-/// Bytes without the NULs that they end in.
+/// Strips trailing NULs.
 pub(super) fn unpadded(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)]
 }
 
-/// A file's first bytes, after any hole of NULs, and without those that are yet to be written over.
+/// A file's first bytes, after any hole of NULs, and without NULs that are yet to be overwritten.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub(super) struct Head {
     pub(super) at: u64,
@@ -52,7 +52,7 @@ pub(super) struct Head {
 }
 
 impl Head {
-    /// Of a source that is known to hold only NULs before `at`, where it stands.
+    /// Reads the head from a source positioned at `from`. All bytes before `from` must be NULs.
     pub(super) fn read(source: impl Read, from: u64) -> io::Result<Self> {
         let (mut source, mut bytes, mut at) = (BufReader::new(source), Vec::new(), from);
         while let zeros @ 1.. = source.fill_buf()?.iter().take_while(|byte| **byte == 0).count() {
@@ -64,7 +64,7 @@ impl Head {
         Ok(Self { at: if bytes.is_empty() { from } else { at }, bytes })
     }
 
-    /// Whether both could be of one file, at different lengths.
+    /// Whether both heads could belong to the same file, at different lengths.
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
         self.at == other.at
             && !self.bytes.is_empty()
@@ -73,7 +73,7 @@ impl Head {
     }
 }
 
-/// It is stored in the spool entry that holds the lines before it.
+/// How far a file has been read. It is stored in the same spool entry as the lines before it.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub(super) struct Position {
     /// The path that it had when it was being written.
@@ -84,7 +84,7 @@ pub(super) struct Position {
     pub(super) head: Head,
     /// Where reading goes on: the start of the first line that is in no event yet.
     pub(super) offset: u64,
-    /// The CRC-32 of the bytes just before that.
+    /// The CRC-32 of the bytes just before `offset`.
     pub(super) tail_crc: u32,
     /// Where the last event of a container's stdout, and of its stderr, ended. Either may be past `offset`.
     pub(super) sent: [u64; 2],
@@ -94,13 +94,13 @@ pub(super) struct Position {
     pub(super) modified_ns: u64,
     /// Nothing more will be read from it: it is compressed, or a copy that ends before the offset.
     pub(super) is_done: bool,
-    /// The size of such a copy.
+    /// The size of a copy that ends before the offset.
     pub(super) copy_size: Option<u64>,
     /// The older file whose last lines were sent with this one's first.
     pub(super) taken: Option<Taken>,
 }
 
-/// Another file's key, and the position that it has been taken to.
+/// Another file's key, and the position up to which it has been sent.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Taken {
     pub(super) key: u64,
@@ -135,7 +135,7 @@ impl Position {
         Ok(self.head.bytes.is_empty() || self.head.agrees_with(&Head { at: self.head.at, bytes }))
     }
 
-    /// Whether a file holds what has been read.
+    /// Whether `file` holds the bytes that were read up to this position.
     pub(super) fn holds_in(&self, file: &File) -> io::Result<bool> {
         let tail = read_at(file, self.offset - self.tail_len() as u64, self.tail_len())?;
         Ok(tail.len() == self.tail_len()

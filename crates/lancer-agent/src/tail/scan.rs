@@ -12,11 +12,11 @@ use super::names::{unpacked, unrotated};
 use super::position::{FileId, Position, modified_ns};
 
 impl Tail<'_> {
-    /// Opens what is new or has been found again. Returns the problems, by what they are about.
+    /// Opens new and rediscovered files. Returns the problems, by subject.
     pub(super) fn scan(&mut self) -> BTreeMap<String, String> {
         let mut problems = BTreeMap::new();
         let mut candidates = self.list(&mut problems);
-        // Live files first, so that their copies are known for what they are.
+        // Live files first, so that their copies are recognised as copies.
         candidates
             .sort_by_key(|candidate| (candidate.path != candidate.family, modified_ns(&candidate.metadata)));
         let (passed_over, mut unopened) =
@@ -42,7 +42,7 @@ impl Tail<'_> {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => {
                     problems.insert(path.clone(), format!("cannot read {path}: {error}"));
-                    // One that has a position is counted by that.
+                    // A file that has a position has its loss counted through that position.
                     if self.files.iter().all(|followed| followed.position.id != state.0) {
                         self.unopened.insert(state.0, (family, state.1));
                     }
@@ -65,7 +65,7 @@ impl Tail<'_> {
             .flat_map(|(input, files)| files.find().map(move |found| (input, found)))
         {
             match found {
-                // A link's file is rotated where it really is.
+                // A symlink's target is rotated in its own directory.
                 Ok(path) => match path.is_symlink().then(|| fs::canonicalize(&path).ok()).flatten() {
                     Some(real) => _ = named.entry(real).or_insert((input, Some(path))),
                     None => _ = named.entry(path).or_insert((input, None)),
@@ -121,7 +121,7 @@ impl Tail<'_> {
                     continue;
                 }
                 if !is_named && self.inputs.iter().any(|files| files.matches(&path)) {
-                    // It is a link, or has come since the globs were followed.
+                    // The entry is a link, or appeared after the globs were expanded.
                     continue;
                 }
                 let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();

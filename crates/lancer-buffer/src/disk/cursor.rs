@@ -31,7 +31,7 @@ impl Cursor {
         self.offset
     }
 
-    /// The next records before `end`, which is no further than the log's. It blocks.
+    /// Reads the next records before `end`, which must not be past the log's end. Blocks.
     pub(crate) fn read(&mut self, end: u64, depth: Depth) -> Result<Vec<Found>> {
         let (mut all, mut bytes) = (Vec::new(), 0);
         while self.offset < end && bytes < READ_BYTES && all.len() < READ_RECORDS {
@@ -57,7 +57,7 @@ impl Cursor {
         };
         let (_, scan, min_offset) = match opened {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                // Either retention got here first, which this tells, or somebody deleted the file.
+                // Either retention deleted the file, which this call reports, or somebody else did.
                 self.log.segment_of(self.offset)?;
                 return Ok(Found::Gap { after: segment_end });
             }

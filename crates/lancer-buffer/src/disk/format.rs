@@ -69,7 +69,7 @@ pub(super) struct RecordHeader {
     /// The record's own offset and arrival time, and the events before it.
     pub(super) at: Position,
     pub(super) group_offset: u64,
-    /// What its batch has in a label, where a reader of headers does not look.
+    /// The batch's count of dropped events, copied from its label, which a header-only reader does not read.
     pub(super) dropped: u32,
 }
 

@@ -43,14 +43,14 @@ struct Shared {
     writer: Mutex<Writer>,
     state: Mutex<State>,
     end: watch::Sender<Position>,
-    /// Of the segments and the queue together.
+    /// The size of the segments and the queue together.
     bytes: AtomicU64,
     segment_bytes: AtomicU64,
 }
 
 #[derive(Debug)]
 struct State {
-    /// Offsets before this were let go on purpose.
+    /// Offsets before this were trimmed on purpose.
     start: u64,
     /// Never empty. The last is being written.
     segments: VecDeque<Segment>,
@@ -77,8 +77,8 @@ impl Append {
 }
 
 impl Log {
-    /// Recovers or creates the log. It blocks. Should its records end short of `known`, it goes on from
-    /// there, because a reader would skip records at offsets that it has already passed.
+    /// Recovers or creates the log. Blocks. If its records end before `known`, the log continues from `known`, because a
+    /// reader would skip records at offsets that it has already passed.
     pub(crate) fn open(dir: PathBuf, start: u64, known: Position) -> io::Result<Self> {
         create_dir_synced(&dir)?;
         let (mut segments, end) = recovery::recover(&dir, known)?;
@@ -229,7 +229,7 @@ impl Log {
         lock(&self.0.state).segments.get(1).map(|second| second.base)
     }
 
-    /// Lets go of the records before `offset`. It blocks.
+    /// Deletes the records before `offset`. Blocks.
     pub(crate) fn trim(&self, offset: u64) -> Result<()> {
         let mut state = lock(&self.0.state);
         state.start = state.start.max(offset);

@@ -1,7 +1,7 @@
 //! A partition's log on local disk: a directory of segments, each named for its first offset.
 //!
-//! [`format`] has the layout. [`log`] appends and trims, [`cursor`] reads, and [`recovery`] decides at
-//! start-up which bytes at the end were never acknowledged. Both of those go through [`scan`].
+//! [`format`] has the layout. [`log`] appends and trims, [`cursor`] reads, and [`recovery`] decides at start-up which bytes
+//! at the end were never acknowledged. Reading and recovery both go through [`scan`].
 
 mod cursor;
 mod format;

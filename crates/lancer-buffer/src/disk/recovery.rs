@@ -41,7 +41,7 @@ pub(super) fn recover(dir: &Path, known: Position) -> io::Result<(Vec<Segment>, 
 fn cut_torn_tail(segment: &mut Segment, known: Position) -> io::Result<Position> {
     let mut scan = Scan::open(&segment.path, segment.bytes)?;
     let mut end = segment.base;
-    // Each flaw's place in the file and in the log.
+    // Each flaw's position in the file and in the log.
     let mut flaws = Vec::new();
     let (mut durable_offset, mut last_group_at) = (known.offset, scan.at);
     while let Some(located) = scan.peek(end.offset)? {

@@ -38,7 +38,7 @@ impl Located {
 #[derive(Debug)]
 pub(super) struct Scan {
     path: PathBuf,
-    /// Closed while it rests, so that an idle reader takes no descriptor.
+    /// Closed while the scan is idle, so that an idle reader holds no descriptor.
     file: Option<File>,
     /// Where the next record should start.
     pub(super) at: u64,
@@ -120,12 +120,12 @@ impl Scan {
         }
     }
 
-    /// Lets go of its file, and of the bytes read ahead, which may be attached to a large batch.
+    /// Closes the file, and frees the read-ahead bytes, which may be attached to a large batch.
     pub(super) fn rest(&mut self) {
         (self.file, self.held) = Default::default();
     }
 
-    /// Its file, which is opened again after a rest.
+    /// Returns the file, and reopens it if `rest` closed it.
     pub(super) fn file(&mut self) -> io::Result<&File> {
         Ok(match &mut self.file {
             Some(file) => file,
@@ -139,7 +139,7 @@ impl Scan {
         let len = len.min(available);
         let (held, held_at) = &self.held;
         if at < *held_at || at + len as u64 > held_at + held.len() as u64 {
-            // With the head of the next record, so that a large one costs a single call.
+            // Read the next record's head too, so that a large record costs a single call.
             let mut bytes = vec![0; (len + RECORD_HEAD_LEN).max(READ_AHEAD).min(available)];
             self.file()?.read_exact_at(&mut bytes, at)?;
             self.held = (bytes.into(), at);

@@ -8,7 +8,7 @@ use lancer_model::RecordPart;
 use lancer_wire::json_word;
 use serde_json::Value;
 
-/// The value of the label that names the words. `None` if there are none.
+/// Returns the value of the label that names the prefix words. `None` if there are none.
 pub(super) fn label(parts: &BTreeSet<RecordPart>) -> Option<String> {
     let names = parts.iter().map(|part| match part {
         RecordPart::Key => "key:json,key_base64",

@@ -1,8 +1,8 @@
 //! Making sure that a source is still the log that has been read.
 //!
-//! A topic may be deleted and made again, or cut short by an unclean election. Its offsets then stand for other
-//! records, and reading on would pass over some. So what was last read leaves a [`Trace`] in the catalog, and each
-//! new leader or topic is checked against that before any of its records is used.
+//! A topic may be deleted and recreated, or truncated by an unclean election. Its offsets then refer to other records, and
+//! reading on would skip some. So the last batch read leaves a [`Trace`] in the catalog, and each new leader or topic is
+//! checked against the trace before any of its records is used.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub(super) struct Trail {
 }
 
 impl Log {
-    /// Fails unless a fetch is from the log that has been read, and takes note that it is read too.
+    /// Fails unless a fetch comes from the same log as earlier reads, and records the fetch as read.
     pub(super) async fn follow(&self, catalog: &Catalog, stream: StreamId, fetched: &Fetched) -> Result<()> {
         let (mut trail, partition) = (self.0.trail.lock().await, self.0.place.partition as u32);
         if trail.checked != Some(fetched.lineage) {
@@ -79,7 +79,7 @@ impl Log {
         )))
     }
 
-    /// Without topic ids: whether other records are now at the trace's offset. A batch that compaction has thinned says nothing.
+    /// Whether other records are now at the trace's offset, for brokers without topic ids. A compacted batch proves nothing.
     async fn has_replaced(&self, trace: &Trace) -> Result<bool> {
         let fetched = match self.fetch(trace.offset as u64).await {
             Err(lancer_kafka::Error::OutOfRange) => return Ok(false),

@@ -1,4 +1,4 @@
-//! One Kafka cluster, and the watch that is kept on the ends of its partitions.
+//! One Kafka cluster, and the polling of its partitions' end offsets.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -23,7 +23,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Its watch lasts as long as it does.
+    /// Creates a link, and a polling task that runs until the link is dropped.
     pub(super) fn new(settings: Settings) -> Arc<Self> {
         let link = Arc::new(Self { client: Client::new(settings), logs: Mutex::default() });
         let weak = Arc::downgrade(&link);
@@ -36,8 +36,8 @@ impl Link {
         link
     }
 
-    /// Some of a topic's partitions. Those of a source have a producer for their events, counted up from `source`.
-    /// Those that were moved from a disk have `first_offsets`.
+    /// Returns the logs of some of a topic's partitions. A source's logs get producer ids counted up from `source`. Logs
+    /// that were moved from a disk have `first_offsets`.
     pub(super) fn logs(
         self: &Arc<Self>,
         topic: &str,

@@ -30,24 +30,24 @@ pub(super) struct Shared {
     pub(super) place: Place,
     /// What readers add to Kafka's offsets. A log that has moved from a disk keeps the offsets that it had there.
     pub(super) base: u64,
-    /// If it is somebody else's: the producer that its events are given.
+    /// For a source topic: the producer id that its events are given.
     pub(super) source: Option<ProducerId>,
-    /// The furthest offset and time that have been heard of. It counts no events.
+    /// The furthest known offset and time. The event count is not kept.
     end: watch::Sender<Position>,
     pub(super) queue: Mutex<Queue>,
     /// The most bytes that its topic takes in one append.
     pub(super) limit: AtomicUsize,
     pub(super) trail: tokio::sync::Mutex<super::lineage::Trail>,
     gauge: Mutex<Gauge>,
-    /// Whether it has been seen to lose records, so that its offsets now mean others.
+    /// Whether the partition was seen to lose records, so that its offsets now refer to different records.
     is_rewound: AtomicBool,
 }
 
-/// What its size is worked out from.
+/// The inputs for estimating a log's size.
 #[derive(Debug, Default)]
 struct Gauge {
     usage: Option<(Usage, Instant)>,
-    /// The size of a record lately.
+    /// The recent size of a record.
     record_bytes: Option<u64>,
 }
 
@@ -79,7 +79,7 @@ impl Log {
         *self.0.end.borrow()
     }
 
-    /// Its end is kept up to date for as long as anyone holds one of these.
+    /// Watches the log's end, which is kept up to date while any receiver exists.
     pub(crate) fn watch(&self) -> watch::Receiver<Position> {
         self.0.end.subscribe()
     }
@@ -88,12 +88,12 @@ impl Log {
         self.0.end.receiver_count() > 0
     }
 
-    /// Takes note that it has come at least so far.
+    /// Records that the log has reached at least `offset`.
     pub(crate) fn extend(&self, offset: u64) {
         self.0.end.send_if_modified(|end| (offset > end.offset).then(|| end.offset = offset).is_some());
     }
 
-    /// Takes note of the arrival time at an offset. Only that of the last record can turn its clock back.
+    /// Records the arrival time at an offset. Only the last record's time can turn the log's clock back.
     pub(crate) fn set_clock(&self, offset: u64, clock_ms: i64) {
         self.0.end.send_if_modified(|end| {
             let clock_ms = match offset >= end.offset {
@@ -122,7 +122,8 @@ impl Log {
         Ok(())
     }
 
-    /// Takes a broker's word for its end, which was `known` before the question. A deposed leader may be behind, but not empty.
+    /// Records the end that a broker reports. `known` is the end before the request. A deposed leader may lag, but is not
+    /// empty.
     pub(super) fn hear_end(&self, known: u64, end: u64) {
         if end == self.0.base && known > end { self.rewind() } else { self.extend(end) }
     }
@@ -148,7 +149,7 @@ impl Log {
         Ok(self.0.base + retrying(REFRESH_PATIENCE, || self.client().edge(&self.0.place, edge)).await?)
     }
 
-    /// The records that it returns have Kafka's own offsets.
+    /// Fetches from `offset`. The returned records have Kafka's own offsets.
     pub(super) async fn fetch(&self, offset: u64) -> lancer_kafka::Result<Fetched> {
         self.require_whole()?;
         let offset = offset.checked_sub(self.0.base).ok_or(lancer_kafka::Error::OutOfRange)?;
@@ -162,7 +163,7 @@ impl Log {
         Ok(fetched)
     }
 
-    /// What the ledger has counted, and an estimate of what has come since. A source takes nothing of ours.
+    /// Returns the log's size: the ledger's count, plus an estimate for later records. A source uses none of our space.
     pub(crate) fn bytes(&self) -> u64 {
         let Gauge { usage: Some((usage, _)), record_bytes } = *lock(&self.0.gauge) else { return 0 };
         let uncounted = self.end().offset.saturating_sub(usage.counted.offset) * record_bytes.unwrap_or(0);
@@ -174,7 +175,7 @@ impl Log {
         *average = Some(average.map_or(bytes as u64, |average| (average * 15 + bytes as u64) / 16));
     }
 
-    /// What the catalog last said of it, and when.
+    /// Returns the usage last read from the catalog, and when it was read.
     pub(crate) fn usage(&self) -> Option<(Usage, Instant)> {
         lock(&self.0.gauge).usage
     }
@@ -183,7 +184,7 @@ impl Log {
         lock(&self.0.gauge).usage = Some((usage, Instant::now()));
     }
 
-    /// Lets go of the records before `offset`, if they are ours.
+    /// Deletes the records before `offset`, unless the topic is a source.
     pub(crate) async fn trim(&self, offset: u64) -> Result<()> {
         if self.is_source() {
             Ok(())

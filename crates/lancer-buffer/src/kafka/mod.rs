@@ -27,8 +27,8 @@ use crate::{Error, Result};
 
 /// How long a call is repeated while a partition changes its leader.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// What is asked of a new topic, in the order to try: how many of [`TOPIC_SETTINGS`], and the size of a message.
-/// The first size has room for any batch. Managed services allow 8 MiB or less, and some only the first few settings.
+/// The configurations to try for a new topic, in order: how many of [`TOPIC_SETTINGS`], and the size of a message. The first
+/// size has room for any batch. Managed services allow 8 MiB or less, and some only the first few settings.
 const TOPIC_OFFERS: [(usize, Option<usize>); 5] = [
     (ALL_SETTINGS, Some(40 << 20)),
     (ALL_SETTINGS, Some(8 << 20)),
@@ -38,7 +38,7 @@ const TOPIC_OFFERS: [(usize, Option<usize>); 5] = [
 ];
 const ALL_SETTINGS: usize = TOPIC_SETTINGS.len();
 const TOPIC_SETTINGS: [(&str, &str); 7] = [
-    // Kafka must not delete a dead sink's backlog. It is trimmed from here.
+    // Kafka must not delete a dead sink's backlog. Lancer trims the topic itself.
     ("retention.ms", "-1"),
     ("retention.bytes", "-1"),
     ("cleanup.policy", "delete"),
@@ -101,7 +101,7 @@ impl Kafka {
         Ok(logs)
     }
 
-    /// Sees to it that a stream's topic has all its partitions. False if there is no topic yet.
+    /// Adds any partitions that a stream's topic lacks. False if there is no topic yet.
     pub(crate) async fn widen(&self, stream: &Stream) -> Result<bool> {
         let (topic, wanted) = (self.topic_of(stream), stream.partitions());
         match self.client().partitions(&topic).await {
@@ -115,7 +115,7 @@ impl Kafka {
         }
     }
 
-    /// Those of each partition of a stream's topic.
+    /// Returns the extent of each partition of a stream's topic.
     pub(crate) async fn extents(&self, stream: &Stream) -> Result<Vec<Extent>> {
         let (topic, mut extents) = (self.topic_of(stream), Vec::new());
         for log in self.link.logs(&topic, 0..self.client().partitions(&topic).await?, &[], None) {
@@ -130,7 +130,7 @@ impl Kafka {
         Ok(extents)
     }
 
-    /// Makes offers until the cluster's rules allow one. False if it has too few brokers.
+    /// Creates a topic with the first configuration that the cluster allows. False if it has too few brokers.
     async fn create_with(&self, topic: &str, partitions: u32, replicas: i16) -> Result<bool> {
         let mut outcome = Ok(false);
         for (count, max_bytes) in TOPIC_OFFERS {
@@ -158,7 +158,7 @@ impl Kafka {
         catalog.sync().await?;
         catalog.refresh(stream).map_err(|_| Error::Closed)?;
         for index in 0..stream.partitions() {
-            // A new topic would use its offsets again. Most likely, only this broker has not heard of it yet.
+            // A new topic would reuse the stream's offsets. Most likely, this broker just does not know the topic yet.
             if catalog.extent(stream.id, index).await?.1.offset > 0 {
                 return Err(lancer_kafka::Error::NoTopic(self.topic_of(stream)).into());
             }

@@ -1,9 +1,9 @@
 //! Our own topics. A record's value is a batch, or empty for a tick. Its key is the format's version,
 //! the revision of the spec in four little-endian bytes, and since version 2 the sender's time in eight.
 //!
-//! A record arrives at the broker's time. If the sender's is far from that, one of the two clocks is wrong, and
-//! the record arrives at whichever is nearer to the record before it. A record that was copied from a disk has
-//! version 3, and in place of the sender's time the arrival that it had there.
+//! A record's arrival time is the broker's time. If the sender's time is far from it, one clock is wrong, and the time
+//! nearer to the previous record's is used. A record copied from a disk has version 3, and holds its original arrival time
+//! in place of the sender's time.
 //!
 //! Appends are grouped as they are on disk: one call for all that has queued during the last. A retry
 //! may store a group twice, which readers drop like any other repeat.
@@ -27,7 +27,7 @@ const COPY_VERSION: u8 = 3;
 /// Kafka hands out a group whole, so this is also about the least that a reader fetches.
 const GROUP_BYTES: usize = 1 << 20;
 
-/// At most what a record takes beside its value, and a group beside its records.
+/// The maximum overhead of a record beyond its value, and of a group beyond its records.
 const RECORD_BYTES: usize = 32;
 const GROUP_HEADER_BYTES: usize = 96;
 
@@ -45,7 +45,7 @@ struct Append {
 }
 
 impl Log {
-    /// The most bytes that its topic takes in one append, if this client may know.
+    /// Asks for the most bytes that the topic takes in one append, if this client may read that setting.
     pub(super) async fn ask_limit(&self) -> Result<usize> {
         match retrying(PATIENCE, || self.client().settings_of(&self.0.place.topic)).await {
             Err(lancer_kafka::Error::Refused(_) | lancer_kafka::Error::Unsupported(_)) => Ok(usize::MAX),
@@ -64,7 +64,7 @@ impl Log {
         self.0.limit.load(Relaxed).saturating_sub(GROUP_HEADER_BYTES + RECORD_BYTES)
     }
 
-    /// A batch, in as many pieces as its topic needs.
+    /// Splits a batch into pieces that fit the topic's limit.
     pub(crate) async fn fit(&self, batch: Batch) -> Result<Vec<Batch>> {
         if batch.bytes().len() <= self.room() {
             return Ok(vec![batch]);
@@ -73,7 +73,7 @@ impl Log {
         if let Some(pieces) = lancer_tasks::blocking(move || batch.split(room)).await {
             return Ok(pieces);
         }
-        // So that raising the limit lets the event through when it is sent again.
+        // Read the limit again, so that raising it lets the event through on a retry.
         let limit = self.0.limit.swap(self.ask_limit().await?, Relaxed);
         Err(Error::TooLarge(format!(
             "an event is over the {limit} bytes that Kafka takes in a message; raise max.message.bytes of topic {}",
@@ -110,7 +110,7 @@ impl Log {
                         arrival(self.end().clock_ms, appended.time_ms, Some(now_ms())),
                     );
                 }
-                // Those behind it have waited as long, and hold memory that other streams need.
+                // The appends queued behind have waited as long, and hold memory that other streams need.
                 Err(_) => group.extend(lock(&self.0.queue).waiting.drain(..)),
             }
             group
@@ -242,7 +242,8 @@ fn key_of(version: u8, revision: u32, sent_ms: i64) -> Vec<u8> {
     [&[version][..], &revision.to_le_bytes(), &sent_ms.to_le_bytes()].concat()
 }
 
-/// With the sender's time. `None` if it is in a later format. What another program has written is passed over like a tick.
+/// Parses a record's body and its sender's time. `None` if its format is newer. Another program's record is skipped like a
+/// tick.
 fn body_of(key: Option<&[u8]>, value: &[u8]) -> Option<(Body, Option<i64>)> {
     let mut fields = match key {
         Some([1, fields @ ..]) if fields.len() == 4 => fields,
@@ -262,7 +263,7 @@ fn body_of(key: Option<&[u8]>, value: &[u8]) -> Option<(Body, Option<i64>)> {
 mod tests {
     use super::*;
 
-    /// A record of version 1, which is never made again.
+    /// A record of version 1, which is no longer written.
     const KEY: &[u8] = &[1, 7, 1, 0, 0];
     const VALUE: &[u8] = include_bytes!("../../../lancer/tests/stored/1/kafka/value");
 

@@ -79,7 +79,7 @@ impl Sources {
         let logs = self.link(source)?.logs(&source.topic, 0..stream.partitions(), &[], Some(first_producer));
         for (log, index) in logs.iter().zip(0..) {
             if catalog.snapshot(stream.id, index, 0, i64::MIN).await?.is_none() {
-                // All that is in a partition which the topic has gained came after the stream did.
+                // A partition that was added later holds only records newer than the stream.
                 let is_from_end = source.start == SourceStart::Latest && index < stream.first_partitions;
                 let offset = log.edge(if is_from_end { Edge::End } else { Edge::Start }).await?;
                 let clock_ms = if index < stream.first_partitions { stream.created_ms } else { now_ms() };
@@ -134,7 +134,7 @@ impl Log {
         Ok(blocking(move || gatherer.read(&fetched.batches, end)).await)
     }
 
-    /// How many events Kafka deleted unread cannot be known, so each offset counts as one.
+    /// Returns the gap of records that Kafka deleted unread. Their events cannot be counted, so each offset counts as one.
     async fn expired(&self, at: Position, end: u64) -> Result<Found> {
         let offset = self.edge(Edge::Start).await?.min(end);
         if offset <= at.offset {
@@ -147,12 +147,12 @@ impl Log {
     }
 }
 
-/// What a stream's format makes of the id that a schema registry's serialisers put before a record, or in its header.
+/// How a stream's format treats the id that a schema registry's serialisers put before a record, or in its header.
 #[derive(Clone, Copy)]
 enum Framing {
-    /// It reads the id, before the record.
+    /// The format reads the id, in front of the record.
     Wanted,
-    /// It needs no schema, as with JSON Schema.
+    /// The format needs no schema, as with JSON Schema.
     Unwanted,
     Unknown,
 }
@@ -178,7 +178,7 @@ struct Gatherer {
     revision: u32,
     framing: Framing,
     now_ms: i64,
-    /// After the last record that has been taken.
+    /// The position after the last record taken.
     at: Position,
     open: BatchBuilder,
     bytes: usize,

@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 
 use super::entry::Head;
 
-/// Cuts off a note that has outlasted what came before it: its writer would never read those lines again. Then
-/// writes the rest of the last write again, since after a failed fsync Linux keeps pages that no fsync stores.
+/// Truncates a note that survived when earlier entries did not: its writer would never reread those lines. Then rewrites the
+/// rest of the last write, since after a failed fsync Linux keeps pages that no later fsync stores.
 pub(super) fn mend(file: &File) -> io::Result<()> {
     let (size, mut at) = (file.metadata()?.len(), 0);
     let (mut last_mark, mut flaw, mut cut) = (None, None, None);
@@ -18,7 +18,7 @@ pub(super) fn mend(file: &File) -> io::Result<()> {
         let is_whole = head.events == 0 || head.batch(file, size)?.is_some();
         flaw = flaw.or((head.at > at || !is_whole).then_some(at));
         match &head.note {
-            // The first entry of a segment is no mark: other writers have none after it.
+            // A segment's first entry does not count as a mark: other writers put no marks after it.
             None if head.events == 0 && head.at > 0 => (last_mark, flaw, cut) = (Some(head.at), None, None),
             Some(_) if is_whole && last_mark.is_some() => cut = flaw,
             _ => {}

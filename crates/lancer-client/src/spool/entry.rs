@@ -26,7 +26,7 @@ pub(super) struct Head {
     batch_len: u32,
 }
 
-/// All of an entry but its batch.
+/// Encodes an entry, except for its batch.
 pub(super) fn encode_head(first: u64, note: Option<&Note>, batch: Option<&Batch>) -> Vec<u8> {
     let mut head = [&MAGIC[..], &[0; 4]].concat();
     head.put_u64_le(first);
@@ -42,7 +42,7 @@ pub(super) fn encode_head(first: u64, note: Option<&Note>, batch: Option<&Batch>
     head
 }
 
-/// `None` if they lie past `end`.
+/// Reads `len` bytes at `at`. `None` if they lie past `end`.
 fn read_bytes(file: &File, at: u64, len: usize, end: u64) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = vec![0; if at + len as u64 <= end { len } else { return Ok(None) }];
     match file.read_exact_at(&mut bytes, at) {
@@ -52,7 +52,7 @@ fn read_bytes(file: &File, at: u64, len: usize, end: u64) -> io::Result<Option<V
 }
 
 impl Head {
-    /// The first that starts at `at` or after it.
+    /// Finds the first entry that starts at or after `at`.
     pub(super) fn find(file: &File, mut at: u64, end: u64) -> io::Result<Option<Self>> {
         while at < end {
             if let Some(head) = Self::read(file, at, end)? {
@@ -107,14 +107,14 @@ impl Head {
         self.batch_at + u64::from(self.batch_len)
     }
 
-    /// `None` if it has none, or that is not whole.
+    /// Reads the entry's batch. `None` if it has no batch, or the batch is damaged.
     pub(super) fn batch(&self, file: &File, end: u64) -> io::Result<Option<Batch>> {
         Ok(read_bytes(file, self.batch_at, self.batch_len as usize, end)?
             .and_then(|bytes| Batch::parse(bytes.into()).ok()))
     }
 }
 
-/// Whether a segment is in a format that is not this one.
+/// Whether a segment is in a newer format.
 pub(super) fn is_newer(file: &File) -> bool {
     let mut magic = [0; 4];
     file.read_exact_at(&mut magic, 0).is_ok() && magic[..3] == MAGIC[..3] && (b'2'..=b'9').contains(&magic[3])

@@ -35,13 +35,13 @@ pub(crate) struct Spool {
     writer: Option<(File, u64)>,
     cursor: Cursor,
     pub(crate) notes: BTreeMap<Vec<u8>, Vec<u8>>,
-    /// The count after the last event that was taken, that can be sent, and that was acknowledged.
+    /// The event counts up to the last event taken, the last that can be sent, and the last acknowledged.
     pub(crate) taken: u64,
     pub(crate) sendable: u64,
     pub(crate) acked: u64,
-    /// Whether a batch has had to tell of events that could not be read.
+    /// Whether a batch has had to report events that could not be read.
     pub(crate) is_damaged: bool,
-    /// For whoever runs it, who takes them from here.
+    /// Problems to report. The spool's owner drains this list.
     pub(crate) problems: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ struct Segment {
     number: u64,
     /// How much of it is synced.
     len: u64,
-    /// The count after its last batch.
+    /// The event count at the end of the segment's last batch.
     end: u64,
 }
 
@@ -58,13 +58,13 @@ struct Segment {
 pub struct Cursor {
     /// The count after the last event that it has read.
     read: u64,
-    /// The number of its segment, and its place there.
+    /// The segment's number, and the offset in it.
     at: (u64, u64),
     file: Option<File>,
 }
 
 impl Cursor {
-    /// One that has read so many of the events that a spool has ever taken.
+    /// Creates a cursor that has read the first `read` events of the spool's whole life.
     pub fn after(read: u64) -> Self {
         Self { read, ..Self::default() }
     }
@@ -124,7 +124,7 @@ impl Spool {
         self.dir.join(format!("{number:020}.spool"))
     }
 
-    /// Takes in a segment's notes and counts, and returns the count that it starts at.
+    /// Loads a segment's notes and counts, and returns the event count at its start.
     fn recover(&mut self, number: u64, is_last: bool) -> io::Result<Option<u64>> {
         let file = File::options().read(true).write(true).open(self.path(number))?;
         if entry::is_newer(&file) {
@@ -134,7 +134,7 @@ impl Spool {
         }
         let (size, mut at, mut len, mut first) = (file.metadata()?.len(), 0, 0, None);
         while let Some(head) = Head::find(&file, at, size)? {
-            // If events are gone too, that is told when they are to be sent.
+            // If events were lost too, that is reported when their turn comes to be sent.
             if head.at > at && head.first <= self.taken {
                 self.problems.push(format!(
                     "{} is damaged; no event is lost, but lines of files may be sent again",
@@ -171,7 +171,7 @@ impl Spool {
         _ = if value.is_empty() { self.notes.remove(&key) } else { self.notes.insert(key, value) };
     }
 
-    /// It may pass its bound by one batch, so that none is too big ever to fit.
+    /// Whether the spool is at its limit. It may exceed the limit by one batch, so that any batch can fit.
     pub(crate) fn is_full(&self) -> bool {
         self.acked < self.sendable
             && self.segments.iter().map(|segment| segment.len).sum::<u64>() >= self.max_bytes
@@ -212,7 +212,7 @@ impl Spool {
         {
             self.start_segment()?;
         }
-        // After a failure it is not put back: a second fsync could succeed though the bytes are gone.
+        // After a failure the writer is not put back: a second fsync could succeed though the bytes are gone.
         let Some(((mut file, full_at), last)) = self.writer.take().zip(self.segments.back_mut()) else {
             return Ok(0);
         };
@@ -244,7 +244,7 @@ impl Spool {
         Ok(count)
     }
 
-    /// The next batch to send, if there is one. It tells of any that could not be read before it.
+    /// Returns the next batch to send, if any. The batch reports any unreadable events before it.
     pub(crate) fn next(&mut self) -> io::Result<Option<Entry>> {
         let mut cursor = std::mem::take(&mut self.cursor);
         let next = self.read(&mut cursor);
@@ -317,7 +317,7 @@ impl Spool {
     }
 }
 
-/// Makes a directory's own name durable, and those above it. Nothing of ours is in one that cannot be synced at all.
+/// Syncs a directory's ancestors, so that its path is durable. Skips any that cannot be synced: none holds our files.
 ///
 /// The server's `create_dir_synced` refuses such a file system. An SDK runs wherever its application does, and
 /// brings none of the server's crates.

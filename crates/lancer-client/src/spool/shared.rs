@@ -19,7 +19,7 @@ impl SharedSpool {
         Spool::open(dir, max_bytes).map(Self)
     }
 
-    /// The records that it holds, counted through its whole life.
+    /// Returns the numbers of the records held, counted over the spool's whole life.
     pub fn held(&self) -> Range<u64> {
         self.0.acked..self.0.sendable.max(self.0.acked)
     }
@@ -29,12 +29,12 @@ impl SharedSpool {
         self.0.is_full()
     }
 
-    /// The damage that it has found since it was last asked.
+    /// Returns the damage found since the last call.
     pub fn take_problems(&mut self) -> Vec<String> {
         std::mem::take(&mut self.0.problems)
     }
 
-    /// Writes and syncs the first of some records, at least one, and returns the numbers that they have.
+    /// Writes and syncs a prefix of `records`, at least one, and returns their numbers.
     pub fn append(&mut self, records: &[Bytes]) -> io::Result<Range<u64>> {
         let envelope = Envelope::new("records", ProducerId(0), Origin::Gateway, Codec::None)
             .map_err(io::Error::other)?;
@@ -52,7 +52,8 @@ impl SharedSpool {
     pub fn read(&mut self, cursor: &mut Cursor) -> io::Result<Option<(Bytes, u64)>> {
         let (batch, end) = loop {
             let Some(Entry { batch: Some(batch), end, .. }) = self.0.read(cursor)? else { return Ok(None) };
-            // An entry's CRC does not cover its batch, so only this shows one that is in the wrong place. 0 says nothing.
+            // An entry's CRC does not cover its batch, so only this check detects a misplaced batch. A sequence of 0 is not
+            // checked.
             if [0, end - 1].contains(&batch.header().first_seq) {
                 break (batch, end);
             }

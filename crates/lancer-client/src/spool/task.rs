@@ -12,7 +12,7 @@ use crate::outbox::Outbox;
 use crate::queue::Queue;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Trouble that comes back within this long is not told of again.
+/// A problem that recurs within this long is not reported again.
 const TOLD_FOR: Duration = Duration::from_secs(60);
 
 /// `acked` is how many of the spool's events the server has acknowledged.
@@ -78,7 +78,7 @@ fn is_full(spool: &Spool, outbox: &Outbox) -> bool {
     spool.is_full() && !outbox.is_closing.load(Relaxed)
 }
 
-/// Each part is tried even if another fails: on a full disk, only sending makes room.
+/// Runs each part of a step even if another fails: on a full disk, only sending makes room.
 fn step(spool: &mut Spool, outbox: &Outbox, sending: &Queue, acked: u64) -> io::Result<()> {
     let released = spool.release(acked);
     let (first, entries) = if is_full(spool, outbox) { Default::default() } else { outbox.sealed.entries() };

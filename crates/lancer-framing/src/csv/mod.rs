@@ -12,7 +12,7 @@ use crate::Cut;
 /// A quote that is still open after this much is taken to be a mistake, and ends with its line.
 const MAX_QUOTED_BYTES: usize = 1 << 20;
 
-/// A row ends with its line, unless that is inside quotes. A blank line is no event.
+/// Finds the end of a row: the first line break outside quotes. A blank line is not an event.
 pub(crate) fn cut_row(text: &[u8], delimiter: u8, at_eof: bool) -> Cut {
     let (syntax, scope) = (Syntax::usual(delimiter), &text[..text.len().min(MAX_QUOTED_BYTES)]);
     let is_all = scope.len() == text.len();
@@ -63,14 +63,14 @@ pub fn layout_of(head: &[u8]) -> Option<Csv> {
 pub enum FirstRow {
     /// An event.
     Values,
-    /// Their names, in their order.
+    /// The columns' names, in order.
     Header,
-    /// Mostly their names, but the values under it would land in the wrong columns.
+    /// Mostly the columns' names, but the values below would land in the wrong columns.
     OtherHeader,
 }
 
 impl FirstRow {
-    /// Names are compared in any letter case.
+    /// Classifies a first row. Names are compared case-insensitively.
     pub fn of(row: &[u8], layout: &Csv) -> Self {
         let (cells, columns) = (names(&String::from_utf8_lossy(row), layout.delimiter.0), &layout.columns);
         let is_named = |cell: &String, name: &String| cell.eq_ignore_ascii_case(name);

@@ -10,9 +10,9 @@ pub enum Quoting {
     /// In quotes, with a quote doubled.
     #[default]
     Doubled,
-    /// The same, or with a backslash before it.
+    /// In quotes, with a quote doubled or escaped by a backslash.
     Backslash,
-    /// It cannot. A quote is text like any other.
+    /// No quoting: a quote is ordinary text.
     None,
 }
 
@@ -34,14 +34,14 @@ impl std::str::FromStr for Quoting {
 pub struct Syntax {
     /// The byte between cells, which is ASCII.
     pub delimiter: u8,
-    /// How a cell holds that byte.
+    /// How a cell can contain the delimiter.
     pub quoting: Quoting,
-    /// Whether spaces after a delimiter are only there to be read more easily.
+    /// Whether spaces after a delimiter are only padding.
     pub is_padded: bool,
 }
 
 impl Syntax {
-    /// That of RFC 4180, with any delimiter.
+    /// Returns the syntax of RFC 4180, with any delimiter.
     pub fn usual(delimiter: u8) -> Self {
         Self { delimiter, quoting: Quoting::Doubled, is_padded: false }
     }
@@ -87,7 +87,7 @@ impl Cell {
         &text[self.span()]
     }
 
-    /// What it says.
+    /// Returns the cell's text, unescaped.
     #[inline(always)]
     pub fn text(self, text: &str, syntax: Syntax) -> Cow<'_, str> {
         let raw = &text[self.span()];
@@ -247,7 +247,7 @@ impl<'a> Splitter<'a> {
             .count()
     }
 
-    /// The byte that a backslash at a position stands before, if that makes it text.
+    /// Returns the byte after the backslash at `at`, if the backslash escapes it.
     fn escaped(&self, at: usize) -> Option<u8> {
         self.text.get(at + 1).copied().filter(|byte| self.syntax.is_escaped(*byte))
     }

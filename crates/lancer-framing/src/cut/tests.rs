@@ -1,6 +1,6 @@
 use super::*;
 
-/// It is full with so many events.
+/// A sink that is full at the given number of events.
 struct Few(Vec<String>, usize);
 
 impl Sink for Few {

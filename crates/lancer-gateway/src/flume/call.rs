@@ -23,7 +23,7 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// The first call of a connection starts with a handshake.
+    /// Parses the start of a call. A connection's first call begins with a handshake.
     pub(super) fn read(body: &'a [u8], has_handshake: bool) -> Result<Self, Refusal> {
         let mut call = Self { rest: body, in_block: 0, has_more_blocks: false };
         match call.name(has_handshake).ok_or_else(malformed)? {
@@ -50,7 +50,7 @@ impl<'a> Call<'a> {
         Ok(Some(Event { headers: headers.into_iter().map(text).collect(), body }))
     }
 
-    /// Passes over the handshake and the metadata.
+    /// Skips the handshake and the metadata, and returns the call's name.
     fn name(&mut self, has_handshake: bool) -> Option<&'a [u8]> {
         if has_handshake {
             // The client's hash and perhaps its protocol, then the server's hash and perhaps metadata.

@@ -29,7 +29,7 @@ const MAX_STREAMS: usize = 1000;
 /// These two headers steer an event, and are not stored.
 const STREAM_HEADER: &str = "lancer.stream";
 const TOKEN_HEADER: &str = "lancer.token";
-/// Those of Flume's timestamp interceptor and of its log4j appender.
+/// The time headers of Flume's timestamp interceptor and of its log4j appender.
 const TIME_HEADERS: [&str; 2] = ["timestamp", "flume.client.log4j.timestamp"];
 /// What comes before each event's body.
 const PREFIX: &str = "peer,logged,headers:json";
@@ -37,9 +37,9 @@ const PREFIX: &str = "peer,logged,headers:json";
 /// What a listener for Flume does with its events.
 #[derive(Debug, Clone)]
 pub struct FlumeInput {
-    /// The stream of the events that name none.
+    /// The stream for events that do not name one.
     pub stream: String,
-    /// Whether events for that stream need a token too, on a server that has tokens.
+    /// Whether events for the default stream need a token too, on a server that has tokens.
     pub needs_tokens: bool,
 }
 
@@ -47,7 +47,7 @@ impl Gateway {
     /// Serves Flume until asked to stop, and then answers the calls under way.
     pub async fn serve_flume(self, listener: Listener, input: FlumeInput, stop: Stop) {
         let (gateway, input, stopped) = (self.clone(), Arc::new(input), stop.clone());
-        // A token comes inside a call, so whoever has not shown one yet must not use the memory of those who have.
+        // Tokens arrive inside calls, so clients that have not authenticated yet get a separate memory pool.
         let strangers = Memory::new();
         let converse = move |connection| {
             gateway.clone().converse_flume(connection, input.clone(), strangers.clone(), stopped.clone())
@@ -146,7 +146,7 @@ fn parcels_of(
             Some(Format::Csv(layout)) => FirstRow::of(body, layout) == FirstRow::Header,
             _ => false,
         };
-        // Flume sends each line of a file, and these are no events, as they are none to `lancer send`.
+        // Flume sends every line of a file. Headers and blank lines are skipped, as `lancer send` skips them.
         if is_heading || (body.trim_ascii().is_empty() && !says_more) {
             continue;
         }

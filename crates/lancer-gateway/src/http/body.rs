@@ -62,7 +62,7 @@ impl Gateway {
             admit()
         };
         let outcome = read.await;
-        // Most clients read no answer until they have sent everything, so the rest is let pass for a while.
+        // Most clients read no answer until they have sent everything, so the rest is read and discarded for a while.
         if outcome.is_err() && !has_stalled && !headers.contains_key(header::EXPECT) {
             tokio::spawn(timeout(
                 STALL_TIMEOUT,
@@ -118,13 +118,13 @@ impl Upload {
         Ok(Self { encoding: if flag == 0 { String::new() } else { encoding }, ..self })
     }
 
-    /// Its bytes, without the one compression that cannot be told from them.
+    /// Returns a reader of the body. It undoes `deflate`, the only compression that cannot be detected from the bytes.
     fn into_reader(self) -> Box<dyn Read + Send> {
         let bytes = Cursor::new(self.bytes);
         if self.encoding == "deflate" { Box::new(ZlibDecoder::new(bytes)) } else { Box::new(bytes) }
     }
 
-    /// Its text, to be cut into events.
+    /// Opens the body's text, to be cut into events.
     pub(super) fn into_events(self) -> Result<Events<'static>, Refusal> {
         let events = match self.encoding.as_str() {
             "deflate" => Events::open(self.into_reader(), MAX_BATCH_BYTES),
@@ -133,7 +133,7 @@ impl Upload {
         Ok(events.map_err(unreadable)?.up_to(MAX_BATCH_BYTES as u64))
     }
 
-    /// All of it, decompressed. Unless it `may_be_anything`, that is told from its first bytes.
+    /// Returns the whole body, decompressed. Unless `may_be_anything`, compression is also detected from the first bytes.
     pub(super) fn unpack(self, may_be_anything: bool) -> Result<Vec<u8>, Refusal> {
         let is_compressed = ["gzip", "x-gzip", "deflate", "zstd"].contains(&self.encoding.as_str())
             || (!may_be_anything && Packing::of(&self.bytes).is_some_and(Packing::is_read));

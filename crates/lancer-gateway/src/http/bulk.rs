@@ -29,7 +29,7 @@ const RETRY_ITEMS: [&str; 2] = ["elastic-", "logstash/"];
 
 /// What a request's path says of its body.
 pub(super) enum Documents {
-    /// Actions, with the index of those that name none.
+    /// Bulk actions, with the default index.
     Many(Option<String>),
     /// One document, with its index and its id.
     One(String, Option<String>),
@@ -39,7 +39,7 @@ struct Action {
     verb: Verb,
     index: String,
     id: Option<String>,
-    /// The position of its parcel.
+    /// The index of the action's parcel.
     parcel: Result<usize, Refusal>,
 }
 

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use crate::listener::Io;
 
-/// For a request's head, and for each read of its body.
+/// The buffer limit for a request's head, and for each read of its body.
 const MAX_BUFFER_BYTES: usize = 256 << 10;
 /// How long after an answer a connection keeps its buffers, which a burst of new connections all hold at once.
 const REST_AFTER: Duration = Duration::from_millis(100);
@@ -31,7 +31,7 @@ pub(super) async fn converse(mut socket: Box<dyn Io>, router: Router, idle: Dura
     while let Some(Ok(Ok(first))) = stop.run_until_cancelled(timeout(idle, socket.read_u8())).await {
         let (mut unread, mut may_rest) = (Bytes::from(vec![first]), true);
         while !unread.is_empty() {
-            // Boxed, so that a resting connection does not keep its room.
+            // Boxed, so that an idle connection does not keep this future's memory.
             let Some(rested) = Box::pin(serve(socket, unread, may_rest, &router, idle, &stop)).await else {
                 return;
             };
@@ -41,7 +41,7 @@ pub(super) async fn converse(mut socket: Box<dyn Io>, router: Router, idle: Dura
     }
 }
 
-/// Answers requests. Returns the socket, with the bytes that have been read ahead, if it comes to rest.
+/// Answers requests. Returns the socket, with the bytes that have been read ahead, if the connection goes idle.
 async fn serve(
     socket: Box<dyn Io>,
     unread: Bytes,

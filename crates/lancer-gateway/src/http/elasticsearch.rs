@@ -1,7 +1,7 @@
 //! Standing in for Elasticsearch: its addresses, its errors, and what shippers ask before they send.
 //!
-//! A shipper makes sure of its licence, templates, policies and pipelines. None has any effect here, so
-//! each is said to exist already, and anything that is put is acknowledged.
+//! A shipper checks the licence, templates, policies and pipelines. None has any effect here, so each is reported to exist
+//! already, and every PUT is acknowledged.
 
 use std::collections::BTreeMap;
 
@@ -24,9 +24,9 @@ use crate::{Door, Gateway, Refusal};
 #[derive(Debug, Clone, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Elasticsearch {
-    /// Streams, by patterns of the indexes that go to them.
+    /// A map from index patterns to the streams that receive their documents.
     pub indexes: BTreeMap<String, String>,
-    /// The version that it says it is.
+    /// The Elasticsearch version that the server reports to clients.
     pub version: String,
 }
 
@@ -37,8 +37,8 @@ impl Default for Elasticsearch {
 }
 
 impl Elasticsearch {
-    /// An index's stream: that of the longest pattern that fits, or else its name without the dates,
-    /// versions and rollover numbers at its end.
+    /// Returns the stream of the longest pattern that matches an index, or else the index's name without the dates, versions
+    /// and rollover numbers at its end.
     pub(super) fn stream_of<'a>(&'a self, index: &'a str) -> &'a str {
         let fitting = self.indexes.iter().filter(|(pattern, _)| matches(pattern, index));
         if let Some((_, stream)) = fitting.max_by_key(|(pattern, _)| pattern.len()) {

@@ -28,7 +28,7 @@ use crate::{Door, Gateway, Listener, Refusal};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Gateway {
-    /// Serves its own routes and some others until asked to stop, and then finishes the requests under way.
+    /// Serves the ingestion routes and `others` until asked to stop, and then finishes the requests under way.
     pub async fn serve_http(self, listener: Listener, others: Router, stop: Stop) {
         let others = others.layer(from_fn_with_state(self.longest_pause(), body::limit_pauses));
         let (router, stopped, idle) =

@@ -23,7 +23,7 @@ const LINGER: Duration = Duration::from_millis(10);
 pub(super) struct Gatherer {
     events: Mutex<BatchBuilder>,
     is_full: AtomicBool,
-    /// Events that were sent and never read, and that the ledger has not been told of.
+    /// Events that were sent but never read, and are not yet counted in the ledger.
     pub(super) missed: AtomicU64,
     started: Notify,
     filled: Notify,
@@ -32,7 +32,7 @@ pub(super) struct Gatherer {
 
 /// The producer of one stream's batches.
 struct Producer {
-    /// With the prefix of its ids. A stream that grows gets a new producer, which may have a new partition.
+    /// The stream's id and its producer id prefix. A stream that grows gets a new producer, which may have a new partition.
     stream: (StreamId, Option<IdPrefix>),
     envelope: Envelope,
     next_seq: u64,
@@ -154,7 +154,7 @@ impl Gatherer {
     }
 }
 
-/// An operator has declared the listener, so its stream is created whether others are or not.
+/// Returns the listener's stream. An operator declared the listener, so the stream is created even if auto-creation is off.
 async fn stream_of(gateway: &Gateway, name: &str, format: &Format) -> Result<Arc<Stream>, Refusal> {
     match gateway.0.buffer.catalog().stream(name) {
         Some(stream) => Ok(stream),

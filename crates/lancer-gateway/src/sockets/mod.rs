@@ -1,7 +1,7 @@
 //! Syslog and raw lines, over TCP and UDP.
 //!
-//! These senders hear no acknowledgement and have no identities. So what all of a listener's senders
-//! bring is [gathered](gather) into batches, of which the gateway is the producer.
+//! These senders get no acknowledgement and have no identities. So the events of all a listener's senders are
+//! [gathered](gather) into batches, with the gateway as their producer.
 
 mod gather;
 mod tcp;
@@ -27,7 +27,7 @@ pub struct SocketInput {
 }
 
 impl SocketInput {
-    /// Listens on TCP if `tcp` is given, with its TLS if that is, and on UDP if `udp`.
+    /// Listens on TCP if `tcp` is `Some`, with the TLS inside it if any, and on UDP if `udp` is true.
     pub fn bind(
         protocol: Protocol,
         stream: &str,

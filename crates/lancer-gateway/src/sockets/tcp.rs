@@ -1,4 +1,4 @@
-//! Reading a TCP connection of syslog or lines. One that is idle holds no buffer.
+//! Reading a TCP connection of syslog or lines. An idle connection holds no buffer.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -24,7 +24,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(86_400);
 /// A stopping server reads on for this long, so that what is in the kernel's buffers is not lost.
 const DRAIN: Duration = Duration::from_millis(250);
 const READ_BYTES: usize = 128 << 10;
-/// While unfinished messages hold more than this together, those over [`SMALL_BYTES`] are cut.
+/// While unfinished messages hold more than this together, messages over [`SMALL_BYTES`] are cut.
 const MAX_HELD_BYTES: usize = 64 << 20;
 const SMALL_BYTES: usize = 16 << 10;
 

@@ -19,7 +19,7 @@ const DATAGRAMS_AT_ONCE: usize = 64;
 const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 /// The kernel gives as much of this as `net.core.rmem_max` allows.
 const QUEUE_BYTES: usize = 16 << 20;
-/// How often it looks whether to stop, and, while it is held back, what has been dropped.
+/// How often the reader checks whether to stop and, under back-pressure, counts dropped datagrams.
 const TICK: Duration = Duration::from_millis(200);
 
 pub(super) fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
@@ -47,7 +47,7 @@ pub(super) fn read(
             count_drops(socket, gatherer, stats);
         }
         let datagrams = receive(socket, &mut buffers).unwrap_or_default();
-        // Only a full queue drops any, so there are events left for the count to go with.
+        // Only a full queue drops datagrams, so there are always events left to carry the count.
         count_drops(socket, gatherer, stats);
         gatherer.add(|add| {
             for ((len, peer), buffer) in datagrams.iter().zip(buffers.chunks(MAX_DATAGRAM_BYTES)) {
@@ -69,7 +69,7 @@ fn count_drops(socket: &UdpSocket, gatherer: &Gatherer, stats: &ListenerStats) {
     let Some(total) = lancer_framing::dropped_datagrams(socket) else { return };
     let new = total.saturating_sub(stats.dropped.fetch_max(total, Relaxed));
     gatherer.missed.fetch_add(new, Relaxed);
-    // The first, and then each time that they have doubled.
+    // Warn at the first drop, and then each time the total doubles.
     if total.checked_ilog2() != (total - new).checked_ilog2() {
         tracing::warn!(
             "the kernel has dropped {total} datagrams sent to {}; raise net.core.rmem_max, or use TCP",

@@ -35,7 +35,7 @@ struct EventScope<'a> {
     attributes: Option<Attributes<'a>>,
 }
 
-/// Protobuf cannot tell a zero or an empty value from none.
+/// Returns `None` for a zero or an empty value, which Protobuf cannot tell from an absent one.
 fn given<T: Default + PartialEq>(value: T) -> Option<T> {
     (value != T::default()).then_some(value)
 }

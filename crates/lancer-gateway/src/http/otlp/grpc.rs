@@ -93,7 +93,7 @@ impl Gateway {
     }
 }
 
-/// Every exporter tries again after `Unavailable`. Some do after `ResourceExhausted` and some do not, so it is not used.
+/// Maps a refusal to a gRPC code. All exporters retry `Unavailable`; only some retry `ResourceExhausted`, so it is unused.
 fn code_of(refusal: &Refusal) -> Code {
     match refusal.status() {
         _ if refusal.may_pass() => Code::Unavailable,

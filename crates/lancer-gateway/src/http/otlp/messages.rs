@@ -96,8 +96,8 @@ impl Encoded<'_> {
     }
 }
 
-/// A message without what senders write and the decoder refuses: nulls, text that is not UTF-8, and the half
-/// of an emoji that JavaScript leaves when it cuts a string.
+/// Repairs what senders write but the decoder refuses: nulls, text that is not UTF-8, and the half of an emoji that
+/// JavaScript leaves when it cuts a string.
 fn mended(text: &[u8]) -> serde_json::Result<String> {
     fn drop_nulls(value: &mut serde_json::Value) {
         value.as_array_mut().into_iter().flatten().for_each(drop_nulls);
@@ -304,7 +304,7 @@ fn optional_number<'de, D: Deserializer<'de>, T: std::str::FromStr>(
         .transpose()
 }
 
-/// JavaScript calls 1e21 a whole number too.
+/// Parses an `intValue`, which may not fit an integer: JavaScript calls 1e21 a whole number too.
 fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
     let value = |text: &str| {
         text.parse()

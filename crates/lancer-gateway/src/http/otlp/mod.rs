@@ -75,7 +75,7 @@ async fn take(
     let (stored, partial_success) = gateway.store(lease, true, unpack).await?;
     stored.into_iter().sum::<Result<u64, _>>()?;
     if let Some(PartialSuccess { rejected_log_records: rejected, .. }) = partial_success {
-        // The others are stored, so a failure here must not have them sent again.
+        // The other records are stored, so a failure here must not make the client resend them.
         let count = async {
             let stream = gateway.stream_of(&name, &lancer_model::Format::Json, true).await?;
             Result::<_, Refusal>::Ok(
@@ -96,7 +96,7 @@ pub fn otlp_events(body: &[u8], is_json: bool) -> Result<BatchBuilder, Refusal> 
     events_of(if is_json { Encoded::Json(body) } else { Encoded::Protobuf(body) }).map(|(events, _)| events)
 }
 
-/// A record that cannot be read is rejected alone. If none of them can, the request is no OTLP.
+/// Converts a request to events. An unreadable record is rejected alone; if all are unreadable, the request is not OTLP.
 fn events_of(request: Encoded<'_>) -> Result<(BatchBuilder, Option<PartialSuccess>), Refusal> {
     let (mut events, mut event) = (BatchBuilder::default(), Vec::new());
     let (mut rejected, mut has_large) = (None::<PartialSuccess>, false);
