@@ -15,18 +15,18 @@ use crate::{Collector, Error, Result, files, ledger};
 
 const MAX_DAMAGE: usize = 20;
 
-/// What reading a sink has shown.
+/// The result of reading a sink back.
 #[derive(Default)]
 pub(crate) struct Verified {
     pub(crate) held: u64,
-    /// Of those, the events that had no digest or hash to be compared with.
+    /// How many of the `held` events had no digest or hash to compare with.
     pub(crate) counted_only: u64,
     pub(crate) damage: Vec<String>,
 }
 
 impl Collector {
-    /// Where a stream's events are: all of them, or those that arrived from the minute of `since_ms` on.
-    /// With `verify`, it also reads each sink, and compares what that holds with what was committed.
+    /// Reports where a stream's events are: all events, or only events that arrived from the minute of `since_ms` on. With
+    /// `verify`, it also reads each sink, and compares its contents with what was committed.
     pub async fn audit(&self, stream: &Arc<Stream>, since_ms: Option<i64>, verify: bool) -> Result<Audit> {
         let mut retries = 3;
         loop {
@@ -127,7 +127,8 @@ impl Collector {
                 (audit.verified, audit.counted_only, audit.damage) =
                     (Some(held), counted_only.min(held), damage);
                 if since_ms.is_some() {
-                    // All of a file's events expire under the minute of its last, and some may have come before `since`.
+                    // A file's events all expire under the minute of its last event, and some may have arrived before
+                    // `since`.
                     audit.expired = audit
                         .expired
                         .min((audit.delivered + audit.inherited).saturating_sub(held + audit.erased));
@@ -165,8 +166,8 @@ impl Collector {
         if was_published && files.iter().all(is_kept) { Ok(()) } else { Err(Error::Again) }
     }
 
-    /// Reads the events of an audit from a table or a sink of records. It goes on taking others meanwhile, so of those that
-    /// arrived after `settled_ms`, no more count than the audit knows of.
+    /// Reads the audited events from a table or a record sink. The sink keeps taking events meanwhile, so the count of
+    /// events that arrived after `settled_ms` is capped at the audit's own count.
     async fn verify_records(
         &self,
         stream: &Stream,

@@ -21,14 +21,14 @@ impl Budget {
         Share { budget: self.clone(), bytes: 0 }
     }
 
-    /// Whether so many channels hold rows that the next will soon have to write its own out.
+    /// Whether the budget is nearly used up, so that the next channel will soon have to write its rows out.
     pub(crate) fn is_tight(&self) -> bool {
         self.0.load(Relaxed) > LIMIT_BYTES / 4 * 3
     }
 }
 
 impl Share {
-    /// Takes more, and says whether the budget still holds. If not, the taker must write its rows out.
+    /// Adds to this share, and returns whether the total is within the budget. If not, the caller must write its rows out.
     pub(crate) fn grow(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
         self.budget.0.fetch_add(bytes, Relaxed) + bytes <= LIMIT_BYTES

@@ -1,4 +1,4 @@
-//! The values of rows, one at a time, for the sinks that take no columns.
+//! Row-by-row access to values, for the sinks that are not columnar.
 
 use std::borrow::Cow;
 
@@ -20,7 +20,7 @@ pub(crate) struct Column<'a> {
     pub(crate) path: String,
     pub(crate) kind: Type,
     values: &'a ArrayRef,
-    /// Those of a struct, or the one inside a list or a map.
+    /// A struct's members, or the single column inside a list or a map.
     members: Vec<Column<'a>>,
     /// Whether a map's JSON is an array of objects with a `key` and a `value`.
     has_pairs: bool,
@@ -64,7 +64,7 @@ pub(crate) fn columns<'a>(batch: &'a RecordBatch, schema: &Schema) -> Vec<Column
     within(batch.schema_ref().fields(), batch.columns(), schema, None)
 }
 
-/// Those columns with each struct's members in its place.
+/// Flattens columns, replacing each struct with its members.
 pub(crate) fn leaves(columns: Vec<Column<'_>>) -> Vec<Column<'_>> {
     columns
         .into_iter()
@@ -99,12 +99,12 @@ impl<'a> Field<'a, '_> {
 }
 
 impl<'a> Column<'a> {
-    /// Whether it is one that Lancer adds to say when and whence an event came.
+    /// Whether Lancer adds this column to record when and where an event came from.
     pub(crate) fn is_provenance(&self) -> bool {
         self.kind != Type::Json && META_COLUMNS.iter().any(|(name, _)| *name == self.path)
     }
 
-    /// Makes the JSON of its maps, and of those inside it, have the same keys whatever theirs are.
+    /// Writes this column's maps, nested maps included, as key-value pairs, so that the JSON's keys are fixed.
     pub(crate) fn write_maps_as_pairs(&mut self) {
         self.has_pairs = true;
         self.members.iter_mut().for_each(Self::write_maps_as_pairs);
@@ -154,7 +154,7 @@ impl<'a> Column<'a> {
             Type::String | Type::Timestamp | Type::Date | Type::Binary => {
                 _ = serde_json::to_writer(out, &self.text(row))
             }
-            // It may have been laid out over several lines, which no line break inside a string can be.
+            // The JSON may span several lines. Splitting is safe, because a JSON string has no raw line break.
             _ => self
                 .text(row)
                 .unwrap_or_default()

@@ -23,9 +23,9 @@ use crate::{Collector, Error, Result, intent, ledger, sink};
 
 /// A channel that has caught up lets events gather this long, so that a trickle is decoded in bulk.
 const LINGER: Duration = Duration::from_millis(200);
-/// How often it looks whether the other partitions have passed an hour that it has.
+/// How often a channel checks whether the other partitions have also passed an hour.
 const POLL: Duration = Duration::from_millis(250);
-/// How long a sink that needs mending is left alone, unless somebody is waiting for it.
+/// How long to wait before retrying a sink that needs fixing, unless a caller is waiting for it.
 const REST: Duration = Duration::from_secs(30);
 
 pub(crate) async fn run(
@@ -72,10 +72,10 @@ struct Channel<'a> {
     deadline: Option<Instant>,
     /// How long it last let events gather.
     linger: Duration,
-    /// Here except while it is at work on another thread.
+    /// `None` only while the delivery is working on another thread.
     delivery: Option<Box<Delivery>>,
     upkeep: Upkeep,
-    /// The version of the stream's schema when its sink last did a step of that.
+    /// The version of the stream's schema at the sink's last upkeep step.
     tended: u32,
     erasing: Option<Erasing>,
     /// The number of a replay of its dead letters that has been asked for.
@@ -117,7 +117,7 @@ impl<'a> Channel<'a> {
             replay: None,
         };
 
-        // This needs no sink, so that a dead one still records where it began and what it has missed.
+        // This needs no sink, so the channel of a dead sink still records where it began and what it has missed.
         if is_new || channel.is_dirty() {
             channel
                 .count_gap(checkpoint.counts.settled(), if is_new { Count::BeforeStart } else { Count::Lost })
@@ -136,7 +136,7 @@ impl<'a> Channel<'a> {
         Ok(channel)
     }
 
-    /// Whether its stream was recovered, and it has yet to pass the events that the sink may have had then.
+    /// Whether the stream was recovered, and the channel has yet to pass the events that the sink may already hold.
     fn is_recovering(&self) -> bool {
         self.stream
             .recovered_to
@@ -214,7 +214,7 @@ impl<'a> Channel<'a> {
         Ok(())
     }
 
-    /// Dead letters can take far more room than their batches did, so refusing new batches is not bound enough.
+    /// Requires room for dead letters. They can be far larger than their batches, so refusing new batches is not enough.
     async fn require_room(&mut self) -> Result<()> {
         let commit = &here(&mut self.delivery).commit;
         if commit.letters.is_empty() && commit.quarantined.is_empty() {
@@ -239,7 +239,7 @@ impl<'a> Channel<'a> {
         self.collector.turns.take_by(stream.spec.priority as u8)
     }
 
-    /// Works through what the delivery has been given, a turn at a time. It holds none while it waits for others.
+    /// Processes the delivery's entries, one CPU turn at a time. No turn is held while waiting for others.
     async fn work_through(&mut self, mut turn: Option<Turn>) -> Result<()> {
         loop {
             let held = match turn.take() {
@@ -340,7 +340,7 @@ impl<'a> Channel<'a> {
         self.spec().commit_interval().into()
     }
 
-    /// Counts the events between the `settled` that it has dealt with and where its reader now is.
+    /// Counts the events between `settled`, the number already dealt with, and the reader's position.
     async fn count_gap(&mut self, settled: u64, count: Count) -> Result<()> {
         let (catalog, events) = (self.collector.catalog(), settled..self.reader.accepted());
         let gap = ledger::count_gap(catalog, self.stream.id, self.partition.index(), events, count).await?;
@@ -348,7 +348,8 @@ impl<'a> Channel<'a> {
         Ok(())
     }
 
-    /// Gives its sink the events in one of its piles, and says whether there were any. Each leaves the pile with the commit that delivers or refuses it.
+    /// Redelivers the events in one of the channel's piles, and returns whether there were any. Each event leaves the pile
+    /// in the commit that delivers or refuses it.
     async fn deliver_again(&mut self, pile: Pile) -> Result<bool> {
         let (catalog, mut after) = (self.collector.catalog(), None);
         while let Some(stored) = catalog

@@ -1,7 +1,7 @@
-//! Events that a sink set aside, with all that it takes to read them again.
+//! Events that a sink set aside, with everything needed to read them again.
 //!
-//! Some of one record's are stored together, as a version byte and then JSON in zstd. Which ones depends on the
-//! record alone, so every sink makes the same bytes of its malformed events, and the catalog stores them once.
+//! Letters from one record are stored in sets, as a version byte and then JSON in zstd. The grouping depends on the record
+//! alone, so every sink produces the same bytes for its malformed events, and the catalog stores them once.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -23,7 +23,7 @@ use crate::sink::Refusal;
 use crate::{Collector, Error, Result};
 
 const VERSION: u8 = 1;
-/// The most letters that are stored together, and about the most of their bytes.
+/// The most letters in one stored set, and its approximate size limit.
 const LETTERS_AT_ONCE: usize = 4096;
 const BYTES_AT_ONCE: usize = 2 << 20;
 /// How many such sets are discarded in one transaction.
@@ -41,13 +41,13 @@ struct Stored {
     letters: Vec<Letter>,
 }
 
-/// How a replay reads them.
+/// How a replay decodes the letters.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Reading {
-    /// In the stream's format as it then is, since the one that they came in did not fit.
+    /// In the stream's format at replay time, because their original format did not fit.
     Afresh,
-    /// In the format of this revision, which did.
+    /// In the format of this revision, which decoded them successfully.
     AsOf(u32),
     /// Not at all: it is a whole batch that could not be unpacked.
     Never,
@@ -57,7 +57,7 @@ enum Reading {
 struct Letter {
     seq: u64,
     reason: String,
-    /// In base64: what its batch has before the event, and the event.
+    /// In base64: the batch's prefix before the event, and the event.
     prefix: String,
     event: String,
 }
@@ -65,7 +65,7 @@ struct Letter {
 /// Gathers letters, given in order, into the sets that are stored.
 #[derive(Default)]
 pub(crate) struct Gatherer {
-    /// The set that may still grow, after its record's offset and its size.
+    /// The set that may still grow: its record's offset, its size, and the set.
     open: Option<(u64, usize, Stored)>,
     closed: Vec<DeadLetters>,
 }
@@ -121,18 +121,18 @@ impl Gatherer {
         Ok(())
     }
 
-    /// All that it has been given since the last call.
+    /// Takes all the sets gathered since the last call.
     pub(crate) fn take(&mut self) -> Result<Vec<DeadLetters>> {
         self.close().map(|()| std::mem::take(&mut self.closed))
     }
 }
 
-/// As much of a text as a letter keeps.
+/// Truncates a text to the length of a letter's reason.
 pub(crate) fn as_reason(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_REASON_BYTES)]
 }
 
-/// A set that is not empty, as the catalog has it.
+/// Encodes a non-empty set for the catalog.
 fn encode(offset: u64, stored: &Stored) -> Result<DeadLetters> {
     let compress = || {
         let mut encoder = io::BufWriter::new(zstd::Encoder::new(vec![VERSION], 1)?);
@@ -177,7 +177,7 @@ impl<'a> Index<'a> {
     }
 }
 
-/// Those of events whose rows a sink would not take.
+/// Makes dead letters of the events whose rows a sink refused.
 pub(crate) fn of_refused(entries: &[Entry], mut refusals: Vec<Refusal>) -> Result<Vec<DeadLetters>> {
     let (mut all, mut text, mut spans) = (Gatherer::default(), Vec::new(), Vec::new());
     if refusals.is_empty() {
@@ -216,7 +216,7 @@ pub(crate) fn were_decoded(stored: &DeadLetters) -> Result<bool> {
     Ok(matches!(decode(stored)?.reading, Reading::AsOf(_)))
 }
 
-/// Stored letters as the entries that a reader would have made of them, an event in each. None if they cannot be read again.
+/// Converts stored letters to reader entries, with one event in each. Returns no entries if they cannot be read again.
 pub(crate) fn entries(stream: &Stream, stored: &DeadLetters) -> Result<Vec<Entry>> {
     let Stored { received_ms, producer, labels, reading, letters } = decode(stored)?;
     let revision = match reading {
@@ -312,7 +312,7 @@ impl Collector {
             while !is_done {
                 let mut some = Vec::new();
                 while !is_done && some.len() < DISCARDED_AT_ONCE {
-                    // Letters that come meanwhile are left, or a flood of them would never let this end.
+                    // Letters that arrive meanwhile are kept, or a flood of them would keep this loop from ending.
                     let next =
                         catalog.next_dead_letters(stream.id, (sink, Pile::Dead), partition, after).await?;
                     match next.filter(|stored| stored.offset < checkpoint.position.offset) {

@@ -18,7 +18,7 @@ use crate::inherited::Inherited;
 use crate::sink::{Refusal, Sink};
 use crate::{Error, Result, dead_letters};
 
-/// A commit is made early once it has this much in dead letters, and in events that may become some.
+/// Commit early once dead letters, and events that may become dead letters, take this many bytes.
 const MAX_HELD_BYTES: usize = 8 << 20;
 
 pub(crate) struct Delivery {
@@ -28,15 +28,15 @@ pub(crate) struct Delivery {
     pub(crate) decoder: RowDecoder,
     pub(crate) inherited: Option<Inherited>,
     filter: Option<Predicate>,
-    /// What has been added and not yet decoded, and what has been refused of the rest.
+    /// The entries not yet decoded, and the rejects among the decoded entries.
     undecoded: Vec<Entry>,
     malformed: Gatherer,
     refusals: Vec<Refusal>,
     name: String,
     quarantine: Quarantine,
-    /// By the rule that they have failed.
+    /// The events that failed a rule, by the rule's name.
     failing: BTreeMap<Arc<str>, Vec<Refusal>>,
-    /// Whether those entries have been through quarantine before.
+    /// Whether the current entries have already been through quarantine.
     is_vetted: bool,
     /// The entries whose rows the sink may yet refuse.
     held: Vec<Entry>,
@@ -81,7 +81,7 @@ impl Delivery {
         })
     }
 
-    /// Takes entries. They must be worked through before any others, and before a commit.
+    /// Adds entries. They must be processed before more are added, and before a commit.
     pub(crate) fn add(&mut self, entries: Vec<Entry>) {
         for lost in entries.iter().filter(|entry| matches!(entry.content, Content::Lost)) {
             self.commit.counts.at(lost.time_ms)[Count::Lost] += lost.accepted() as i64;
@@ -172,7 +172,7 @@ impl Delivery {
         Ok(true)
     }
 
-    /// Takes the events of stored dead letters, or of a released set. The next commit deletes those from their pile.
+    /// Adds the events of stored dead letters, or of a released set. The next commit deletes them from their pile.
     pub(crate) fn add_again(&mut self, stream: &Stream, pile: Pile, stored: &DeadLetters) -> Result<()> {
         let (key, entries) = ((stored.offset, stored.first_seq), dead_letters::entries(stream, stored)?);
         if !entries.is_empty() {

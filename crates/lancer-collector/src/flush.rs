@@ -85,7 +85,8 @@ impl Collector {
         Ok(None)
     }
 
-    /// Has some sinks try their dead letters again, and waits for that. It gives up on one that is paused, or has been failing for `patience`, and fails if that is all of them.
+    /// Has some sinks retry their dead letters, and waits for them. Gives up on a sink that is paused or has been failing
+    /// for `patience`, and fails if it gives up on every sink.
     pub async fn replay(
         &self,
         stream: Arc<Stream>,
@@ -201,7 +202,7 @@ impl Collector {
 /// Whether a channel has yet to publish the events before an offset, or to rewrite files.
 fn is_behind(stream: &Stream, checkpoint: &Checkpoint, end: u64) -> bool {
     let (sink, schema) = (&checkpoint.reader, &stream.schema);
-    // One that cannot work is not held to look at columns that were only added.
+    // A stuck sink is not required to examine columns that were only added.
     let is_stuck = checkpoint.error.is_some() || stream.steering(sink).is_paused;
     let is_outdated = match is_stuck {
         true => checkpoint.schema.unwrap_or(0) < schema.retyped(),

@@ -6,7 +6,7 @@ use lancer_model::{Count, Counts, DIGEST_MODULUS, Erasure};
 
 use crate::cells::micros;
 
-/// Tells an event from every other of its partition. A producer is forgotten in the end, and its numbers may come again.
+/// Identifies an event within its partition. Producers are eventually forgotten, so sequence numbers may recur.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Identity {
     pub(crate) received_ms: i64,
@@ -19,11 +19,11 @@ pub(crate) const COLUMNS: [&str; 3] = ["_received", "_producer", "_seq"];
 
 /// An event that a sink holds: when it arrived, and its producer and sequence if the sink has those.
 pub(crate) type Held = (i64, Option<(u128, u64)>);
-/// Is told of each event that a sink holds.
+/// A callback for each event that a sink holds.
 pub(crate) type Visitor<'a> = &'a mut (dyn FnMut(Held) + Send);
 
 impl Identity {
-    /// Those of some rows, by position.
+    /// Returns a function from a row's position in `batch` to its identity.
     pub(crate) fn of(batch: &RecordBatch) -> impl Fn(usize) -> Self {
         let (arrivals, producers) = (micros(batch, "_received"), batch["_producer"].as_string::<i32>());
         let sequences = batch["_seq"].as_primitive::<Int64Type>();
@@ -43,7 +43,7 @@ impl Identity {
     }
 }
 
-/// A producer and a sequence, as a sink has them in text.
+/// Parses a producer and a sequence that a sink stores as text.
 pub(crate) fn parse(producer: Option<&str>, seq: Option<&str>) -> Option<(u128, u64)> {
     Some((u128::from_str_radix(producer?, 16).ok()?, seq?.parse().ok()?))
 }

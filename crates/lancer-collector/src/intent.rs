@@ -14,11 +14,11 @@ pub(crate) struct Intent {
     /// The store's mark before the transaction, and after it.
     before: Option<i64>,
     after: i64,
-    /// The offset, the events and the clock.
+    /// The commit's position: offset, event count and clock.
     position: (u64, u64, i64),
-    /// By minute and name.
+    /// The ledger counts, as (minute, name, count).
     counts: Vec<(i64, String, i64)>,
-    /// By offset and first sequence, in base64.
+    /// The dead letters, as (offset, first sequence, base64 data).
     letters: Vec<(u64, u64, String)>,
     removed_letters: Vec<(u64, u64)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -34,7 +34,8 @@ pub(crate) struct Intent {
 
 impl Intent {
     fn new(sink: &SinkSpec, before: Option<i64>, after: i64, commit: &Commit) -> Self {
-        // Every field is named, so that a new one cannot be forgotten. Those left out are of rules, have commits of their own, or are only statistics.
+        // Every field is named, so that a new field cannot be forgotten. The ignored fields belong to rules, have their own
+        // commits, or are only statistics.
         let Commit {
             position: Position { offset, events, clock_ms },
             counts,
@@ -120,17 +121,17 @@ pub(crate) async fn intend(
     before: Option<i64>,
     commit: &Commit,
 ) -> Result<i64> {
-    // Higher than any of an earlier owner's, and than this one's last.
+    // Higher than any earlier owner's mark, and than this owner's last mark.
     let mark = (journal.claim.epoch << 32).max(before.unwrap_or(0) + 1);
     journal.state.intent = Some(Intent::new(sink, before, mark, commit));
     journal.record(journal.unmoved()).await.map(|()| mark)
 }
 
-/// Asks the store whether an earlier owner's intent came true, and records it if so.
+/// Asks the store whether an earlier owner's intent was committed, and records it if so.
 pub(crate) async fn settle(collector: &Collector, stream: &Stream, journal: &mut Journal) -> Result<()> {
     let Some(intent) = journal.state.intent.take() else { return Ok(()) };
     let claim = journal.claim.clone();
-    // Its settings may have changed. If they lead to the same store, as with a new password, that has one of the two marks.
+    // The sink's settings may have changed. If the store is the same, as with a new password, it has one of the two marks.
     let spec = &stream.spec.sinks[&claim.reader];
     let mut mark = fence(collector, stream, spec, &claim).await?;
     if *spec != *intent.sink && mark != Some(intent.after) && (mark.is_none() || mark != intent.before) {

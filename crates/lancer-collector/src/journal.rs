@@ -54,7 +54,7 @@ impl Journal {
         Ok(Self { catalog, position: claim.position, claim, records: 0, schema: None, state })
     }
 
-    /// A commit that moves nothing.
+    /// Returns a commit that leaves the position unchanged.
     pub(crate) fn unmoved(&self) -> Commit {
         Commit { position: self.position, ..Commit::default() }
     }

@@ -24,10 +24,10 @@ pub(crate) async fn run(catalog: &Catalog, stream: StreamId, partition: Partitio
 async fn count(catalog: &Catalog, claim: &Claim, partition: Partition, stop: Stop) -> Result<()> {
     let mut reader = partition.reader(Start::At(claim.position), Depth::Headers).await?;
     if reader.position() > claim.position {
-        // A source starts wherever its topic had come to.
+        // A source starts at its topic's current position.
         catalog.commit(claim, commit(&reader, Minutes::default())).await?;
     }
-    // Any earlier error stands until it has read something, or has nothing to read.
+    // An earlier error stands until the ledger has read something, or has nothing to read.
     let (mut is_in_backlog, mut is_well) = (false, !reader.is_behind());
     if is_well {
         catalog.mark_published(claim).await?;
@@ -54,7 +54,7 @@ async fn count(catalog: &Catalog, claim: &Claim, partition: Partition, stop: Sto
     Ok(())
 }
 
-/// Waits for a record. A gap falls due only on one, so it sees to it that there is one by then.
+/// Waits for a record. Only a record can make a gap fall due, so this ensures that there is a record by that time.
 async fn await_news(partition: &Partition, reader: &Reader) -> Result<()> {
     let (offset, due_ms) = (reader.position().offset, reader.next_gap_ms());
     tokio::select! {

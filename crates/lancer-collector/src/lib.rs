@@ -58,7 +58,7 @@ pub enum Error {
     /// A channel must start again from its checkpoint, and nothing is wrong with its sink.
     #[error("the channel starts again")]
     Again,
-    /// What was asked is at fault, or is past a limit.
+    /// The request is invalid, or exceeds a limit.
     #[error("{0}")]
     Refused(String),
 }
@@ -102,7 +102,7 @@ pub struct Collector {
     threads: Threads,
     runs: SharedRuns,
     budget: Budget,
-    /// Apart, because a hung store holds on to its records, and must not squeeze the files of the others.
+    /// A separate budget, because a hung store holds on to its records, and must not starve the file sinks.
     records_budget: Budget,
     failpoints: Failpoints,
 }
@@ -110,7 +110,7 @@ pub struct Collector {
 /// One partition's reader: a sink's channel, or the ledger if there is no sink.
 type Key = (StreamId, u32, Option<String>);
 
-/// All that a running channel does not follow by itself. It is restarted when this changes.
+/// The settings that a running channel cannot pick up by itself. The channel is restarted when they change.
 struct Settings {
     stream: Arc<Stream>,
     /// Its spec, the revision that added it, its zone, and the replays, releases and erasures asked of it.
@@ -141,7 +141,7 @@ impl Collector {
         }
     }
 
-    /// What its sinks have decoded, for other readers to use.
+    /// The runs that the sinks have decoded, shared with other readers.
     pub fn runs(&self) -> &SharedRuns {
         &self.runs
     }
@@ -216,7 +216,7 @@ impl Collector {
     }
 }
 
-/// A setting with its `${…}` replaced. No message may repeat it.
+/// Resolves a setting's `${…}` references. The result must not appear in any message.
 fn resolved(setting: &str) -> std::result::Result<String, String> {
     resolve(setting, lancer_tasks::look_up)
 }

@@ -35,7 +35,7 @@ pub struct QuarantinedSet {
 }
 
 impl QuarantinedSet {
-    /// The set of a partition that comes next, in any of the stream's sinks.
+    /// Returns a partition's next set, from any of the stream's sinks.
     pub async fn after(
         catalog: &Catalog,
         stream: &Stream,
@@ -67,7 +67,7 @@ impl Collector {
         patience: Duration,
     ) -> Result<Vec<QuarantineReport>> {
         let (collector, own, rule) = (self.clone(), stream.clone(), rule.map(str::to_owned));
-        // On its own task, so that a request which is cut off leaves no channel unaware of its released events.
+        // Runs on its own task, so that a cancelled request leaves no channel unaware of its released events.
         let release = tokio::spawn(async move {
             let reports = collector.take_quarantined(&own, rule.as_deref(), Fate::Release).await;
             let sinks = own.spec.sinks.keys().cloned().collect();
@@ -125,7 +125,7 @@ impl Collector {
         Ok(counts.total().get(Count::QuarantineDiscarded))
     }
 
-    /// Does that with every channel's sets, or those of one rule.
+    /// Releases or discards every channel's sets, or only one rule's sets.
     async fn take_quarantined(
         &self,
         stream: &Arc<Stream>,
@@ -186,7 +186,7 @@ impl Collector {
         Ok(reports.into_values().collect())
     }
 
-    /// Why a sink has not delivered its released events, if it has not.
+    /// Waits for a sink to deliver its released events. Returns the reason if it has not.
     async fn wait_for_release(
         &self,
         stream: &Arc<Stream>,

@@ -19,11 +19,11 @@ use crate::Collector;
 
 const TURN: Duration = Duration::from_millis(100);
 
-/// Things that are read as they are asked for, which blocks.
+/// A lazy iterator whose reads block.
 pub(crate) type Items<T> = Box<dyn Iterator<Item = io::Result<T>> + Send>;
 
 impl Collector {
-    /// Shows `state` each item, a turn at a time.
+    /// Folds each item into `state`, one CPU turn at a time.
     pub(crate) async fn fold<T: 'static, S: Send + 'static>(
         &self,
         mut items: Items<T>,
@@ -82,7 +82,7 @@ pub(crate) enum Piece {
 }
 
 impl Rewrite {
-    /// Of Parquet with some columns, or else of lines.
+    /// Starts a rewrite: to Parquet if columns are given, otherwise to lines.
     pub(crate) fn new(
         collector: &Collector,
         stream: &Stream,
@@ -135,7 +135,7 @@ pub(crate) fn refitted(batches: Batches, stream: &Stream, columns: SchemaRef) ->
     edited(batches, move |batch| refit.apply(&batch))
 }
 
-/// The rows that `is_dropped` does not choose.
+/// Removes the rows that `is_dropped` selects.
 pub(crate) fn without(
     batches: Batches,
     is_dropped: impl Fn(&RecordBatch) -> Vec<bool> + Send + 'static,

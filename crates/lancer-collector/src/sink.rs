@@ -36,46 +36,46 @@ pub(crate) trait Sink: Send {
         false
     }
 
-    /// The heavy part of getting ready for a commit. It holds a turn too.
+    /// Does the CPU-heavy part of preparing a commit. The caller holds a turn.
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Puts all its rows in the store. Unless a repeat would change nothing, nobody can see them yet.
+    /// Puts all rows in the store. They stay invisible to readers, unless the writes are idempotent.
     async fn prepare(&mut self) -> Result<Vec<Refusal>>;
 
-    /// Makes them count, as one with the rest of the commit.
+    /// Commits the prepared rows, atomically with the rest of the commit.
     async fn commit(&mut self, journal: &mut Journal, commit: Commit) -> Result<()>;
 
     /// Finishes or discards what an earlier owner left. It comes before any row.
     async fn recover(&mut self, journal: &mut Journal) -> Result<()>;
 
-    /// Takes note of what its store held before the channel began, and commits that. It can be repeated until then.
+    /// Records and commits what the store held before the channel began. Safe to repeat until that commit.
     async fn adopt(&mut self, journal: &mut Journal) -> Result<()>;
 
-    /// Tells of this partition's events in the store. The buffer may hold a retry of any of them.
+    /// Calls `each` for this partition's events in the store. The buffer may hold a retry of any of them.
     async fn visit(&mut self, journal: &Journal, each: Visitor<'_>) -> Result<()>;
 
-    /// Does one step of the work on what it has already delivered.
+    /// Does one step of upkeep on data that is already delivered.
     async fn tend(&mut self, _: &mut Journal) -> Result<Upkeep> {
         Ok(Upkeep::Done)
     }
 
-    /// Does one step of removing some events from its store, and of counting them. Returns whether that was the last.
+    /// Does one step of removing and counting erased events. Returns whether that was the last step.
     async fn erase(&mut self, journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<bool>;
 
-    /// Does what is due once all that the journal has committed can be seen.
+    /// Closes the hours that are due, once everything that the journal has committed is visible.
     async fn close_hours(&mut self, _: &mut Journal) -> Result<()> {
         Ok(())
     }
 
-    /// The arrival time at which that next has something to do.
+    /// The arrival time at which `close_hours` next has work to do.
     fn next_due_ms(&self, _: &Journal) -> Option<i64> {
         None
     }
 }
 
-/// Touches no store. Hours that were due before `begins_ms` are marked only if they get files.
+/// Creates a sink, without contacting its store. Hours that were due before `begins_ms` are marked only if they get files.
 pub(crate) fn open(
     collector: &Collector,
     stream: &Stream,
@@ -90,8 +90,8 @@ pub(crate) fn open(
     }
 }
 
-/// What [`Sink::adopt`] does for a store in which each row names its channel. Only a recovered stream's events
-/// are there already: a new stream is another channel.
+/// Implements [`Sink::adopt`] for a store in which each row names its channel. Only a recovered stream can have events there
+/// already: a new stream has another channel name.
 pub(crate) async fn adopt_rows(sink: &mut dyn Sink, stream: &Stream, journal: &mut Journal) -> Result<()> {
     let mut commit = Commit { has_adopted: true, ..journal.unmoved() };
     if !stream.recovered_to.is_empty() {
@@ -106,7 +106,7 @@ pub(crate) async fn adopt_rows(sink: &mut dyn Sink, stream: &Stream, journal: &m
 }
 
 impl Collector {
-    /// Tells of each event of a table or a store of records that arrived from a time on.
+    /// Calls the visitor for each event of a table or a record store that arrived at or after a given time.
     pub(crate) async fn scan(
         &self,
         stream: &Stream,
@@ -120,7 +120,7 @@ impl Collector {
         }
     }
 
-    /// The same for the events of one channel.
+    /// Like `scan`, for the events of one channel.
     pub(crate) async fn scan_channel(
         &self,
         stream: &Stream,
@@ -157,7 +157,7 @@ impl Collector {
     }
 }
 
-/// What a store has with each event, to tell one sink's from another's: `STREAM/SINK/STREAM_ID`.
+/// The name stored with each event, to tell the sinks' events apart: `STREAM/SINK/STREAM_ID`.
 pub(crate) fn channel_name(stream: &Stream, sink: &str) -> String {
     format!("{}{}", stream.channel_prefix(sink), stream.id)
 }

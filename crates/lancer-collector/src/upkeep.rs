@@ -17,7 +17,7 @@ use crate::{Error, Result, dead_letters};
 /// How long after a failure an erasure is tried again.
 const ERASURE_REST: Duration = Duration::from_secs(30);
 
-/// What is left after a step. The first is the most pressing.
+/// The work left after a step. The variants are ordered from most to least urgent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Upkeep {
     /// More steps, before which the sink can take no rows.
@@ -26,7 +26,7 @@ pub(crate) enum Upkeep {
     More,
     /// Nothing before this time, unless there is a commit or the stream's columns change.
     At(Instant),
-    /// Nothing, unless one of those happens.
+    /// Nothing, unless there is a commit or the stream's columns change.
     Done,
 }
 
@@ -36,16 +36,16 @@ impl Upkeep {
     }
 }
 
-/// The erasures that a channel has yet to finish, as one.
+/// A channel's unfinished erasures, merged into one.
 pub(crate) struct Erasing {
     erasure: Arc<Erasure>,
-    /// That of the last of them.
+    /// The number of the last merged erasure.
     number: u32,
     not_before: Instant,
 }
 
 impl Erasing {
-    /// Loads them, and takes their events out of the channel's quarantine and dead letters.
+    /// Loads the unfinished erasures, and removes their events from the channel's quarantine and dead letters.
     pub(crate) async fn begin(
         stream: &Stream,
         checkpoint: &Checkpoint,
@@ -67,7 +67,7 @@ impl Erasing {
         Ok(Some(Self { erasure, number: stream.erasures, not_before: Instant::now() + rest }))
     }
 
-    /// Does one step, unless it is resting.
+    /// Does one step, unless it is too early to retry.
     pub(crate) async fn step(&self, sink: &mut dyn Sink, journal: &mut Journal) -> Result<Upkeep> {
         if Instant::now() < self.not_before {
             return Ok(Upkeep::At(self.not_before));

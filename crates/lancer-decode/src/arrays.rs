@@ -1,4 +1,4 @@
-//! Arrow's values as an event's, for Parquet files and for what `set` makes; and Arrow's as JSON.
+//! Converting Arrow values to event values, for Parquet files and the results of `set`; and Arrow values to JSON.
 
 use std::sync::Arc;
 
@@ -87,7 +87,8 @@ fn lists<'a, O: OffsetSizeTrait>(array: &'a GenericListArray<O>) -> Values<'a> {
     Box::new(move |row| Value::List((ends[row].as_usize()..ends[row + 1].as_usize()).map(&item_of).collect()))
 }
 
-/// Nanoseconds since 1970. A time with no zone stays text, to be read in its stream's; and so does one with nanoseconds.
+/// Converts nanoseconds since 1970. A time with no zone stays text, to be read in its stream's zone; so does a time with
+/// nanoseconds.
 pub(crate) fn instant(nanos: i128, has_zone: bool) -> Value<'static> {
     match time::civil(nanos) {
         Some(_) if has_zone && nanos % 1000 == 0 => Value::Timestamp((nanos / 1000) as i64),
@@ -103,7 +104,7 @@ fn times<'a, T: ArrowTimestampType>(array: &'a dyn Array, unit_ns: i128, has_zon
 fn unchecked<'a>(array: &'a dyn Array) -> Values<'a> {
     let (text, bytes) =
         (|text: &'a str| Value::Text(text.into()), |bytes: &'a [u8]| Value::Binary(bytes.into()));
-    // A short float is the number that it is written as, and not the one that its bits make.
+    // A short float is converted by its decimal spelling, and not by its bits.
     let short_float = |number: &dyn ToString| Value::Float(number.to_string().parse().unwrap_or(f64::NAN));
     match (array.data_type(), scalar_type(array.data_type())) {
         (DataType::Null, _) => Box::new(|_| Value::Null),

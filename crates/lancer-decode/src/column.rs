@@ -29,7 +29,7 @@ pub(crate) fn append_start(text: &mut Vec<u8>, source: &[u8], len: usize) {
     }
 }
 
-/// Appends some bytes. Up to 32 are copied as two pieces that overlap, which is faster than a call to copy any number.
+/// Appends some bytes. Up to 32 are copied as two pieces that overlap, which is faster than a variable-length copy.
 #[inline(always)]
 fn append(text: &mut Vec<u8>, bytes: &[u8]) {
     #[inline(always)]
@@ -49,7 +49,7 @@ fn append(text: &mut Vec<u8>, bytes: &[u8]) {
     }
 }
 
-/// One bit for each place. Those past its end are not set.
+/// One bit for each place. Bits past the end are unset.
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Bits(Vec<u64>);
 
@@ -73,7 +73,7 @@ impl Bits {
         self.0[word] = bits;
     }
 
-    /// Sets those of the 64 places from `at` on that are set in `bits`.
+    /// ORs `bits` into the 64 places that start at `at`.
     pub(crate) fn set_from(&mut self, at: usize, bits: u64) {
         if bits != 0 {
             let both = u128::from(bits) << (at % 64);
@@ -82,7 +82,7 @@ impl Bits {
         }
     }
 
-    /// Clears those from `at` on.
+    /// Clears the bits from `at` on.
     pub(crate) fn truncate(&mut self, at: usize) {
         self.0.truncate(at / 64 + 1);
         self.0.get_mut(at / 64).into_iter().for_each(|word| *word &= (1 << (at % 64)) - 1);
@@ -108,7 +108,7 @@ pub(crate) struct Builder {
     /// Numbers, times and booleans, as their bits.
     words: Vec<u64>,
     decimals: Vec<i128>,
-    /// After a leading zero, where each place's bytes end; or in a list or a map, its items.
+    /// A leading zero, and then the end offset of each place's bytes, or of its items in a list or a map.
     ends: Vec<i32>,
     text: Vec<u8>,
     /// How many places and bytes to make room for at the first value.
@@ -116,7 +116,7 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    /// One that expects so many places, and about as much text.
+    /// Creates a builder that expects `places` places and about `text_bytes` of text.
     pub(crate) fn new(places: usize, text_bytes: usize) -> Self {
         Self { room: (places, text_bytes), ..Self::default() }
     }
@@ -184,7 +184,7 @@ impl Builder {
         self.valid.set(at);
     }
 
-    /// For each place, the first so many of some bytes. It leaves it to the caller to say which are valid.
+    /// Stores the first `len` bytes of each `source` at its place. The caller must mark which places are valid.
     #[inline]
     pub(crate) fn put_texts<'a>(&mut self, texts: impl Iterator<Item = (usize, &'a [u8], usize)>) {
         for (at, source, len) in texts {
@@ -223,7 +223,7 @@ impl Builder {
             .any(|(text, mut later)| later.any(|other| other == text))
     }
 
-    /// Takes back the places from `at` on.
+    /// Discards the places from `at` on.
     pub(crate) fn truncate(&mut self, at: usize) {
         [&mut self.valid, &mut self.wrong_type, &mut self.null]
             .into_iter()

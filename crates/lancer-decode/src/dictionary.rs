@@ -1,13 +1,13 @@
-//! Numbering the values of text that repeats itself, so that work is done once for each value.
+//! Dictionary-encoding text that repeats, so that work is done once for each value.
 //!
-//! A hash map would do, but it hashes and compares with branches on each value's length, which the processor
-//! cannot guess. So a short value is first looked for as four words, in a table that needs no such branch.
+//! A hash map would do, but it hashes and compares with branches on each value's length, which the processor cannot predict.
+//! So a short value is first looked for as four words, in a table that needs no such branch.
 
 use arrow::array::{Array, StringArray};
 
 const SHORT: usize = 32;
 const SLOT_BITS: u32 = 11;
-/// How many values it takes between two looks at whether they repeat.
+/// How many values are added between checks of whether they repeat.
 const TRIAL: usize = 512;
 /// Ids are 16 bits, and Parquet's readers expect about this much in a dictionary.
 const MAX_VALUES: usize = 32 << 10;
@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 1 << 20;
 type Key = ([u64; SHORT / 8], usize);
 const NO_KEY: Key = ([0; SHORT / 8], usize::MAX);
 
-/// The distinct values of some text, and an id for each time that one came.
+/// The distinct values of some text, and an id for each occurrence.
 #[derive(Debug)]
 pub struct Dictionary<'a> {
     /// In the order of their ids.
@@ -26,14 +26,14 @@ pub struct Dictionary<'a> {
     pub ids: Vec<u16>,
     bytes: usize,
     known: foldhash::HashMap<&'a [u8], u16>,
-    /// By id.
+    /// Each value's key, by id.
     keys: Vec<Key>,
-    /// By a key's hash, the id that last had it.
+    /// The last id that was seen for each key hash.
     slots: Box<[u16; 1 << SLOT_BITS]>,
 }
 
 impl<'a> Dictionary<'a> {
-    /// An empty one, with room for so many ids.
+    /// Creates an empty dictionary, with room for `ids` ids.
     pub fn with_capacity(ids: usize) -> Self {
         let (values, bytes, known, keys) = Default::default();
         Self {
@@ -64,7 +64,7 @@ impl<'a> Dictionary<'a> {
         Some(())
     }
 
-    /// Of all the rows of one column. A null counts as whatever text lies under it.
+    /// Builds the dictionary of a whole column. A null counts as whatever text lies under it.
     pub fn of(texts: &'a StringArray) -> Option<Self> {
         let mut dictionary = Self::with_capacity(texts.len());
         dictionary.add(texts, 0..texts.len()).map(|()| dictionary)

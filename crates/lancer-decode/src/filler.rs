@@ -1,7 +1,7 @@
 //! Takes an event's fields through the transform to the writer.
 //!
-//! There are two ways. A field's route says what becomes of its key, and is worked out once. An event that
-//! routes cannot deal with, such as one with a key twice, is taken back and transformed whole. Both give the same row.
+//! There are two ways. A field's route says what becomes of its key, and is worked out once. An event that routes cannot
+//! handle, such as one with a duplicate key, is rolled back and transformed whole. Both give the same row.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::{Malformed, Provenance};
 /// For each field that is set, its value in each row.
 pub(crate) type SetValues = Vec<Vec<Value<'static>>>;
 
-/// The address and the length of no key.
+/// An address and a length that match no key.
 const NOWHERE: (usize, usize) = (0, 0);
 
 pub(crate) struct Filler {
@@ -33,12 +33,12 @@ pub(crate) struct Filler {
     pub(crate) layouts: Layouts,
     transform: Option<Arc<Transform>>,
     setter: Option<Setter>,
-    /// While events are read a second time, to be given the values that `set` has made of them.
+    /// The values that `set` made, held while the events are read a second time to receive them.
     staged: Option<SetValues>,
-    /// The route of the field that was last at each position of an event, and where its key lay if that was borrowed.
-    /// What is borrowed does not change during a run, so a key that lies there again is the same.
+    /// For each position in an event: the route of the last field there, and its key's address if the key was borrowed.
+    /// Borrowed data does not change during a run, so a key at the same address is the same key.
     recent: Vec<(usize, (usize, usize))>,
-    /// Whether a column keeps the text of its values, which only whole events give it.
+    /// Whether a column keeps its values' original text, which requires transforming events whole.
     pub(crate) keeps_spelling: bool,
     /// How many of the events arrived before columns were last removed.
     frozen_events: usize,
@@ -153,7 +153,7 @@ impl Filler {
         self.writer.row += 1;
     }
 
-    /// Puts fields in the row by their routes. After `None`, the row must be taken back.
+    /// Puts fields in the row by their routes. After `None`, the row must be rolled back.
     #[inline]
     pub(crate) fn put_fields(&mut self, Members(fields): &Members<'_>) -> Option<()> {
         self.recent.resize(self.recent.len().max(fields.len()), (ROOT, NOWHERE));
@@ -174,7 +174,7 @@ impl Filler {
         Some(())
     }
 
-    /// Puts a value by its route. After `None`, the row must be taken back.
+    /// Puts a value by its route. After `None`, the row must be rolled back.
     #[inline(always)]
     pub(crate) fn put(&mut self, route: usize, place: usize, value: &Value<'_>) -> Option<()> {
         let own = &self.routes[route];
@@ -212,7 +212,7 @@ impl Filler {
         Some(())
     }
 
-    /// Puts a value at a node, or its mask. Nobody pays for a mask that they would not see.
+    /// Puts a value, or its mask, at a node. The mask is not computed if the reader would not see it.
     pub(crate) fn store(&mut self, node: usize, place: usize, value: &Value<'_>, is_masked: bool) {
         let column = &self.writer.nodes[node];
         let is_unseen = !column.is_wanted && column.kind == Type::String && column.time_rank == NO_TIME;
@@ -229,7 +229,7 @@ impl Filler {
         }
     }
 
-    /// Keeps a value aside for `set`, if that reads it. `None` if the row has one already.
+    /// Saves a value for `set`, if `set` reads it. `None` if the row already has a value there.
     #[inline]
     pub(crate) fn tap(&mut self, route: usize, value: &Value<'_>) -> Option<()> {
         let (own, Some(setter)) = (&self.routes[route], &mut self.setter) else { return Some(()) };
@@ -237,8 +237,8 @@ impl Filler {
         own.tap.map_or(Some(()), |tap| setter.tap(tap, self.writer.row, value))
     }
 
-    /// Works out the fields that `set` makes, and puts them in their columns. If one has no column of its own, or goes
-    /// inside another value, it returns them all instead: they must be [staged](Self::stage), and the events read again.
+    /// Computes the fields that `set` makes, and puts them in their columns. If any field has no column of its own, or goes
+    /// inside another value, returns all the values instead: they must be [staged](Self::stage), and the events read again.
     pub(crate) fn set_fields(&mut self, provenance: &[Provenance]) -> Option<SetValues> {
         let (rows, transform) = (self.writer.row, self.transform.clone()?);
         let runs = crate::rows::without(provenance, &mut self.malformed, rows);

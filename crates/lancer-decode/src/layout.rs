@@ -11,7 +11,7 @@ use lancer_model::{META_COLUMNS, Schema, Type};
 pub enum Projection {
     /// Every column.
     All,
-    /// Those with these names.
+    /// Only the columns with these names.
     Only(BTreeSet<String>),
 }
 
@@ -32,12 +32,13 @@ pub fn arrow_schema(schema: &Schema, projection: &Projection) -> SchemaRef {
     Layout::new(schema, projection).arrow
 }
 
-/// The same with every column, and with its id as Parquet's field id. SQL would take two lists with other ids for other types.
+/// Like `arrow_schema`, with every column, and with column ids as Parquet field ids. SQL would treat lists with different
+/// ids as different types.
 pub fn stored_schema(schema: &Schema) -> SchemaRef {
     Layout::new(schema, &Projection::All).to_arrow(&Projection::All, true)
 }
 
-/// The Arrow type of a column. That of a container has nothing inside.
+/// The Arrow type of a column. A container's type has no members.
 pub fn arrow_type(kind: Type) -> DataType {
     match kind {
         Type::Int => DataType::Int64,

@@ -91,7 +91,7 @@ impl Decoder {
         Self::transforming(schema, time, projection, None)
     }
 
-    /// The same, of events as a transform leaves them.
+    /// Like `new`, with a transform that is applied to the events.
     pub fn transforming(
         schema: &Schema,
         time: &TimeSpec,
@@ -103,7 +103,7 @@ impl Decoder {
         Self { time: time.clone(), transform, layout, filler, json: json::Memory::default() }
     }
 
-    /// Has [`Rows::written`] hold every value of the times and fractions whose spelling these rules look at. That is slower.
+    /// Makes [`Rows::written`] keep every time and fraction whose spelling these rules inspect. This is slower.
     pub fn for_rules(mut self, rules: &[RuleSpec]) -> Self {
         let texts =
             rules.iter().flat_map(|rule| [&rule.check].into_iter().chain(&rule.filter).chain(&rule.by));
@@ -132,8 +132,8 @@ impl Decoder {
         self.decode_as(&Parser::JSON, input, &[])
     }
 
-    /// Decodes events of any format, with the labels of each run. It stops short of the last events if those
-    /// before them have made far more than their own bytes.
+    /// Decodes events of any format, with the labels of each run. It stops early if the decoded events have grown far beyond
+    /// their input size.
     pub fn decode_as(
         &mut self,
         parser: &Parser,

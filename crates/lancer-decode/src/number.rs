@@ -12,7 +12,7 @@ pub(crate) enum Number {
     Int(i64),
     /// Written with a fraction or an exponent.
     Float(f64),
-    /// The same, with more digits than the float would be written with.
+    /// Like `Float`, but with more digits than the float would be written with.
     Rounded(f64),
     /// An integer beyond 64 signed bits.
     Huge,
@@ -24,7 +24,7 @@ pub(crate) fn parse(text: &[u8], at: usize) -> Option<(Number, usize)> {
     short(text, at).or_else(|| general(text, at))
 }
 
-/// The number that is all of a text.
+/// Parses a text that is exactly one number.
 #[inline]
 pub(crate) fn whole(text: &str) -> Option<Number> {
     let (mut digits, mut point, bytes) = (0, None, text.as_bytes());
@@ -46,7 +46,7 @@ pub(crate) fn whole(text: &str) -> Option<Number> {
     }
 }
 
-/// The numbers that are not negative, have no exponent, and have 15 digits or fewer.
+/// Fast path for numbers that are not negative, have no exponent, and have 15 digits or fewer.
 #[inline(always)]
 fn short(text: &[u8], at: usize) -> Option<(Number, usize)> {
     let window = text.get(at..at + 32)?.first_chunk::<32>()?;
@@ -112,7 +112,7 @@ fn general(text: &[u8], at: usize) -> Option<(Number, usize)> {
     Some((number, end))
 }
 
-/// Whether a float that is written with as many digits as a literal has those digits.
+/// Whether `value`, printed with as many digits as `literal`, has the same digits.
 fn is_same(literal: &str, value: f64) -> bool {
     if literal.len() <= 15 && value.is_normal() {
         return true;

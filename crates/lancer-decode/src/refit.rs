@@ -1,4 +1,4 @@
-//! Stored rows as the decoder would read their events today, with no value lost.
+//! Converting stored rows to what the decoder would make of their events today, with no value lost.
 //!
 //! A column that has only widened is cast. The values of any other changed column join the row's `_extra`, and that is
 //! decoded again: what fits goes to the columns, and the rest is the new `_extra`.
@@ -41,13 +41,13 @@ struct Stored<'a> {
 }
 
 enum Way<'a> {
-    /// A struct that is still one.
+    /// A column that was a struct and still is.
     Members(Vec<Stored<'a>>),
     /// Any other column, and whether its values keep their place.
     Whole(Values<'a>, bool),
 }
 
-/// Whether stored columns have the wanted types, wherever both have a name. With `needs_all`, no wanted column may be lacking.
+/// Whether the columns in both `stored` and `wanted` have the wanted types. With `needs_all`, none may be missing.
 pub fn has_types(stored: &Fields, wanted: &Fields, needs_all: bool) -> bool {
     fn agrees(stored: &DataType, wanted: &DataType, needs_all: bool) -> bool {
         match (stored, wanted) {
@@ -87,7 +87,7 @@ fn casts_exactly(values: &dyn Array, to: &DataType) -> bool {
 }
 
 impl Refit {
-    /// For a table with the columns of `target`. Those are the schema's, in types at least as wide, and perhaps others.
+    /// Creates a refit to `target`, which has the schema's columns, in types at least as wide, and perhaps others.
     pub fn new(schema: &Schema, time: &TimeSpec, target: SchemaRef) -> Self {
         let decoder = Decoder::new(&schema.frozen(false), time, &Projection::All);
         Self { schema: schema.clone(), time: time.clone(), target, decoder }
@@ -124,7 +124,7 @@ impl Refit {
         Ok(self.decode_again(batch)?.is_some_and(|decoded| length(&decoded) < length(batch)))
     }
 
-    /// What the decoder makes of `_extra` and of the values that lose their place. `None` if there are none.
+    /// Decodes `_extra` again, with the values that no longer fit their columns. `None` if there are no such values.
     fn decode_again(&mut self, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
         let Self { schema, time, target, decoder } = self;
         let mut columns =
@@ -155,7 +155,7 @@ impl Refit {
         }
     }
 
-    /// One column of the stored values that keep their place, and of those that were decoded again.
+    /// Joins the stored values that keep their place, and the values that were decoded again, into one column.
     fn join(
         &self,
         stored: Option<&ArrayRef>,

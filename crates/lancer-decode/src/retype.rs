@@ -19,7 +19,7 @@ use crate::writer::fit;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
-/// The batch with `schema`'s columns, by name. Those that it lacks are null, and the rest have its types.
+/// Gives a batch `schema`'s columns, matched by name. Missing columns are null, and the rest get the schema's types.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef, zone: &Zone) -> Result<RecordBatch> {
     let rows = batch.num_rows();
     let columns = schema.fields().iter().map(|field| match batch.column_by_name(field.name()) {
@@ -83,7 +83,7 @@ fn to_map(
     Ok(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, like.nulls().cloned(), false)?))
 }
 
-/// Of a struct that has since turned out to be a map.
+/// Converts a struct column that has since turned out to be a map.
 fn members_as_map(objects: &ArrayRef, entry: &FieldRef, zone: &Zone) -> Result<ArrayRef> {
     let (object, pair) = (objects.as_struct(), pair_of(entry));
     let members = object
@@ -106,7 +106,7 @@ fn members_as_map(objects: &ArrayRef, entry: &FieldRef, zone: &Zone) -> Result<A
     to_map(entry, OffsetBuffer::from_lengths(lengths), [Arc::new(keys), items], objects)
 }
 
-/// Of JSON text that has since been declared a list or a map. A value that does not fit costs only itself.
+/// Parses JSON text that has since been declared a list or a map. A value that does not fit affects no other value.
 fn parsed(texts: &ArrayRef, to: &DataType) -> ArrayRef {
     let parse = || {
         let field = arrow::datatypes::Field::new("", to.clone(), true);

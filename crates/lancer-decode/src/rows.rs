@@ -1,4 +1,4 @@
-//! What a decoder returns, and the putting together of it.
+//! The rows that a decoder returns, and how they are assembled.
 
 use std::collections::HashMap;
 use std::iter::repeat_n;
@@ -27,9 +27,9 @@ pub struct Provenance {
     pub events: usize,
     /// When they arrived.
     pub received_ms: i64,
-    /// Who numbered them.
+    /// The producer that numbered the events.
     pub producer: u128,
-    /// The first one's sequence.
+    /// The first event's sequence number.
     pub first_seq: u64,
 }
 
@@ -44,7 +44,7 @@ pub struct Malformed {
     pub reason: String,
 }
 
-/// By a column's dotted name, some of its rows.
+/// A set of rows for each column, by its dotted name.
 type Marked = Vec<(Arc<str>, BooleanBuffer)>;
 
 /// Decoded events.
@@ -54,9 +54,10 @@ pub struct Rows {
     pub batch: RecordBatch,
     /// By a wanted column's dotted name: the rows where its value, or an item of it, did not fit.
     pub wrong_type: Marked,
-    /// By the same name: the text of those values, and of others that the column does not hold as they were written.
+    /// By dotted name: the text of the values that did not fit, and of other values that the column does not hold as
+    /// written.
     pub written: Vec<(Arc<str>, ArrayRef)>,
-    /// The rows with no readable time, whose `_time` is their arrival. All of them if it was not wanted.
+    /// The rows with no readable time, whose `_time` is their arrival. All rows if `_time` was not wanted.
     pub untimed: BooleanBuffer,
     /// The rows with a value that did not fit, whether its column was wanted or not.
     pub any_wrong_type: BooleanBuffer,
@@ -75,7 +76,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// Rows that were decoded before, of which nothing more is known than their columns.
+    /// Wraps rows that were decoded earlier, of which only the columns are known.
     pub fn new(batch: RecordBatch) -> Self {
         let none = BooleanBuffer::new_unset(batch.num_rows());
         let (wrong_type, written, keys, malformed) = Default::default();
@@ -99,7 +100,7 @@ impl Rows {
         self.batch.num_rows() + self.malformed.len()
     }
 
-    /// About the memory of their columns. Those with no values share theirs.
+    /// The approximate memory of the columns. Columns with no values share their memory.
     pub fn bytes(&self) -> usize {
         fn of(values: &ArrayRef) -> usize {
             match values.as_struct_opt() {
@@ -122,7 +123,7 @@ impl Rows {
         self.batch[column].as_primitive::<arrow::datatypes::TimestampMicrosecondType>().values()
     }
 
-    /// `narrow` leaves some rows of a column.
+    /// Builds a subset of these rows. `narrow` selects the subset from each column.
     fn with(
         &self,
         batch: RecordBatch,
@@ -154,7 +155,7 @@ impl Rows {
         self.unwanted.count_set_bits()
     }
 
-    /// Without those.
+    /// Removes the rows that the stream's `filter` drops.
     pub fn kept(self) -> Self {
         if !self.unwanted.has_true() {
             return self;
@@ -172,7 +173,7 @@ impl Rows {
         Ok(self.with(keep.filter_record_batch(&self.batch)?, self.malformed.clone(), narrow))
     }
 
-    /// Those of the events at some positions. It copies no column.
+    /// The rows of the events at some positions. No column is copied.
     pub fn slice(&self, events: Range<usize>) -> Self {
         if events.len() == self.events() {
             return self.clone();
@@ -245,7 +246,7 @@ pub(crate) fn assemble(layout: &Layout, filler: &mut Filler, provenance: &[Prove
     }
 }
 
-/// One of the columns that say when and whence rows came.
+/// Builds one of the columns that record when and where rows came from.
 pub(crate) fn own_column(name: &str, runs: &[Provenance], times: &Times, rows: usize) -> Option<ArrayRef> {
     let mut values = Vec::with_capacity(if name == "_producer" { 0 } else { rows });
     match name {
@@ -341,7 +342,7 @@ impl Columns<'_> {
     }
 }
 
-/// The runs of so many rows, when the malformed events are taken out. Each of those learns its arrival.
+/// Returns the runs of `rows` rows without the malformed events, and sets each malformed event's arrival time.
 pub(crate) fn without(
     provenance: &[Provenance],
     malformed: &mut [Malformed],

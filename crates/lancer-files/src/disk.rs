@@ -15,7 +15,7 @@ use crate::{Listed, found};
 
 const MAX_KNOWN: usize = 4096;
 
-/// The directories that are known to be durable. To make sure of one takes an fsync at each level above it.
+/// The directories known to be durable. Making a directory durable takes an fsync at each level above it.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Known(Arc<Mutex<HashSet<PathBuf>>>);
 
@@ -44,7 +44,7 @@ pub(crate) fn create(known: &Known, path: PathBuf) -> io::Result<(File, TempPath
     Ok((File::create_new(&path)?, TempPath::try_from_path(path)?))
 }
 
-/// The file's own bytes are synced by whoever wrote them.
+/// Keeps a temporary file, and syncs its directory. The file's writer syncs its contents.
 pub(crate) fn keep(file: TempPath) -> io::Result<()> {
     file.metadata()?;
     sync_dir(parent(&file.keep()?))
@@ -59,7 +59,7 @@ pub(crate) fn mark(known: &Known, path: &Path) -> io::Result<()> {
     sync_dir(parent(path))
 }
 
-/// Writes a file whole. Unless it `may_replace` one, it fails with `AlreadyExists`.
+/// Writes a whole file. Fails with `AlreadyExists` if the file exists, unless `may_replace` is set.
 pub(crate) fn put(known: &Known, path: &Path, bytes: &[u8], may_replace: bool) -> io::Result<()> {
     let name = format!(".{}.{:016x}.tmp", path.file_name().unwrap_or_default().display(), fastrand::u64(..));
     let (mut file, draft) = create(known, path.with_file_name(name))?;

@@ -21,9 +21,9 @@ use crate::encoding::PAGE_ROWS;
 const ENTRY: &str = "lancer.words.1";
 const BLOCK_BYTES: usize = 64;
 const BITS_BYTES: usize = 60;
-/// A key that is not there then seems to be in about one page of 1,500.
+/// This gives a false positive in about one page of 1,500.
 const BITS_PER_KEY: usize = 20;
-/// The part of a row group that is all of it.
+/// The part number that stands for the whole row group.
 pub(crate) const WHOLE: u8 = 0;
 
 /// Where a file's filters are: each one's offset, and its number of blocks.
@@ -51,7 +51,7 @@ pub(crate) fn part_of(row: usize) -> u8 {
     1 + (row / PAGE_ROWS % 255) as u8
 }
 
-/// The block of a key, among so many. The key's part makes no difference.
+/// Chooses a key's block out of `blocks`. The key's part makes no difference.
 #[inline]
 fn block_of(key: u64, blocks: u64) -> u64 {
     ((Keys::in_part(key, WHOLE).wrapping_mul(0xd129_2f1c_97b5_43a7) >> 32) * blocks) >> 32
@@ -68,7 +68,7 @@ fn bits_of(key: u64) -> impl Iterator<Item = usize> {
     (0..8).map(move |at| (usize::from((words[at / 4] >> (at % 4 * 16)) as u16) * 8 * BITS_BYTES) >> 16)
 }
 
-/// Whether the bits of a key's block allow that the stretch with a given row has it.
+/// Whether the stretch that contains `row` may have a key, according to the bits of the key's block.
 pub(crate) fn may_have(bits: &[u8], key: u64, row: usize) -> bool {
     let has = |part| bits_of(Keys::in_part(key, part)).all(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1);
     has(WHOLE) || has(part_of(row))
@@ -125,14 +125,14 @@ impl Index {
         (filters.len() == footer.num_row_groups()).then_some(Self(filters))
     }
 
-    /// Where the block is that tells whether a row group has a key.
+    /// The byte range of the block that tells whether a row group has a key.
     pub(crate) fn block(&self, group: usize, key: u64) -> Range<u64> {
         let (offset, blocks) = self.0[group];
         let start = offset + block_of(key, blocks) * BLOCK_BYTES as u64;
         start..start + BLOCK_BYTES as u64
     }
 
-    /// The bits of that block, unless it fails its check.
+    /// The bits of a key's block, unless its checksum fails.
     pub(crate) fn checked<'a>(&self, group: usize, key: u64, block: &'a [u8]) -> Option<&'a [u8]> {
         let (bits, check) = block.split_at(BITS_BYTES);
         (check == checksum(bits, self.block(group, key).start)).then_some(bits)

@@ -76,7 +76,7 @@ impl Draft {
         &self.local
     }
 
-    /// Makes it durable in its store, once it is finished and synced. It fails if somebody has deleted it meanwhile.
+    /// Makes the finished, synced draft durable in its store. Fails if the draft has been deleted meanwhile.
     pub async fn keep(self) -> io::Result<()> {
         match &self.store.0 {
             Place::Disk(..) => blocking(move || disk::keep(self.local)).await,
@@ -117,7 +117,7 @@ impl Store {
         }
     }
 
-    /// Touches nothing yet. A relative path is under `base`, and `properties` are for the client of S3 or HDFS.
+    /// Opens a store, without any I/O. A relative path is under `base`, and `properties` are for the client of S3 or HDFS.
     pub fn open(url: &str, base: &Path, properties: &BTreeMap<String, String>) -> io::Result<Self> {
         Self::check_url(url).map_err(io::Error::other)?;
         Ok(Self(match Self::is_remote_url(url) {
@@ -129,7 +129,7 @@ impl Store {
         }))
     }
 
-    /// Where it is, as Hadoop spells that.
+    /// The store's URI, in Hadoop's form.
     pub fn uri(&self) -> String {
         match &self.0 {
             Place::Disk(root, _) => format!("file:{}", root.display()),
@@ -164,7 +164,7 @@ impl Store {
         }
     }
 
-    /// Writes a small file whole, and says whether it did. Of several that try the same name, only the first does.
+    /// Creates a small file, and returns whether it did. If several writers try the same name, only the first succeeds.
     pub async fn create(&self, path: &str, bytes: Vec<u8>) -> io::Result<bool> {
         let created = match &self.0 {
             Place::Disk(root, known) => {
@@ -215,8 +215,8 @@ impl Store {
         }
     }
 
-    /// Moves a file within itself and its [work directories](Self::work_dirs), in place of any that has the new name.
-    /// Says whether there was one to move.
+    /// Moves a file within the store and its [work directories](Self::work_dirs), replacing any file with the new name.
+    /// Returns whether the source existed.
     pub async fn move_to(&self, from: &str, other: &Self, to: &str) -> io::Result<bool> {
         match (&self.0, &other.0) {
             (Place::Disk(root, _), Place::Disk(other, known)) => {
@@ -256,7 +256,7 @@ impl Store {
         }
     }
 
-    /// A file to read, if there is one. Of a remote file, it is a nameless copy in `scratch`.
+    /// Opens a file, if it exists. A remote file is copied to an unnamed file in `scratch`.
     pub async fn read(&self, path: &str, scratch: &Path) -> io::Result<Option<File>> {
         match &self.0 {
             Place::Disk(root, _) => found(on_disk(root, path, |path| File::open(path)).await),
@@ -314,7 +314,7 @@ async fn on_disk<T: Send + 'static>(
     blocking(move || work(&path)).await
 }
 
-/// `None` in place of the error that there is no such file.
+/// Turns a `NotFound` error into `None`.
 fn found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     outcome
         .map(Some)

@@ -43,7 +43,7 @@ pub struct Location {
     server: Locations,
     /// If its stream has moved into a cluster: the directory, shared by every node, that relative paths are under.
     former_data_dir: Option<PathBuf>,
-    /// Where it is when there is no `url`.
+    /// The path to use when there is no `url`.
     default: String,
     url: Option<String>,
     properties: Arc<BTreeMap<String, String>>,
@@ -100,7 +100,7 @@ impl Location {
         self.open_if_there(file).await?.ok_or_else(missing)
     }
 
-    /// The same, unless somebody has taken it away.
+    /// Like `open`, but returns `None` if the file has been removed.
     pub async fn open_if_there(&self, file: &DataFile) -> Result<Option<File>> {
         let (location, doing) = (self.with_url(file.url.as_deref()), format!("open {} in", file.path));
         let store = location.store()?;
@@ -113,7 +113,7 @@ impl Location {
         Ok(None)
     }
 
-    /// The same, to read only parts of it. It blocks.
+    /// Like `open_if_there`, for reading only parts of the file. It blocks.
     pub fn open_ranged(&self, file: &DataFile) -> Result<Option<RangedFile>> {
         let (location, doing) = (self.with_url(file.url.as_deref()), format!("open {} in", file.path));
         let (store, failed) = (location.store()?, location.failing(&doing));
@@ -127,7 +127,7 @@ impl Location {
         self.url.as_deref()
     }
 
-    /// Where the sink was while it had another `url`.
+    /// The sink's location under another `url` that it once had.
     pub fn with_url(&self, url: Option<&str>) -> Self {
         if url == self.url() {
             self.clone()
@@ -169,7 +169,7 @@ impl Location {
         self.url.as_ref().unwrap_or(&self.default)
     }
 
-    /// Makes the error of having failed to do something there.
+    /// Returns a function that turns an I/O error into "cannot `doing` this location".
     pub fn failing<'a>(&'a self, doing: &'a str) -> impl Fn(io::Error) -> Error + 'a {
         move |cause| {
             let message = format!("cannot {doing} {}: {cause}", self.name());
@@ -181,7 +181,7 @@ impl Location {
         }
     }
 
-    /// Chooses where its hidden files go, unless it has. That comes before any draft.
+    /// Chooses the directory for hidden files, once. Call this before any draft.
     pub async fn prepare(&self) -> Result<&Store> {
         if let Some(chosen) = self.work_dir.get() {
             return Ok(chosen);
@@ -196,8 +196,8 @@ impl Location {
         dir.draft(hidden(STAGING, path), &self.server.scratch()).map_err(self.failing("write to"))
     }
 
-    /// Gives the committed file that was drafted as `drafted` its real name. If it has no hidden one, that was done
-    /// before a crash, and whoever reads it may even have moved it since.
+    /// Gives the committed file that was drafted as `drafted` its real name. If there is no hidden file, it was published
+    /// before a crash, and a reader may even have moved it since.
     pub async fn publish(&self, drafted: &str, path: &str) -> Result<()> {
         let (store, failed) = (self.store()?, self.failing("publish a file in"));
         let (mut has_staging, mut refusal) = (store.is_remote(), None);
@@ -224,7 +224,7 @@ impl Location {
         }
     }
 
-    /// Takes a published file out of readers' sight, but not out of that of a running query. It can be repeated.
+    /// Hides a published file from readers, but keeps it available to running queries. Safe to repeat.
     pub async fn retire(&self, path: &str) -> Result<()> {
         let (store, dir) = (self.store()?, self.prepare().await?);
         store

@@ -9,7 +9,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 #[derive(Debug)]
 struct Profile(Credentials);
 
-/// Has a client use a profile, with its region and endpoint unless it has been given those.
+/// Applies a profile to a client, including its region and endpoint unless the client already has them.
 pub(crate) fn apply(mut builder: AmazonS3Builder, name: &str) -> io::Result<AmazonS3Builder> {
     let credentials = Credentials::new(Some(name))?;
     let keys = [AmazonS3ConfigKey::Region, AmazonS3ConfigKey::Endpoint];

@@ -20,7 +20,7 @@ const MAX_GAP_BYTES: u64 = 64 << 10;
 #[derive(Debug)]
 pub struct RangedFile {
     pub(crate) size: u64,
-    /// Tells it from every other file, and from itself at other times.
+    /// Unique to this file and to this version of it.
     pub(crate) identity: String,
     source: Source,
 }
@@ -28,7 +28,7 @@ pub struct RangedFile {
 #[derive(Debug)]
 enum Source {
     Disk(File),
-    /// The places that it may be moved through, in order, which of them it has reached, and its version in the first.
+    /// The places that the file may move through, in order; the place it has reached; and its version in the first place.
     Remote(Vec<(Store, String)>, AtomicUsize, Version),
 }
 

@@ -68,7 +68,7 @@ impl ParquetFile {
     }
 }
 
-/// The same rows, each batch as `edit` leaves it.
+/// Applies `edit` to each batch.
 pub fn edited(
     batches: Batches,
     mut edit: impl FnMut(RecordBatch) -> Result<RecordBatch, ArrowError> + Send + 'static,

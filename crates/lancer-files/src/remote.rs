@@ -20,10 +20,10 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use crate::{Listed, found};
 
 pub(crate) const SCHEMES: [&str; 4] = ["s3", "s3a", "hdfs", "viewfs"];
-/// S3 takes no smaller part than 5 MiB, and some of its peers only parts of one size.
+/// S3 takes no part smaller than 5 MiB, and some S3-compatible stores need all parts to have the same size.
 const PART_BYTES: u64 = 8 << 20;
 const STEP_TIMEOUT: Duration = Duration::from_secs(60);
-/// The client's own 30 s cover a whole download, however well it is going. [`step`] notices one that is not.
+/// The client's default 30 s limit covers a whole download, even a healthy one. [`step`] detects a stalled download.
 const REQUEST_TIMEOUT: &str = "24h";
 
 #[derive(Debug, Clone)]
@@ -66,7 +66,7 @@ pub(crate) fn s3(bucket: &str, properties: &BTreeMap<String, String>) -> io::Res
     let retries =
         RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retries);
-    // Files are deleted one at a time, and some of S3's peers have no call for several.
+    // Files are deleted one at a time, and some S3-compatible stores have no bulk delete.
     builder = builder.with_disable_bulk_delete(true);
     if std::env::var_os("AWS_TIMEOUT").is_none() {
         builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT);
@@ -119,7 +119,7 @@ impl Remote {
             Arc::new(s3(host, properties)?)
         } else {
             let builder = HdfsObjectStoreBuilder::new().with_config(properties);
-            // With no name node, it is that of Hadoop's own configuration.
+            // If the URL has no name node, Hadoop's configuration supplies it.
             let builder =
                 if host.is_empty() { builder } else { builder.with_url(format!("{scheme}://{host}")) };
             Arc::new(builder.build().map_err(plain)?)
@@ -159,7 +159,7 @@ impl Remote {
         Ok(((&answer.meta).into(), step(answer.bytes()).await?))
     }
 
-    /// The directory next to this one that has the name which `rename` gives. There is none at the top.
+    /// Returns the sibling directory whose name `rename` gives. `None` at the root.
     pub(crate) fn beside(&self, rename: impl Fn(&str) -> String) -> Option<Self> {
         let name = self.root.filename()?;
         let moved = |whole: &str| Some(whole.strip_suffix(name)?.to_owned() + &rename(name));
@@ -210,7 +210,7 @@ impl Remote {
             // Stores have many ways to say that there is nothing to move.
             Err(error) => match self.has(from).await {
                 Ok(false) => Ok(false),
-                // S3 refuses a look with no reason, so the move's own error says more.
+                // S3 refuses an existence check without giving a reason, so the move's error says more.
                 Ok(true) | Err(_) => Err(error),
             },
         }

@@ -66,14 +66,14 @@ pub struct SeekableFile {
 /// Which leaves of a file to read.
 #[derive(Debug)]
 pub struct Leaves {
-    /// Among all its leaves.
+    /// Their positions among all the file's leaves.
     pub positions: Vec<usize>,
-    /// Those of text, in no list or map, that are wanted as dictionaries or as views.
+    /// The text leaves, outside lists and maps, to read as dictionaries or views.
     pub texts_as: Vec<(usize, DataType)>,
 }
 
 impl Leaves {
-    /// With the types that they are stored with.
+    /// Selects leaves to read with their stored types.
     pub fn plain(positions: Vec<usize>) -> Self {
         Self { positions, texts_as: Vec::new() }
     }
@@ -113,7 +113,7 @@ impl SeekableFile {
         self.footer.metadata.metadata()
     }
 
-    /// Those of some row groups that its word index does not rule out, each with the rows that it does not.
+    /// Returns the row groups in `groups` that the word index does not rule out, each with its candidate rows.
     pub fn meeting(&self, needs: &Needs, groups: &[usize]) -> io::Result<Vec<(usize, BooleanBuffer)>> {
         let (keys, count) = (needs.keys(), |group: usize| self.footer().row_group(group).num_rows() as usize);
         let Some(index) = self.footer.index.as_ref().filter(|_| !keys.is_empty()) else {

@@ -1,7 +1,8 @@
 //! Where the files are that belong to a table and are not its data.
 //!
-//! Some readers take every file under a directory for data, hidden or not. So those of the directory `NAME` are next to it,
-//! in `.NAME.lancer`. They are inside only where that cannot be: at the top of a bucket or a file system, or without permission.
+//! Some readers take every file under a directory for data, hidden or not. So the work files of the directory `NAME` are
+//! next to it, in `.NAME.lancer`. They are inside only where that is impossible: at the top of a bucket or a file system, or
+//! without permission.
 
 use std::io::{self, ErrorKind};
 
@@ -45,7 +46,8 @@ impl Store {
         }
     }
 
-    /// What became of a step in one of its [`work_dirs`](Self::work_dirs). A directory next to it that may not be used has no files.
+    /// Treats a forbidden sibling directory, one of the [`work_dirs`](Self::work_dirs), as empty. Other outcomes pass
+    /// through.
     pub fn or_empty<T: Default>(&self, work_dir: &Self, outcome: io::Result<T>) -> io::Result<T> {
         match outcome {
             Err(error) if is_out_of_bounds(&error) && work_dir.uri() != self.uri() => Ok(T::default()),

@@ -22,7 +22,7 @@ fn known<T: AsRef<str>>(value: T) -> Option<T> {
     Some(value).filter(|value| !matches!(value.as_ref().as_bytes(), [] | [b'-']))
 }
 
-/// Where a byte is followed by a space.
+/// The positions at which `byte` is followed by a space.
 #[inline(always)]
 fn before_space(text: &str, byte: u8) -> impl Iterator<Item = usize> {
     let next = move |from: usize| Some(from + until(&text[from..], 0, [byte])).filter(|at| *at < text.len());
@@ -73,7 +73,7 @@ fn read_fields<'a>(line: &'a str, fields: &mut Members<'a>) -> Option<()> {
             Some(key) => Cow::Borrowed(key),
             None => format!("extra_{}", unnamed.next()?).into(),
         };
-        // Once a field of the site's own has come, no later one is the referer or the agent.
+        // After a site-specific field, no later field is the referer or the user agent.
         usual += if usual > 2 { 2 } else { 0 };
         match (key, known(value)) {
             // Servers write their timings with a fixed number of places.
@@ -145,7 +145,7 @@ fn parse_time(text: &str) -> Option<Time<'_>> {
     })
 }
 
-/// What is not a request, such as a TLS handshake sent to the wrong port, is kept whole.
+/// Adds a request's fields. Anything else, such as a TLS handshake sent to the wrong port, is kept whole.
 fn read_request<'a, 'b>(request: &'b str, keep: impl Fn(&'b str) -> Cow<'a, str>, fields: &mut Members<'a>) {
     let is_method = |word: &str| {
         !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_uppercase() || b"-_".contains(&byte))
@@ -167,7 +167,7 @@ fn read_request<'a, 'b>(request: &'b str, keep: impl Fn(&'b str) -> Cow<'a, str>
     fields.text("protocol", known(protocol).map(keep));
 }
 
-/// Apache writes `\"` and nginx `\x22`. If the bytes are not printable text, they stay as they were logged.
+/// Unescapes Apache's `\"` and nginx's `\x22`. If the bytes are not printable text, they stay as they were logged.
 fn unescape(text: &str) -> String {
     let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
     let digit = |byte: &u8| char::from(*byte).to_digit(16);

@@ -26,7 +26,7 @@ pub enum DateOrder {
     DayFirst,
     /// `12/31/2026`.
     MonthFirst,
-    /// `26/12/31`, which is read so only when that is asked for.
+    /// `26/12/31`. This order is used only on request.
     YearFirst,
 }
 
@@ -53,14 +53,14 @@ pub fn readings(text: &str) -> [Option<Cow<'_, str>>; 2] {
     DateOrder::BOTH.map(|order| to_iso(text, Some(order)))
 }
 
-/// Whether a readable date may as well be a version or a code, as `22.04.10`, `2026.1.2` and `13-11-12` may.
+/// Whether a readable date could equally be a version or a code, such as `22.04.10`, `2026.1.2` or `13-11-12`.
 pub fn is_weak(text: &str) -> bool {
     let lengths = || text.split(['.', '-']).map(str::len);
     text.bytes().all(|byte| byte.is_ascii_digit() || b".-".contains(&byte))
         && (lengths().all(|len| len < 4) || (text.contains('.') && lengths().next() == Some(4)))
 }
 
-/// A date, with any time after it, in ISO 8601. One that is already so stays as it is.
+/// Converts a date, with any time after it, to ISO 8601. Text that is already ISO 8601 is unchanged.
 pub fn to_iso(text: &str, order: Option<DateOrder>) -> Option<Cow<'_, str>> {
     if let [b'1' | b'2', _, _, _, b'-', b'0' | b'1', b'0'..=b'9', b'-', b'0'..=b'3', b'0'..=b'9', rest @ ..] =
         text.as_bytes()

@@ -1,4 +1,4 @@
-//! Telling a format from the first lines of an input.
+//! Detecting a format from the first lines of an input.
 
 use lancer_model::{Format, now_ms};
 
@@ -54,7 +54,7 @@ pub fn is_plainly_log(head: &[u8]) -> bool {
     starts_with_header || lines.iter().filter(|line| log::is_frame(line)).count() > 1
 }
 
-/// Files have no priorities, and many programs' own logs also start with a time and a word.
+/// Whether a line is syslog. Syslog files have no priorities, and many other logs also start with a time and a word.
 fn is_syslog(line: &str) -> bool {
     let message = syslog::parse(line, now_ms());
     let is_host = |name: &str| !LEVELS.iter().any(|level| level.eq_ignore_ascii_case(name));

@@ -38,7 +38,7 @@ pub(crate) fn year(text: &str) -> Option<i16> {
     text.parse().ok().filter(|year| text.len() == 4 && (1970..2200).contains(year))
 }
 
-/// The latest such day that is not far ahead of an arrival.
+/// The latest date with this month and day that is not far ahead of the arrival time.
 pub(crate) fn without_year(month: i8, day: i8, received_ms: i64) -> Option<Date> {
     let latest = Offset::UTC.to_datetime(lancer_model::timestamp(received_ms + AHEAD_MS)).date();
     (0..=8).filter_map(|back| Date::new(latest.year() - back, month, day).ok()).find(|date| *date <= latest)

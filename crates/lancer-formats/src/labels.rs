@@ -2,15 +2,15 @@
 
 use crate::{Members, Value};
 
-/// Further labels of a batch, and further words of a prefix, are not kept.
+/// The most labels of a batch, and words of a prefix, that are kept.
 const MAX_FIELDS: usize = 32;
 
 /// The fields that a batch adds to each of its events. Their names start with `_`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Labels {
-    /// Those that are the same for all.
+    /// The fields that are the same for all events.
     pub constants: Vec<(String, String)>,
-    /// The names of those that each event has as words before its own bytes.
+    /// The names of the fields that each event carries as words before its own bytes.
     pub prefix: Vec<String>,
     /// A bit for each word that is a JSON value, and not plain text.
     pub json_words: u32,
@@ -20,7 +20,7 @@ impl Labels {
     /// No fields.
     pub const NONE: &Self = &Self { constants: Vec::new(), prefix: Vec::new(), json_words: 0 };
 
-    /// `prefix` has names with commas between. A name that ends in `:json` is of a JSON value.
+    /// Creates labels. `prefix` has comma-separated names. A name that ends in `:json` has a JSON value.
     pub fn new<'a>(fields: impl Iterator<Item = (&'a str, &'a str)>, prefix: Option<&str>) -> Self {
         let names = prefix.iter().flat_map(|names| names.split(',')).take(MAX_FIELDS);
         Self {
@@ -38,7 +38,7 @@ impl Labels {
         self.constants.is_empty() && self.prefix.is_empty()
     }
 
-    /// The size of those that every event gets.
+    /// The size of the constant values, which every event gets.
     pub fn weight(&self) -> usize {
         self.constants.iter().map(|(_, value)| value.len()).sum()
     }
@@ -59,7 +59,7 @@ impl Labels {
         })
     }
 
-    /// When a container's runtime took an event, as it was written. Flume's `_logged` is not that: it may be long after.
+    /// The time, as written, at which a container runtime took an event. Ignores Flume's `_logged`, which may be much later.
     pub fn logged<'a>(&self, prefix: &'a [u8]) -> Option<&'a [u8]> {
         self.prefix.iter().find(|name| *name == "_output")?;
         prefix.split(|byte| *byte == b' ').nth(self.prefix.iter().position(|name| name == "_logged")?)
@@ -71,7 +71,7 @@ impl Labels {
         self.words(prefix).find(|(name, _)| *name == "_peer").map(|(_, peer)| peer).or_else(host)
     }
 
-    /// Adds them to an event's fields. They come last, so that they win over its own of the same names.
+    /// Adds the labels to an event's fields. They come last, so that they override the event's fields of the same name.
     #[inline]
     pub fn add_to<'a>(&'a self, prefix: &'a [u8], fields: &mut Members<'a>) {
         self.constants.iter().for_each(|(name, value)| fields.text(name, Some(value)));
@@ -83,7 +83,7 @@ impl Labels {
         }
     }
 
-    /// Any producer can send a prefix, so a word that claims to be JSON is checked.
+    /// Whether a word is declared as JSON and is valid JSON. It is checked because any producer can send a prefix.
     fn is_json(&self, name: &str, word: &str) -> bool {
         let at = self.prefix.iter().position(|known| known == name);
         at.is_some_and(|at| self.json_words >> at & 1 == 1)

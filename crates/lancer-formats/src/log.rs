@@ -144,13 +144,13 @@ enum Last<'a> {
 }
 
 impl<'a> Header<'a> {
-    /// That of a text's first line.
+    /// Parses the header of a text's first line.
     #[inline]
     pub fn of(text: &'a [u8]) -> Self {
         Self::with_len(text).0
     }
 
-    /// The same, and how many bytes were taken for it.
+    /// Like `of`, and also returns how many bytes the header took.
     #[inline]
     fn with_len(text: &'a [u8]) -> (Self, usize) {
         if let [letter @ (b'I' | b'W' | b'E' | b'F'), rest @ ..] = text
@@ -230,7 +230,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A time that comes after prose is one that the message speaks of, unless it is in brackets.
+    /// Reads a time. A time that follows prose belongs to the message, unless it is in brackets.
     #[inline]
     fn time(&mut self, is_bracketed: bool) -> Option<()> {
         let keyed = || {
@@ -347,7 +347,7 @@ impl<'a> Reader<'a> {
         (self.prose <= 2 && (self.header.time.is_some() || !word.contains(&b'('))).then_some(())
     }
 
-    /// The level that a word is, where it stands. Lower case is also how prose has these words, so that needs more signs.
+    /// The level that a word names in this position. Lower case needs more evidence, because prose has these words too.
     #[inline]
     fn level(&self, word: &[u8]) -> Option<&'static str> {
         let (is_timed, next) = (self.header.time.is_some(), self.rest.first().copied().unwrap_or(b'\n'));
@@ -367,7 +367,7 @@ impl<'a> Reader<'a> {
         match word {
             b"fail" if self.last == Last::Nothing && next == b':' => Some("error"),
             b"LOG" if is_timed && next == b':' => Some("info"),
-            // Android's come after a process and a thread.
+            // Android's level letters come after a process id and a thread id.
             [letter] if is_timed && self.numbers == 2 && self.prose == 0 => level_of_letter(*letter),
             _ => {
                 let at = word.iter().position(|byte| b"=./".contains(byte))?;

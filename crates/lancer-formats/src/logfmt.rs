@@ -34,7 +34,7 @@ pub(crate) fn next_pair<'a>(text: &mut &'a str, unescape: fn(&str) -> String) ->
         return Some(Pair { key, value, is_quoted: true });
     }
     let mut len = if key.is_none() && start[end..].starts_with(' ') { end } else { word_end(rest, 0, []) };
-    // A comma and a space do not end a bare word: nginx writes the upstreams that it tried so.
+    // A comma and a space do not end a bare word: nginx lists the upstreams that it tried that way.
     while key.is_none()
         && rest[..len].ends_with(',')
         && rest.as_bytes().get(len + 1).is_some_and(u8::is_ascii_digit)
@@ -57,7 +57,7 @@ fn word_end<const N: usize>(text: &str, mut at: usize, others: [u8; N]) -> usize
     }
 }
 
-/// A value up to the quote that ends a word, and what follows. One that was cut short has the rest of the line.
+/// A value up to the quote that ends a word, and what follows. An unterminated value takes the rest of the line.
 #[inline(always)]
 fn quoted(text: &str, quote: u8, unescape: fn(&str) -> String) -> (Cow<'_, str>, &str) {
     let (bytes, mut at, mut is_escaped) = (text.as_bytes(), 0, false);
@@ -92,7 +92,7 @@ pub fn read<'a>(line: &'a str, fields: &mut Members<'a>) -> Result<(), String> {
             && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
     };
     let (mut has_pairs, mut loose) = (false, Vec::new());
-    // What follows the first bare value follows all of them: nothing, a comma or a semicolon.
+    // The separator after the first bare value applies to all of them: nothing, a comma or a semicolon.
     let mut separator = None;
     for Pair { key, mut value, is_quoted } in pairs(line, unescape) {
         if let (Some(_), false, Cow::Borrowed(bare)) = (key, is_quoted, &mut value)

@@ -13,12 +13,12 @@ use crate::{Decimals, Value};
 pub struct Members<'a>(pub Vec<(Cow<'a, str>, Value<'a>)>);
 
 impl<'a> Members<'a> {
-    /// Those of a JSON object, whose values are not looked into.
+    /// Parses the members of a JSON object, leaving their values unparsed.
     pub fn parse(json: &'a str) -> Option<Self> {
         serde_json::Deserializer::from_str(json).deserialize_map(Self::default()).ok()
     }
 
-    /// Adds one.
+    /// Adds a member.
     #[inline]
     pub fn push(&mut self, key: impl Into<Cow<'a, str>>, value: Value<'a>) {
         self.0.push((key.into(), value));
@@ -44,13 +44,13 @@ impl<'a> Members<'a> {
         }
     }
 
-    /// Makes a member in its place. To copy one that has just been made stalls the processor.
+    /// Constructs a member in place. Copying a member that has just been built stalls the processor.
     #[inline(always)]
     pub(crate) fn push_with(&mut self, key: &'a str, value: impl FnOnce() -> Value<'a>) {
         self.0.extend(std::iter::once_with(|| (key.into(), value())));
     }
 
-    /// Removes them all. Most own nothing, which is told here without a call for each.
+    /// Removes all members. Most own no memory, which is checked here to avoid a drop call for each.
     #[inline]
     pub fn clear(&mut self) {
         let is_borrowed = |(key, value): &(Cow<'_, str>, Value<'_>)| {
@@ -84,14 +84,14 @@ impl<'a> Members<'a> {
         out.push(b'}');
     }
 
-    /// The same with nothing borrowed.
+    /// Returns the members with nothing borrowed.
     pub fn into_owned(self) -> Members<'static> {
         Members(
             self.0.into_iter().map(|(key, value)| (key.into_owned().into(), value.into_owned())).collect(),
         )
     }
 
-    /// About their size as JSON.
+    /// The members' approximate size as JSON.
     pub fn weight(&self) -> usize {
         2 + self.0.iter().map(|(key, value)| key.len() + 3 + value.weight()).sum::<usize>()
     }

@@ -33,11 +33,11 @@ const USUAL_FIELDS: [&str; 20] = [
     "t",
     "_logged",
 ];
-/// Each field has so many ranks, for columns that spell it in different letter cases. The first are a named field's.
+/// The ranks per field, for columns that spell it in different letter cases. The first ranks are for a named time field.
 const SPELLINGS: u8 = 4;
 /// The rank of a field that holds no event's time.
 pub const NO_TIME: u8 = u8::MAX;
-/// That of the time at the start of a line, which is just before that of a container's runtime.
+/// The rank of the time at the start of a line, just before the rank of a container runtime's time.
 pub const HEADER_RANK: u8 = USUAL_FIELDS.len() as u8 * SPELLINGS - 1;
 
 /// Whether an event's time may be under this dotted key, and how early it is tried.
@@ -78,7 +78,7 @@ pub fn columns(time: &TimeSpec, schema: &Schema) -> Vec<(u8, usize)> {
     ranked
 }
 
-/// What completes the time in another field.
+/// The part of a time that is in a second field.
 #[derive(Clone, Default)]
 enum Rest {
     #[default]
@@ -96,12 +96,12 @@ enum Rest {
 pub struct Times {
     micros: Vec<i64>,
     ranks: Vec<u8>,
-    /// Empty unless a row has one.
+    /// Each row's `Rest`. Empty unless some row has one.
     rests: Vec<Rest>,
 }
 
 impl Times {
-    /// Of so many rows that have none yet.
+    /// Creates the times of `rows` rows, all unset.
     pub fn new(rows: usize) -> Self {
         Self { micros: vec![0; rows], ranks: vec![NO_TIME; rows], rests: Vec::new() }
     }
@@ -152,7 +152,7 @@ impl Times {
             .for_each(|(text, _)| self.read_text(row, rank, text.as_bytes(), reader));
     }
 
-    /// A number that is too small for a time is a duration or a count, unless the stream names the field.
+    /// Offers a row a text. A number too small for a time is a duration or a count, unless the stream names the field.
     fn read_text(&mut self, row: usize, rank: u8, text: &[u8], reader: &mut Reader) {
         let field = field_of(rank);
         let number = || str::from_utf8(text).ok()?.trim().parse::<f64>().ok();

@@ -1,5 +1,5 @@
-//! Finding the end of a word. Words are too short to repay the setting up of `memchr`, and a loop over their bytes
-//! ends in a branch that the processor cannot guess. So this looks at sixteen bytes at a time.
+//! Finding the end of a word. Words are too short to repay the setup cost of `memchr`, and a loop over their bytes ends in a
+//! branch that the processor cannot predict. So this looks at sixteen bytes at a time.
 
 const ONES: u128 = u128::MAX / 0xff;
 
@@ -22,7 +22,7 @@ pub(crate) fn until<const N: usize>(text: &str, lowest: u8, others: [u8; N]) -> 
         + rest.iter().position(|byte| *byte < lowest || others.contains(byte)).unwrap_or(rest.len())
 }
 
-/// The text on either side of the first such byte, which is ASCII.
+/// Splits a text around the first occurrence of an ASCII byte.
 #[inline(always)]
 pub(crate) fn around(text: &str, byte: u8) -> Option<(&str, &str)> {
     let at = until(text, 0, [byte]);

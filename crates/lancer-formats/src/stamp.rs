@@ -35,7 +35,7 @@ fn date(year: i64, month: i64, day: i64) -> Option<Date> {
 }
 
 impl<'a> Stamp<'a> {
-    /// The time that a text starts with, and the rest. A bare number is taken for one only if `may_be_epoch`.
+    /// The time that a text starts with, and the rest. A bare number counts as a time only if `may_be_epoch`.
     #[inline]
     pub(crate) fn scan(text: &'a [u8], may_be_epoch: bool) -> Option<(Self, &'a [u8])> {
         let mut rest = Digits(text);
@@ -71,7 +71,7 @@ impl<'a> Stamp<'a> {
         Some((Self { day: Day::Known(day), clock, zone: &[] }, rest.0))
     }
 
-    /// Whether the clock that [`Self::of_iso`] took is all of it, by what comes after.
+    /// Whether [`Self::of_iso`] read the whole clock, judging by the text that follows.
     pub(crate) fn is_whole_clock(rest: &[u8]) -> bool {
         matches!(rest, [b' ' | b'Z' | b'+' | b'-', ..])
             && !rest.get(2).is_some_and(|byte| b"Mm".contains(byte))
@@ -197,7 +197,7 @@ impl<'a> Stamp<'a> {
         Some(stamp)
     }
 
-    /// Milliseconds; or seconds, with a fraction or in brackets, as an id is not.
+    /// Reads an epoch time: milliseconds, or seconds that have a fraction or are in brackets, which an id would not.
     fn epoch(rest: &mut Digits<'a>) -> Option<Self> {
         let micros = match rest.number(10, 13)? {
             millis @ 1_000_000_000_000.. => millis * 1000,
@@ -253,7 +253,7 @@ impl<'a> Stamp<'a> {
         time::instant(day.to_datetime(self.clock), self.zone, zone)
     }
 
-    /// Microseconds since the epoch, of a line that arrived at `received_ms`. `None` if they cannot be known.
+    /// Returns microseconds since the epoch, for a line that arrived at `received_ms`. `None` if they cannot be known.
     ///
     /// `logged` is when a container's runtime took the line. It shows the container's zone.
     #[inline]
@@ -328,7 +328,7 @@ fn zone<'a>(rest: &mut Digits<'a>) -> &'a [u8] {
         }
         after = signed;
     }
-    // So starts a message such as `-12 degrees` or `CAT scan`.
+    // This could be the start of a message, such as `-12 degrees` or `CAT scan`.
     if is_apart
         && is_doubtful
         && matches!(

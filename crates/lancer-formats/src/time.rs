@@ -15,8 +15,8 @@ use crate::zones;
 const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 const DAY_US: i64 = 86_400_000_000;
 
-/// Microseconds since the epoch. A time with no offset is in `zone`: one that the clocks skipped is
-/// read by the offset before the change, and one that they repeated is the earlier.
+/// Parses a time to microseconds since the epoch. A time with no offset is in `zone`: a time that the clocks skipped uses
+/// the offset before the change, and a repeated time is the earlier instant.
 pub fn parse(text: &[u8], zone: &TimeZone) -> Option<i64> {
     let text = text.trim_ascii();
     year_first(text, zone).or_else(|| epoch(text)).or_else(|| Stamp::with_month_name(text)?.as_written(zone))
@@ -67,14 +67,14 @@ pub fn is_finer_than_micros(text: &[u8]) -> bool {
     lost.is_some_and(|lost| lost.iter().any(|digit| *digit != b'0'))
 }
 
-/// The clock in UTC so many nanoseconds after the epoch, if its year has four digits.
+/// The UTC date and time `nanos` nanoseconds after the epoch, if its year has four digits.
 pub fn civil(nanos: i128) -> Option<DateTime> {
     let since =
         SignedDuration::new(i64::try_from(nanos / 1_000_000_000).ok()?, (nanos % 1_000_000_000) as i32);
     EPOCH.checked_add(since).ok().filter(|clock| clock.year() >= 0)
 }
 
-/// Appends an instant in RFC 3339. One that is out of its range stays the number that it is.
+/// Appends an instant in RFC 3339. An instant that is out of range is written as its number.
 pub fn write(micros: i64, out: &mut String) {
     _ = match civil(i128::from(micros) * 1000) {
         Some(clock) => write!(out, "{clock}Z"),
@@ -82,7 +82,7 @@ pub fn write(micros: i64, out: &mut String) {
     };
 }
 
-/// The same for a day.
+/// Like `write`, for a date.
 pub fn write_date(days: i32, out: &mut String) {
     _ = match civil(i128::from(days) * i128::from(DAY_US) * 1000) {
         Some(clock) => write!(out, "{}", clock.date()),
@@ -90,12 +90,12 @@ pub fn write_date(days: i32, out: &mut String) {
     };
 }
 
-/// Reads times as [`parse`] does. Of one in a minute that it has lately met, it works out only the seconds.
+/// Reads times as [`parse`] does. For a time in a recently seen minute, it computes only the seconds.
 pub struct Reader {
     pub(crate) zone: TimeZone,
-    /// The latest first. There are two, for events that straddle a minute's end or are spelled in two ways.
+    /// The two most recent minutes, latest first: events may straddle a minute's end, or be spelled in two ways.
     minutes: [Minute; 2],
-    /// The same for the times of lines' headers, with the date apart.
+    /// The same cache for the times in line headers, with the date kept separately.
     headers: [(Date, [u8; 5], String, i64); 2],
 }
 
@@ -104,7 +104,7 @@ pub struct Reader {
 struct Minute([u8; 16], Vec<u8>, i64);
 
 impl Reader {
-    /// One for which times with no offset are in this zone.
+    /// Creates a reader that puts times with no offset in `zone`.
     pub fn new(zone: TimeZone) -> Self {
         Self { zone, minutes: Default::default(), headers: Default::default() }
     }
@@ -150,7 +150,8 @@ impl Reader {
     }
 }
 
-/// `2026-12-01T08:00`, the microseconds since, and the offset. Since 2000, clocks have changed only on the minute.
+/// Splits a time into its minute, the microseconds since, and the offset. Since 2000, clocks have changed only on the
+/// minute.
 #[inline(always)]
 fn around_seconds(text: &[u8]) -> Option<(&[u8; 16], i64, &[u8])> {
     let (minute, rest) = text.split_first_chunk()?;

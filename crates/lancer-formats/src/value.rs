@@ -43,11 +43,11 @@ pub enum Value<'a> {
     List(Vec<Value<'a>>),
     /// An object.
     Object(Members<'a>),
-    /// An object whose keys its format says are data.
+    /// An object whose keys are data, according to its format.
     Map(Members<'a>),
 }
 
-/// What a scalar was, before it was spelled.
+/// What kind of value a scalar was, before it was formatted as text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     /// A number or a boolean.
@@ -206,7 +206,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// About its size as JSON.
+    /// Its approximate size as JSON.
     pub fn weight(&self) -> usize {
         match self {
             Self::Text(text) | Self::Quoted(text) | Self::Untyped(text) | Self::Stray(text) => text.len() + 3,

@@ -74,9 +74,9 @@ pub(crate) fn is_area(word: &[u8]) -> bool {
     )
 }
 
-/// The offset of a clock that has this written after it: nothing, `+08:00`, `-0500`, `+08`, `GMT+8`, `JST` or `Asia/Tokyo`.
+/// Returns a clock's offset, given the text after it: nothing, `+08:00`, `-0500`, `+08`, `GMT+8`, `JST` or `Asia/Tokyo`.
 ///
-/// A name means what it does in the stream's `zone`, if that uses it. Otherwise an ambiguous or unknown one is `None`.
+/// If the stream's `zone` uses a name, that meaning wins. Otherwise an ambiguous or unknown name gives `None`.
 #[inline]
 pub(crate) fn offset(written: &[u8], clock: DateTime, zone: &TimeZone) -> Option<Offset> {
     let own = || match zone.to_ambiguous_timestamp(clock).offset() {

@@ -1,8 +1,8 @@
-//! Arrow's columns as Hive's.
+//! Converting Arrow columns to Hive columns.
 
 use arrow::datatypes::{DataType, Field, Fields};
 
-/// Hive's own parsers take no other names.
+/// Whether a name has only letters, digits and `_`. Hive's parsers accept no other names.
 pub(crate) fn is_plain(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

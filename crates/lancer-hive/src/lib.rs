@@ -20,10 +20,10 @@ const PARQUET: &str = "org.apache.hadoop.hive.ql.io.parquet";
 /// A partition comes with all its table's columns, and a metastore may limit how many one call can ask for.
 const PARTITIONS_AT_ONCE: usize = 100;
 
-// Of a `Table`.
+// Field ids of a `Table`.
 const STORAGE: i16 = 7;
 const PARTITION_KEYS: i16 = 8;
-// Of a `StorageDescriptor`.
+// Field ids of a `StorageDescriptor`.
 const COLUMNS: i16 = 1;
 const LOCATION: i16 = 2;
 const INPUT_FORMAT: i16 = 3;
@@ -87,7 +87,7 @@ impl Address {
                     continue;
                 }
             };
-            // One that is hung, or has lost its database, still takes connections.
+            // A metastore that is hung, or has lost its database, still accepts connections.
             match table.look_up().await {
                 Ok(()) => return Ok(table),
                 Err(error) => failure = Some(error),
@@ -118,7 +118,7 @@ fn refused((_, message): (i16, String)) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message.lines().next().unwrap_or_default())
 }
 
-/// A metastore on MySQL has Latin-1 columns unless they were changed, and its own error does not say so.
+/// Explains refused partitions. A metastore on MySQL has Latin-1 columns by default, and its error does not say so.
 fn partitions_refused(failure: (i16, String), partitions: &[(Vec<String>, String)]) -> io::Error {
     let cause = refused(failure);
     let Some((_, directory)) =
@@ -131,7 +131,7 @@ fn partitions_refused(failure: (i16, String), partitions: &[(Vec<String>, String
     io::Error::new(cause.kind(), format!("{cause}; `{directory}` is not Latin-1, so {hint}"))
 }
 
-/// Success, even if the call threw the exception of this number.
+/// Treats the exception with this field number as success.
 fn allowing(exception: i16, outcome: Result<Value, (i16, String)>) -> io::Result<()> {
     outcome.err().filter(|(thrown, _)| *thrown != exception).map_or(Ok(()), |failure| Err(refused(failure)))
 }
@@ -172,7 +172,7 @@ impl Table {
         }
     }
 
-    /// Fails if the table exists and is of other files than these.
+    /// Fails if the table exists and describes other files than `layout` does.
     pub fn check(&self, layout: Layout<'_>) -> io::Result<()> {
         let Some(table) = &self.stored else { return Ok(()) };
         let keys: Vec<_> =
@@ -207,7 +207,7 @@ impl Table {
         if all == storage.field(COLUMNS).items() {
             return Ok(());
         }
-        // Otherwise a struct could never gain a member. It holds for this connection, and its name varies.
+        // Without this setting, a struct could never gain a member. It applies to this connection, and its name varies.
         for prefix in ["", "hive."] {
             let key = format!("{prefix}metastore.disallow.incompatible.col.type.changes");
             _ = self
@@ -288,8 +288,8 @@ impl Table {
         allowing(NO_SUCH_OBJECT, self.connection.call("drop_partition", arguments).await?)
     }
 
-    /// The URIs of the directories that hold a Parquet table's files: its own, or each partition's.
-    /// Each comes after its partition's name, such as `dt=2026-12-01/hour=08`, which is empty if the table has none.
+    /// The URIs of the directories that hold a Parquet table's files: its own, or each partition's. Each is paired with its
+    /// partition's name, such as `dt=2026-12-01/hour=08`, which is empty if the table has none.
     pub async fn locations(&mut self) -> io::Result<Vec<(String, String)>> {
         self.require_parquet()?;
         let (table, location) =

@@ -35,7 +35,7 @@ pub(crate) enum Value {
     Fixed(u8, Vec<u8>),
     Text(Vec<u8>),
     Struct(Fields),
-    /// A list, set or map: its type, those of its items, and the items. A map's keys and values take turns.
+    /// A list, set or map: its type, its items' types, and the items. A map's keys and values alternate.
     Items(u8, Vec<u8>, Vec<Value>),
 }
 
@@ -133,8 +133,8 @@ impl Connection {
         let socket = timeout(Duration::from_secs(5), TcpStream::connect(address)).await??;
         socket.set_nodelay(true)?;
         let mut connection = Self(BufStream::new(socket));
-        // The metastore then makes directories as this user, who is also the one that writes files to HDFS.
-        // One that does not know the call goes on as itself, as it does for Java's client.
+        // The metastore then creates directories as this user, who also writes the files to HDFS. A metastore that does not
+        // know the call continues as its own user, as it does for Java's client.
         if let Some(user) = std::env::var("HADOOP_USER_NAME").ok().or_else(|| whoami::username().ok()) {
             _ = connection.call("set_ugi", [(1, Value::text(&user)), (2, Value::texts(&[]))]).await?;
         }
@@ -184,7 +184,7 @@ pub async fn rewrite_answer(bytes: &[u8]) -> io::Result<Vec<u8>> {
 struct Answer<R>(R);
 
 impl<R: AsyncRead + Unpin + Send> Answer<R> {
-    /// Its kind, and its struct.
+    /// Reads a message, and returns its kind and its struct.
     async fn message(&mut self) -> io::Result<(u32, Value)> {
         let kind = Some(self.0.read_u32().await?)
             .filter(|kind| [REPLY, EXCEPTION].contains(kind))

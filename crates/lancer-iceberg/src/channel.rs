@@ -19,11 +19,11 @@ use crate::{Address, DataFile, Error, Metadata, RestSettings, Result, Scan, unre
 /// A channel's last commit to a table.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
-    /// That of the channel's last owner. No earlier one may commit.
+    /// The epoch of the channel's last owner. No earlier owner may commit.
     pub epoch: i64,
     /// Tells the commit from all others of the channel. 0 before the first.
     pub number: i64,
-    /// The offset, the events and the clock of the place in the partition up to which the table has its events.
+    /// The partition position (offset, event count, clock) up to which the table has the channel's events.
     pub position: (u64, u64, i64),
 }
 
@@ -33,13 +33,13 @@ impl Mark {
         format!("lancer.mark.{stream}.{sink}.{partition}")
     }
 
-    /// The one under a key.
+    /// Reads the mark stored under `key`.
     pub fn of(table: &Metadata, key: &str) -> Result<Self> {
         let decode = |text| lancer_model::stored::FIRST.decode(text).map_err(|error| unreadable(key, error));
         table.properties.get(key).map_or(Ok(Self::default()), decode)
     }
 
-    /// The properties that set it.
+    /// Returns the table properties that store this mark.
     pub fn to_properties(self, key: &str) -> Result<BTreeMap<String, String>> {
         let text = lancer_model::stored::FIRST.encode(self).map_err(|error| unreadable(key, error))?;
         Ok(BTreeMap::from([(key.to_owned(), text)]))
@@ -47,7 +47,7 @@ impl Mark {
 }
 
 impl Address {
-    /// That of a sink of type `iceberg`.
+    /// Builds the settings from a sink of type `iceberg`.
     pub fn of_sink(locations: &Locations, stream: &Stream, sink: &str, spec: &SinkSpec) -> Result<Self> {
         let unusable = |problem| Error::Lasting(format!("cannot use the table's settings: {problem}"));
         let resolved = |setting: &String| resolve(setting, lancer_tasks::look_up).map_err(unusable);

@@ -12,8 +12,8 @@ use crate::table::Keeper;
 use crate::upkeep::Expiry;
 use crate::{DataFile, Error, Layout, LiveFile, Result, Scan, Schema, Spec, Table};
 
-/// So many manifests of about one size are merged into one. With [`MAX_ENTRIES`] that makes two levels, so an entry
-/// is written three times, and a commit does not get slower as the table grows.
+/// This many manifests of about one size are merged into one. With [`MAX_ENTRIES`] that makes two levels, so an entry is
+/// written three times, and a commit does not get slower as the table grows.
 const FAN_IN: i64 = 20;
 /// The most entries of a manifest that is written here.
 pub(crate) const MAX_ENTRIES: usize = (FAN_IN * FAN_IN) as usize;
@@ -37,7 +37,7 @@ pub enum Operation {
 pub struct Change<'a> {
     /// What it does.
     pub operation: Operation,
-    /// That of the added files, unless they have only columns that the table had when it was scanned.
+    /// The layout of the added files, unless they have only columns that the table had when it was scanned.
     pub layout: Option<&'a Layout>,
     /// The spec of added files, which the table gets if it lacks it, and whether to make it the table's default.
     pub spec: Option<(&'a Spec, bool)>,
@@ -49,7 +49,7 @@ pub struct Change<'a> {
     pub properties: BTreeMap<String, String>,
     /// Whether to drop what the manifests say of files that were taken away before, such as their partitions' values.
     pub forgets: bool,
-    /// Which older snapshots go.
+    /// Which older snapshots to expire.
     pub expiry: Option<Expiry>,
 }
 
@@ -60,7 +60,7 @@ pub enum Outcome {
     Done,
     /// Another commit came first. Refresh the table, and try the same change again.
     Overtaken,
-    /// The change no longer fits: a removed file has gone or has new deletes, or a column has become another.
+    /// The change no longer fits: a removed file has gone or has new deletes, or a column has been replaced.
     Outdated,
 }
 
@@ -189,7 +189,7 @@ impl Table {
         Some(schema)
     }
 
-    /// `None` if the change is outdated.
+    /// Works out the change's partition spec. Returns `None` if the change is outdated.
     fn change_spec(
         &self,
         change: &Change<'_>,
@@ -210,8 +210,8 @@ impl Table {
         Some(())
     }
 
-    /// Gives a snapshot the manifests of the last, without the removed files, and with small ones merged.
-    /// Returns whether the change still fits.
+    /// Gives a snapshot the previous snapshot's manifests, without the removed files, and with small ones merged. Returns
+    /// whether the change still fits.
     async fn carry_over(&mut self, change: &Change<'_>, making: &mut Making) -> Result<bool> {
         let mut current = self.current_manifests().await?;
         current.retain(|manifest| manifest.live_files() > 0);

@@ -27,7 +27,7 @@ impl Directory {
         Self { store, version: 0 }
     }
 
-    /// That of the metadata file that was last read or written.
+    /// The path of the metadata file that was last read or written.
     pub(crate) fn path(&self) -> String {
         path_of(self.version)
     }
@@ -86,7 +86,7 @@ impl Directory {
         self.write(metadata).await.map(drop)
     }
 
-    /// `None` if another writer has come first.
+    /// Commits updates, and returns the new metadata. `None` if another writer committed first.
     pub(crate) async fn commit(&mut self, base: &Metadata, updates: Vec<Update>) -> Result<Option<Metadata>> {
         let next = base.updated(updates);
         Ok(self.write(&next).await?.then_some(next))
@@ -94,7 +94,8 @@ impl Directory {
 
     async fn write(&mut self, metadata: &Metadata) -> Result<bool> {
         let (store, version) = (&self.store, self.version + 1);
-        // Old files are deleted in order. If the last one has gone, then this number may be free because it is old too.
+        // Old files are deleted in order. If the previous version's file has gone, this number may be free because it is old
+        // too.
         let is_old = async || Result::Ok(version > 1 && !store.has(&path_of(version - 1)).await?);
         let json = serde_json::to_vec(metadata).map_err(std::io::Error::from)?;
         if is_old().await? || !store.create(&path_of(version), json).await? {

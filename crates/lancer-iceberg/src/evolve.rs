@@ -31,7 +31,7 @@ struct Evolver<'a> {
 }
 
 impl Layout {
-    /// That of a table which has no columns yet.
+    /// Returns the layout for a table that has no columns yet.
     pub(crate) fn first(wanted: &Fields, signature: &str) -> Result<Self> {
         Evolver { last_id: 0, signature, partition_sources: Vec::new(), replaced: Vec::new() }
             .run(&Schema::of(Vec::new()), wanted)
@@ -42,7 +42,7 @@ impl Layout {
         Self::after(table, table.schema(), table.last_column_id, wanted, signature)
     }
 
-    /// The same for later rows, when files in this layout have not been committed yet.
+    /// Like `new`, for later rows, when files in this layout have not been committed yet.
     pub fn extend(&self, table: &Metadata, wanted: &Fields, signature: &str) -> Result<Self> {
         Self::after(table, &self.schema, self.last_id, wanted, signature)
     }
@@ -108,7 +108,7 @@ fn merge_kinds(table: &mut Kind, files: &Kind, last_id: i32) -> Option<()> {
     }
 }
 
-/// The events' own columns stay in front of Lancer's.
+/// Inserts a field, keeping the events' own columns in front of Lancer's.
 fn insert(fields: &mut Vec<Field>, field: Field) {
     let is_lancers = |name: &str| name.starts_with('_');
     let first = fields.iter().position(|known| known.name == "_time").filter(|_| !is_lancers(&field.name));

@@ -1,4 +1,4 @@
-//! Manifests, which list files, and manifest lists, which list those.
+//! Manifests, which list files, and manifest lists, which list manifests.
 
 use apache_avro::types::Value;
 use arrow::datatypes::DataType;
@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use crate::avro::{self, Record, field, list_of, map_of, maybe, optional, record, record_of};
 use crate::{Datum, Result, Schema, Spec};
 
-/// What a manifest, or a file, holds.
+/// The content type of a manifest or a file.
 pub(crate) const DATA: i32 = 0;
 pub(crate) const POSITION_DELETES: i32 = 1;
 
@@ -22,7 +22,7 @@ pub struct DataFile {
     pub bytes: u64,
     /// The id of the spec that it was written under.
     pub spec_id: i32,
-    /// Its values under that.
+    /// The file's partition values under that spec.
     pub partition: Vec<Datum>,
     pub(crate) content: i32,
     pub(crate) format: String,
@@ -46,13 +46,13 @@ pub(crate) enum Status {
 pub(crate) struct Entry {
     pub(crate) status: Status,
     pub(crate) snapshot_id: i64,
-    /// Delete files apply to the data files whose number is not above theirs.
+    /// The sequence number. A delete file applies to data files whose number is not above its own.
     pub(crate) sequence: i64,
     pub(crate) file_sequence: Option<i64>,
     pub(crate) file: DataFile,
 }
 
-/// A manifest as its list has it.
+/// A manifest's entry in a manifest list.
 #[derive(Debug, Clone)]
 pub(crate) struct Manifest {
     pub(crate) path: String,
@@ -62,30 +62,30 @@ pub(crate) struct Manifest {
     pub(crate) sequence: i64,
     least_sequence: i64,
     snapshot_id: i64,
-    /// By [`Status`].
+    /// The counts of files and rows, indexed by [`Status`].
     files: [i64; 3],
     rows: [i64; 3],
     partitions: Option<Vec<Summary>>,
 }
 
-/// One partition field over a manifest's files.
+/// A summary of one partition field over a manifest's files.
 #[derive(Debug, Clone)]
 struct Summary {
     has_null: bool,
     bounds: [Option<Vec<u8>>; 2],
 }
 
-/// What a manifest is written under.
+/// The schema, spec and snapshot that a manifest is written under.
 pub(crate) struct Context<'a> {
     pub(crate) schema: &'a Schema,
     pub(crate) spec: &'a Spec,
-    /// Those of the spec's values.
+    /// The types of the spec's partition values.
     pub(crate) types: Vec<DataType>,
     pub(crate) snapshot_id: i64,
     pub(crate) sequence: i64,
 }
 
-/// The bytes of the fixed type in which Avro and Parquet have a decimal.
+/// The size of the fixed-length type in which Avro and Parquet store a decimal.
 fn decimal_bytes(precision: u8) -> usize {
     ((f64::from(precision) * 10_f64.log2() + 1.0) / 8.0).ceil() as usize
 }
@@ -149,7 +149,7 @@ fn datum(value: Value) -> Option<Datum> {
     })
 }
 
-/// `None` if the values are of a type whose order is not that of [`Datum`].
+/// Summarises partition values. `None` if their type is not ordered as [`Datum`] is.
 fn summary<'a>(values: impl Iterator<Item = &'a Datum> + Clone, kind: &DataType) -> Option<Summary> {
     let present = values.clone().filter(|datum| **datum != Datum::Null);
     let bound = |datum: Option<&Datum>| match datum.and_then(|datum| partition_value(datum, kind)) {
@@ -165,7 +165,7 @@ fn summary<'a>(values: impl Iterator<Item = &'a Datum> + Clone, kind: &DataType)
 }
 
 impl Context<'_> {
-    /// Readers match a partition's fields by id, but some by name, which in Avro has few characters.
+    /// The partition field names, escaped for Avro's small character set. Readers match fields by id, but some by name.
     fn partition_names(&self) -> Vec<String> {
         let escape = |(at, c): (usize, char)| match c.is_ascii_alphabetic()
             || c == '_'
@@ -291,7 +291,7 @@ impl Manifest {
         self.files[Status::Deleted as usize] > 0
     }
 
-    /// Its entries that are not deletions, with what they inherit from it.
+    /// Reads the manifest's entries, except deletions, and fills in their inherited fields.
     pub(crate) fn read(&self, bytes: &[u8]) -> Result<Vec<Entry>> {
         let entry = |mut entry: Record| {
             let status =

@@ -1,4 +1,4 @@
-//! A table's metadata, and the changes to it that the REST protocol can say.
+//! A table's metadata, and the changes to it that the REST protocol can express.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +30,7 @@ pub struct Metadata {
     /// Settings, and whatever writers keep there.
     #[serde(default)]
     pub properties: BTreeMap<String, String>,
-    /// That of its current snapshot.
+    /// The id of the current snapshot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub current_snapshot_id: Option<i64>,
     #[serde(default)]
@@ -76,7 +76,7 @@ pub(crate) struct Logged {
     timestamp_ms: i64,
 }
 
-/// What must still be so for a commit to take effect. Each is said of the metadata that the commit was planned on.
+/// A precondition of a commit. Each describes the metadata that the commit was planned on.
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all_fields = "kebab-case")]
 pub(crate) enum Requirement {
@@ -236,7 +236,7 @@ impl Metadata {
                 Update::RemoveSnapshots { snapshot_ids } => {
                     let gone = BTreeSet::from_iter(snapshot_ids);
                     next.snapshots.retain(|snapshot| !gone.contains(&snapshot.snapshot_id));
-                    // A log with a gap would answer a question about that time with an older snapshot.
+                    // With a gap in the log, a time-travel query for that time would get an older snapshot.
                     let last_gone =
                         next.snapshot_log.iter().rposition(|entry| gone.contains(&entry.snapshot_id));
                     next.snapshot_log.drain(..last_gone.map_or(0, |at| at + 1));

@@ -47,9 +47,9 @@ pub enum Datum {
 }
 
 impl Spec {
-    /// The spec of files that each have one UTC day of the column `day_of`, if any, and one value of each dotted name in
-    /// `by`. It is one of the table's, or else the next that the table would get. A column that `schema` lacks, or whose
-    /// type makes no good partition, is left out.
+    /// Returns the spec for files that each have one UTC day of the column `day_of`, if any, and one value of each dotted
+    /// name in `by`. This is one of the table's specs, or else a new spec with the next id. A column that `schema` lacks, or
+    /// whose type makes no good partition, is left out.
     pub fn of(table: &Metadata, schema: &Schema, day_of: Option<&str>, by: &[String]) -> Self {
         let scalars = schema.scalars();
         let find = |name: &str| {
@@ -91,7 +91,7 @@ impl Spec {
         Self { spec_id: same.map_or(next_id, |spec| spec.spec_id), fields }
     }
 
-    /// The partition of a file that was written under such a spec, as its first row has it. It blocks.
+    /// Reads the partition values from the first row of a file that was written under this spec. It blocks.
     pub(crate) fn values_of(&self, file: &ParquetFile) -> Result<Vec<Datum>> {
         fn find(field: &arrow::datatypes::Field, values: &ArrayRef, id: i32) -> Option<ArrayRef> {
             match values.as_struct_opt() {
@@ -129,7 +129,7 @@ impl Spec {
         Ok(self.fields.iter().map(|partition| value(partition).unwrap_or(Datum::Null)).collect())
     }
 
-    /// The type of each of its values. The first of `schemas` that has a field's column tells.
+    /// The type of each partition value, taken from the first of `schemas` that has the field's column.
     pub(crate) fn types<'a>(
         &self,
         schemas: impl Iterator<Item = &'a Schema> + Clone,

@@ -29,7 +29,7 @@ const OWN_PROPERTIES: [&str; 8] = [
     "rest.signing-region",
 ];
 
-/// A table in a REST catalog. All is resolved, and any of it may be a secret.
+/// The settings of a table in a REST catalog. All references are resolved, and any value may be a secret.
 #[derive(Clone, Default)]
 pub struct RestSettings {
     /// The catalog's URL, without `/v1`.
@@ -38,23 +38,23 @@ pub struct RestSettings {
     pub table: String,
     /// Where the table's files go if it must be created. By default the catalog chooses.
     pub location: Option<String>,
-    /// For the catalog and for its store.
+    /// Properties for the catalog and for its store.
     pub properties: BTreeMap<String, String>,
     /// Sent with each request.
     pub headers: BTreeMap<String, String>,
-    /// The file of the authority that signed its certificate.
+    /// The file of the CA that signed the catalog's certificate.
     pub ca_cert: Option<std::path::PathBuf>,
 }
 
 pub(crate) struct Rest {
     settings: RestSettings,
     client: Client,
-    /// With `/v1`, and then with the catalog's prefix.
+    /// The base URL, with `/v1` and then the catalog's prefix.
     base: Url,
     signer: Option<Signer>,
-    /// From OAuth, with when to ask for another.
+    /// The OAuth token, and when to renew it.
     token: Option<(String, Instant)>,
-    /// What the catalog has said about reaching the table's files.
+    /// The properties that the catalog has sent for reaching the table's files.
     offered: BTreeMap<String, String>,
 }
 
@@ -70,7 +70,7 @@ fn unusable(problem: impl std::fmt::Display) -> Error {
 }
 
 fn client(settings: &RestSettings) -> Result<Client> {
-    // A catalog that can lend credentials for the table's files then does.
+    // Ask the catalog to vend credentials for the table's files, if it can.
     let mut headers = HeaderMap::from_iter([(
         HeaderName::from_static("x-iceberg-access-delegation"),
         HeaderValue::from_static("vended-credentials"),
@@ -180,7 +180,7 @@ impl Rest {
         rest.offered =
             given.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect();
         if let Some(prefix) = rest.offered.get("prefix") {
-            // It is part of a URL already, and may have several levels.
+            // The prefix is already URL-encoded, and may have several levels.
             rest.base.set_path(&format!("{}/{}", rest.base.path(), prefix.trim_matches('/')));
         }
         Ok(rest)
@@ -190,7 +190,7 @@ impl Rest {
         self.settings.properties.get(name).map(String::as_str)
     }
 
-    /// Those of the store that has the table's files.
+    /// The properties of the store that holds the table's files.
     pub(crate) fn store_properties(&self) -> BTreeMap<String, String> {
         let mut own = self.settings.properties.clone();
         own.retain(|key, _| !OWN_PROPERTIES.contains(&key.as_str()));
@@ -204,7 +204,7 @@ impl Rest {
     }
 
     fn tables_url(&self) -> Url {
-        // Some servers refuse the usual one, which is a control character. Theirs is percent-encoded.
+        // Some servers refuse the default separator, a control character, and offer their own, percent-encoded.
         let offered = self.offered.get("namespace-separator").map(String::as_bytes);
         let separator = form_urlencoded::parse(offered.unwrap_or(b"%1F")).next().unwrap_or_default().0;
         below(&self.base, ["namespaces", &self.names().0.join(&separator), "tables"])
@@ -324,7 +324,7 @@ impl Rest {
         if answer.0 == StatusCode::CONFLICT { Ok(()) } else { require(answer).map(drop) }
     }
 
-    /// `None` if a requirement does not hold.
+    /// Commits updates. Returns `None` if a requirement does not hold.
     pub(crate) async fn commit(
         &mut self,
         requirements: Vec<Requirement>,

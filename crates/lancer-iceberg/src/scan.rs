@@ -35,7 +35,7 @@ pub struct LiveFile {
 pub struct Scan {
     /// Its data files, by their URLs.
     pub files: Vec<LiveFile>,
-    /// The table's columns then.
+    /// The table's schema at the time of the scan.
     pub schema: Schema,
     /// The URLs of its manifests.
     pub(crate) manifests: BTreeSet<String>,
@@ -50,13 +50,13 @@ impl Table {
         self.scan_some(ids, i64::MAX).await
     }
 
-    /// The same for the files of its small manifests, which are the latest. That takes no longer as the table grows.
+    /// Like `scan`, for only the small manifests, which are the latest. This does not get slower as the table grows.
     pub async fn scan_latest(&mut self, ids: &[i32]) -> Result<Scan> {
         self.scan_some(ids, MAX_ENTRIES as i64 / 2).await
     }
 
-    /// Lists the files of all its snapshots, to be read with the rows that other writers have deleted.
-    /// One that the current snapshot lacks is given with no `rows`, and may have been deleted.
+    /// Lists the files of all its snapshots, to be read with the rows that other writers have deleted. A file that the
+    /// current snapshot lacks is listed with no `rows`, and may have been deleted.
     pub async fn scan_history(&mut self) -> Result<Scan> {
         let mut scan = self.scan(&[]).await?;
         let mut older = self.reach(self.metadata.snapshots.iter().collect(), true).await?;
@@ -147,7 +147,7 @@ impl Scan {
         Ok(self.storage.open_ranged(&file.path)?)
     }
 
-    /// Whether a file with these columns can be read by their names, with no row left out. If not, it takes [`read`](Self::read).
+    /// Whether a file with these columns can be read by their names, with no row left out. If not, use [`read`](Self::read).
     pub fn is_plain(&self, file: &DataFile, stored: &Fields) -> bool {
         !self.has_deletes(file) && has_same_names(stored, self.schema.to_arrow().fields())
     }
@@ -181,7 +181,7 @@ impl Scan {
     }
 }
 
-/// A file that was imported into the table has no ids.
+/// Whether a stored field is the wanted column: by id, or by name in an imported file, which has no ids.
 fn is_column(stored: &Field, wanted: &Field) -> bool {
     id_of(stored).map_or(stored.name() == wanted.name(), |id| Some(id) == id_of(wanted))
 }

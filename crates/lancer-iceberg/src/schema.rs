@@ -140,7 +140,7 @@ impl Kind {
         })
     }
 
-    /// A primitive type that is not known here is `Null`.
+    /// Converts to an Arrow type. An unknown primitive type becomes `Null`.
     pub(crate) fn to_arrow(&self) -> DataType {
         let name = match self {
             Self::Primitive(name) => name,

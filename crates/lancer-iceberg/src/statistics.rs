@@ -28,7 +28,7 @@ impl Bound {
             Self::Long(number) => number.to_le_bytes().into(),
             Self::Float(number) => number.to_le_bytes().into(),
             Self::Double(number) => number.to_le_bytes().into(),
-            // In as few bytes as keep its sign.
+            // Uses the fewest bytes that preserve the sign.
             Self::Decimal(digits) => {
                 let spare_bits = if digits < 0 { digits.leading_ones() } else { digits.leading_zeros() } - 1;
                 digits.to_be_bytes()[spare_bits as usize / 8..].into()
@@ -138,7 +138,7 @@ impl DataFile {
         of(&self.lower_bounds).zip(of(&self.upper_bounds))
     }
 
-    /// Whether a column may have a value in it.
+    /// Whether this file may have a value in a column.
     pub fn may_have(&self, id: i32) -> bool {
         // A sink's file, whose name starts with its stream's id, has the size of every column. Other writers leave some out.
         let start = lancer_files::file_name(&self.path).split('-').next().unwrap_or_default();
@@ -148,7 +148,7 @@ impl DataFile {
         is_stored && !self.null_counts.contains(&(id, self.rows as i64))
     }
 
-    /// Forgets what it knows of all columns but some, which saves memory.
+    /// Drops the statistics of all columns except `ids`, to save memory.
     pub(crate) fn keep_only(&mut self, ids: &[i32]) {
         for counts in [&mut self.value_counts, &mut self.null_counts, &mut self.nan_counts] {
             *counts = counts.iter().copied().filter(|(id, _)| ids.contains(id)).collect();
@@ -156,7 +156,7 @@ impl DataFile {
         for bounds in [&mut self.lower_bounds, &mut self.upper_bounds] {
             *bounds = bounds.drain(..).filter(|(id, _)| ids.contains(id)).collect();
         }
-        // One stays, because none would say that any column may be there.
+        // Keep one size, because an empty list would mean that the file may have any column.
         let sizes = self.column_sizes.iter().enumerate().filter(|(at, (id, _))| *at == 0 || ids.contains(id));
         (self.column_sizes, self.split_offsets) = (sizes.map(|(_, size)| *size).collect(), Vec::new());
     }

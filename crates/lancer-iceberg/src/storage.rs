@@ -23,7 +23,7 @@ const S3_PROPERTIES: [(&str, &str); 6] = [
 pub(crate) struct Storage {
     properties: Arc<BTreeMap<String, String>>,
     pub(crate) scratch: Arc<PathBuf>,
-    /// By scheme and host.
+    /// The open stores, by scheme and host.
     stores: Arc<Mutex<HashMap<String, Store>>>,
     /// Where the table was when its manifests were written, and where it is, if it has been moved.
     pub(crate) moved: Option<(String, String)>,
@@ -48,7 +48,7 @@ pub(crate) fn store_properties(
     all
 }
 
-/// Where a store is, as Iceberg's readers spell that.
+/// A store's URL, in the form that Iceberg's readers use.
 pub(crate) fn url_of(store: &Store) -> String {
     store.uri().replacen("s3a://", "s3://", 1).replacen("file:/", "file:///", 1)
 }

@@ -34,9 +34,9 @@ pub struct Table {
     pub(crate) keeper: Keeper,
     pub(crate) storage: Storage,
     pub(crate) metadata: Metadata,
-    /// What the names of the manifests that it writes start with.
+    /// The name prefix of the manifests that this writer creates.
     pub(crate) writer: String,
-    /// The last manifest list that it read or wrote, after its URL.
+    /// The URL and the contents of the last manifest list read or written.
     pub(crate) manifests: (String, Vec<Manifest>),
 }
 
@@ -64,8 +64,8 @@ impl Address {
         Ok(Some(table))
     }
 
-    /// The table, which is first created with these columns and properties if there is none.
-    /// The names of the manifests that it writes start with `writer`.
+    /// Opens the table, first creating it with these columns and properties if necessary. `writer` is the name prefix of new
+    /// manifests.
     pub async fn open_to_write(
         &self,
         (columns, signature): (&Fields, &str),
@@ -107,12 +107,12 @@ impl Keeper {
 }
 
 impl Table {
-    /// What it is like.
+    /// The table's metadata.
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
     }
 
-    /// The same table. The names of the manifests that it writes start with `writer`.
+    /// Sets `writer` as the name prefix of new manifests.
     pub fn for_writer(self, writer: String) -> Self {
         Self { writer, ..self }
     }
@@ -151,7 +151,7 @@ impl Table {
         self.storage.present_url(&format!("{}/{path}", self.metadata.location()))
     }
 
-    /// Starts files, each at a path under the table's directory. Nobody sees one until a commit adds it. That blocks.
+    /// Returns a blocking function that creates a file under the table's directory. The file is invisible until committed.
     pub fn drafts(&self) -> impl Fn(&str) -> io::Result<(File, Draft)> + Send + Sync + use<> {
         let (storage, directory) = (self.storage.clone(), self.url(""));
         move |path| storage.draft(&format!("{directory}{path}"))

@@ -9,12 +9,12 @@ use crate::manifest::Manifest;
 use crate::metadata::{MAIN, Requirement, Snapshot, Update};
 use crate::{Outcome, Result, Table};
 
-/// Which of the snapshots that Lancer has made a table keeps. Those of other writers are theirs to expire.
+/// Which of Lancer's snapshots a table keeps. Other writers must expire their own snapshots.
 #[derive(Debug, Clone, Copy)]
 pub struct Expiry {
-    /// At most so many.
+    /// Keep at most this many.
     pub kept: usize,
-    /// And none from before this time.
+    /// Keep none from before this time.
     pub since_ms: i64,
 }
 
@@ -27,7 +27,7 @@ impl Table {
             .any(|(name, reference)| name != MAIN && reference.snapshot_id == snapshot.snapshot_id)
     }
 
-    /// The snapshots that go when another is added. After a move all do, because they name files in the old place.
+    /// The snapshots to expire when another is added. After a move all expire, because they name files in the old place.
     pub(crate) fn expired(&self, expiry: Option<Expiry>) -> Vec<i64> {
         let Expiry { kept, since_ms } = expiry.unwrap_or(Expiry { kept: usize::MAX, since_ms: i64::MIN });
         let is_own =
@@ -80,8 +80,8 @@ impl Table {
         Ok(urls)
     }
 
-    /// The URLs of the files in its directory that no snapshot needs, among those whose names `is_own` chooses.
-    /// A file that is about to be committed is one of them.
+    /// The URLs of the files in the table's directory that `is_own` selects and no snapshot needs. This includes files that
+    /// are about to be committed.
     pub async fn orphans(&mut self, is_own: impl Fn(&str) -> bool) -> Result<BTreeSet<String>> {
         let (root, mut own) = (self.url(""), Vec::new());
         let (store, directory) = self.storage.find(&root)?;
@@ -93,7 +93,7 @@ impl Table {
         // Another writer may be forgetting the history, and has then deleted some of it already.
         let mut needed = self.reach(self.metadata.snapshots.iter().collect(), true).await?;
         needed.extend(self.reach(Vec::from_iter(self.metadata.snapshot()), false).await?);
-        // By name, because one place has several URLs.
+        // Compare by file name, because one location has several URLs.
         let needed = BTreeSet::from_iter(needed.iter().map(|url| file_name(url)));
         own.retain(|path| !needed.contains(file_name(path)));
         Ok(own
@@ -102,8 +102,8 @@ impl Table {
             .collect())
     }
 
-    /// Takes away every snapshot but the current one and those that are pinned, whoever made it, and deletes the files
-    /// that only they had. Those go first, so that none is left behind if this is cut short.
+    /// Removes every snapshot, from any writer, except the current and pinned snapshots, and deletes the files that only
+    /// they used. The files are deleted first, so that none is left behind if this is interrupted.
     pub async fn forget_history(&mut self) -> Result<()> {
         loop {
             self.refresh().await?;
@@ -121,7 +121,7 @@ impl Table {
             );
             let mut unneeded =
                 Vec::from_iter(self.reach(old, true).await?.into_iter().filter(|url| !needed.contains(url)));
-            // What names a file outlasts it.
+            // Delete each file before the manifest or list that names it.
             lists.sort();
             unneeded.sort_by_key(|url| (lists.binary_search(&url).is_ok(), url.ends_with(".avro")));
             for url in &unneeded {

@@ -21,7 +21,7 @@ use crate::wire::{Codec, Io, Wire, fatal, receive};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The connection, inside TLS if the client has asked for that, and whether it is.
+/// Upgrades the connection to TLS if the client asks. Returns the connection, and whether it uses TLS.
 async fn secure(socket: TcpStream, tls: Option<&Tls>) -> io::Result<(Wire, bool)> {
     socket.set_nodelay(true)?;
     let mut wire = Wire::new(socket, Codec::default());
@@ -29,7 +29,7 @@ async fn secure(socket: TcpStream, tls: Option<&Tls>) -> io::Result<(Wire, bool)
         match (receive(&mut wire).await?, tls) {
             (Some(In::SslNegotiation(Offer::PostgresSsl(_))), Some(tls)) => {
                 wire.send(Out::SslResponse(SslResponse::Accept)).await?;
-                // Whatever came before the handshake is dropped with the buffer, so nobody can put words in the client's mouth.
+                // Bytes sent before the handshake are dropped with the buffer, so nobody can inject messages as the client.
                 let socket: Box<dyn Io> = Box::new(tls.acceptor().accept(wire.into_inner()).await?);
                 return Ok((Wire::new(socket, Codec::default()), true));
             }
@@ -49,7 +49,7 @@ async fn secure(socket: TcpStream, tls: Option<&Tls>) -> io::Result<(Wire, bool)
 }
 
 impl Server {
-    /// A connection whose caller has been let in. `None` if it was refused, or only came to cancel a query.
+    /// Authenticates a connection. `None` if the caller was refused, or only connected to cancel a query.
     pub(crate) async fn greet(
         &self,
         socket: TcpStream,

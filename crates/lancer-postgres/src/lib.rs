@@ -21,7 +21,7 @@ use lancer_tasks::{Stop, pause};
 use tokio::sync::{Notify, Semaphore};
 
 const MAX_CONNECTIONS: usize = 200;
-/// Those past the limit are told so, until this many more are waiting to hear it.
+/// Connections past the limit are sent an error, but only this many may be waiting for it.
 const MAX_REFUSED: usize = 56;
 
 /// What a client shows to cancel a query: a number for its connection, and a secret.
@@ -35,12 +35,12 @@ pub struct Server {
     max_connections: usize,
     /// How long a connection may send nothing.
     idle: Duration,
-    /// By the key that a connection was given: what ends its running query.
+    /// The signal that cancels each connection's running query, by its cancel key.
     cancellers: Arc<Mutex<HashMap<CancelKey, Arc<Notify>>>>,
 }
 
 impl Server {
-    /// A server of an engine's queries, for those whom `access` lets in. It has a limit of its own on connections too.
+    /// Creates a server that runs queries for callers whom `access` admits. `max_connections` is capped at a fixed limit.
     pub fn new(engine: Engine, access: Access, max_connections: usize, idle: Option<Duration>) -> Self {
         let (max_connections, idle) =
             (max_connections.min(MAX_CONNECTIONS), idle.unwrap_or(Duration::from_secs(3600)));

@@ -1,4 +1,4 @@
-//! The values that a client binds to `$1` and those after it, in text or in binary form.
+//! The values that a client binds to `$1`, `$2` and so on, in text or in binary form.
 
 use bytes::Buf;
 use jiff::SignedDuration;
@@ -14,11 +14,11 @@ const NUMERIC: u32 = Type::Numeric as u32;
 /// `int8`, `int2`, `int4` and `oid`.
 const INTEGERS: [u32; 4] = [20, 21, 23, 26];
 const FLOATS: [u32; 2] = [700, 701];
-/// With a zone and without.
+/// `timestamptz` and `timestamp`.
 const TIMES: [u32; 2] = [1184, 1114];
-/// That of a parameter whose client has named no type.
+/// The OID of a parameter for which the client named no type.
 pub(crate) const UNKNOWN: u32 = 705;
-/// Those whose binary form is their text.
+/// The types whose binary form is their text.
 const TEXTS: [u32; 8] = [0, 18, 19, 25, 114, UNKNOWN, 1042, 1043];
 const INTERVAL: u32 = 1186;
 const UUID: u32 = 2950;
@@ -35,14 +35,14 @@ pub(crate) fn sample(oid: u32) -> Parameter {
     of_text(text, oid).unwrap_or(null(oid))
 }
 
-/// No value, of a type.
+/// A null of the given type.
 pub(crate) fn null(oid: u32) -> Parameter {
     let kinds = [(&INTEGERS[..], Type::Int8), (&FLOATS, Type::Float8), (&TIMES, Type::Timestamptz)];
     let own = [Type::Bool, Type::Date, Type::Numeric].into_iter().find(|kind| *kind as u32 == oid);
     Parameter::Null(own.or(kinds.into_iter().find(|(oids, _)| oids.contains(&oid)).map(|(_, kind)| kind)))
 }
 
-/// `None` if the bytes are no value of that type, or the type is not one that Lancer takes.
+/// Parses a parameter. `None` if the bytes are not a valid value of the type, or Lancer does not support the type.
 pub(crate) fn read(bytes: &[u8], oid: u32, is_binary: bool) -> Option<Parameter> {
     if is_binary { of_binary(bytes, oid) } else { of_text(str::from_utf8(bytes).ok()?, oid) }
 }
@@ -103,7 +103,7 @@ fn spelled_out(part: &str) -> String {
     if part.contains(':') { Vec::from_iter(each).join(" ") } else { part.into() }
 }
 
-/// Those of `{a,"b c",NULL}`.
+/// Parses the items of an array literal such as `{a,"b c",NULL}`.
 fn items(text: &str) -> Option<Vec<Option<String>>> {
     let (mut rest, mut all) = (text.strip_prefix('{')?.strip_suffix('}')?.chars(), Vec::new());
     while !rest.as_str().is_empty() {
@@ -150,7 +150,7 @@ fn of_binary(mut bytes: &[u8], oid: u32) -> Option<Parameter> {
 fn list(mut bytes: &[u8], item: u32) -> Option<Parameter> {
     let (dimensions, mut items) =
         (bytes.try_get_i32().ok().filter(|count| (0..=1).contains(count))?, Vec::new());
-    // Its flags and its items' type, and each dimension's length and first index.
+    // Skip the array's flags and item type, and each dimension's length and first index.
     bytes = bytes.get(8 + 8 * dimensions as usize..)?;
     while let Ok(len) = bytes.try_get_i32() {
         items.push(match usize::try_from(len) {

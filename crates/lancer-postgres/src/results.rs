@@ -41,7 +41,7 @@ pub(crate) fn description(columns: &Columns, codes: &[i16]) -> RowDescription {
 }
 
 impl Results {
-    /// One value of text.
+    /// A result with a single text value, for a setting.
     pub(crate) fn of_setting(name: &str, value: &str) -> Self {
         let row = RowsLine::Row(serde_json::value::to_raw_value(value).into_iter().collect());
         Self {

@@ -25,7 +25,7 @@ use crate::results::{Columns, Results, description, is_binary};
 use crate::wire::{self, Failure, Result, Wire};
 use crate::{Server, parameters, values};
 
-/// Each connection keeps at most so many prepared statements, with so much text in all, and so many portals.
+/// The most prepared statements, total statement text and portals that one connection keeps.
 const MAX_STATEMENTS: usize = 1000;
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
 const MAX_PORTALS: usize = 8;
@@ -34,9 +34,9 @@ const MAX_ANSWER_TIME: Duration = Duration::from_secs(600);
 
 struct Prepared {
     statement: Statement,
-    /// Of its parameters.
+    /// The types of its parameters.
     types: Vec<u32>,
-    /// What the client has last been told that it gives.
+    /// The result columns that were last described to the client.
     columns: Option<Columns>,
 }
 
@@ -130,7 +130,8 @@ impl Session<'_> {
         }
     }
 
-    /// Returns whether it has failed within a round of the extended protocol, whose other messages are then passed over.
+    /// Handles a message. Returns true if it failed within an extended-protocol round, whose other messages are then
+    /// skipped.
     async fn answer(&mut self, message: In, canceller: &Notify) -> io::Result<bool> {
         let ends_a_round = matches!(message, In::Query(_) | In::Sync(_));
         let outcome = tokio::select! {
@@ -316,7 +317,7 @@ impl Session<'_> {
         Ok(portal.results.as_mut())
     }
 
-    /// A stream's columns can change at any time, so the only way to know a result's is to start its query.
+    /// Describes a portal. A stream's columns can change at any time, so this must start the query to know its columns.
     async fn describe(&mut self, portal: &mut Portal) -> Result<Out> {
         let Some(columns) = self.start(portal).await?.map(|results| results.columns.clone()) else {
             return Ok(Out::NoData(NoData::new()));

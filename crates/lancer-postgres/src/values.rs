@@ -13,7 +13,7 @@ use crate::wire::{Failure, Result};
 /// Binary dates and times are counted from this day.
 pub(crate) const EPOCH: Date = date(2000, 1, 1);
 
-/// `forms` has each column's type, and whether it is wanted in binary.
+/// Encodes a row. `forms` has each column's type, and whether it is wanted in binary.
 pub(crate) fn row(cells: &[Box<RawValue>], forms: &[(Type, bool)]) -> Result<DataRow> {
     let mut bytes = BytesMut::new();
     for (cell, (kind, is_binary)) in cells.iter().map(|cell| cell.get()).zip(forms) {
@@ -34,7 +34,7 @@ pub(crate) fn row(cells: &[Box<RawValue>], forms: &[(Type, bool)]) -> Result<Dat
     Ok(DataRow::new(bytes, cells.len() as i16))
 }
 
-/// In UTC if it has a zone, and to the microsecond, which is all that PostgreSQL's clients can read.
+/// Parses a time: in UTC if it has a zone, and cut to microseconds, which is all that PostgreSQL's clients can read.
 fn time(text: &str) -> Option<DateTime> {
     let time = text.parse().map(|time| TimeZone::UTC.to_datetime(time)).or_else(|_| text.parse()).ok()?;
     time.with().nanosecond(0).build().ok()
@@ -73,7 +73,7 @@ fn binary(text: &str, kind: Type) -> Option<Vec<u8>> {
     })
 }
 
-/// The count of its digits in base 10,000, the power of the first, its sign and its scale, and then those digits.
+/// Encodes a binary `numeric`: the count of base-10,000 digits, the first digit's power, sign, scale, and the digits.
 fn numeric(text: &str) -> Option<Vec<u8>> {
     let unsigned = text.trim_start_matches('-');
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));

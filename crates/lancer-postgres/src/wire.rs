@@ -20,7 +20,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 /// Why a message has not been carried out.
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// The client is told, with this SQLSTATE, and may go on.
+    /// An error that is sent to the client with this SQLSTATE. The connection continues.
     Told(&'static str, String),
     /// The connection is of no more use.
     Broken(io::Error),
@@ -82,10 +82,10 @@ impl Encoder<Out> for Codec {
     }
 }
 
-/// A connection. What is fed to it is sent once there is much of it, or it is flushed.
+/// A connection. Output is buffered until there is enough of it, or until a flush.
 pub(crate) type Wire<S = Box<dyn Io>> = Framed<S, Codec>;
 
-/// The next message, unless the client has left. One that cannot be read ends the connection, and the client is told why.
+/// Receives the next message, unless the client has left. An unreadable message ends the connection with an error reply.
 pub(crate) async fn receive(wire: &mut Wire<impl Io>) -> io::Result<Option<In>> {
     match wire.next().await.transpose() {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
@@ -95,7 +95,7 @@ pub(crate) async fn receive(wire: &mut Wire<impl Io>) -> io::Result<Option<In>> 
     }
 }
 
-/// A text as a message can hold it, which ends at a zero byte.
+/// Replaces zero bytes, which would end a string in a message.
 pub(crate) fn without_zeros(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
 }

@@ -23,7 +23,7 @@ const MAX_PARSERS: usize = 64;
 const ROW_BYTES: usize = 4 * RUN_BYTES;
 
 thread_local! {
-    /// Room to unpack in. New room has to be cleared first, and there are far more decoders than threads.
+    /// A per-thread buffer to unpack into. A new buffer must be zeroed first, and decoders far outnumber threads.
     static ROOM: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
@@ -38,13 +38,13 @@ pub(crate) struct Job {
 
 /// Why a job has not decoded all its events.
 pub(crate) enum Halt {
-    /// It has had its share of time or of memory.
+    /// The job has used its share of time or memory.
     Tired,
     /// The next events need this schema.
     Outgrown(Schema),
-    /// They need these schemas from this registry.
+    /// The next events need these schemas from this registry.
     Unprepared(String, Vec<SchemaId>),
-    /// A mask's key, or a schema registry, is not to be had.
+    /// A mask's key, or a schema registry, is unavailable.
     Lacking(String),
 }
 
@@ -72,29 +72,29 @@ impl Job {
         jobs
     }
 
-    /// When its first events arrived, and the size of all.
+    /// The arrival time of the job's first events, and the job's size in bytes.
     pub(crate) fn extent(&self) -> (i64, usize) {
         (self.entries[0].time_ms, self.bytes)
     }
 }
 
-/// What decodes one stream's events under one spec and schema. Each job borrows a decoder, which keeps what it has learned.
+/// The decoders for one stream under one spec and schema. Each job borrows a decoder, which keeps what it has learned.
 pub(crate) struct Decoders {
     pub(crate) stream: Arc<Stream>,
     projection: Projection,
     transform: Result<Option<Arc<Transform>>, String>,
-    /// For the projection, and for wide jobs.
+    /// Idle decoders: one pool for the projection, and one for wide jobs.
     idle: [Mutex<Vec<Tools>>; 2],
-    /// The schemas that the registry has just said it lacks. Asking for many can take longer than its answers are remembered.
+    /// The schema ids that the registry has just reported unknown. Looking up many ids can outlast the cache of its answers.
     pub(crate) unknown: Mutex<HashSet<SchemaId>>,
 }
 
 struct Tools {
     decoder: Decoder,
-    /// Each with its registry, if it has one.
+    /// A parser for each format, with its schema registry, if any.
     parsers: HashMap<Written, (Parser, String)>,
     pace: Pace,
-    /// The last types of a file that the schema was found to have.
+    /// The last file types that the schema was checked to have.
     known_types: Option<String>,
 }
 
@@ -103,7 +103,7 @@ struct Tools {
 struct Unpacked {
     text: Vec<u8>,
     spans: Vec<Range<u32>>,
-    /// They cover `spans`. Each has its producer, and the position of its labels.
+    /// The parts that cover `spans`, each with its producer and its index in `labels`.
     parts: VecDeque<(Part, u128, usize)>,
     labels: Vec<Labels>,
 }
@@ -115,12 +115,12 @@ impl Decoders {
         Self { stream, projection, transform, idle, unknown }
     }
 
-    /// Keeps only what a trickle needs.
+    /// Frees idle decoders, keeping only enough for a trickle of events.
     pub(crate) fn rest(&self) {
         self.idle.iter().for_each(|idle| lock(idle).truncate(1));
     }
 
-    /// A job's first events, or all of them unless it halts.
+    /// Decodes a job's events: all of them, or the first few if it halts.
     pub(crate) fn decode(&self, job: &Job) -> (Vec<Piece>, Option<Halt>) {
         let (idle, projection) = (
             &self.idle[usize::from(job.is_wide)],
@@ -192,7 +192,7 @@ impl Decoders {
             larger.suggest(
                 &serde_json::from_str::<Vec<KnownType>>(types).unwrap_or_default(),
                 &spec.transform,
-                // A later CSV file may have more places.
+                // A later CSV file may have more decimal places.
                 !matches!(spec.format, Format::Csv(_)),
             );
             if larger != *schema {
@@ -220,7 +220,7 @@ impl Decoders {
             {
                 return Err(Halt::Tired);
             }
-            // Pieces of one size leave no short one at the end.
+            // Use equal pieces, so that the last piece is not short.
             let even = spans.len().div_ceil(spans.len().div_ceil(tools.decoder.events_at_once()));
             let (began, some) = (Instant::now(), tools.pace.cut(&spans[..even]));
             let (mut provenance, mut labels, mut left) = (Vec::new(), Vec::new(), some.len());
@@ -306,7 +306,7 @@ impl Decoders {
 }
 
 impl Unpacked {
-    /// Adds an entry's events that have not come before.
+    /// Adds an entry's events, except duplicates.
     fn add(&mut self, entry: &Entry) -> Result<(), String> {
         let Content::Events { batch, fresh, .. } = &entry.content else { return Ok(()) };
         let (header, first) = (batch.header(), self.spans.len());
@@ -333,7 +333,7 @@ impl Unpacked {
     }
 }
 
-/// Removes and returns the parts of the next so many events. The last is split if it has more.
+/// Removes and returns the parts of the next `events` events, splitting the last part if necessary.
 fn take_events(parts: &mut VecDeque<(Part, u128, usize)>, mut events: usize) -> Vec<Part> {
     let mut taken = Vec::new();
     while let Some((part, ..)) = parts.front_mut().filter(|_| events > 0) {

@@ -37,13 +37,13 @@ pub use trial::{Trial, try_out};
 use widening::Widening;
 pub use writing::labels_of;
 
-/// Why events have no rows yet. They are not at fault, so try them again.
+/// Why events could not be decoded yet. The events are not at fault, so retry them.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The catalog failed.
     #[error(transparent)]
     Catalog(#[from] lancer_catalog::Error),
-    /// A mask's key, or a schema registry, is not to be had.
+    /// A mask's key, or a schema registry, is unavailable.
     #[error("{0}")]
     Lacking(String),
 }
@@ -56,19 +56,19 @@ const TURN: Duration = Duration::from_millis(100);
 
 /// Decoded events that all arrived within one minute, and under the same rules of quarantine.
 pub struct Run<'a> {
-    /// When the first arrived.
+    /// When the first event arrived.
     pub received_ms: i64,
-    /// The revision of the stream's spec that it came in under.
+    /// The revision of the stream's spec that the events arrived under.
     pub revision: u32,
-    /// Those that could be decoded. `None` for a batch that could not even be unpacked.
+    /// The decoded events. `None` for a batch that could not even be unpacked.
     pub rows: Option<Rows>,
-    /// How many more the stream's `filter` has dropped.
+    /// How many further events the stream's `filter` dropped.
     pub filtered: usize,
-    /// How many more have been erased.
+    /// How many further events have been erased.
     pub erased: usize,
     /// The stream, with the schema that those rows have.
     pub stream: &'a Stream,
-    /// Those that could not.
+    /// The events that could not be decoded.
     pub rejected: Vec<Rejected<'a>>,
 }
 
@@ -78,9 +78,9 @@ pub struct Rejected<'a> {
     pub entry: &'a Entry,
     /// Its batch.
     pub batch: &'a Batch,
-    /// The first one's sequence.
+    /// The first event's sequence number.
     pub seq: u64,
-    /// The event as its batch has it. `None` stands for all those of a batch that could not be unpacked.
+    /// The event's bytes in its batch. `None` stands for all the events of a batch that could not be unpacked.
     pub event: Option<&'a [u8]>,
     /// What is wrong.
     pub reason: String,
@@ -95,27 +95,27 @@ pub struct RowDecoder {
     /// The erased events that the buffer may still hold.
     hidden: Arc<Erasure>,
     seat: Option<Seat>,
-    /// Decoded, and not all given out yet.
+    /// Decoded pieces that have not been fully handed out.
     ready: VecDeque<Arc<Piece>>,
     /// How many events its reader is given at once.
     pace: Pace,
     awaited: Option<Awaited>,
-    /// Whether it has waited in vain for another reader's decode, and now does its own.
+    /// Whether it timed out waiting for another reader to decode, and now decodes for itself.
     is_impatient: bool,
-    /// Whether its last job halted. Those after such a job would be done for nothing.
+    /// Whether the last job halted. Jobs after a halted job would be wasted work.
     has_halted: bool,
     ignores_filter: bool,
     widening: Option<Widening>,
 }
 
-/// What it has stopped short for.
+/// What the decoder has stopped to wait for.
 enum Awaited {
     Schemas(String, Vec<SchemaId>),
-    /// Another reader, to decode these events or to make room for them; and for how long.
+    /// Another reader, to decode these events or to make room for them, and how long to wait.
     Company(Part, Duration),
 }
 
-/// One turn's way through some entries.
+/// The state of one CPU turn over some entries.
 struct Turn<'a, F> {
     entries: &'a mut [Entry],
     deadline: Instant,
@@ -152,19 +152,19 @@ impl RowDecoder {
         }
     }
 
-    /// The same, for a reader that runs users' expressions on its rows, and so may take long over a few.
+    /// Adapts the decoder to a reader that runs users' expressions on its rows, and so may be slow even on a few rows.
     #[must_use]
     pub fn for_expressions(self) -> Self {
         Self { pace: Pace::CAREFUL, ..self }
     }
 
-    /// The same, with all the columns of the events that another reader has decoded, and of a sample of the rest.
+    /// Makes the decoder return all columns for events that another reader has decoded, and for a sample of the rest.
     #[must_use]
     pub fn sometimes_wide(self) -> Self {
         Self { widening: Some(Widening::default()), ..self }
     }
 
-    /// The same, with the rows that the stream's `filter` drops.
+    /// Makes the decoder keep the rows that the stream's `filter` drops.
     #[must_use]
     pub fn unfiltered(self) -> Self {
         Self { ignores_filter: true, ..self }
@@ -190,8 +190,8 @@ impl RowDecoder {
         Ok(())
     }
 
-    /// The same for as many as one turn allows, which are taken out of `entries`. It waits for no schema registry
-    /// and no other reader, but stops short: call [`prepare`](Self::prepare) between two turns.
+    /// Like `decode`, for as many events as one turn allows, which are removed from `entries`. It stops early rather than
+    /// wait for a schema registry or another reader: call [`prepare`](Self::prepare) between turns.
     pub fn decode_some<E: From<Error>>(
         &mut self,
         entries: &mut Vec<Entry>,
@@ -223,7 +223,7 @@ impl RowDecoder {
         self.awaited.is_some()
     }
 
-    /// Waits for what it has stopped short for: a registry's schemas, or another reader.
+    /// Waits for whatever stopped the decoder early: a registry's schemas, or another reader.
     pub async fn prepare(&mut self) -> Result<(), Error> {
         match (self.awaited.take(), &mut self.seat) {
             (Some(Awaited::Schemas(registry, ids)), _) => {
@@ -309,7 +309,7 @@ impl RowDecoder {
             Halt::Tired => {}
             Halt::Lacking(problem) => return Err(Error::Lacking(problem)),
             Halt::Unprepared(registry, ids) => self.awaited = Some(Awaited::Schemas(registry, ids)),
-            // Should another reader register first, or the spec change, the events are tried under that.
+            // If another reader registers first, or the spec changes, the events are retried under the new schema.
             Halt::Outgrown(schema) => self.follow(
                 self.runtime.block_on(self.catalog.register_schema(self.decoders.stream.clone(), schema))?,
             ),
@@ -381,7 +381,7 @@ impl RowDecoder {
     }
 }
 
-/// The events that have no row, among a piece's from a position on. Those are in `parts`, and have become `rows`.
+/// Returns a piece's undecodable events from position `from` on. `parts` and `rows` cover the events from that position.
 fn rejected<'a>(
     piece: &'a Piece,
     from: usize,

@@ -1,4 +1,4 @@
-//! Decoded events, known by their places in the log, so that any reader can take those that it wants.
+//! Decoded events, identified by their positions in the log, so that any reader can take the events that it wants.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub(crate) struct Part {
 }
 
 impl Part {
-    /// Those of some entries, each with the position of its entry.
+    /// The parts of some entries, each with the index of its entry.
     pub(crate) fn all_of(entries: &[Entry]) -> impl Iterator<Item = (usize, Self)> {
         entries.iter().enumerate().flat_map(|(at, Entry { offset, time_ms, content, .. })| {
             let fresh = if let Content::Events { fresh, .. } = content { &fresh[..] } else { &[] };
@@ -30,7 +30,7 @@ impl Part {
         (self.seqs.end - self.seqs.start) as usize
     }
 
-    /// The position among its events of another part's first.
+    /// The position in this part of `other`'s first event.
     fn position_of(&self, other: &Self) -> Option<usize> {
         ((self.offset, self.time_ms) == (other.offset, other.time_ms)
             && self.seqs.contains(&other.seqs.start))
@@ -41,14 +41,14 @@ impl Part {
 pub(crate) struct Piece {
     /// The spec and the schema that it was decoded under.
     pub(crate) stream: Arc<Stream>,
-    /// In order, and never none.
+    /// The parts, in order. Never empty.
     pub(crate) parts: Vec<Part>,
-    /// Or why its one batch could not be unpacked.
+    /// The rows, or why the piece's single batch could not be unpacked.
     pub(crate) rows: Result<Rows, String>,
-    /// Where each event lay in its text, and the bytes of those that are malformed.
+    /// Each event's span in the unpacked text, and the bytes of the malformed events.
     pub(crate) spans: Vec<Range<u32>>,
     pub(crate) malformed: Vec<Vec<u8>>,
-    /// About its memory.
+    /// Its approximate size in memory.
     pub(crate) bytes: usize,
 }
 
@@ -57,7 +57,7 @@ impl Piece {
         self.parts[0].offset..self.parts[self.parts.len() - 1].offset + 1
     }
 
-    /// The position among its events of a part's first, if it has that as a stream now decodes it.
+    /// The position in this piece of `first`'s first event, if the piece has it decoded as `stream` would decode it now.
     pub(crate) fn find(&self, first: &Part, stream: &Arc<Stream>) -> Option<usize> {
         let at = self
             .offsets()
@@ -69,7 +69,7 @@ impl Piece {
             .filter(|_| is_current)
     }
 
-    /// The first of a reader's parts, for as long as they are its own next events, and up to so many events.
+    /// Returns the leading `wanted` parts that match this piece's next events, up to `most` events.
     pub(crate) fn common(
         &self,
         wanted: impl Iterator<Item = (usize, Part)>,

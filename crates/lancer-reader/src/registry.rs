@@ -16,7 +16,7 @@ const MAX_REMEMBERED: usize = 10_000;
 
 type Answer = Result<Option<Vec<String>>, String>;
 
-/// By registry and id, each with when it came.
+/// The cached answers, by registry and id, each with the time that it arrived.
 type Answers = HashMap<(String, SchemaId), (Answer, Instant)>;
 
 /// Every reader of a stream meets the same ids, and a schema never changes under its id.
@@ -37,7 +37,7 @@ struct Reference {
     version: i64,
 }
 
-/// What the registry has said of an id, unless it must be asked.
+/// The registry's cached answer for an id. `None` if the registry must be asked.
 pub(crate) fn remembered(registry: &str, id: SchemaId) -> Option<Answer> {
     let is_current =
         |(answer, at): &&(Answer, Instant)| matches!(answer, Ok(Some(_))) || at.elapsed() < RETRY_AFTER;
@@ -47,7 +47,7 @@ pub(crate) fn remembered(registry: &str, id: SchemaId) -> Option<Answer> {
         .map(|(answer, _)| answer.clone())
 }
 
-/// The texts of the schemas that the one with this id refers to, and then its own.
+/// Returns the texts of the schemas that schema `id` refers to, followed by its own text.
 pub(crate) async fn look_up(registry: &str, id: SchemaId) -> Answer {
     if let Some(answer) = remembered(registry, id) {
         return answer;
@@ -70,7 +70,7 @@ pub fn registry_url(registry: &str) -> Result<Url, String> {
         .ok_or_else(|| "a registry is a URL such as http://registry:8081".into())
 }
 
-/// One client serves all registries of a scheme. That for HTTP loads no certificates, which a machine may lack.
+/// One client serves all registries of a scheme. The HTTP client loads no certificates, which a machine may lack.
 fn client(base: &Url) -> Result<Client, String> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 2] = [const { OnceLock::new() }; 2];
     let build = || {
@@ -119,7 +119,7 @@ async fn get(client: &Client, base: &Url, path: &[&str]) -> Result<Option<Regist
     }
     let mut url = base.clone();
     url.path_segments_mut().into_iter().for_each(|mut segments| _ = segments.pop_if_empty().extend(path));
-    // A version that has been deleted, but not for good, is still what older records refer to.
+    // Older records still refer to a soft-deleted version.
     let response = client
         .get(url)
         .query(&[("deleted", (path[0] == "subjects").then_some(true))])

@@ -1,11 +1,11 @@
-//! One decode for all of a partition's readers that keep together.
+//! Sharing one decode among the readers of a partition that are close together.
 //!
-//! Each has a [`Seat`]. A sink that decodes puts its pieces on the partition's shelf if another reader is close behind,
-//! and they stay until all such readers have passed. Whoever finds no piece there decodes for itself, so positions and
-//! commits stay each reader's own.
+//! Each reader has a [`Seat`]. A sink that decodes puts its pieces on the partition's shelf if another reader is close
+//! behind, and they stay until all such readers have passed. Whoever finds no piece there decodes for itself, so positions
+//! and commits stay each reader's own.
 //!
-//! A reader waits for company only while its next event is younger than [`PATIENCE_MS`]. That is the most by
-//! which one reader delays another.
+//! A reader waits for another reader only while its next event is younger than [`PATIENCE_MS`]. That is the most by which
+//! one reader delays another.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -21,7 +21,7 @@ use crate::TURN;
 use crate::piece::{Part, Piece};
 
 const PATIENCE_MS: i64 = 2000;
-/// The most on one shelf, and on all.
+/// The most bytes on one shelf, and on all shelves together.
 const SHELF_BYTES: usize = 16 << 20;
 const ALL_BYTES: usize = 32 << 20;
 /// A reader that has not come for a piece in this long has fallen behind.
@@ -41,7 +41,7 @@ struct Shelves {
 
 #[derive(Default)]
 struct Shelf {
-    /// Each with where its decoder was before it, and when it came.
+    /// Each piece, with its decoder's offset before the piece, and the time that it was added.
     pieces: VecDeque<(Arc<Piece>, u64, Instant)>,
     bytes: usize,
     readers: HashMap<u64, Reader>,
@@ -52,7 +52,7 @@ struct Shelf {
 struct Reader {
     /// Whether it decodes every column. Only such a reader's pieces are of use to others.
     is_wide: bool,
-    /// It has dealt with all events before this offset. The last of them arrived at this time.
+    /// The reader has handled all events before the offset `next`. The last of them arrived at `arrived_ms`.
     next: u64,
     arrived_ms: i64,
     /// The offsets that it is decoding now.
@@ -97,7 +97,7 @@ impl std::fmt::Debug for SharedRuns {
 }
 
 impl Reader {
-    /// Whether it will soon want the events at an offset, given that the shelf has all those from `from` on.
+    /// Whether this reader will soon want the events at `offset`, given that the shelf has all events from `from` on.
     fn is_coming(&self, from: u64, offset: u64) -> bool {
         self.next <= offset && (self.next >= from || now_ms() - self.arrived_ms < PATIENCE_MS)
     }
@@ -114,7 +114,7 @@ impl Shelf {
             .map(|(_, reader)| reader)
     }
 
-    /// Drops the oldest pieces until it has no more than so many bytes, and those that nobody is coming for.
+    /// Drops the oldest pieces until the shelf is within `most_bytes`, and the pieces that no reader will want.
     fn prune(&mut self, most_bytes: usize) {
         while let Some((piece, after, since)) = self.pieces.front() {
             let is_wanted =
@@ -183,7 +183,7 @@ impl Seat {
         self.change(|reader| reader.claim = if reader.is_wide { offsets } else { 0..0 });
     }
 
-    /// Tells them that it has dealt with all events before an offset.
+    /// Tells the other readers that this reader has handled all events before an offset.
     pub(crate) fn advance(&self, next: u64, arrived_ms: i64) {
         self.change(|reader| (reader.next, reader.arrived_ms) = (next, arrived_ms));
     }

@@ -12,7 +12,7 @@ use crate::jobs::{Decoders, Halt, Job};
 /// An event's row, or why it has none.
 pub type Trial<T = RecordBatch> = Result<T, String>;
 
-/// What becomes of each event of some entries, but for the `hidden` ones. It blocks.
+/// Decodes each event of some entries, except the `hidden` events, and returns the outcomes. It blocks.
 pub fn try_out(mut stream: Arc<Stream>, entries: &[Entry], hidden: &Erasure) -> Result<Vec<Trial>, String> {
     let (mut trials, mut decoders) = (Vec::new(), Decoders::new(stream.clone(), Projection::All));
     for entry in entries {

@@ -1,11 +1,11 @@
 //! Which of a reader's jobs are decoded with all their columns, for the learned checks.
 
-/// All are, up to this many bytes for each second of arrival time.
+/// All jobs are wide, up to this many bytes for each second of arrival time.
 const BYTES_A_SECOND: i64 = 1 << 20;
-/// Beyond that, one byte in so many is.
+/// Beyond that rate, one byte in this many is decoded wide.
 const SPARSEST: i64 = 16;
 
-/// Adds up what it may still decode widely.
+/// Tracks the credit of bytes that may still be decoded with all columns.
 #[derive(Debug, Default)]
 pub(crate) struct Widening {
     credit: i64,

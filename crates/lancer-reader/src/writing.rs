@@ -27,7 +27,7 @@ pub(crate) enum Written {
 }
 
 impl Writing {
-    /// Of a batch that came in under a revision.
+    /// Works out the format of a batch that arrived under `revision`.
     pub(crate) fn of(batch: &Batch, stream: &Stream, revision: u32) -> Self {
         let format = match (batch.label(WRITTEN_LABEL), stream.format_at(revision)) {
             (Some("syslog"), (_, Format::Json)) => Written::Syslog,

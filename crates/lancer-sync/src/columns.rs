@@ -1,4 +1,4 @@
-//! Databases' values as Arrow's, exactly or not at all.
+//! Converting database values to Arrow values, exactly or not at all.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use jiff::tz::Offset;
 use crate::{Error, Result};
 
 pub(crate) const DAY_US: i64 = 86_400_000_000;
-/// A batch ends at either.
+/// A batch ends at this many rows, or this many bytes.
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 2 << 20;
 
@@ -34,7 +34,7 @@ pub(crate) fn decimal(precision: i64, scale: i64) -> DataType {
 /// One value, as a database sends it.
 pub(crate) enum Cell<'a> {
     Null,
-    /// Or days or microseconds since 1970, in a column of those.
+    /// An integer; in a date or time column, days or microseconds since 1970.
     Int(i64),
     Float(f64),
     /// Text, bytes, or any other value as it is written.
@@ -43,7 +43,7 @@ pub(crate) enum Cell<'a> {
 
 enum Builder {
     Bool(BooleanBuilder),
-    /// Also of dates and times.
+    /// Also used for dates and times.
     Int(Int64Builder),
     Float(Float64Builder),
     Decimal(Decimal128Builder),
@@ -89,7 +89,7 @@ impl Rows {
         }
     }
 
-    /// In place of a value that its column cannot hold.
+    /// Handles a value that its column cannot hold: appends a null if `nulls_invalid` is set, and otherwise fails.
     #[cold]
     pub(crate) fn refuse(&mut self, column: usize, value: &str) -> Result<()> {
         if !self.nulls_invalid {
@@ -102,7 +102,7 @@ impl Rows {
         self.push(column, Cell::Null)
     }
 
-    /// Returns whether there are enough for a batch.
+    /// Ends a row, and returns whether there are enough rows for a batch.
     pub(crate) fn end_row(&mut self) -> bool {
         self.rows += 1;
         self.rows >= BATCH_ROWS || self.bytes >= BATCH_BYTES
@@ -197,7 +197,7 @@ pub(crate) enum Scale {
     Whole,
     /// In microseconds.
     Time,
-    /// The same, in a column of text.
+    /// In microseconds, parsed from a text column.
     TimeAsText,
 }
 
@@ -212,12 +212,12 @@ impl Scale {
         }
     }
 
-    /// Of a value as a database writes it.
+    /// Parses a value, as a database writes it, into a number.
     pub(crate) fn parse(self, text: &str) -> Option<i128> {
         if self == Self::Whole { text.parse().ok() } else { micros(text).map(i128::from) }
     }
 
-    /// The reverse, in SQL. A time is cut to the years 1000 to 9999, which every database has.
+    /// Formats a number as an SQL literal. A time is clamped to the years 1000 to 9999, which every database supports.
     pub(crate) fn literal(self, number: i128) -> String {
         if self == Self::Whole {
             return number.to_string();
@@ -228,7 +228,7 @@ impl Scale {
         format!("'{}'", epoch().saturating_add(since).strftime("%Y-%m-%d %H:%M:%S%.6f"))
     }
 
-    /// Those of a column's values. Text that is no time has none, like a null.
+    /// Converts a column's values to numbers. Text that is not a time gives `None`, like a null.
     pub(crate) fn numbers(self, values: &ArrayRef) -> Vec<Option<i128>> {
         let per_unit = if *values.data_type() == DataType::Date32 { i128::from(DAY_US) } else { 1 };
         match (values.as_string_opt::<i32>(), values.as_primitive_opt::<Decimal128Type>()) {

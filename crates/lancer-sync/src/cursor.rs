@@ -1,8 +1,8 @@
-//! Telling the rows that are new.
+//! Detecting new rows.
 //!
 //! Rows do not commit in their cursor's order: id 101 may be seen before id 100, and rows may share a time. So each run
-//! reads again from some way below the highest value that the last one saw, and knows by their fingerprints which
-//! of the rows in that window it already has. Rows with no cursor are always in the window.
+//! reads again from some way below the highest value that the last run saw, and knows by their fingerprints which of the
+//! rows in that window it already has. Rows with no cursor are always in the window.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,23 +32,23 @@ pub(crate) struct Window {
     pub(crate) key: Vec<String>,
     /// Whether a changed row replaces its old version. Fingerprints are then of all columns.
     pub(crate) merges: bool,
-    /// In order, with one for each row, even of two that are alike.
+    /// Sorted, with one fingerprint for each row, even for identical rows.
     pub(crate) fingerprints: Vec<u64>,
 }
 
 pub(crate) struct Cursor {
     at: usize,
     scale: Scale,
-    /// Wide enough for the last window, and perhaps wider.
+    /// An SQL condition that selects at least the last window.
     condition: String,
     last: Window,
-    /// For each of its fingerprints: whether a row has been matched with it.
+    /// For each of the last window's fingerprints: whether a row has matched it.
     met: Vec<AtomicBool>,
     key: Vec<usize>,
     floor: Option<i128>,
     fingerprints: Mutex<Vec<u64>>,
     repeats: AtomicU64,
-    /// Those of the new rows, unless no old row can have them and they are known to differ.
+    /// The keys of the new rows, unless no old row can have these keys and they are known to be distinct.
     changed: Option<Mutex<Keys>>,
 }
 
@@ -70,7 +70,7 @@ impl Cursor {
             )
         })?;
 
-        // One row that is dated years ahead must not hide all that come before then.
+        // A row dated years ahead must not hide all the rows that arrive before that date.
         let is_believable = match scale {
             Scale::Whole => "1 = 1".to_owned(),
             Scale::Time => format!("{name} <= CURRENT_TIMESTAMP"),
@@ -134,7 +134,7 @@ impl Cursor {
         &self.condition
     }
 
-    /// How many of the rows that it was shown were not new.
+    /// How many of the rows read were not new.
     pub(crate) fn repeats(&self) -> u64 {
         self.repeats.load(Relaxed)
     }
@@ -171,7 +171,7 @@ impl Cursor {
         &self.last.key
     }
 
-    /// The keys of the new rows, once it has seen them all, if they replace old ones.
+    /// Takes the keys of the new rows, if they replace old rows. Call this after all rows have been read.
     pub(crate) fn take_changed(&self) -> Result<Option<Keys>> {
         let mut changed = self.changed.as_ref().map(|keys| std::mem::take(&mut *lancer_tasks::lock(keys)));
         if changed.as_mut().is_some_and(|keys| !keys.sort()) {
@@ -183,12 +183,12 @@ impl Cursor {
         Ok(changed)
     }
 
-    /// Uses up one of the last window's fingerprints, if one like this is left.
+    /// Consumes a matching fingerprint of the last window, if one is left.
     fn meet(&self, fingerprint: u64) -> bool {
         let all = &self.last.fingerprints;
         let alike = &self.met[all.partition_point(|other| *other < fingerprint)
             ..all.partition_point(|other| *other <= fingerprint)];
-        // They are used up from the first on.
+        // Equal fingerprints are consumed in order.
         alike[alike.partition_point(|is_met| is_met.load(Relaxed))..]
             .iter()
             .any(|is_met| !is_met.swap(true, Relaxed))

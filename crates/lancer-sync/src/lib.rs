@@ -1,8 +1,8 @@
 //! Copies a MySQL, PostgreSQL or SQLite table or query into Parquet. `docs/sync.md` is the reference.
 //!
-//! A [`source`] is read as of one moment, in ranges side by side, into hidden [`files`]. They are counted against it, and
-//! replace the old [`output`] only once they are whole. With a [`cursor`], they hold only what is new, and are added to it,
-//! where they may [`merge`] with older versions of their rows.
+//! A [`source`] is read as of one moment, in ranges side by side, into hidden [`files`]. Their rows are counted against the
+//! source, and replace the old [`output`] only once they are whole. With a [`cursor`], they hold only what is new, and are
+//! added to the output, where they may [`merge`] with older versions of their rows.
 
 mod columns;
 mod cursor;
@@ -68,24 +68,24 @@ impl From<std::io::Error> for Error {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Relation {
-    /// Those of `NAME` or `SCHEMA.NAME`.
+    /// The rows of the table `NAME` or `SCHEMA.NAME`.
     Table(String),
-    /// Those of a `SELECT`.
+    /// The rows of a `SELECT`.
     Query(String),
 }
 
 /// What to read, and how.
 #[derive(Clone)]
 pub struct Request {
-    /// The database.
+    /// The database's URL.
     pub url: String,
-    /// Its rows.
+    /// The table or query to read.
     pub relation: Relation,
-    /// The column by whose ranges it is read side by side.
+    /// The column whose ranges are read in parallel.
     pub split_by: Option<String>,
     /// In PostgreSQL: whether to copy only the rows that policies let the account see, rather than fail.
     pub row_security: bool,
-    /// How many ranges.
+    /// How many ranges to read in parallel.
     pub parallel: usize,
     /// Read only what is new since the last time.
     pub increment: Option<Increment>,
@@ -118,7 +118,7 @@ pub struct Increment {
 pub struct Progress {
     /// The rows read so far.
     pub done: AtomicU64,
-    /// Those that the database has counted, once it has.
+    /// The database's row count, once it is known.
     pub total: AtomicU64,
     /// The values that were made null.
     pub nulled: AtomicU64,
@@ -129,7 +129,7 @@ pub struct Progress {
 pub struct Report {
     /// The rows that it wrote.
     pub rows: u64,
-    /// Those that it read, which the database counted too. With a cursor, they include some that it had.
+    /// The rows that it read, which the database counted too. With a cursor, this includes rows already copied.
     pub source_rows: u64,
     /// The old versions of changed rows that it took away.
     pub replaced: u64,
@@ -139,7 +139,7 @@ pub struct Report {
     pub files: usize,
     /// Their size.
     pub bytes: u64,
-    /// What its user should know.
+    /// Warnings for the user.
     #[serde(skip)]
     pub warnings: Vec<String>,
 }
@@ -257,7 +257,7 @@ impl Copy {
         let unusable = |error| Error(format!("cannot keep the Hive table: {error}"));
         if let Some((address, uri)) = hive.zip(self.output.uri()) {
             let layout = lancer_hive::Layout { location: &uri, partition_keys: &[] };
-            // Before the files, so that a metastore that refuses leaves the old output as it was.
+            // Do this before the files, so that a refusal by the metastore leaves the old output unchanged.
             address.open().await.map_err(unusable)?.ensure(layout, &self.schema).await.map_err(unusable)?;
         }
         self.drafts.extend(self.merged.drafts);

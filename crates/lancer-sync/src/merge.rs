@@ -12,11 +12,10 @@ use crate::files::Files;
 use crate::output::Output;
 use crate::{Error, Result};
 
-/// Each takes 16 bytes.
+/// The most keys to hold in memory. Each takes 16 bytes.
 const MAX_KEYS: usize = 200_000_000;
 
-/// A hash of each row's values in some columns. It is of the values as text, so that it outlasts a change from one
-/// type of integer to another.
+/// Hashes each row's values in some columns. Values are hashed as text, so that the hash survives a change of integer type.
 pub(crate) fn fingerprints(batch: &RecordBatch, columns: &[usize], seed: u64) -> Result<Vec<u64>> {
     let mut all = vec![seed; batch.num_rows()];
     for values in columns.iter().map(|at| batch.column(*at)) {
@@ -59,7 +58,7 @@ impl Keys {
         }
     }
 
-    /// Makes them ready to be looked up, and says whether they are all different.
+    /// Sorts the keys for look-up, and returns whether they are all distinct.
     pub(crate) fn sort(&mut self) -> bool {
         self.0.sort_unstable();
         self.0.array_windows().all(|[a, b]| a != b)
@@ -70,20 +69,20 @@ impl Keys {
     }
 }
 
-/// Which of an output's rows go.
+/// Selects which of an output's rows to remove.
 pub(crate) struct Merge {
     /// The names of the key's columns.
     pub(crate) key: Vec<String>,
-    /// Of the rows that this run adds.
+    /// The keys of the rows that this run adds.
     pub(crate) changed: Keys,
-    /// With `--deletes`: of all the rows that the database has.
+    /// With `--deletes`: the keys of all rows in the database.
     pub(crate) live: Option<Keys>,
 }
 
 /// What a merge has made.
 #[derive(Default)]
 pub(crate) struct Merged {
-    /// The files that have rows which go, and drafts of their other rows.
+    /// The files that have rows to remove, and drafts with their remaining rows.
     pub(crate) outdated: Vec<String>,
     pub(crate) drafts: Vec<(String, Draft)>,
     pub(crate) replaced: u64,
@@ -129,7 +128,7 @@ impl Merge {
             if replaced + deleted == 0 {
                 continue;
             }
-            // It keeps its place among the files, since some readers take the columns of the first.
+            // The new file keeps the old file's sort position, since some readers take their columns from the first file.
             let first_run = name.strip_prefix("part-").and_then(|rest| rest.split('-').next());
             let prefix = format!(
                 "part-{}{}-r{number}",

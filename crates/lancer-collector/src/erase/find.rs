@@ -24,7 +24,7 @@ use crate::{Collector, Error, Result};
 pub(super) struct Search<'a> {
     collector: &'a Collector,
     stream: Arc<Stream>,
-    /// Here except while it is at work on another thread.
+    /// `None` only while it is in use on another thread.
     matches: Option<Matches>,
     unreached: Vec<String>,
 }
@@ -35,7 +35,7 @@ struct Matches {
     is_source: bool,
     /// The columns that stored rows are given, and the zone in which to read them.
     columns: (SchemaRef, Zone),
-    /// The stream's columns, and those of them that lack a value which is in `_extra`.
+    /// The stream's schema, and the columns that lack a value because it is in `_extra`.
     strays: (Schema, BTreeSet<String>),
     /// Why the search must end.
     refusal: Option<String>,
@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
         self.matches.as_mut().expect("they are taken only during an await, and put back after it")
     }
 
-    /// The events, and the places that could not be searched.
+    /// Runs the search. Returns the events found, and the places that could not be searched.
     pub(super) async fn run(mut self) -> Result<(Erasure, Vec<String>)> {
         self.search_buffer().await?;
         self.search_dead_letters().await?;
@@ -220,7 +220,7 @@ impl<'a> Search<'a> {
     async fn search_rows(&mut self, batches: io::Result<Batches>, sink: &str, path: &str) -> Result<()> {
         let mut flaw = None;
         let batches: Batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-        // An error is an item, and the last, so that what has been found is not lost with it.
+        // An error becomes the last item, so that the matches found before it are kept.
         let until_error = batches.scan(false, |has_failed, batch| {
             (!std::mem::replace(has_failed, batch.is_err())).then_some(Ok(batch))
         });

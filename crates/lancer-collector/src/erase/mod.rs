@@ -62,8 +62,8 @@ impl Collector {
         Ok((Arc::new(erasure), report))
     }
 
-    /// Erases events, and waits for every sink, unless that is paused or has been failing for `patience`.
-    /// Returns what is left to do. With no events, it waits for earlier erasures.
+    /// Erases events, and waits for every sink that is neither paused nor has been failing for `patience`. Returns what is
+    /// left to do. With no events, it waits for earlier erasures.
     pub async fn erase(
         &self,
         mut stream: Arc<Stream>,
@@ -106,7 +106,7 @@ impl Collector {
         Ok(unreached)
     }
 
-    /// Why a sink has not finished, if it has not.
+    /// Waits for a sink to finish erasing. Returns the reason if it has not finished.
     async fn wait_for_erasure(
         &self,
         asked: &Stream,

@@ -1,7 +1,7 @@
 //! Files that were in a sink's directory before its channel began.
 //!
-//! Those of a stream that has been deleted are listed so that queries read them, as any other reader of the directory
-//! does. They are in no ledger, and only an erasure or a change of type rewrites them. Those of a recovered stream are its own again.
+//! A deleted stream's files are listed so that queries read them, as any other reader of the directory does. They are in no
+//! ledger, and only an erasure or a change of type rewrites them. A recovered stream takes its files back as its own.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -27,7 +27,7 @@ impl FilesSink {
         } else {
             BTreeSet::new()
         };
-        // After the listing, so that a stream which another node has just made is not taken for a deleted one.
+        // Sync after listing, so that a stream which another node has just created is not mistaken for a deleted stream.
         journal.catalog.sync().await?;
         let streams = journal.catalog.streams();
         let is_deleted = |path: &str| {
@@ -76,7 +76,7 @@ impl FilesSink {
         journal.record(Commit { has_adopted: true, ..commit }).await
     }
 
-    /// Whether this channel rewrites a file when that is needed. The first does so for an earlier stream's files.
+    /// Whether this channel is responsible for rewriting a file. Partition 0's channel rewrites an earlier stream's files.
     pub(super) fn looks_after(&self, journal: &Journal, file: &DataFile) -> bool {
         self.writer.namer.is_own(&file.path) || (journal.claim.partition == 0 && self.is_adopted(file))
     }

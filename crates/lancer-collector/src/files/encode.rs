@@ -25,7 +25,7 @@ pub(super) struct OpenFile {
     listing: DataFile,
     draft: Draft,
     writer: Writer,
-    /// In a table: the position of `_channel`, which no waiting row has, and many times its one value.
+    /// For a table: the position of `_channel`, which waiting rows lack, and an array that repeats its value.
     channel: Option<(usize, ArrayRef)>,
 }
 
@@ -49,7 +49,7 @@ impl Default for Group {
 }
 
 impl Group {
-    /// Adds some rows of a batch whose first is the waiting row `first`.
+    /// Adds some rows of a batch. `first` is the number of the batch's first row among the waiting rows.
     pub(super) fn add(
         &mut self,
         batch: &RecordBatch,
@@ -67,7 +67,7 @@ impl Group {
 }
 
 impl OpenFile {
-    /// Starts the file that `listing` names. Only a table's has a `channel`.
+    /// Creates the file that `listing` names. Only a table's files have a `channel`.
     pub(super) fn create(
         listing: DataFile,
         (file, draft): (File, Draft),

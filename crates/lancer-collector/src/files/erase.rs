@@ -14,7 +14,7 @@ use super::replace::Edit;
 use crate::journal::Journal;
 use crate::{Error, Result};
 
-/// How far an erasure has come. After a restart it begins again, and finds nothing in the files that it has been through.
+/// An erasure's progress. After a restart the erasure begins again, and finds nothing in the files already processed.
 #[derive(Default)]
 pub(super) struct Progress {
     listed: BTreeSet<String>,
@@ -25,7 +25,7 @@ pub(super) struct Progress {
 }
 
 impl FilesSink {
-    /// Returns whether no file has any of the events.
+    /// Does one step of an erasure. Returns true once no file has any of the events.
     pub(super) async fn erase_some(&mut self, journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<bool> {
         if self.erasing.unread.is_empty() {
             // Files that are committed from here on have none of the events, unless they are merged from these.

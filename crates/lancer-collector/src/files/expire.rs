@@ -15,7 +15,7 @@ use crate::journal::Journal;
 const FILES_AT_ONCE: usize = 1000;
 
 impl FilesSink {
-    /// Partitions and markers go before the commit, and files after it, so that a crash leaves nothing behind for good.
+    /// Deletes expired hours: partitions and markers before the commit, files after it, so a crash leaves nothing for good.
     pub(super) async fn expire(&mut self, journal: &mut Journal) -> Result<()> {
         let first = self.spec.retention.map(|retention| self.calendar.hour_of(proved_ms() - retention.ms()));
         let Some(first) = first.filter(|first| self.kept_from != Some(*first)) else { return Ok(()) };
@@ -54,7 +54,7 @@ impl FilesSink {
     }
 }
 
-/// Hours with no events have markers too, unless they are in a route.
+/// Deletes the markers before `end`. Hours with no events have markers too, unless they are in a route.
 async fn delete_markers(store: &Store, end: &str) -> io::Result<()> {
     for day in store.directories().await? {
         if day.starts_with("dt=") && day.as_str() < end {
@@ -64,7 +64,7 @@ async fn delete_markers(store: &Store, end: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// A marker stays for as long as its hour has data, which may be somebody else's. The files that are `going`, in order, are none.
+/// Deletes the markers of hours that have no data, from any writer. The sorted `going` files do not count as data.
 async fn delete_markers_in(store: &Store, directory: &str, end: &str, going: &[DataFile]) -> io::Result<()> {
     let mut files = store.list(directory).await?;
     files.retain(|file| going.binary_search_by(|other| other.path.cmp(&file.path)).is_err());

@@ -12,7 +12,7 @@ use super::Location;
 use super::names::{directory_of, partition_keys, partition_values};
 use crate::{Error, Result, resolved};
 
-/// It remembers this many directories, and then starts again.
+/// The most directories to remember. Past this, the set is cleared.
 const MAX_KNOWN: usize = 10_000;
 
 pub(super) struct Registrar {
@@ -43,8 +43,8 @@ impl Registrar {
         }
     }
 
-    /// Files from before a change of `partition_by` have no place in the table. Nor have those from before the
-    /// table whose directory's name is too long for it.
+    /// Returns a directory's partition values. `None` for files from before a change of `partition_by`, and for files older
+    /// than the table whose directory name is too long for Hive.
     fn values_of(&self, directory: &str) -> Option<Vec<String>> {
         if directory.len() > MAX_PARTITION_NAME_BYTES {
             tracing::warn!(

@@ -9,7 +9,7 @@ use crate::cells::micros;
 
 const HOUR_MS: i64 = 3_600_000;
 
-/// An hour on a zone's clocks, known by when it ends. When the clocks go back, one lasts for two.
+/// An hour of local time, identified by its end. When the clocks go back, one `Hour` lasts two hours.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Hour(i64);
 
@@ -61,7 +61,7 @@ impl Calendar {
         self.hour_of(ms - self.grace_ms)
     }
 
-    /// The hours that fall due after one time, and by another.
+    /// The hours that fall due after `after_ms` and no later than `by_ms`.
     pub(super) fn due_between(&self, after_ms: i64, by_ms: i64) -> impl Iterator<Item = Hour> {
         let next = |hour: &Hour| Some(self.first_due_after(self.due_ms(*hour)));
         std::iter::successors(Some(self.first_due_after(after_ms)), next)

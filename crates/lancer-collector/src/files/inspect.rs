@@ -1,4 +1,4 @@
-//! Reading a data file back, to learn what the catalog says of it or should.
+//! Reading a data file back, to compute or check its catalog entry.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
@@ -20,7 +20,7 @@ pub(super) fn hash(mut file: &File) -> io::Result<String> {
     file.rewind().map(|()| hash.to_string())
 }
 
-/// Describes an opened file whose `url` and `path` are those of `named`, and shows `each` its events. It blocks.
+/// Describes an opened file whose `url` and `path` are those of `named`, and calls `each` for every event. It blocks.
 pub(super) fn inspect(file: File, named: &DataFile, mut each: impl FnMut(Identity)) -> io::Result<DataFile> {
     let mut found = DataFile {
         url: named.url.clone(),

@@ -19,7 +19,7 @@ const MERGED_BYTES: u64 = 256 << 20;
 const KEEP_PARTS_MS: i64 = 10 * 60_000;
 
 impl FilesSink {
-    /// Merges this channel's files of the hours that have fallen due since it last did.
+    /// Merges this channel's files in the hours that have fallen due since the last merge.
     pub(super) async fn merge(&mut self, journal: &mut Journal) -> Result<()> {
         if journal
             .state

@@ -46,10 +46,10 @@ use crate::sink::{Refusal, Sink};
 use crate::upkeep::Upkeep;
 use crate::{Collector, Error, Result};
 
-/// So many files are synced, renamed or uploaded at once. A disk then needs one flush for many.
+/// How many files are synced, renamed or uploaded at once. A disk then needs one flush for many files.
 const AT_ONCE: usize = 16;
 
-/// Runs steps of which each touches another file.
+/// Runs steps concurrently. Each step must touch a different file.
 pub(crate) async fn all<E>(
     steps: Vec<impl Future<Output = std::result::Result<(), E>>>,
 ) -> std::result::Result<(), E> {
@@ -63,7 +63,7 @@ pub(crate) struct Output {
     url: Option<String>,
     /// The paths of committed files that may not have been published.
     unpublished: Vec<String>,
-    /// The paths of the files that those were merged from, which may not have been hidden.
+    /// The paths of the files that the `unpublished` files were merged from. They may not be hidden yet.
     replaced: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     swaps: Vec<replace::Swap>,
@@ -71,14 +71,14 @@ pub(crate) struct Output {
     replaced_ms: Option<i64>,
     /// Hours that have files of this channel's, and may not be marked.
     unmarked: BTreeSet<Hour>,
-    /// Those hours again, each with its routes, if the `url` has a `{field}`.
+    /// The `unmarked` hours paired with each of their routes, if the `url` has a `{field}`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     routed: BTreeSet<(Hour, String)>,
     /// Every hour that was due by this time has been merged.
     merged_ms: i64,
     /// Every hour that was due by this time is marked, whether it has files or not.
     marked_ms: i64,
-    /// The table that has the directories of all its published files.
+    /// The Hive table in which the directories of all published files are registered.
     hive: Option<HiveSpec>,
 }
 
@@ -100,9 +100,9 @@ pub(crate) struct FilesSink {
     registrar: Option<Registrar>,
     /// Durable, and waiting for the next commit.
     prepared: Vec<(Hour, DataFile)>,
-    /// The first hour that was kept when it last looked for older ones.
+    /// The oldest hour that was kept at the last check for expired hours.
     kept_from: Option<Hour>,
-    /// That of the rows that it was last given.
+    /// The schema of the last rows written.
     schema: Option<Schema>,
     outdated: Option<retype::Outdated>,
     erasing: erase::Progress,
@@ -191,7 +191,7 @@ impl FilesSink {
         self.location.url().map(str::to_owned)
     }
 
-    /// The directories of some hours that are not yet marked. With routes, those are the ones that have files.
+    /// The directories of some unmarked hours. With routes, only the directories that have files.
     fn directories(&self, output: &Output, hours: impl IntoIterator<Item = Hour>) -> Vec<String> {
         let mut directories = Vec::new();
         for hour in hours {
@@ -254,7 +254,7 @@ impl FilesSink {
         if partitions > 1 {
             let survey = journal.catalog.survey(self.stream.id).await?;
             let others = (0..partitions).filter(|index| *index != claim.partition);
-            // A partition that is in the future has yet to come back, and says nothing of the present.
+            // A partition whose clock is in the future has yet to be corrected, and says nothing about the present.
             let passed = others.map(|index| survey.of(&claim.reader, index).published_ms);
             clock_ms = passed.map(|ms| if is_future(ms) { 0 } else { ms }).fold(clock_ms, i64::min);
         }
@@ -325,7 +325,7 @@ impl Sink for FilesSink {
         } else {
             let hint = "its last commit is still there, so mend that place before the sink can move";
             self.publish(journal).await.map_err(|error| Error::Sink(format!("{error}; {hint}")))?;
-            // The old place may well have been given up because it is out of reach.
+            // The old location may have been abandoned because it is unreachable.
             _ = tokio::time::timeout(std::time::Duration::from_secs(3), self.clean_staging(&old)).await;
             (journal.state.output.url, journal.state.output.hive) = (self.url(), None);
         }
@@ -374,7 +374,7 @@ impl Sink for FilesSink {
 
     fn next_due_ms(&self, journal: &Journal) -> Option<i64> {
         let output = &journal.state.output;
-        // It began under a clock that was ahead, and has no record to show that. A tick at once gives it one.
+        // The channel began under a clock that was ahead, and no record shows that. An immediate tick creates a record.
         if journal.position.offset == 0 && is_future(output.marked_ms) {
             return Some(1);
         }

@@ -66,7 +66,7 @@ pub(super) fn directory_of(path: &str) -> &str {
     path.rsplit_once('/').unwrap_or_default().0
 }
 
-/// Names files `STREAM_ID-PARTITION-SINK-EPOCH-NUMBER`, which no other owner of any channel can.
+/// Names files `STREAM_ID-PARTITION-SINK-EPOCH-NUMBER`. No other owner of any channel can produce the same name.
 #[derive(Debug)]
 pub(crate) struct Namer {
     channel: String,
@@ -99,17 +99,17 @@ impl Namer {
         format!("{}-{:08}.{extension}", self.prefix(), self.files)
     }
 
-    /// Whether a file, hidden or not, is of one of this channel's earlier owners.
+    /// Whether a file, hidden or not, was written by an earlier owner of this channel.
     pub(crate) fn is_stale(&self, path: &str) -> bool {
         Self::split(path).is_some_and(|(channel, epoch)| channel == self.channel && epoch < self.epoch)
     }
 
-    /// Whether it is of this owner or an earlier one.
+    /// Whether a file was written by this owner or an earlier owner of the channel.
     pub(crate) fn is_known(&self, path: &str) -> bool {
         Self::split(path).is_some_and(|(channel, epoch)| channel == self.channel && epoch <= self.epoch)
     }
 
-    /// Whether it is this channel's at all.
+    /// Whether a file was written by any owner of this channel.
     pub(super) fn is_own(&self, path: &str) -> bool {
         Self::split(path).is_some_and(|(channel, _)| channel == self.channel)
     }

@@ -1,4 +1,4 @@
-//! Putting one file, or none, in the place of some committed files.
+//! Replacing committed files with one file, or with none.
 //!
 //! A file that replaces a single other takes its name in one rename, so a reader of the directory always has each event
 //! once. Merged parts are hidden before their merged file is published, and kept for any query that still wants them.
@@ -23,12 +23,12 @@ use crate::identity::Identity;
 use crate::journal::Journal;
 use crate::rewrite::{Items, Piece, Rewrite, pieces, refitted, without};
 
-/// What a commit has decided about a published file, and that may not have been done.
+/// A committed decision to replace or delete a published file. It may not have been carried out yet.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Swap {
     url: Option<String>,
     path: String,
-    /// The name under which the file that takes its place was drafted. Without one, it is deleted.
+    /// The draft name of the replacement. If `None`, the file is deleted.
     drafted: Option<String>,
 }
 
@@ -41,7 +41,7 @@ pub(super) enum Edit {
     Erase(Arc<Erasure>),
 }
 
-/// A committed file that is open, and as it was committed.
+/// An open committed file that is unchanged since its commit.
 pub(super) enum Part {
     Parquet(ParquetFile),
     Lines(File),
@@ -51,7 +51,7 @@ pub(super) enum Part {
 pub(super) type Drafted = std::result::Result<DataFile, String>;
 
 impl Swap {
-    /// It can be repeated.
+    /// Replaces or deletes the file. Safe to repeat.
     pub(super) async fn carry_out(&self, location: &Location) -> Result<()> {
         let location = location.with_url(self.url.as_deref());
         Ok(match &self.drafted {
@@ -65,7 +65,7 @@ pub(super) fn is_parquet(file: &DataFile) -> bool {
     file.path.ends_with(".parquet")
 }
 
-/// The stream's columns, and then those of a file that have been removed from the stream.
+/// The stream's columns, followed by the file's columns that have been removed from the stream.
 pub(super) fn columns_for(stream: &Stream, stored: &Fields) -> SchemaRef {
     let own = stored_schema(&stream.schema);
     let is_removed =
@@ -75,7 +75,7 @@ pub(super) fn columns_for(stream: &Stream, stored: &Fields) -> SchemaRef {
 }
 
 impl Part {
-    /// Damage must not get a new hash. It blocks.
+    /// Opens a file after checking its hash, so that damaged data never gets a new hash. It blocks.
     fn open(file: File, committed: &DataFile) -> io::Result<Self> {
         if committed.hash.is_some() && committed.hash != Some(hash(&file)?) {
             return Err(invalid("it has changed since it was committed"));
@@ -111,7 +111,7 @@ impl Part {
     }
 }
 
-/// Tells a file that cannot be read from a store that fails.
+/// Separates an unreadable file (the inner error) from a failing store (the outer error).
 pub(super) fn unless_damaged<T>(
     location: &Location,
     outcome: io::Result<T>,
@@ -132,8 +132,8 @@ impl FilesSink {
         unless_damaged(&self.location, self.collector.in_turn(move || Part::open(opened, &committed)).await)
     }
 
-    /// Drafts one file of the rows of the first of `parts`, and of those after it that have the same columns.
-    /// The others are taken out of `parts`.
+    /// Drafts one file from the first of `parts` and the later parts that have the same columns. The other parts are removed
+    /// from `parts`.
     pub(super) async fn draft_from(&mut self, parts: &mut Vec<DataFile>, edit: Edit) -> Result<Drafted> {
         let location = self.location.with_url(parts[0].url.as_deref());
         let format = if is_parquet(&parts[0]) { FileFormat::Parquet } else { FileFormat::Ndjson };
@@ -187,7 +187,7 @@ impl FilesSink {
         Ok(Ok(DataFile { schema, ..file }))
     }
 
-    /// Commits a drafted file, or none, in place of some others, adds `counts` to the ledger, and publishes that.
+    /// Commits a drafted file, or none, in place of `old`, adds `counts` to the ledger, and publishes the change.
     pub(super) async fn replace(
         &mut self,
         journal: &mut Journal,

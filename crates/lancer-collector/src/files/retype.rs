@@ -3,9 +3,9 @@
 //! The catalog has, for each file, the version of the stream's schema that it agrees with. After a change of type, each
 //! channel looks at its older files, and rewrites those that differ.
 //!
-//! Meanwhile no reader may get a wrong value. DuckDB takes the types of the first file that it is given, and rounds
-//! the values of the others to them. So a file with new types is published only once it, or another such, is the
-//! first of its hour, of its day and of the table.
+//! Meanwhile no reader may get a wrong value. DuckDB takes the types of the first file that it is given, and rounds the
+//! values of the others to them. So a file with new types is published only if its hour, its day and the table each then
+//! start with such a file.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ use crate::{Error, Result};
 /// While a channel has no more files and events than this, its files also get the columns that were added after them.
 /// Some readers fail on a file that has more or fewer columns than the first.
 const SMALL: (usize, u64) = (100, 1_000_000);
-/// So many files that need no rewrite are recorded in one commit.
+/// How many files that need no rewrite are recorded in one commit.
 const EXAMINED_AT_ONCE: usize = 200;
 /// How long a commit waits for another partition's channel to rewrite a file.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -39,7 +39,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(super) struct Outdated {
     stream: Arc<Stream>,
     is_small: bool,
-    /// The last is the next.
+    /// The files left to examine, taken from the end.
     paths: Vec<String>,
 }
 
@@ -52,7 +52,7 @@ impl Outdated {
 }
 
 impl FilesSink {
-    /// The first file of the table comes first, then the first of each directory from the newest back, and then the rest.
+    /// Lists outdated files: the table's first file, then each directory's first file, newest first, then the rest.
     async fn list_outdated(&mut self, journal: &Journal) -> Result<Outdated> {
         let stream = journal.catalog.refresh(&self.stream)?;
         let mut own = journal.catalog.view().await?.files(stream.id, &journal.claim.reader).await?;
@@ -115,7 +115,7 @@ impl FilesSink {
         }
     }
 
-    /// Rewrites a published file if it needs that, and says whether it did.
+    /// Rewrites a published file if necessary, and returns whether it did.
     async fn retype(&mut self, journal: &mut Journal, outdated: &Outdated, file: &DataFile) -> Result<bool> {
         let footer = unless_damaged(&self.location, self.location.store()?.footer(&file.path).await)?;
         let Ok(Some((_, footer))) = footer else { return Ok(false) };
@@ -141,7 +141,7 @@ impl FilesSink {
         }
     }
 
-    /// It reads only the footer, unless a declaration may bring values back from `_extra`.
+    /// Whether a file needs a rewrite. Reads only the footer, unless a declaration may bring values back from `_extra`.
     async fn needs_rewrite(
         &self,
         Outdated { stream, is_small, .. }: &Outdated,
@@ -212,7 +212,7 @@ impl FilesSink {
         Ok(())
     }
 
-    /// A file with old types that is the first in a directory which is about to get one with new types. Its own come first.
+    /// Finds a file with old types that leads a directory about to get new types. This channel's files are returned first.
     async fn first_in_the_way(&self, journal: &Journal, stream: &Stream) -> Result<Option<DataFile>> {
         let (retyped, sink) = (stream.schema.retyped(), &journal.claim.reader);
         if retyped == 0 || (stream.partitions() == 1 && journal.schema >= Some(retyped)) {

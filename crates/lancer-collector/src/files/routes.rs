@@ -71,7 +71,7 @@ impl Routes {
         }
     }
 
-    /// Whether a route could be one of these.
+    /// Whether a route matches the template.
     pub(super) fn has(&self, route: &str) -> bool {
         let pieces = self.0.0.iter().map(|piece| if let Piece::Text(text) = piece { text } else { "?*" });
         let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
@@ -80,7 +80,7 @@ impl Routes {
     }
 }
 
-/// Readers skip a directory whose name starts with `.` or `_`, so those are escaped too.
+/// Appends an escaped value. Readers skip directories that start with `.` or `_`, so those characters are escaped too.
 fn push_value(route: &mut String, value: Option<&str>) {
     for c in value.filter(|value| !value.is_empty()).unwrap_or("none").chars().take(MAX_ROUTE_BYTES) {
         match is_plain(c) && !(route.ends_with('/') && "._".contains(c)) {

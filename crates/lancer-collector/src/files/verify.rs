@@ -72,7 +72,7 @@ pub(crate) async fn verify(
     Ok(verified)
 }
 
-/// A stray has nothing to be compared with, and a file of the first release only its count and its times.
+/// Describes how a file differs from its commit. A stray is not compared; a first-release file only by count and times.
 fn compare(committed: &DataFile, found: &DataFile) -> Option<String> {
     if committed.events == 0 {
         None

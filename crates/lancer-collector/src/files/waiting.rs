@@ -9,9 +9,9 @@ use arrow::error::ArrowError;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
-/// A batch's column is sparse if no more than one in so many of its rows has a value.
+/// A batch's column is sparse if at most one row in this many has a value.
 const SPARSE: usize = 16;
-/// So many sparse stretches in a row are joined, because each costs more than its few values do.
+/// This many consecutive sparse stretches are joined, because a stretch costs more than its few values.
 const JOINED: usize = 8;
 
 /// Rows are numbered from 0, in the order that they were added.
@@ -23,9 +23,9 @@ pub(super) struct Waiting {
 
 struct Column {
     kind: DataType,
-    /// In order. Rows that are in none are null.
+    /// In row order. Rows outside every stretch are null.
     stretches: Vec<Stretch>,
-    /// How many of the last are sparse, and have not been joined.
+    /// How many stretches at the end are sparse and not yet joined.
     loose: usize,
 }
 
@@ -113,7 +113,7 @@ impl Column {
 }
 
 impl Stretch {
-    /// One of a dense stretch, or of several sparse ones.
+    /// Joins one dense stretch, or several sparse stretches, into one.
     fn join(all: &[Self]) -> Result<Self> {
         Ok(Self {
             rows: all[0].rows.start..all[all.len() - 1].rows.end,

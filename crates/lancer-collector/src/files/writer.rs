@@ -24,12 +24,13 @@ use crate::identity::Identity;
 use crate::sink::{Refusal, Variety};
 use crate::{Collector, Error, Result, cells};
 
-/// A backfill may touch thousands of hours, and each open file takes a descriptor. The second is for when events name directories.
+/// A backfill may touch thousands of hours, and each open file takes a descriptor. The second limit applies when events name
+/// directories.
 const MAX_OPEN_FILES: [usize; 2] = [8, 256];
 /// The footers of open files have at most so many entries, of about 500 bytes each.
 const MAX_OPEN_CHUNKS: usize = 50_000;
 const ROW_GROUP_BYTES: usize = 32 << 20;
-/// A commit is made early once it has this much.
+/// Commit early once there are this many uncommitted bytes, or files.
 const COMMIT_BYTES: u64 = 256 << 20;
 const COMMIT_FILES: usize = 1000;
 
@@ -71,11 +72,11 @@ pub(crate) struct Writer {
     memory: Share,
     waiting: Waiting,
     groups: BTreeMap<Directory, Group>,
-    /// Those of the rows that are waiting, as files have them, and the version of the stream's schema that they are of.
+    /// The waiting rows' columns as files store them, and their version of the stream's schema.
     columns: (SchemaRef, u32),
     open: BTreeMap<Directory, OpenFile>,
     finished: Vec<(Hour, DataFile, Draft)>,
-    /// The last of those.
+    /// The most recently finished files, which are not yet synced.
     unsynced: Vec<File>,
     uncommitted_bytes: u64,
 }
@@ -110,7 +111,7 @@ impl Writer {
         }
     }
 
-    /// Says which columns the next rows have. A file has one set of them.
+    /// Sets the columns of the next rows. A file has only one set of columns.
     pub(crate) fn set_columns(&mut self, columns: SchemaRef, version: u32) -> Result<()> {
         if (&columns, version) != (&self.columns.0, self.columns.1) {
             self.write_waiting(0)?;
@@ -184,7 +185,7 @@ impl Writer {
                 for (key, column) in &levels {
                     let value = column.and_then(|column| column.text(row));
                     push_partition(&mut below, key, value.as_deref())?;
-                    // A table tells a null from an empty text, and both from the text that is Hive's name for them.
+                    // An Iceberg table distinguishes null, the empty string, and Hive's placeholder text for both.
                     if matches!(self.destination, Destination::Table(..)) {
                         below.push_str(value.map_or("?", |text| if text.is_empty() { "*" } else { "" }));
                     }

@@ -25,14 +25,14 @@ use crate::sink::{Refusal, Sink, adopt_rows, channel_name};
 use crate::upkeep::Upkeep;
 use crate::{Collector, Error, Result};
 
-/// How often a commit is tried while others come first.
+/// The most attempts at a commit that keeps losing to other writers.
 const MAX_ATTEMPTS: u32 = 50;
 
 pub(crate) struct IcebergSink {
     collector: Collector,
     stream: Arc<Stream>,
     claim: Claim,
-    /// From its recovery on.
+    /// Set once the sink has recovered.
     writing: Option<Box<Writing>>,
 }
 
@@ -48,7 +48,7 @@ impl Collector {
     }
 }
 
-/// Commits a change with a channel's mark, which `next` makes of the last. Returns false if the change is outdated.
+/// Commits a change with the mark that `next` derives from the channel's last mark. False if the change is outdated.
 async fn commit(
     table: &mut Table,
     claim: &Claim,
@@ -61,7 +61,7 @@ async fn commit(
         if last.epoch > claim.epoch {
             return Err(lancer_catalog::Error::Superseded.into());
         } else if next(last) == last {
-            // A proxy has sent the last attempt twice, and passed on the answer to the second.
+            // A proxy sent the last attempt twice, and returned the answer to the second copy.
             return Ok(true);
         }
         change.properties = next(last).to_properties(&key)?;
@@ -79,8 +79,8 @@ async fn commit(
     Err(Error::Sink(format!("other commits to the table came first {MAX_ATTEMPTS} times in a row")))
 }
 
-/// Makes an empty snapshot, so that no commit which an earlier owner has sent or will send can take effect.
-/// Returns the number of the last that did.
+/// Commits an empty snapshot, so that no pending or future commit of an earlier owner can take effect. Returns the number of
+/// the last commit that took effect.
 pub(crate) async fn fence(
     collector: &Collector,
     stream: &Stream,
@@ -94,7 +94,7 @@ pub(crate) async fn fence(
     Ok(Some(mark.number).filter(|number| *number != 0))
 }
 
-/// Tells of each event of a sink that arrived from a time on.
+/// Calls the visitor for each of a sink's events that arrived at or after a given time.
 pub(crate) async fn scan(
     collector: &Collector,
     stream: &Stream,

@@ -19,7 +19,7 @@ use crate::journal::Journal;
 use crate::rewrite::{Rewrite, pieces, without};
 use crate::sink::channel_name;
 
-/// How far an erasure has come. After a restart it begins again, and finds nothing in the files that it has been through.
+/// An erasure's progress. After a restart the erasure begins again, and finds nothing in the files already processed.
 #[derive(Default)]
 pub(super) struct Progress {
     /// A scan, and the positions in it of the files that are yet to be read.
@@ -29,17 +29,17 @@ pub(super) struct Progress {
     has_found_any: bool,
 }
 
-/// Which of a sink's rows go.
+/// Selects which of a sink's rows to remove.
 #[derive(Clone)]
 struct Choice {
-    /// How the `_channel` of its rows starts, and all of that for the rows that are in its ledger.
+    /// The `_channel` prefix of the sink's rows, and the full `_channel` of the rows that are in its ledger.
     channels: (String, String),
-    /// Without one, all do.
+    /// If `None`, all of the sink's rows are removed.
     erasure: Option<Arc<Erasure>>,
 }
 
 impl Choice {
-    /// For each row: its event if it goes, and whether that is in the ledger.
+    /// Returns, for each row to remove, its identity and whether it is in the ledger. `None` for other rows.
     fn of(&self, batch: &RecordBatch) -> Vec<Option<(Identity, bool)>> {
         let (identity, channels) = (Identity::of(batch), batch[CHANNEL_COLUMN].as_string::<i32>());
         let choose = |(row, channel): (usize, Option<&str>)| {
@@ -81,8 +81,8 @@ impl Writing {
         Ok(file)
     }
 
-    /// Takes the sink's rows out of some files: those of an erasure, or else all. Returns how many went, or `None` if
-    /// the files are no longer the table's.
+    /// Removes the sink's rows from some files: an erasure's rows, or else all. Returns how many were removed, or `None` if
+    /// the files are no longer in the table.
     pub(super) async fn remove(
         &mut self,
         journal: &mut Journal,
@@ -168,7 +168,7 @@ impl Writing {
         Ok(false)
     }
 
-    /// Earlier snapshots have the events still, and so may files that none has any more.
+    /// Drops the history: earlier snapshots still have the erased events, and so may files that are in no snapshot.
     async fn forget_erased(&mut self, journal: &mut Journal) -> Result<()> {
         if self.erasing.has_found_any || self.last_mark(journal)?.number != 0 || journal.claim.partition == 0
         {
@@ -182,7 +182,7 @@ impl Writing {
     }
 }
 
-/// Where a file that replaces another goes: beside it if that is in a day's directory.
+/// The directory for a file that replaces `old`: the same day's directory, if `old` is in one.
 pub(super) fn directory_for(old: &DataFile) -> String {
     let directory = old.path.rsplit('/').nth(1).filter(|name| name.parse::<jiff::civil::Date>().is_ok());
     directory.map_or("data".to_owned(), |day| format!("data/{day}"))

@@ -18,7 +18,7 @@ use crate::rewrite::refitted;
 use crate::upkeep::Upkeep;
 use crate::{Error, Result};
 
-/// How often the other partitions' channels look whether the first has finished.
+/// How often the other partitions' channels check whether the first partition's channel has finished.
 const POLL: Duration = Duration::from_millis(250);
 
 pub(super) struct Progress {
@@ -27,14 +27,14 @@ pub(super) struct Progress {
     scan: Scan,
     /// The positions in the scan of the files that are yet to be looked at.
     unread: Vec<usize>,
-    /// By the URL of the file that each replaces.
+    /// The new files, by the URL of the file that each replaces.
     rewritten: BTreeMap<String, DataFile>,
     /// The URLs of the channel's files that no snapshot has, by the ends of their names.
     uncommitted: BTreeMap<String, String>,
 }
 
 impl Progress {
-    /// If it only brings values back from `_extra`, events can go on meanwhile.
+    /// Returns how urgent the rewrite is. If it only brings values back from `_extra`, delivery can continue meanwhile.
     fn urgency(&self) -> Upkeep {
         if self.layout.replaced.is_empty() { Upkeep::More } else { Upkeep::Urgent }
     }
@@ -52,7 +52,8 @@ impl Writing {
         if journal.schema >= Some(version) && self.schedule.has_looked_at_types {
             return Ok(Upkeep::Done);
         } else if self.has_rows() {
-            // Its rows have the table's field ids, so it may not learn of other writers' before their commit.
+            // Uncommitted rows use the table's field ids, so other writers' ids must not be loaded before the rows are
+            // committed.
             return if is_declared { Err(Error::Again) } else { Ok(Upkeep::Done) };
         }
         self.table.refresh().await?;
@@ -114,8 +115,8 @@ impl Writing {
         Ok(self.retyping.insert(progress).urgency())
     }
 
-    /// The end of the new file's name follows from all that it is made of, so that after a restart it is found, and not made
-    /// again. It then gets this owner's epoch, because an earlier owner may still delete its own orphans.
+    /// Rewrites a file. The new name's ending is derived from the inputs, so after a restart the file is found and reused.
+    /// It then gets this owner's epoch, because an earlier owner may still delete its own orphans.
     async fn rewrite_once(
         &mut self,
         Progress { stream, layout, scan, uncommitted, .. }: &Progress,
@@ -132,7 +133,7 @@ impl Writing {
         let name = self.writer.namer.ending_in(&ending);
         let (url, columns) =
             (self.table.url(&format!("{}/{name}", directory_for(&live.file))), layout.schema.to_arrow());
-        // With no change of schema, it could have been committed and replaced already, and be about to go as an orphan.
+        // Without a schema change, the earlier file may already be committed and replaced, and soon be deleted as an orphan.
         let is_lasting = !scan.has_deletes(&live.file) && !layout.replaced.is_empty();
         if let Some(earlier) = uncommitted.get(&ending).filter(|_| is_lasting) {
             self.table.rename(earlier, &url).await?;
@@ -166,7 +167,7 @@ impl Writing {
         if is_idle || self.commit(journal, change, journal.unmoved()).await? {
             return journal.record_schema(stream.schema.version()).await.map(|()| Upkeep::More);
         }
-        // Another writer has added or compacted files. What has been rewritten of the others still serves.
+        // Another writer has added or compacted files. The rewrites of the other files are still usable.
         self.table.refresh().await?;
         let again = self.layout(&stream.schema)?;
         let rewritten = if again == layout { rewritten } else { BTreeMap::new() };

@@ -14,28 +14,28 @@ use crate::files::Namer;
 use crate::journal::Journal;
 use crate::upkeep::Upkeep;
 
-/// So many files of one partition, with about as many rows each, are merged.
+/// This many files of one partition, with similar row counts, are merged.
 const FAN_IN: usize = 10;
 const SMALL_BYTES: u64 = 32 << 20;
 const MERGED_BYTES: u64 = 256 << 20;
 const MAX_MERGED: usize = 200;
-/// A partition to which nothing has come for this long has all its small files merged.
+/// All of a partition's small files are merged once it has had no new data for this long.
 const QUIET_MS: i64 = 3_600_000;
 const EXPIRED_AT_ONCE: usize = 20;
-/// How often it looks for the other partitions' small files, and at the whole table.
+/// How often to look for the other partitions' small files, and how often to review the whole table.
 const GLANCE: Duration = Duration::from_secs(60);
 const REVIEW: Duration = Duration::from_secs(3600);
-/// An orphan is deleted by the second look that finds it, so a reader of an expired snapshot has this long to finish.
+/// An orphan is deleted by the second sweep that finds it, so a reader of an expired snapshot has this long to finish.
 const SWEEP: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct Schedule {
     pub(super) has_looked_at_types: bool,
-    /// Since it last looked for small files.
+    /// The number of appends since the last search for small files.
     pub(super) appends: usize,
     glance_at: Instant,
     review_at: Instant,
     sweep_at: Instant,
-    /// Those that the last look found.
+    /// The orphans that the last sweep found.
     orphans: BTreeSet<String>,
     jobs: Option<(Scan, Jobs)>,
 }
@@ -67,12 +67,12 @@ impl Default for Schedule {
 
 impl Writing {
     pub(super) async fn tend(&mut self, journal: &mut Journal) -> Result<Upkeep> {
-        // Its next commit is soon, and a step follows that.
+        // The next commit is soon, and an upkeep step follows it.
         if self.has_rows() {
             return Ok(Upkeep::Done);
         }
         match self.step(journal).await {
-            // With no commit in doubt, it knows where it stands.
+            // No commit is in doubt, so the channel's state is known.
             Err(error @ (crate::Error::Sink(_) | crate::Error::Stopped(_)))
                 if journal.state.intent.is_none() =>
             {
@@ -188,8 +188,8 @@ impl Writing {
         self.commit(journal, change, journal.unmoved()).await.map(drop)
     }
 
-    /// The files that no snapshot needs, among those that `is_own` chooses. The first channel also answers for those of
-    /// deleted streams, except in another catalog's table, where an unknown stream may be another installation's.
+    /// Lists the files that `is_own` selects and no snapshot needs. The first channel also covers deleted streams' files,
+    /// except in another catalog's table, where an unknown stream may belong to another installation.
     pub(super) async fn orphans(
         &mut self,
         journal: &Journal,
@@ -200,7 +200,7 @@ impl Writing {
         let is_earlier =
             |name: &str| is_heir && Namer::stream_of(name).is_some_and(|id| id != self.stream.id);
         let mut orphans = self.table.orphans(|name| is_own(namer, name) || is_earlier(name)).await?;
-        // After the listing, so that a stream which has just been made again is not taken for a deleted one.
+        // Sync after listing, so that a stream which has just been recreated is not mistaken for a deleted stream.
         if orphans.iter().any(|url| is_earlier(url)) {
             journal.catalog.sync().await?;
             let streams = journal.catalog.streams();
@@ -211,7 +211,7 @@ impl Writing {
         Ok(orphans)
     }
 
-    /// Deletes this channel's files that no snapshot needs. It has none that await a commit, and earlier owners can commit none.
+    /// Deletes this channel's files that no snapshot needs. None awaits a commit, and earlier owners can no longer commit.
     async fn sweep(&mut self, journal: &Journal) -> Result<()> {
         let mut orphans = self.orphans(journal, Namer::is_known).await?;
         for url in std::mem::take(&mut self.schedule.orphans) {

@@ -26,12 +26,12 @@ const EXPIRED_SNAPSHOTS: Period = Period::DAY;
 
 pub(super) struct Writing {
     pub(super) collector: Collector,
-    /// As it was when the channel began.
+    /// The stream as it was when the channel began.
     pub(super) stream: Arc<Stream>,
     pub(super) sink: String,
     pub(super) table: Table,
     pub(super) writer: Writer,
-    /// Of the rows since the last commit.
+    /// The schema and layout of the rows since the last commit.
     rows: Option<Uncommitted>,
     finished: Vec<(DataFile, Draft)>,
     prepared: Vec<DataFile>,
@@ -41,7 +41,7 @@ pub(super) struct Writing {
 }
 
 struct Uncommitted {
-    /// That of the last of them.
+    /// The schema of the last uncommitted rows.
     schema: Schema,
     layout: Layout,
     spec: Spec,
@@ -55,7 +55,7 @@ fn columns_of(schema: &Schema) -> Fields {
     arrow_schema(schema, &Projection::All).fields().iter().cloned().chain([channel]).collect()
 }
 
-/// The `doc` of the columns that a stream adds to a table. It may change the types of no others.
+/// The `doc` of the columns that a stream adds to a table. The stream may retype only these columns.
 fn signature(stream: &Stream) -> String {
     format!("From the Lancer stream {}", stream.name())
 }
@@ -115,7 +115,7 @@ impl Writing {
         Ok(Layout::new(self.table.metadata(), &columns_of(schema), &signature(&self.stream))?)
     }
 
-    /// A schema whose numbers hold those that the table has from an earlier stream or another writer, if this one's do not.
+    /// Widens `schema`, if necessary, to hold the numbers that the table has from an earlier stream or another writer.
     pub(super) fn wider(&self, schema: &Schema) -> Option<Schema> {
         schema.widened_for(&known_types(self.table.metadata().schema().to_arrow().fields()))
     }
@@ -173,7 +173,7 @@ impl Writing {
         Ok(())
     }
 
-    /// It blocks.
+    /// Writes the waiting rows and finishes their files. It blocks.
     pub(super) fn finish(&mut self) -> Result<()> {
         self.writer.write_waiting(0)?;
         for (_, listing, draft) in self.writer.take_finished() {
@@ -218,7 +218,7 @@ impl Writing {
         Ok(Mark::of(self.table.metadata(), &Mark::key(self.stream.id, &self.sink, journal.claim.partition))?)
     }
 
-    /// Makes a change of the table and a commit of the catalog as one. Returns false, and makes neither, if the change is outdated.
+    /// Commits a table change and a catalog commit atomically. Returns false, and does neither, if the change is outdated.
     pub(super) async fn commit(
         &mut self,
         journal: &mut Journal,

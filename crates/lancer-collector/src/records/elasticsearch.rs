@@ -20,9 +20,9 @@ use crate::sink::Refusal;
 use crate::{Error, Result};
 
 const REQUEST_BYTES: usize = 5 << 20;
-/// Events that it is too busy for are sent again after each of these, and then the channel starts over.
+/// The delays before resending events that the store was too busy for. After the last, the channel restarts.
 const BACKOFF_MS: [u64; 8] = [50, 100, 250, 500, 1000, 2000, 4000, 8000];
-/// No document may have one of the store's own fields, so an event's gains an underscore and is one of these.
+/// A document may not use the store's reserved field names, so such a field gains an underscore and gets a name here.
 const ESCAPED: [&str; 8] =
     ["__id", "__index", "__source", "__routing", "__version", "__seq_no", "__ignored", "__field_names"];
 
@@ -34,7 +34,7 @@ pub(super) struct Elasticsearch {
 
 #[derive(Deserialize)]
 struct Bulk {
-    /// Each under the name of its action.
+    /// The result for each event, keyed by the name of its action.
     items: Vec<HashMap<String, Item>>,
 }
 
@@ -99,7 +99,7 @@ impl Item {
         parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(": ")
     }
 
-    /// Some faults of the index or the cluster come as 400 too.
+    /// Whether the event caused the error. Some index and cluster faults also have status 400.
     fn is_the_events_fault(&self) -> bool {
         let reason = self.reason();
         let others =
@@ -120,7 +120,7 @@ impl Elasticsearch {
         format!("{prefix}{}", if is_whole { "" } else { "*" })
     }
 
-    /// Sends records until each is in or refused. False if they are too many for one request.
+    /// Sends records until each is stored or refused. Returns false if they are too many for one request.
     async fn bulk(&mut self, part: &[&Record], refusals: &mut Vec<Refusal>) -> Result<bool> {
         let (mut unsent, mut backoff) = (part.to_vec(), BACKOFF_MS.into_iter());
         loop {
@@ -192,7 +192,7 @@ impl Target for Elasticsearch {
 
     async fn probe(&mut self) -> Result<()> {
         let answer = self.http.ask(Method::GET, &[], &[], Vec::new()).await?;
-        // An account that may only write is known there, and not allowed this.
+        // A write-only account authenticates, but is forbidden this request.
         if answer.status == StatusCode::FORBIDDEN {
             Ok(())
         } else {
@@ -256,7 +256,7 @@ impl Target for Elasticsearch {
     }
 }
 
-/// A search is a success even if only some shards have answered.
+/// Returns a search's hits, or fails if some shards did not answer: the store reports that as a success.
 fn hits_of(answer: &Value) -> Result<&[Value]> {
     let [answered, total] = ["successful", "total"].map(|key| answer["_shards"][key].as_u64().unwrap_or(0));
     if answered < total {

@@ -15,7 +15,7 @@ const EVENTS_IN_A_STEP: usize = 50_000;
 const EVENTS_IN_A_REQUEST: usize = 2000;
 
 impl RecordsSink {
-    /// Returns whether the store has none of them.
+    /// Does one step of an erasure. Returns true once the store has none of the events.
     pub(super) async fn erase_some(&mut self, journal: &mut Journal, erasure: &Erasure) -> Result<bool> {
         let mut held = Vec::new();
         let mut note = |(received_ms, identity): Held| {

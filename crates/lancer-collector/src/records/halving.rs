@@ -1,17 +1,17 @@
-//! Finding the records at fault when a store refuses several as one.
+//! Finding the bad records when a store refuses a whole batch.
 
 use super::Record;
 use crate::sink::Refusal;
 
 /// Records to be sent in parts, in order. A part that is refused is halved, and a lone record that is refused is given up.
 pub(super) struct Halving<'a> {
-    /// The next is last.
+    /// The parts left to send, taken from the end.
     parts: Vec<&'a [&'a Record]>,
     pub(super) refusals: Vec<Refusal>,
 }
 
 impl<'a> Halving<'a> {
-    /// A part starts with up to `max_bytes`, or with one record.
+    /// Splits records into parts of up to `max_bytes`, with at least one record in each.
     pub(super) fn new(mut records: &'a [&'a Record], max_bytes: usize) -> Self {
         let mut parts = Vec::new();
         while !records.is_empty() {
@@ -31,7 +31,7 @@ impl<'a> Halving<'a> {
         self.parts.pop()
     }
 
-    /// None of a part has been stored.
+    /// Halves a refused part, or gives up on a single record. None of the part has been stored.
     pub(super) fn refuse(&mut self, part: &'a [&'a Record], reason: String) {
         match (part, part.split_at(part.len() / 2)) {
             ([record], _) => self.refusals.push((record.identity, reason)),

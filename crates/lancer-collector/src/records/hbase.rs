@@ -20,22 +20,22 @@ use crate::sink::Refusal;
 use crate::{Error, Result};
 
 const REQUEST_BYTES: usize = 2 << 20;
-/// HBase's own limits by default, with room for the rest of a key or cell. Past them its gateway only says 503.
+/// HBase's default limits, less room for the rest of a key or cell. Past these limits its gateway only answers 503.
 const MAX_KEY_BYTES: usize = 32_000;
 const MAX_CELL_BYTES: usize = (10 << 20) - (64 << 10);
 
 /// What a scan reads of each row.
 const SCANNED: [&str; 3] = [CHANNEL_COLUMN, "_producer", "_seq"];
 
-/// Is told of each event, with its table and its row's key in Base64.
+/// A callback for each event, with its table and its row key in Base64.
 type RowVisitor<'a> = &'a mut (dyn FnMut(Held, &str, &Value) + Send);
 
 pub(super) struct Hbase {
     sender: Sender,
     http: Http,
-    /// If events name their tables.
+    /// Set if events choose their table's name.
     naming: Option<Naming>,
-    /// Those that are known to exist.
+    /// The tables that are known to exist.
     tables: BTreeSet<String>,
 }
 
@@ -52,7 +52,7 @@ pub(super) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
     }
 }
 
-/// The gateway and the region servers each have a limit of their own, and words of their own for it.
+/// Whether an error is about an oversized cell. The gateway and the region servers each have a limit and a message.
 fn is_about_a_large_cell(answer: &str) -> bool {
     answer.contains("KeyValue size too large")
         || answer.lines().any(|line| line.contains(" with size ") && line.contains(" exceeds limit of "))
@@ -72,7 +72,7 @@ impl Hbase {
         Self { http: Http::new("HBase", &sender.spec), sender, naming, tables: BTreeSet::new() }
     }
 
-    /// The table of the records with a place.
+    /// The name of the table for records with this `place`.
     fn table(&self, place: &str) -> String {
         let whole = self.sender.table();
         match place {
@@ -85,7 +85,7 @@ impl Hbase {
         }
     }
 
-    /// The tables that exist, of those that its events could name.
+    /// Lists the existing tables that the sink's events could name.
     async fn existing_tables(&mut self) -> Result<Vec<String>> {
         let Some(naming) = &self.naming else {
             let table = self.table("");
@@ -114,7 +114,7 @@ impl Hbase {
         BASE64_STANDARD.encode(format!("{}:{name}", self.family()))
     }
 
-    /// `None` if there is no such table.
+    /// Whether a table has the column family. `None` if there is no such table.
     async fn has_family(&mut self, table: &str) -> Result<Option<bool>> {
         let answer = self.http.ask(Method::GET, &[table, "schema"], &[], Vec::new()).await?;
         if answer.status == StatusCode::NOT_FOUND {
@@ -141,7 +141,7 @@ impl Hbase {
             let schema = json!({"name": table, "ColumnSchema": [{"name": self.family()}]});
             let answer =
                 self.http.ask(Method::POST, &[table, "schema"], &[], schema.to_string().into()).await?;
-            // The gateway's word for having lost the race to make it.
+            // The gateway answers 304 if another writer created the table first.
             if answer.status != StatusCode::NOT_MODIFIED {
                 self.http.require(answer)?;
             }
@@ -169,7 +169,7 @@ impl Hbase {
         Ok(parts.refusals)
     }
 
-    /// The key that a scan from this time on must come to. Unlike a scanner, this call says so when HBase fails.
+    /// The last key that a scan from `since_ms` must reach. Unlike a scanner, this call reports HBase failures.
     async fn final_key(&mut self, table: &str, since_ms: i64) -> Result<Option<Vec<u8>>> {
         let column = format!("{}:{CHANNEL_COLUMN}", self.family());
         let (start, end) = (since_ms.to_string(), i64::MAX.to_string());
@@ -185,7 +185,7 @@ impl Hbase {
         Ok(last_key(&self.http.json::<Value>(answer)?))
     }
 
-    /// A scanner that meets a failure answers as one that has ended, so it is believed only from `final_key` on.
+    /// Reads a scanner. A failed scanner looks like a finished one, so its end is trusted only from `final_key` on.
     async fn read_scanner(
         &mut self,
         table: &str,
@@ -193,7 +193,7 @@ impl Hbase {
         final_key: Option<Vec<u8>>,
         each: RowVisitor<'_>,
     ) -> Result<()> {
-        // The end of a page may cut a row in two, so the cells of the last are kept.
+        // A page may end in the middle of a row, so the last row's cells are kept.
         let (names, mut key, mut cells) =
             (SCANNED.map(|name| self.column(name)), Value::Null, HashMap::new());
         let mut reached: Option<Vec<u8>> = None;
@@ -305,7 +305,7 @@ impl Target for Hbase {
         self.scan_rows(since_ms, &mut |held, _, _| each(held)).await
     }
 
-    /// A row's key may start with a field of its event, so the rows are looked for.
+    /// Deletes events. A row key may start with a field of its event, so the rows are found by scanning.
     async fn delete(&mut self, events: &[Identity]) -> Result<()> {
         let mut rows = Vec::new();
         let mut note = |(received_ms, identity): Held, table: &str, key: &Value| {

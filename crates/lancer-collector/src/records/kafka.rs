@@ -22,7 +22,7 @@ const BATCH_BYTES: usize = 900 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A transaction is open for two steps, the sending and the commit, and while its intent is noted between them.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(2 * STEP_TIMEOUT.as_secs() + 60);
-/// How long a topic's count of partitions is believed.
+/// How long a topic's partition count is cached.
 const METADATA_AGE: Duration = Duration::from_secs(60);
 
 /// A topic's count of partitions, or why it cannot exist.
@@ -83,8 +83,8 @@ impl Kafka {
         })
     }
 
-    /// A topic that does not exist is created with the cluster's own defaults. The inner error is why
-    /// there can be no topic of a name that an event has chosen.
+    /// Returns a topic's partition count, creating a missing topic with the cluster's defaults. The inner error says why a
+    /// topic name that an event chose cannot exist.
     async fn partitions(&mut self, topic: &str) -> Result<Named> {
         if self.partitions.0.elapsed() > METADATA_AGE {
             self.partitions = (Instant::now(), HashMap::new());

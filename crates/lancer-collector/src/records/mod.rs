@@ -1,9 +1,9 @@
 //! The sinks that take a record for each event: [`elasticsearch`], [`hbase`], [`sql`] databases and [`kafka`].
 //!
-//! Records gather in memory, and are sent at their commit. In the first two, an event's identity is its key, so a
+//! Records gather in memory, and are sent at their commit. In Elasticsearch and HBase, an event's identity is its key, so a
 //! repeat changes nothing. The others have transactions. There the commit is first noted in the catalog as an
-//! [intent](crate::intent), then the transaction ends with a mark in the store, and then the commit is recorded. After a crash,
-//! the mark tells whether the intent came true.
+//! [intent](crate::intent), then the transaction ends with a mark in the store, and then the commit is recorded. After a
+//! crash, the mark tells whether the transaction committed.
 
 mod elasticsearch;
 mod erase;
@@ -33,7 +33,7 @@ use crate::journal::Journal;
 use crate::sink::{Refusal, Sink, adopt_rows, channel_name};
 use crate::{Collector, Error, Result, intent};
 
-/// A commit is made early once it has this much.
+/// Commit early once this many bytes have gathered.
 const COMMIT_BYTES: usize = 4 << 20;
 /// The longest that a store may take over one step.
 const STEP_TIMEOUT: Duration = Duration::from_secs(120);
@@ -54,13 +54,13 @@ struct Parcel {
     records: Vec<Record>,
 }
 
-/// Who is writing.
+/// Identifies the channel that is writing.
 #[derive(Clone)]
 struct Sender {
     spec: SinkSpec,
     stream: String,
     zone: Zone,
-    /// What is stored with each event.
+    /// The channel name that is stored with each event.
     channel: String,
     /// A source has no repeats, and its events' times of arrival may differ when they are read again.
     is_source: bool,
@@ -76,24 +76,24 @@ trait Target: Send {
     /// Fails if the store cannot be reached, or does not let this server in. It changes nothing.
     async fn probe(&mut self) -> Result<()>;
 
-    /// Makes sure that no earlier owner can commit. Returns the mark of the last commit, if it has transactions.
+    /// Fences out earlier owners. Returns the mark of the last commit, if the store has transactions.
     async fn fence(&mut self, _epoch: i64) -> Result<Option<i64>> {
         self.probe().await.map(|()| None)
     }
 
-    /// Returns the records that the store will never take. The rest are in it, or in an open transaction.
+    /// Sends records, and returns the permanent refusals. The other records are stored, or in an open transaction.
     async fn send(&mut self, parcels: &[Parcel]) -> Result<Vec<Refusal>>;
 
     fn has_transactions(&self) -> bool {
         false
     }
 
-    /// Ends the transaction with a mark, and the offset that it has come to.
+    /// Commits the transaction, with a mark and the offset reached.
     async fn commit(&mut self, _mark: i64, _offset: u64) -> Result<()> {
         Ok(())
     }
 
-    /// Tells of each of this sink's events in the store that arrived from a time on, which is after 1970.
+    /// Calls `each` for this sink's stored events that arrived at or after `since_ms`, which is after 1970.
     async fn scan(&mut self, since_ms: i64, each: Visitor<'_>) -> Result<()>;
 
     /// Deletes some of this sink's events, which are in order.
@@ -118,7 +118,7 @@ impl Sender {
         }
     }
 
-    /// Touches no store.
+    /// Creates the target, without contacting the store.
     fn target(self, store: RecordStore) -> Box<dyn Target> {
         match store {
             RecordStore::Elasticsearch => Box::new(elasticsearch::Elasticsearch::new(self)),
@@ -179,7 +179,7 @@ pub(crate) async fn fence(
     in_time(Sender::new(stream, &claim.reader, spec, claim.partition).target(store).fence(claim.epoch)).await
 }
 
-/// Tells of each event of a sink that arrived from a time on.
+/// Calls the visitor for each of a sink's events that arrived at or after a given time.
 pub(crate) async fn scan(
     store: RecordStore,
     stream: &Stream,
@@ -200,7 +200,7 @@ pub(crate) struct RecordsSink {
     store: RecordStore,
     spec: SinkSpec,
     target: Box<dyn Target>,
-    /// Of the records that the store has taken since the last commit.
+    /// The digests of the records that the store has accepted since the last commit.
     digests: Minutes,
     collector: Collector,
     parcels: Vec<Parcel>,
@@ -208,7 +208,7 @@ pub(crate) struct RecordsSink {
     is_within_budget: bool,
     /// Whether the store has taken records since the last commit.
     has_sent: bool,
-    /// That of the last commit in the store.
+    /// The mark of the last transaction that the store committed.
     mark: Option<i64>,
     /// How many events of an erasure the store had at the last step.
     unerased: usize,

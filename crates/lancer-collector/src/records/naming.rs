@@ -1,4 +1,4 @@
-//! The names of indexes, topics and tables. Whatever an event holds, its part of a name is only a part of that name.
+//! Naming indexes, topics and tables. Event values are escaped, so they can only ever be part of a name.
 
 use std::fmt::Write;
 
@@ -25,7 +25,7 @@ pub(super) const INDEX: Rules = Rules {
     marks: "-_.",
     max_bytes: 255,
 };
-/// A dot would name a schema.
+/// The rules for table names. A dot is not allowed, because it would name a schema.
 pub(super) const TABLE: Rules =
     Rules { what: "a table", allowed: "lower-case letters", is_lower_case: true, marks: "-_", max_bytes: 63 };
 pub(super) const TOPIC: Rules =
@@ -48,7 +48,7 @@ impl Rules {
         }
     }
 
-    /// Any other byte becomes `_` and two hexadecimal digits.
+    /// Appends text to a name. A byte that is not allowed becomes `_` and two hexadecimal digits.
     fn push(&self, text: &str, name: &mut String) {
         for byte in text.bytes().take(self.max_bytes + 1) {
             match byte.is_ascii_alphanumeric() || self.marks.as_bytes().contains(&byte) {
@@ -79,7 +79,7 @@ impl Naming {
         Self { template, rules, zone: sender.zone.0.clone(), variety: Variety::default() }
     }
 
-    /// What all its names start with, and whether that is all there is to them.
+    /// Returns the prefix common to all names, and whether that prefix is the whole name.
     pub(super) fn prefix(&self) -> (&str, bool) {
         let start = if let Some(Piece::Text(start)) = self.template.0.first() { start.as_str() } else { "" };
         (start, self.template.0.len() == 1)

@@ -10,7 +10,7 @@ use crate::identity::{Held, digest_into};
 
 const HOUR_MS: i64 = 3_600_000;
 
-/// What a store holds, by the hour of arrival. Events from `edge_ms` on are apart: the sink may be taking more of them.
+/// A store's events, counted by hour of arrival. Events from `edge_ms` on are counted apart, as more may be arriving.
 pub(crate) struct Tally {
     since_ms: i64,
     pub(crate) edge_ms: i64,
@@ -18,7 +18,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// For the events from a minute on, of which all that arrived before `settled_ms` are committed.
+    /// Starts a tally from `since_ms`. All events that arrived before `settled_ms` are committed.
     pub(crate) fn new(since_ms: i64, settled_ms: i64) -> Self {
         let step_ms = if settled_ms < now_ms() - HISTORY_MS { HOUR_MS } else { 60_000 };
         Self {
@@ -43,8 +43,8 @@ impl Tally {
         self.hours.since(ms).get(Count::Delivered)
     }
 
-    /// Sets it beside the ledger's digests of so many `delivered` events: every hour if it `is_whole`, and otherwise
-    /// those before the edge. Events of the first release have no digest, and can only be counted.
+    /// Compares the tally with the ledger's digests of `delivered` events: every hour if `is_whole`, otherwise the hours
+    /// before the edge. Events of the first release have no digest, and can only be counted.
     pub(crate) fn compare(&self, digests: &Minutes, delivered: u64, is_whole: bool) -> Verified {
         let mut recorded = Minutes::default();
         digests

@@ -15,15 +15,15 @@ pub use registry::{LookUp, SchemaId, no_registry};
 use crate::filler::Filler;
 use crate::{Input, json};
 
-/// An event's fields may be this much larger than it, and then [`GROWTH_FACTOR`] times its size.
+/// An event's fields may take this many bytes, plus [`GROWTH_FACTOR`] times the event's size.
 const GROWTH_BYTES: usize = 32 << 10;
 const GROWTH_FACTOR: usize = 64;
-/// Small events can have large fields. The rest of a run is left once they have come to so much.
+/// Small events can have large fields. A run stops early once its fields total this many bytes.
 const ENOUGH_BYTES: usize = 8 << 20;
 /// Where an event's exact bytes go.
 const COPY_KEY: &str = "event_base64";
 
-/// The most that an event's fields may weigh.
+/// The size limit for an event's fields.
 fn allowance(event: &[u8]) -> usize {
     GROWTH_BYTES + GROWTH_FACTOR * event.len()
 }
@@ -69,7 +69,7 @@ struct Session<'a> {
     valid: Valid<'a>,
 }
 
-/// The text of some events, if all of it is UTF-8. One check of it is faster than one of each.
+/// The text of some events, if all of it is UTF-8. Validating it once is faster than validating each event.
 #[derive(Clone, Copy, Default)]
 struct Valid<'a>(&'a str);
 
@@ -91,8 +91,8 @@ impl Parser {
     /// The parser of JSON.
     pub const JSON: Self = Self { kind: Kind::Json, keeps_bytes: false };
 
-    /// Fails if the format's settings are wrong. With `keeps_bytes`, an event that its fields do not hold
-    /// exactly also has its bytes in one, as Base64. That would undo a mask.
+    /// Creates a parser. Fails if the format's settings are wrong. With `keeps_bytes`, an event that its fields do not hold
+    /// exactly also gets a field with its bytes in Base64, which would defeat a mask.
     pub fn new(format: &Format, keeps_bytes: bool) -> Result<Self, String> {
         let kind = match format {
             Format::Json => Kind::Json,
@@ -185,7 +185,7 @@ impl Parser {
         }
     }
 
-    /// A JSON object gives its fields, and anything else is text.
+    /// Adds the events of a log. A JSON object gives its fields, and anything else is text.
     fn fill_log<'a>(
         &self,
         input: Input<'a>,

@@ -20,7 +20,7 @@ impl Pattern {
         Ok(Self { regex })
     }
 
-    /// Room for the groups of one line after another.
+    /// A buffer for capture groups, reused from line to line.
     pub(crate) fn groups(&self) -> CaptureLocations {
         self.regex.capture_locations()
     }

@@ -61,7 +61,7 @@ impl Message {
         .map(Self)
     }
 
-    /// A message without what a schema registry's serialisers put before it: an id, which no message starts with, and
+    /// Strips the header that a schema registry's serialisers put before a message: an id, which no message starts with, and
     /// the indexes that lead to its type in its file. Another type's fields would land in the wrong columns.
     fn unframed<'a>(&self, event: &'a [u8]) -> Result<&'a [u8], String> {
         let Some((_, mut rest)) = SchemaId::split(event) else { return Ok(event) };

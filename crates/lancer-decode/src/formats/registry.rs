@@ -5,9 +5,9 @@ use std::fmt;
 /// How a record names its schema.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SchemaId {
-    /// After a 0, in four big-endian bytes.
+    /// A 0 byte, and then four big-endian bytes.
     Number(u32),
-    /// After a 1, in sixteen.
+    /// A 1 byte, and then sixteen bytes.
     Guid(u128),
 }
 
@@ -35,8 +35,8 @@ impl fmt::Display for SchemaId {
     }
 }
 
-/// Gives the texts of the schemas that the one with this id refers to, and then its own. `None` if the
-/// registry has no such id, and an error if it cannot say.
+/// Returns the texts of the schemas that this id's schema refers to, followed by its own text. `None` if the registry has no
+/// such id, and an error if it cannot answer.
 pub type LookUp<'a> = &'a dyn Fn(SchemaId) -> Result<Option<Vec<String>>, String>;
 
 /// For formats that use no schema registry.

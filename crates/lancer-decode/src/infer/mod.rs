@@ -12,9 +12,9 @@ use seen::{MANY_KEYS, Seen};
 
 /// Objects and arrays nested deeper than this are kept as JSON text.
 const MAX_DEPTH: usize = 8;
-/// So that one object leaves room for the others. Further keys go to `_extra`.
+/// The most members of one object, so that it leaves room for the others. Further keys go to `_extra`.
 const MAX_MEMBERS: usize = MAX_COLUMNS / 2;
-/// How many keys it tells apart in one run.
+/// The most distinct keys that are tracked in one run.
 const MAX_KEYS: usize = 20_000;
 /// New keys in fewer events than this may be one program's mistake, and do not make a struct a map.
 const MANY_EVENTS: usize = 16;
@@ -24,11 +24,11 @@ pub(crate) struct Growth {
     time: TimeSpec,
     /// The larger schema, once a column has had to change.
     draft: Option<Schema>,
-    /// By the container that they were in, the values that have no column.
+    /// The values that have no column, by their container.
     unplaced: BTreeMap<Option<usize>, Seen>,
-    /// By struct, the last row that had a new key there, and how many rows have.
+    /// For each struct: the last row that had a new key there, and how many rows had one.
     rows_with_new_keys: BTreeMap<Option<usize>, (usize, usize)>,
-    /// The rows before this arrived before columns were last removed, and add none.
+    /// The rows before this arrived before columns were last removed, so they add no columns.
     pub(crate) first_row: usize,
     keys_left: usize,
 }
@@ -69,7 +69,7 @@ impl Growth {
         }
     }
 
-    /// The same for an item of a list or a map that has no column inside.
+    /// Like `see_member`, for an item of a list or a map that has no column inside.
     pub(crate) fn see_item(&mut self, container: usize, value: &Value<'_>, row: usize) {
         if row >= self.first_row && self.has_room(&self.known, Some(container), ITEM) {
             let depth = depth_of(&self.known, Some(container));
@@ -77,7 +77,7 @@ impl Growth {
         }
     }
 
-    /// The time field always has room.
+    /// Whether the schema has room for a new column. The time field always has room.
     fn has_room(&self, schema: &Schema, parent: Option<usize>, key: &str) -> bool {
         let columns = schema.columns().len();
         let is_time =
@@ -109,7 +109,7 @@ impl Growth {
         (schema != self.known).then_some(schema)
     }
 
-    /// Whether a struct's keys have kept being new, with values of one type. Events that come few at a time show that late.
+    /// Whether a struct keeps getting new keys with values of one type. This shows late when events arrive a few at a time.
     fn has_turned_out_a_map(&self, object: usize, new: &Seen, is_filled: &dyn Fn(usize) -> bool) -> bool {
         let (columns, members) = (self.known.columns(), Vec::from_iter(self.known.children(Some(object))));
         let kinds = members.iter().map(|at| columns[*at].kind).chain(new.member_kinds());
@@ -134,7 +134,7 @@ impl Growth {
             .is_some_and(|rest| rest.starts_with('.'))
     }
 
-    /// Where there is not room for all, the keys that most events have go first.
+    /// Adds an object's new columns. If there is not room for all, the most common keys go first.
     fn add_members(&self, schema: &mut Schema, object: Option<usize>, seen: Seen) {
         let room = MAX_COLUMNS.saturating_sub(schema.columns().len());
         let mut members = seen.into_members();

@@ -9,7 +9,7 @@ use crate::number::{self, MAX_EXACT, Number};
 
 /// An object with more keys than this is a map, if each of them is rare.
 pub(super) const MANY_KEYS: usize = 64;
-/// A type is chosen if so many percent of the values are of it, and the rest are strays. Text with no types says less.
+/// A type is chosen if this percentage of the values have it, and the rest are strays. Untyped text is weaker evidence.
 const MOST: usize = 66;
 const MOST_OF_UNTYPED: usize = 95;
 
@@ -41,19 +41,19 @@ pub(super) struct Seen {
     counts: [usize; Class::Deep as usize + 1],
     typed: Option<Type>,
     is_untyped: bool,
-    /// The places of the first untyped fraction, and how many values have had just as many.
+    /// The decimal places of the first untyped fraction, and how many values have had the same number of places.
     fixed: Option<(u8, usize)>,
-    /// Whether its format says that it is a map, or it has more keys than can be told apart.
+    /// Whether its format says that it is a map, or it has more keys than can be tracked.
     is_map: bool,
     members: Vec<(String, Seen)>,
     positions: HashMap<String, usize>,
-    /// The items of its arrays, and the values under those further keys.
+    /// The items of its arrays, and the values under its untracked keys.
     items: Option<Box<Seen>>,
     further: Option<Box<Seen>>,
 }
 
 impl Seen {
-    /// `depth` is how many levels may be looked into.
+    /// Records a value. `depth` is how many nested levels may be inspected.
     fn see(&mut self, value: &Value<'_>, depth: usize, keys_left: &mut usize) {
         let opened = value.opened().filter(|_| depth > 0);
         let class = match opened.as_ref().unwrap_or(value) {
@@ -166,14 +166,14 @@ impl Seen {
         self.items.map(|items| *items).unwrap_or_default()
     }
 
-    /// The values under all its keys, as one.
+    /// Merges the values under all its keys.
     pub(super) fn into_values(self) -> Self {
         let mut all = self.further.map(|further| *further).unwrap_or_default();
         self.members.into_iter().for_each(|(_, member)| all.merge(member));
         all
     }
 
-    /// The type of its column. With `is_strict`, values that do not share one are `json`.
+    /// Chooses the column's type. With `is_strict`, values of mixed types give `json`.
     pub(super) fn kind(&self, is_strict: bool) -> Type {
         use Class::*;
         let (all, most) = (

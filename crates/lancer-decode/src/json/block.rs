@@ -1,9 +1,9 @@
-//! The fast way through events that hold no surprise: 64 at a time, one key after another.
+//! The fast path for predictable events: 64 at a time, one key after another.
 //!
-//! A set of events is a word of bits. All those that have reached one place are compared with one guess, and then
-//! have one kind of value read, each in a short loop whose rounds do not wait for each other. An event with anything
-//! else in it, such as a new key, a key that comes twice, a list or a value of another type, drops out. Nothing of it
-//! has been stored, and [`super::walk`] takes it from its start.
+//! A set of events is a word of bits. All the events at one place are compared with one guess, and then have one kind of
+//! value read, each step in a short loop with independent iterations. An event with anything else in it, such as a new key,
+//! a duplicate key, a list or a value of another type, drops out. None of it has been stored, and [`super::walk`] reads it
+//! from the start.
 
 use std::ops::Range;
 
@@ -25,10 +25,10 @@ pub(super) type Events = u64;
 /// What a block's events have under one key.
 #[derive(Clone)]
 struct Cells {
-    /// Those that have the key, and those where it is not null.
+    /// The events that have the key, and the events in which its value is not null.
     seen: Events,
     filled: Events,
-    /// Those whose text is in [`Block::rewritten`], and not in the source.
+    /// The events whose text is in [`Block::rewritten`], and not in the source.
     rewritten: Events,
     /// Where each value starts.
     starts: [u32; EVENTS],
@@ -42,11 +42,11 @@ pub(super) struct Block {
     ends: [usize; EVENTS],
     /// Places, each with its object and the events that have reached it.
     waiting: Vec<(Place, usize, Events)>,
-    /// For each route.
+    /// The cells of each route.
     cells: Vec<Cells>,
     /// The routes whose key has been seen.
     touched: Vec<usize>,
-    /// For each node and then each tap, the events that have a value for it. Two routes may lead to one.
+    /// For each node and then each tap, the events that have a value for it. Two routes may share a target.
     taken: Vec<Events>,
     /// Strings without their escapes, and JSON without its white space.
     rewritten: Vec<u8>,
@@ -60,7 +60,7 @@ impl Default for Block {
 }
 
 impl Block {
-    /// Reads up to 64 events, and returns those that it has read whole. None of those has a value for a label's node.
+    /// Reads up to 64 events, and returns the events that it read completely. None of them has a value for a label's node.
     pub(super) fn read(
         &mut self,
         source: Source<'_>,
@@ -77,7 +77,7 @@ impl Block {
             opened |= Events::from(source.byte(span.start) == b'{') << event;
         }
         self.wait(Place::first_in(ROOT), ROOT, opened);
-        // The most go first, so that those who have skipped a key are joined by the rest.
+        // The largest group goes first, so that the rest catch up with the events that skipped a key.
         while let Some(most) = (0..self.waiting.len()).max_by_key(|at| self.waiting[*at].2.count_ones()) {
             let (place, object, mut events) = self.waiting.swap_remove(most);
             for guess in shapes.guesses(place) {
@@ -123,8 +123,8 @@ impl Block {
         rest.is_some_and(|rest| rest.iter().all(|byte| b" \n\r\t".contains(byte)))
     }
 
-    /// Those of some events that may have a value for a node or a tap. Where two routes lead to one, its values
-    /// could not be stored in order, so the second route's events drop out.
+    /// Returns which of `events` may store a value in a node or a tap. If two routes share a target, its values could not be
+    /// stored in order, so the second route's events drop out.
     fn take(&mut self, target: usize, route: usize, events: Events) -> Events {
         self.taken.resize(self.taken.len().max(target + 1), 0);
         let is_others = self.taken[target] & !self.cells[route].seen != 0;
@@ -133,13 +133,13 @@ impl Block {
         free
     }
 
-    /// Reads the values of a route, for the events that are at one.
+    /// Reads a route's value from each of `events`.
     fn values(&mut self, source: Source<'_>, route: usize, mut events: Events, filler: &mut Filler) {
         let (own, nodes, clock) = (&filler.routes[route], &filler.writer.nodes, &mut filler.writer.clock);
         for target in own.node().into_iter().chain(own.tap.map(|tap| nodes.len() + tap)) {
             events = self.take(target, route, events);
         }
-        // An object that a member has left may have gone with it, and one that a member joins may have come.
+        // Moving a member may remove the object that it leaves, or create the object that it joins.
         let is_at_top = |node: Option<usize>| node.is_none_or(|node| nodes[node].parent == nodes.len() - 1);
         let is_simple = !own.is_moved || (own.parent == ROOT && is_at_top(own.node()));
         let (cells, at) = (&mut self.cells[route], &mut self.at);
@@ -188,7 +188,7 @@ impl Block {
         self.wait(Place::after(route), own.parent, filled | nulls);
     }
 
-    /// The word and the end of a value that fits its column, and takes more than a glance.
+    /// Slow path: reads a value that fits its column, and returns its word and its end.
     fn other_value(
         &mut self,
         source: Source<'_>,
@@ -221,7 +221,7 @@ impl Block {
         Some((span(from, self.rewritten.len() - from), end))
     }
 
-    /// Stores some events that were read whole, in the rows from the filler's on. It does not end them.
+    /// Stores events that were read completely, starting at the filler's current row. It does not end the rows.
     pub(super) fn store(&self, source: Source<'_>, text: &str, run: Range<usize>, filler: &mut Filler) {
         let row = filler.writer.row;
         for route in self.touched.iter().copied() {
@@ -291,7 +291,7 @@ impl Block {
 }
 
 impl Cells {
-    /// Moves events past the values that `read` gives the word and the end of, and returns those events.
+    /// Advances events past their values, and returns the events advanced. `read` returns a value's word and its end.
     #[inline(never)]
     fn fill(
         &mut self,
@@ -315,7 +315,7 @@ fn span(start: usize, len: usize) -> u64 {
     (start as u64) << 32 | len as u64
 }
 
-/// The bits of a run that is not empty, with its first as the lowest.
+/// Extracts the bits of a non-empty run, with the run's first event as the lowest bit.
 fn within(events: Events, run: &Range<usize>) -> Events {
     events >> run.start & Events::MAX >> (EVENTS - run.len())
 }
@@ -329,7 +329,7 @@ fn each(mut events: Events) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Those of some events that pass a test.
+/// Returns the subset of `events` that pass a test.
 #[inline(always)]
 pub(super) fn select(events: Events, mut test: impl FnMut(usize) -> bool) -> Events {
     each(events).fold(0, |passed, event| passed | Events::from(test(event)) << event)

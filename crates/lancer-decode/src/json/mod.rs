@@ -27,11 +27,11 @@ use crate::number::{self, MAX_EXACT, Number};
 use crate::transform::{ROOT, Step};
 use crate::{Input, formats};
 
-/// In place of a route: the object ends.
+/// A sentinel route that means the end of the object.
 const CLOSE: usize = usize::MAX;
 /// Fewer events than this are not worth a block.
 const MIN_BLOCK: usize = 8;
-/// After a block of which most events dropped out, this many are not tried.
+/// After most of a block's events drop out, the fast path is skipped for this many blocks.
 const REST_BLOCKS: u32 = 15;
 
 /// What is kept from one run of events to the next.
@@ -60,7 +60,7 @@ impl<'a> Event<'a> {
     }
 }
 
-/// Gives a filler each event. One that is no object is malformed, unless it has somewhere else to go.
+/// Passes each event to a filler. An event that is not an object is malformed, unless there is a fallback for it.
 pub(crate) fn fill<'a>(
     input: Input<'a>,
     labels: &'a [&'a Labels],
@@ -134,7 +134,7 @@ pub(crate) fn fill<'a>(
     }
 }
 
-/// The nodes that labels go to. `None` if a label is such that its row might have to be taken back.
+/// The nodes that labels go to. `None` if a label might force its row to be rolled back.
 fn label_nodes(all: &[&Labels], filler: &mut Filler) -> Option<Vec<usize>> {
     let mut nodes = Vec::new();
     for labels in all.chunk_by(|a, b| a == b).map(|same| same[0]) {
@@ -156,7 +156,7 @@ fn label_nodes(all: &[&Labels], filler: &mut Filler) -> Option<Vec<usize>> {
     Some(nodes)
 }
 
-/// Gives the rows of some events their labels, and ends them. A batch's own are constant, so each is looked up once.
+/// Adds labels to some events' rows, and ends the rows. A batch's own labels are constant, so each is looked up once.
 fn add_labels(events: &[Event<'_>], text: &[u8], filler: &mut Filler) {
     let mut row = filler.writer.row;
     let mut put = |key: &str, value: &str, rows: Range<usize>| {
@@ -236,7 +236,7 @@ fn plain_word(kind: Type, is_pinned: bool, text: &[u8], at: usize) -> Option<(u6
     }
 }
 
-/// The same for a time in a string.
+/// Like `plain_word`, for a time in a string.
 #[inline(always)]
 fn plain_time(
     source: Source<'_>,

@@ -6,8 +6,8 @@ use super::syntax::Source;
 /// What Python and Java write for floats that JSON lacks.
 const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
-/// An object with those words in quotes, and with U+FFFD for half of a surrogate pair, as is left of an emoji
-/// that was cut. `None` if it is then still no JSON object.
+/// Repairs an object: quotes the `NOT_FINITE` words, and puts U+FFFD for half of a surrogate pair, as a truncated emoji
+/// leaves. `None` if the result is still not a JSON object.
 pub(crate) fn repair(event: &str) -> Option<String> {
     let (mut mended, mut rest, mut is_quoted) = (String::with_capacity(event.len() + 8), event, false);
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();

@@ -53,7 +53,7 @@ impl Guess {
         if self.len <= HEAD { has_head } else { has_head && text[at + HEAD..].starts_with(&self.tail) }
     }
 
-    /// Moves those of a block's events that go on with it past it, and returns them.
+    /// Advances the events of a block that match this guess, and returns them.
     #[inline(never)]
     pub(super) fn find(&mut self, text: &[u8], at: &mut [u32; EVENTS], events: Events) -> Events {
         let found = select(events, |event| {
@@ -70,7 +70,7 @@ impl Guess {
 pub(super) struct Shapes(Vec<Vec<Guess>>);
 
 impl Shapes {
-    /// If the text at `at` has been met at this place before: where it led, and its length.
+    /// Returns the route and the length of the text at `at`, if that text has been seen at this place before.
     #[inline(always)]
     pub(super) fn predict(&self, place: Place, text: &[u8], at: usize) -> Option<(usize, usize)> {
         self.0.get(place.0)?.iter().find(|guess| guess.fits(text, at)).map(|guess| (guess.route, guess.len))

@@ -48,7 +48,7 @@ impl Source<'_> {
         self.string(at, |_, _| {})
     }
 
-    /// `emit` gets the string's text in pieces, each as the first so many of some bytes.
+    /// Reads a string. `emit` gets its text in pieces, each as a slice and the number of bytes to take from it.
     #[inline(always)]
     fn string(&self, at: usize, mut emit: impl FnMut(&[u8], usize)) -> Option<usize> {
         let (mut plain, mut mark) = (at + 1, self.marks.next(at + 1));

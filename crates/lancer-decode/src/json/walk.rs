@@ -10,12 +10,12 @@ use crate::filler::Filler;
 use crate::transform::{ROOT, Step};
 use crate::writer::NO_TIME;
 
-/// In place of a route: a member that has no column, and has been dealt with.
+/// A sentinel route for a member that has no column, and has already been handled.
 const UNKNOWN: usize = usize::MAX - 1;
 
-/// Every method returns `None` if the event is not JSON, or must be transformed whole. Its row is then taken back.
+/// Every method returns `None` if the event is not JSON, or must be transformed whole. Its row is then rolled back.
 pub(super) struct Walker<'a> {
-    /// It goes on past the event, so that keys and numbers can be read many bytes at a time.
+    /// The source extends past the event, so that keys and numbers can be read many bytes at a time.
     source: Source<'a>,
     json: &'a str,
     start: usize,
@@ -27,7 +27,7 @@ pub(super) struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    /// Of the event `json`, which is at `start` in the source.
+    /// Creates a walker for the event `json`, which is at `start` in the source.
     pub(super) fn new(
         source: Source<'a>,
         json: &'a str,
@@ -161,7 +161,7 @@ impl<'a> Walker<'a> {
         Some((end, is_moved))
     }
 
-    /// Stores a value that takes more than a glance, and returns where it ends.
+    /// Slow path: stores a value, and returns where it ends.
     #[inline(never)]
     fn other(&mut self, route: usize, node: usize, place: usize, at: usize) -> Option<usize> {
         let (source, depth) = (self.within_event(), self.filler.routes[route].depth);
@@ -198,7 +198,7 @@ impl<'a> Walker<'a> {
         Some(end)
     }
 
-    /// The same for a value that the transform does something with.
+    /// Like `value`, for a value that the transform acts on.
     #[inline(never)]
     fn transformed(&mut self, route: usize, place: usize, at: usize) -> Option<(usize, bool)> {
         let (own, nodes, first) =

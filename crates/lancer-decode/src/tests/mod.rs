@@ -34,7 +34,7 @@ impl Fixture {
         }
     }
 
-    /// That of a stream with this spec. Any mask's key is `k`.
+    /// The fixture for a stream with this spec. Any mask's key is `k`.
     pub(crate) fn of(spec: Value) -> Self {
         let (spec, mut schema) =
             (serde_json::from_value::<lancer_model::StreamSpec>(spec).unwrap(), Schema::default());

@@ -1,8 +1,8 @@
 //! A stream's `transform`: parse, rename, set and filter, mask, drop and redact, in that order.
 //!
-//! This file says what each step does to a whole event. [`routes`] works out the same for each key, once, and that is
-//! how nearly all events go, unless the transform parses or redacts. Either way it comes before the writer, so a hidden field cannot reach a column, `_extra` or
-//! the schema.
+//! This file says what each step does to a whole event. [`routes`] works out the same for each key, once, which is how
+//! nearly all events go, unless the transform parses or redacts. Either way it comes before the writer, so a hidden field
+//! cannot reach a column, `_extra` or the schema.
 
 mod parse;
 mod redact;
@@ -20,7 +20,7 @@ pub(crate) use routes::{ROOT, Route, Routes, Step};
 pub(crate) use set::Setter;
 use tree::exactly;
 
-/// Of the HMAC: enough that no two values share a mask.
+/// How many bytes of the HMAC a mask keeps: enough that no two values share a mask.
 const MASK_BYTES: usize = 16;
 
 /// A transform that is ready to be applied.
@@ -31,9 +31,9 @@ pub struct Transform {
     key: Option<hmac::Key>,
     steps: Vec<parse::Step>,
     redactor: redact::Redactor,
-    /// That of each field that is set, and then the filter.
+    /// The expression of each field that is set, and then the filter's.
     expressions: Vec<Expression>,
-    /// The event's fields that those read, each with its declared type.
+    /// The event fields that the expressions read, each with its declared type.
     taps: Vec<(String, Option<Type>)>,
     reads_time: bool,
 }
@@ -58,7 +58,7 @@ impl Transform {
         let (steps, redactor, expressions) =
             Self::compile(&spec).map_err(|(key, problem)| format!("in `{key}`, {problem}"))?;
         let read = std::collections::BTreeSet::from_iter(expressions.iter().flat_map(Expression::fields));
-        // A declared type is that of what comes out, which says nothing of a field that is replaced.
+        // A declared type describes the transform's output, so it says nothing about a field that is replaced.
         let declared = |name: &String| {
             stream
                 .schema
@@ -83,7 +83,7 @@ impl Transform {
         }))
     }
 
-    /// Checks what needs no key. An error has the step that is at fault.
+    /// Runs the checks that need no mask key. An error names the faulty step.
     pub fn check(spec: &TransformSpec) -> Result<(), Fault> {
         Self::compile(spec).map(drop)
     }
@@ -127,12 +127,12 @@ impl Transform {
         self.spec.set.keys()
     }
 
-    /// How a rename's old name is compared with keys. What is then hidden is found in any letter case.
+    /// Returns how to compare a rename's old name with keys: ignoring letter case if the new name is hidden.
     fn likeness(&self, to: &str) -> fn(&str, &str) -> bool {
         if self.spec.hides(to) { str::eq_ignore_ascii_case } else { exactly }
     }
 
-    /// All at once, so that two fields can trade names.
+    /// Applies all renames at once, so that two fields can swap names.
     pub(crate) fn rename(&self, event: &mut Members<'_>) {
         let take =
             |(from, to): (&String, _)| (to, tree::take(event, from, self.likeness(String::as_str(to))));
@@ -182,8 +182,8 @@ impl Transform {
         });
     }
 
-    /// A string is hashed by its contents and anything else by its JSON, so `42` and `"42"` agree. `None` for a
-    /// null and an empty string, which stay missing.
+    /// Returns a value's mask. A string is hashed by its contents and anything else by its JSON, so `42` and `"42"` agree.
+    /// `None` for a null and an empty string, which stay missing.
     pub(crate) fn mask_of(&self, value: &Value<'_>) -> Option<[u8; 2 * MASK_BYTES]> {
         let (mut room, mut json) = (String::new(), Vec::new());
         let bytes = match value {

@@ -33,7 +33,7 @@ impl Step {
             Syntax::Grok(pattern) => match grok::Grok::with_default_patterns().compile(pattern, true) {
                 Ok(grok) if grok.capture_names().next().is_some() => Ok(Reader::Grok(grok)),
                 Ok(_) => Err("the pattern names no field, as %{WORD:method} does".to_owned()),
-                // The rest is the whole expanded pattern.
+                // Keep only the error's first line. The rest is the whole expanded pattern.
                 Err(error) => Err(error.to_string().lines().next().unwrap_or_default().to_owned()),
             },
         };
@@ -46,7 +46,7 @@ impl Step {
 }
 
 impl Reader {
-    /// `object` is the text as JSON, if it is an object.
+    /// Parses a text into fields. `object` is the text as JSON, if it is an object.
     fn read<'a>(&'a self, text: &'a str, object: Option<&'a str>) -> Option<Members<'a>> {
         let mut fields = Members::default();
         match self {
@@ -75,11 +75,11 @@ const DISTINCT_BYTES: usize = 4;
 /// With more values to hide than this, the text is removed instead.
 const MAX_SECRETS: usize = 32;
 
-/// A step that has matched: the field that it read, and those that it made.
+/// A step that has matched: the field that it read, and the fields that it made.
 struct Origin<'a> {
     source: &'a str,
     made: Vec<String>,
-    /// The values of those that are hidden. `None` for an array or an object.
+    /// The values of the hidden fields among `made`. `None` for an array or an object.
     secrets: Vec<Option<String>>,
 }
 
@@ -87,7 +87,7 @@ fn spelled(value: &Value<'_>) -> Option<String> {
     value.spell(&mut String::new()).map(|(text, _)| text.to_owned())
 }
 
-/// A text without some values. `None` if one of them is not plainly in it, though it `has_all`.
+/// Removes `secrets` from a text. `None` if `has_all` is set but a secret is not plainly in the text.
 fn without(text: &str, secrets: &[String], has_all: bool) -> Option<String> {
     let mut places = Vec::new();
     for secret in secrets {
@@ -159,7 +159,7 @@ impl Transform {
         if namesake.is_some() || step.into.as_ref() == Some(&step.field) {
             tree::take(&mut event, &step.field, tree::exactly);
         }
-        // A pattern for a first line must not cost a message its stack trace.
+        // A pattern that matches only the first line must not drop a message's stack trace.
         if let (Reader::Regex(_) | Reader::Grok(_), Some(at), Some(end)) = (reader, namesake, text.find('\n'))
             && let Some(first) =
                 Some(spelled(&found.0[at].1).unwrap_or_default()).filter(|own| !own.contains('\n'))
@@ -229,7 +229,7 @@ impl Transform {
     }
 }
 
-/// A parsed field wins over one of the event's, which goes to `_extra` if it says something else. Text cannot pass for a label.
+/// Merges parsed fields. Each replaces the event's field, which goes to `_extra` if it differs. Text cannot forge a label.
 fn merge<'a>(event: &mut Members<'a>, found: Members<'a>) {
     let (labels, others): (Vec<_>, Vec<_>) = found.0.into_iter().partition(|(key, _)| key.starts_with('_'));
     let spelled = |value: &Value<'_>| spelled(value).map(|text| text.to_lowercase());

@@ -8,7 +8,7 @@ use lancer_formats::{Members, Value};
 use lancer_model::Redaction;
 use regex::Regex;
 
-/// Its letters and its `@` may be escaped, as they are in JSON and URLs inside a message.
+/// An email address. Its letters and its `@` may be escaped, as they are in JSON and URLs inside a message.
 const EMAIL: &str = concat!(
     r"(?:[\p{Latin}\p{Cyrillic}\p{Greek}0-9._%+'-]|\\u0[0-4][4-9a-fA-F][0-9a-fA-F])+(?:@|%40|\\u0040)",
     r"(?:(?:[\p{Latin}\p{Cyrillic}\p{Greek}0-9-]|\\u0[0-4][4-9a-fA-F][0-9a-fA-F])+\.)+[\p{Latin}\p{Cyrillic}]{2,}"
@@ -40,7 +40,7 @@ fn is_whole_number(text: &str, at: Range<usize>) -> bool {
     !neighbours(text, &at).any(|byte| byte.is_ascii_digit())
 }
 
-/// It passes Luhn's check, and is no fraction and no part of a hash.
+/// Whether a match is a card number: it passes the Luhn check, and is not a fraction or part of a hash.
 fn is_card(text: &str, at: Range<usize>) -> bool {
     let digits =
         text[at.clone()].bytes().filter(u8::is_ascii_digit).rev().map(|digit| u32::from(digit - b'0'));
@@ -61,7 +61,7 @@ fn is_ipv4(text: &str, at: Range<usize>) -> bool {
     text[at.clone()].split('.').all(|part| part.parse::<u8>().is_ok()) && is_whole_number(text, at)
 }
 
-/// `std::env` and `a::b` are not addresses.
+/// Whether a match is an IPv6 address. `std::env` and `a::b` are not.
 fn is_ipv6(text: &str, at: Range<usize>) -> bool {
     let (found, is_after_escape) =
         (&text[at.clone()], matches!(text.as_bytes()[..at.start], [.., b'\\', b'n' | b'r' | b't']));
@@ -89,7 +89,8 @@ impl Redactor {
         Ok(Self(all))
     }
 
-    /// `None` if there is nothing to take out. All kinds are sought in the text as it came, so that none spoils another's match.
+    /// Redacts a text, or returns `None` if nothing matches. All kinds are sought in the original, so no match spoils
+    /// another.
     fn text(&self, text: &str) -> Option<String> {
         let mut found = Vec::new();
         for (pattern, test, instead) in &self.0 {

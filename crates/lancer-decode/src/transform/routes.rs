@@ -13,20 +13,20 @@ use crate::writer::{NO_TIME, Node};
 
 /// The route of the event itself.
 pub(crate) const ROOT: usize = 0;
-/// That of any key for which the event must be transformed whole.
+/// The route of any key for which the event must be transformed whole.
 const WHOLE: usize = 1;
-/// Keys that are hidden have no columns to limit their number.
+/// A limit on routes, because hidden keys have no columns to limit their number.
 const MAX_ROUTES: usize = 8192;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     /// The value goes to this node as it is.
     Store(usize),
-    /// Its mask does.
+    /// The value's mask goes to this node.
     Mask(usize),
-    /// It goes nowhere.
+    /// The value is discarded.
     Skip,
-    /// The transform does something inside it, and what is left of it goes to this node, if there is one.
+    /// The transform changes something inside the value, and the remainder goes to this node, if there is one.
     Open(Option<usize>),
     /// The event must be transformed whole.
     Whole,
@@ -43,10 +43,10 @@ pub(crate) struct Route {
     /// Whether it is renamed or replaced, and so leaves its object.
     pub(crate) is_moved: bool,
     pub(crate) is_dropped: bool,
-    /// Where `set` reads it, if that does; and how early `set` tries it for the event's time.
+    /// The tap through which `set` reads the value, if any, and the field's rank when `set` looks for the event's time.
     pub(crate) tap: Option<usize>,
     pub(crate) time_rank: u8,
-    /// Its dotted path in the event, unless renames cannot reach it, and that after the renames.
+    /// Its dotted path in the event, unless renames cannot reach it, and its path after the renames.
     from: Option<String>,
     to: String,
     is_in_array: bool,
@@ -106,7 +106,7 @@ impl Routes {
     pub(crate) fn new(transform: Option<Arc<Transform>>, root: usize) -> Self {
         let step = if transform.is_some() { Step::Open(Some(root)) } else { Step::Store(root) };
         let event = Route { from: Some(String::new()), ..Route::new(step, "", ROOT, 0) };
-        // No key is this long, so it is never taken for the last one's.
+        // No key is this long, so this route is never mistaken for a real key's route.
         Self { all: vec![event, Route::new(Step::Whole, &"\0".repeat(300), ROOT, 1)], transform }
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct Setter {
     transform: Arc<Transform>,
     taps: Vec<Tap>,
     pub(crate) times: Times,
-    /// By a target's position, and the type of each field that it reads. `None` where the types make no sense.
+    /// The plans, by a target's position and the types of the fields that it reads. `None` where the types are invalid.
     plans: HashMap<(usize, SchemaRef), Option<TypedExpression>>,
     room: String,
 }
@@ -53,7 +53,7 @@ struct Cell {
 
 /// The values of one expression.
 pub(crate) struct Output {
-    /// Those of each group of rows, unless the expression failed there.
+    /// The values of each group of rows, unless the expression failed there.
     groups: Vec<Option<ArrayRef>>,
     /// Each row's group, and its position there. Empty if there is one group.
     places: Vec<(u32, u32)>,
@@ -64,7 +64,7 @@ impl Output {
         self.groups.iter().flatten().all(|values| values.logical_null_count() == values.len())
     }
 
-    /// Each row's value. What is not a finite number is null, as a failure is.
+    /// Returns each row's value. A non-finite number is null, as a failure is.
     pub(crate) fn values<'a>(&'a self) -> impl Fn(usize) -> Value<'a> {
         let groups = Vec::from_iter(self.groups.iter().map(|values| values.as_deref().map(values_of)));
         move |row| {
@@ -102,7 +102,7 @@ impl Setter {
         self.times.clear(row);
     }
 
-    /// Taps all that it reads of a renamed event.
+    /// Taps all the fields that the expressions read, from an event that has been through its renames.
     pub(crate) fn read(&mut self, event: &Members<'_>, row: usize, clock: &mut time::Reader) {
         let transform = self.transform.clone();
         for (tap, (field, _)) in transform.taps.iter().enumerate() {
@@ -273,7 +273,7 @@ impl Tap {
             }
         }
     }
-    /// Some rows' values as a type. One that does not fit is null.
+    /// Converts some rows' values to a type. A value that does not fit is null.
     fn column(&self, kind: Type, rows: &[u32], clock: &mut time::Reader) -> ArrayRef {
         let mut column = Builder::new(rows.len(), 0);
         for (at, cell) in rows.iter().map(|row| self.cells[*row as usize]).enumerate() {

@@ -27,7 +27,7 @@ pub(super) fn open_array<'v, 'a>(value: &'v mut Value<'a>) -> Option<&'v mut Vec
     if let Value::List(items) = value { Some(items) } else { None }
 }
 
-/// The value at a path. Of a repeated key it is the last, as in its column.
+/// The value at a path. For a repeated key it is the last value, as in its column.
 pub(super) fn get<'a>(members: &Members<'a>, path: &str) -> Option<Value<'a>> {
     members.0.iter().rev().find_map(|(key, value)| match (inside(path, key, exactly)?, value) {
         ("", _) => Some(value.clone()),
@@ -59,7 +59,7 @@ pub(super) fn take<'a>(
     taken
 }
 
-/// Adds a value after any that the path has, which the writer then keeps in `_extra`.
+/// Adds a value at a path, after any existing values, which the writer then keeps in `_extra`.
 pub(super) fn put<'a>(members: &mut Members<'a>, path: &str, value: Value<'a>) {
     let Some((first, rest)) = path.split_once('.') else { return members.push(path.to_owned(), value) };
     match members.0.iter_mut().rfind(|(key, _)| key == first).and_then(|(_, outer)| open_object(outer)) {

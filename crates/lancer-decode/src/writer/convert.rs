@@ -11,7 +11,7 @@ use crate::number::{self, MAX_EXACT, Number};
 pub(crate) enum Fit<'a> {
     /// It converts without loss, to these bits.
     Word(u64),
-    /// These bits are what it means, but it could not be read back from them. So it goes to `_extra` too.
+    /// These bits have the value's meaning, but its text cannot be recovered from them. So it goes to `_extra` too.
     Near(u64),
     /// It converts without loss, to the digits of a decimal.
     Digits(i128),
@@ -25,7 +25,7 @@ pub(crate) enum Fit<'a> {
     WrongType,
 }
 
-/// Fits a value that is just what its column holds. Any other is spelled, and given to [`fit`].
+/// Fits a value that already has its column's type. Any other value is formatted as text, and given to [`fit`].
 #[inline]
 pub(super) fn typed<'a>(
     kind: Type,

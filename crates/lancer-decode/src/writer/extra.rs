@@ -11,7 +11,7 @@ use crate::column::Builder;
 
 #[derive(Default)]
 pub(crate) struct Extras {
-    /// Each one's row, the node of its object, and where its key and value lie in `json`.
+    /// Each member's row, the node of its object, and the span of its key and value in `json`.
     members: Vec<(usize, usize, Range<usize>)>,
     json: Vec<u8>,
 }
@@ -34,12 +34,12 @@ impl Extras {
         self.json.truncate(self.members.last().map_or(0, |(.., json)| json.end));
     }
 
-    /// Takes back those of the last row.
+    /// Discards the members of the last row.
     pub(super) fn abort(&mut self, row: usize) {
         self.truncate(self.members.partition_point(|(own, ..)| *own < row));
     }
 
-    /// The column.
+    /// Builds the `_extra` column.
     pub(crate) fn finish(mut self, nodes: &[Node], rows: usize) -> ArrayRef {
         let root = nodes.len() - 1;
         let path = |object: usize| {

@@ -1,6 +1,6 @@
 //! The row writer: every format's values go through it into their columns, or into `_extra`.
 //!
-//! It has a node for each column. A value is put at a node and a place, and a row is then ended or taken back.
+//! It has a node for each column. A value is put at a node and a place, and a row is then ended or rolled back.
 
 mod convert;
 mod extra;
@@ -25,7 +25,7 @@ pub(crate) struct Node {
     pub(crate) is_hollow: bool,
     /// Whether it is inside a list or a map.
     pub(crate) is_repeated: bool,
-    /// How early it is tried for an event's time, if times are wanted.
+    /// Its rank as a source of the event's time, if times are wanted.
     pub(crate) time_rank: u8,
     pub(crate) parent: usize,
     pub(crate) key: Box<str>,
@@ -37,7 +37,7 @@ pub(crate) struct Node {
     pub(crate) keys: Builder,
     /// By row, the text of the values that the column does not hold as they were written.
     pub(crate) written: Vec<(usize, String)>,
-    /// Whether every value's text is noted there.
+    /// Whether every value's text is kept in `written`.
     pub(crate) keeps_spelling: bool,
     /// The places below this have been given a value, or passed.
     pub(crate) next: usize,
@@ -54,12 +54,12 @@ pub(crate) struct Writer {
     pub(crate) row: usize,
     pub(crate) times: Times,
     pub(crate) clock: time::Reader,
-    /// `None` unless they are wanted.
+    /// The members for `_extra`. `None` unless that column is wanted.
     pub(crate) extras: Option<Extras>,
     pub(crate) undeclared: Bits,
     pub(crate) any_wrong_type: Bits,
     pub(crate) growth: Growth,
-    /// `Some` once the list or map being put has something with no place in its columns: whether that is of a wrong type.
+    /// `Some` once the current list or map has a value with no place in its columns. True if a value has the wrong type.
     pub(crate) spoiled: Option<bool>,
     room: String,
 }
@@ -127,7 +127,7 @@ impl Writer {
         self.nodes.len() - 1
     }
 
-    /// Starts again, for up to so many rows of events with so much text.
+    /// Resets the writer for up to `rows` rows from `text_bytes` of events.
     pub(crate) fn begin(&mut self, rows: usize, text_bytes: usize) {
         (self.row, self.times, self.undeclared, self.any_wrong_type) =
             (0, Times::new(rows), Bits::default(), Bits::default());
@@ -152,7 +152,7 @@ impl Writer {
         self.growth.take(&|column| self.nodes[column].builder.valid.any())
     }
 
-    /// Takes back all that has been put in the row.
+    /// Rolls back everything that has been put in the current row.
     pub(crate) fn abort_row(&mut self) {
         let (row, root) = (self.row, self.root());
         for at in 0..root {
@@ -176,7 +176,7 @@ impl Writer {
         self.spoiled = None;
     }
 
-    /// Takes a node's place for a value. `None` if that has one already.
+    /// Claims a node's place for a value. `None` if the place already has a value.
     #[inline(always)]
     pub(crate) fn claim(&mut self, node: usize, place: usize) -> Option<()> {
         (std::mem::replace(&mut self.nodes[node].next, place + 1) <= place).then_some(())
@@ -336,7 +336,8 @@ impl Writer {
         }
     }
 
-    /// Keeps a value in `_extra`. One inside a list or a map has no path there, so all of that is kept at its end.
+    /// Keeps a value in `_extra`. A value inside a list or a map has no path there, so the whole container is kept at its
+    /// end.
     fn keep(&mut self, node: usize, value: &Value<'_>, is_wrong_type: bool) {
         let column = &mut self.nodes[node];
         if column.is_repeated {

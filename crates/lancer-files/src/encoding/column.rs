@@ -46,7 +46,7 @@ pub(super) fn properties() -> WriterPropertiesBuilder {
         .set_data_page_size_limit(4 << 20)
 }
 
-/// Some pieces, cut where a page ends, each with the number of its first row.
+/// Splits pieces at page boundaries, and returns each slice with the number of its first row.
 fn within_pages(pieces: &[ArrayRef]) -> Vec<(usize, ArrayRef)> {
     let (mut all, mut row) = (Vec::new(), 0);
     for piece in pieces {
@@ -86,7 +86,7 @@ pub(super) fn encode(
     if own.iter().all(Option::is_some) {
         return Ok(own.into_iter().flatten().map(|(bytes, closed)| Chunk::Own(bytes, closed)).collect());
     }
-    // The `parquet` crate makes writers only for all of a file's columns, so they come from a file of this one alone.
+    // The `parquet` crate only makes writers for all of a file's columns, so they come from a file with just this column.
     let sample = pieces.iter().max_by_key(|piece| piece.len() - piece.null_count());
     // The bounds of each page are worth their room only where there are several pages.
     let has_pages = pieces.iter().map(|piece| piece.len()).sum::<usize>() > PAGE_ROWS;
@@ -150,10 +150,10 @@ fn tune(
             return builder;
         }
         kind if path == ["_seq"] || kind.is_temporal() => Encoding::DELTA_BINARY_PACKED,
-        // Its count of nulls tells a rewrite that there is nothing to bring back.
+        // The null count of `_extra` tells a rewrite when there is nothing to bring back.
         DataType::Utf8 if path == ["_extra"] => Encoding::DELTA_BYTE_ARRAY,
         DataType::Utf8 => {
-            // The least and greatest of ids or free text cost two comparisons a row, and rule nothing out.
+            // Min and max statistics for ids or free text cost two comparisons a row, and rule nothing out.
             builder = builder.set_column_statistics_enabled(path.clone().into(), EnabledStatistics::None);
             Encoding::DELTA_BYTE_ARRAY
         }

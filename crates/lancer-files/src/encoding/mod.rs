@@ -19,7 +19,7 @@ use crate::index::Index;
 
 /// A row group ends at about this many rows.
 pub const ROW_GROUP_ROWS: usize = 128 << 10;
-/// A page ends at each multiple of this many, so that it is what the word index can rule out.
+/// A page ends at each multiple of this many rows, so that pages match the stretches that the word index can rule out.
 pub(crate) const PAGE_ROWS: usize = 16 << 10;
 /// A row group also ends at this many bytes in memory, when it is gathered here.
 const GATHERED_BYTES: usize = 16 << 20;
@@ -51,7 +51,7 @@ impl ParquetWriter {
         Ok(Self { schema, file, gathered: Vec::new(), gathered_bytes: 0, encodings, index: None })
     }
 
-    /// The same writer, before its first rows, with a word index or without.
+    /// Turns the word index on or off. Call this before the first rows.
     pub fn indexed(self, has_index: bool) -> Self {
         Self { index: has_index.then(Index::default), ..self }
     }
@@ -88,7 +88,7 @@ impl ParquetWriter {
         self.write_group(move |at| Ok(batches.iter().map(|batch| batch.column(at).clone()).collect()))
     }
 
-    /// Writes one row group. `values` gives those of the top-level column at a position, in any number of pieces.
+    /// Writes one row group. `values` returns the values of the top-level column at a position, in any number of pieces.
     pub fn write_group(
         &mut self,
         values: impl Fn(usize) -> Result<Vec<ArrayRef>, ArrowError> + Send + Sync + 'static,

@@ -18,7 +18,7 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-/// A longer least or greatest value is not worth its room in the footer.
+/// A longer min or max value is not worth its space in the footer.
 const MAX_BOUND_BYTES: usize = 64;
 /// The most numbers in a packed run whose header is one byte.
 const RUN: usize = 63 * 8;
@@ -26,12 +26,12 @@ const RUN: usize = 63 * 8;
 /// The values of one column in one row group.
 pub(super) struct Repeated<'a> {
     dictionary: Dictionary<'a>,
-    /// For each row, how many of the optional fields on the way to its value are there.
+    /// Each row's definition level: how many optional fields on the path to its value are present.
     levels: Vec<u16>,
 }
 
 impl<'a> Repeated<'a> {
-    /// Those of a leaf inside a top-level field, if it is text, is in no list, and repeats.
+    /// Collects the values of a leaf inside a top-level field, if the leaf is text, is in no list, and repeats.
     pub(super) fn of(column: &ColumnDescPtr, field: &FieldRef, pieces: &'a [ArrayRef]) -> Option<Self> {
         let rows = pieces.iter().map(Array::len).sum();
         let (mut dictionary, mut levels) = (None, Vec::new());
@@ -57,7 +57,7 @@ impl<'a> Repeated<'a> {
         Some(Self { dictionary: dictionary.filter(|dictionary| !dictionary.ids.is_empty())?, levels })
     }
 
-    /// Each of its values once.
+    /// The distinct values.
     pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
         self.dictionary.values.iter().filter_map(|value| str::from_utf8(value).ok())
     }
@@ -130,7 +130,7 @@ impl<'a> Repeated<'a> {
         bytes
     }
 
-    /// The levels after their length, unless there can be no null, and then the ids after their width.
+    /// Encodes the levels with a length prefix (unless there can be no null), then the ids with a bit-width prefix.
     fn id_bytes(&self, max_level: i16) -> Vec<u8> {
         let (mut bytes, width_of) = (Vec::new(), |greatest: usize| greatest.max(1).ilog2() as usize + 1);
         if max_level > 0 {

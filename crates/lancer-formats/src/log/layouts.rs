@@ -10,7 +10,7 @@ use crate::stamp::Stamp;
 const SLOTS: usize = 1024;
 const MAX_BYTES: usize = 200;
 
-/// Reads events as [`super::read`] does, and the same headers again with no parsing.
+/// Reads events as [`super::read`] does, but skips parsing for headers that it has seen before.
 #[derive(Default)]
 pub struct Layouts(Vec<Layout>);
 
@@ -53,7 +53,7 @@ impl Layouts {
 }
 
 impl Layout {
-    /// It keeps only a header that ends with its logger, at the address `end`, so that nothing after the text had a say.
+    /// Caches a header, only if it ends with its logger at the address `end`, so that nothing after the text affected it.
     #[inline(never)]
     fn learn(&mut self, text: &[u8], header: &Header<'_>, end: usize) -> Option<()> {
         let place = |part: &[u8]| {
@@ -63,7 +63,7 @@ impl Layout {
         let (zone, logger) = (header.time?.zone, place(header.logger?)?);
         let is_last = text.as_ptr().addr() + logger.end == end && text[logger.end..].trim_ascii().len() == 1;
         let zone = if zone.is_empty() { 0..0 } else { place(zone)? };
-        // `8:00:00 PM` is not the clock that its digits say.
+        // In `8:00:00 PM`, the digits alone do not give the time.
         (is_last && header.level.is_some() && Stamp::is_whole_clock(text)).then_some(())?;
         text.clone_into(&mut self.text);
         (self.level, self.zone, self.logger, self.thread) =
@@ -72,7 +72,7 @@ impl Layout {
     }
 }
 
-/// A text up to its first ` - ` or ` : `, with that.
+/// A text up to and including its first ` - ` or ` : `.
 #[inline]
 fn up_to_message(text: &str) -> Option<&str> {
     let (text, mut at) = (text.get(..MAX_BYTES).unwrap_or(text), 1);

@@ -1,8 +1,8 @@
 //! An output that is a directory of Parquet files. All that is not data is in its [work directory](Store::work_dirs).
 //!
-//! Writing `_sync.json` is the commit. It names the files to publish and those to delete, so a run that is cut short
-//! after that is finished by the next, and one that is cut short before leaves the old output as it was.
-//! `_SUCCESS` is away while the files change.
+//! Writing `_sync.json` is the commit. It names the files to publish and to delete, so a run that is cut short after that is
+//! finished by the next, and a run that is cut short before leaves the old output as it was. `_SUCCESS` is removed while the
+//! files change.
 
 use std::io;
 
@@ -17,7 +17,7 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    /// Returns it with its state. First it finishes any run that was cut short while it was publishing.
+    /// Opens the directory, and returns it with its state. First finishes any run that was interrupted while publishing.
     pub(super) async fn open(store: Store) -> Result<(Self, Option<State>)> {
         let directory = Self { work: store.choose_work_dir().await?, store };
         directory.move_state_out().await?;
@@ -39,7 +39,7 @@ impl Directory {
         }
     }
 
-    /// The first release kept its state among the data.
+    /// Moves the state to the work directory. The first release kept it among the data.
     async fn move_state_out(&self) -> Result<()> {
         if let Some(json) = self.store.get(STATE).await?.filter(|_| self.work.uri() != self.store.uri()) {
             let mut state = State::parse(&json)?;
@@ -52,7 +52,7 @@ impl Directory {
         Ok(())
     }
 
-    /// An output that has been emptied has none.
+    /// Reads the last run's state. An output that has been emptied has no state.
     async fn state(&self) -> Result<Option<State>> {
         let Some(state) = self.work.get(STATE).await?.map(|json| State::parse(&json)).transpose()? else {
             return Ok(None);
@@ -68,7 +68,7 @@ impl Directory {
         Ok(paths.filter(|path| path.starts_with("part-") && !path.contains('/')).collect())
     }
 
-    /// Where a committed file is that has not been published.
+    /// Finds the directory that holds a committed but unpublished file.
     async fn staged(&self, name: &str) -> io::Result<Option<&Store>> {
         for dir in [&self.work, &self.store] {
             if dir.has(&hidden(STAGING, name)).await? {

@@ -41,7 +41,7 @@ pub(crate) struct Output {
     source: Relation,
     pub(crate) types: BTreeMap<String, String>,
     cursor: Option<String>,
-    /// As this run found it.
+    /// The last run's state, as this run found it.
     last: Option<State>,
     is_increment: bool,
 }
@@ -116,12 +116,12 @@ impl Output {
         !self.is_increment
     }
 
-    /// Where it is, as Hadoop spells that, if it is a directory.
+    /// The output's URI in Hadoop's form, if it is a directory.
     pub(crate) fn uri(&self) -> Option<String> {
         if let Place::Directory(directory) = &self.place { Some(directory.store.uri()) } else { None }
     }
 
-    /// What the last run had of the rows that this one will read again.
+    /// Loads the last run's window: the rows that this run will read again.
     pub(crate) async fn window(&self) -> Result<Window> {
         let Some(state) =
             self.last.as_ref().and_then(|last| last.cursor.as_ref()).filter(|_| self.is_increment)
@@ -172,7 +172,7 @@ impl Output {
         })
     }
 
-    /// The rows of one of those, with the columns that `is_wanted` chooses.
+    /// Reads one of the output's files, with the columns that `is_wanted` selects.
     pub(crate) async fn read(&self, name: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Batches> {
         let gone = || Error(format!("{name} has gone from the output meanwhile"));
         match &self.place {

@@ -13,13 +13,13 @@ pub(super) const VERSION: u32 = 2;
 pub(super) struct State {
     pub(super) version: u32,
     pub(super) run: String,
-    /// Its host and name, or its file's name.
+    /// The database's host and name, or its file name.
     pub(super) database: String,
     pub(super) source: Relation,
     /// The type of each column that any of the files has.
     pub(super) types: BTreeMap<String, String>,
     pub(super) cursor: Option<CursorState>,
-    /// In a directory: what may not have been done yet.
+    /// For a directory: the files that may not have been published, or deleted, yet.
     pub(super) publish: Vec<String>,
     pub(super) delete: Vec<String>,
 }
@@ -65,7 +65,7 @@ impl State {
             .ok_or_else(|| Error(format!("the output's {STATE} is damaged")))
     }
 
-    /// Fails unless the run that was last when this one began is the last still.
+    /// Fails if another run has committed since this run began.
     pub(super) fn require_unchanged(now: Option<&Self>, before: Option<&Self>) -> Result<()> {
         match now.map(|state| &state.run) == before.map(|state| &state.run) {
             true => Ok(()),

@@ -15,13 +15,13 @@ use crate::{Error, Result};
 
 const PROPERTY: &str = "lancer.sync";
 const SIGNATURE: &str = "From lancer sync";
-/// Each may be a whole copy of the source.
+/// Few snapshots are kept, because each may be a whole copy of the source.
 const SNAPSHOTS: Expiry = Expiry { kept: 10, since_ms: i64::MIN };
 const MAX_ATTEMPTS: usize = 20;
 
 pub(super) struct TableOutput {
     address: Address,
-    /// With its files when the run began, if it was there.
+    /// The table and its files when the run began, if it existed.
     pub(super) found: Option<(Table, Scan)>,
 }
 

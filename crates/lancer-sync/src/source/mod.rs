@@ -37,7 +37,7 @@ pub(crate) struct Source {
     /// What follows `FROM`.
     from: String,
     pub(crate) columns: Vec<Column>,
-    /// By column: the type that the output has already.
+    /// The type that each column already has in the output.
     pub(crate) known_types: BTreeMap<String, String>,
     pub(crate) warnings: Vec<String>,
 }
@@ -88,7 +88,7 @@ impl Source {
         self.connection.dialect()
     }
 
-    /// Fixes the moment and learns the columns. Returns up to so many more connections that see the same moment.
+    /// Takes a snapshot and reads the columns. Returns up to `more` further connections that see the same snapshot.
     pub(crate) async fn take_snapshot(&mut self, more: usize) -> Result<Vec<Self>> {
         let mut others = Vec::new();
         for _ in 0..if self.dialect() == Dialect::Sqlite { 0 } else { more } {
@@ -130,7 +130,7 @@ impl Source {
         found.ok_or_else(|| Error(format!("{flag}: there is no column `{name}`{}", hint())))
     }
 
-    /// The same, with how its values are put in order.
+    /// Like `find`, and also returns how the column's values are ordered.
     pub(crate) fn find_ordered(&self, flag: &str, name: &str) -> Result<(usize, Scale)> {
         let at = self.find(flag, name)?;
         let is_time_as_text = self.dialect() == Dialect::Sqlite && self.columns[at].kind == DataType::Utf8;
@@ -145,7 +145,7 @@ impl Source {
         ))
     }
 
-    /// Some values over the rows that meet a condition, as text.
+    /// Evaluates aggregate expressions over the rows that meet a condition, and returns them as text.
     pub(crate) async fn aggregate(&mut self, values: &str, condition: &str) -> Result<Vec<Option<String>>> {
         Ok(self
             .connection
@@ -172,7 +172,7 @@ impl Source {
         Ok(self.connection.rows(sql).await?.into_iter().flatten().flatten().collect())
     }
 
-    /// Counts the rows that meet a condition, and cuts them into up to so many ranges, each as a condition.
+    /// Counts the rows that meet a condition, and splits them into a limited number of ranges, each given as a condition.
     pub(crate) async fn plan(
         &mut self,
         condition: &str,

@@ -19,10 +19,10 @@ pub(super) fn is_table(table: &str) -> String {
 }
 
 pub(super) async fn begin(source: &mut Source, others: &mut Vec<Source>) -> Result<Vec<Column>> {
-    // Sessions cannot share a snapshot, but those that start while nothing can be written see the same.
+    // Sessions cannot share a snapshot, but sessions that start while writes are blocked see the same data.
     let mut locker = None;
     if !others.is_empty() && matches!(source.request.relation, Relation::Query(_)) {
-        // Its tables are not known. A lock on all of them goes on blocking the server after its wait has timed out.
+        // A query's tables are not known, and a lock on all tables keeps blocking the server after its wait has timed out.
         source.warnings.push(
             "it was read by one connection, because several see the same rows only of a --table".into(),
         );
@@ -60,7 +60,7 @@ pub(super) async fn begin(source: &mut Source, others: &mut Vec<Source>) -> Resu
 
 async fn describe(source: &mut Source, name: &str, declared: &str) -> Result<Column> {
     let quoted = Dialect::Mysql.name(name);
-    // The driver tells neither a decimal's scale nor bytes from text in a binary collation. A null of the column does.
+    // The driver reports neither a decimal's scale nor bytes versus binary-collated text. A null of the column shows both.
     let of_null = |value: &str| {
         format!(
             "SELECT {value} FROM (SELECT 1) one LEFT JOIN (SELECT {quoted} AS c FROM {} LIMIT 0) none ON TRUE",
@@ -104,7 +104,7 @@ async fn describe(source: &mut Source, name: &str, declared: &str) -> Result<Col
         _ => DataType::Utf8,
     };
     let select = match declared {
-        // By itself, it is written with only six digits.
+        // MySQL writes a plain `FLOAT` with only six digits.
         "FLOAT" => format!("{quoted} + 0E0"),
         "BIT" => format!("CAST({quoted} AS UNSIGNED)"),
         _ => quoted,

@@ -10,7 +10,7 @@ use crate::columns::{Cell, DAY_US, Rows, decimal, timestamp};
 use crate::{Error, Result};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0";
-/// Its times count from the year 2000.
+/// PostgreSQL counts times from the year 2000.
 const EPOCH_DAYS: i64 = 10_957;
 const HEADER_BYTES: usize = 19;
 
@@ -73,7 +73,7 @@ pub(super) async fn begin(source: &mut Source, others: &mut [Source]) -> Result<
         }
         let is_text = matches!(kind, DataType::Utf8 | DataType::Decimal128(..));
         let select = match column.type_info().name() {
-            // A cast would add a mask to the one, and trim the other.
+            // A cast would add a netmask to an `INET`, and trim a `CHAR`.
             "INET" | "CHAR" => format!("CASE WHEN {name} IS NOT NULL THEN format('%s', {name}) END"),
             "NUMERIC" if kind == DataType::Float64 => name + "::float8",
             _ => name + if is_text { "::text" } else { "" },

@@ -18,7 +18,7 @@ pub(super) async fn begin(source: &mut Source) -> Result<Vec<Column>> {
         connection.prepare(AssertSqlSafe(format!("SELECT * FROM {}", source.from)).into_sql_str()).await?;
     let names: Vec<_> =
         statement.columns().iter().map(|column| Dialect::Sqlite.name(column.name())).collect();
-    // The widest type that it holds, and whether it has an integer that a float would round.
+    // Finds a column's widest type, and whether it has an integer that a float would round.
     let widest = |name: &String| {
         format!(
             "MAX(CASE typeof({name}) WHEN 'integer' THEN 1 WHEN 'real' THEN 2 WHEN 'text' THEN 3 WHEN 'blob' THEN 4 END) || \

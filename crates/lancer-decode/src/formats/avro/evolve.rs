@@ -111,7 +111,7 @@ impl<'a> Evolution<'a> {
     }
 }
 
-/// A default of a recursive type may never end.
+/// A depth limit, because a default of a recursive type may never end.
 const MAX_DEPTH: usize = 32;
 
 /// How many of an object's members a record has a field for.

@@ -20,12 +20,12 @@ use super::{LookUp, SchemaId};
 /// The most memory that one record, or one block of a file, may ask for.
 const MAX_BYTES: usize = 64 << 20;
 
-/// A schema, after those that it refers to.
+/// A schema, preceded by the schemas that it refers to.
 struct Family(Vec<Schema>);
 
 pub(crate) struct Schemas {
     given: Option<Family>,
-    /// By id, if there is a registry.
+    /// The schemas by id, if there is a registry.
     registered: Option<HashMap<SchemaId, Result<Family, String>>>,
 }
 
@@ -37,7 +37,7 @@ pub(crate) struct Readers<'a> {
 
 struct Reader<'a> {
     datums: GenericDatumReader<'a>,
-    /// The stream's schema, if that is not the one that they were written with.
+    /// The stream's schema, if it differs from the writer's schema.
     read_as: Option<(&'a Schema, ResolvedSchema<'a>)>,
     shape: ResolvedSchema<'a>,
 }
@@ -52,7 +52,7 @@ impl Family {
         Ok(Self(all))
     }
 
-    /// A schema that records were written with. Its defaults play no part, and registries hold many invalid ones.
+    /// Parses a writer's schema, dropping its defaults: they are not used, and registries hold many invalid defaults.
     fn parse_written(texts: &[String]) -> Result<Self, String> {
         let strip = |text: &String| {
             let Ok(mut schema) = serde_json::from_str(text) else { return text.clone() };
@@ -192,12 +192,12 @@ impl AvroFile {
         ResolvedSchema::new(schema).map_err(|error| error.to_string())
     }
 
-    /// The columns that its schema tells of.
+    /// The column types that the file's schema declares.
     pub fn types(&self) -> Result<Vec<KnownType>, String> {
         Ok(values::known_types(&Self::shape(&self.schema)?))
     }
 
-    /// Its next records, up to so many, or until they weigh about so much. Empty at the end.
+    /// Reads the next records, up to `count` records or about `bytes` bytes. Empty at the end of the file.
     pub fn read(&mut self, count: usize, bytes: usize) -> Result<Vec<Members<'static>>, String> {
         let (shape, mut records, mut weight) = (Self::shape(&self.schema)?, Vec::new(), 0);
         while records.len() < count

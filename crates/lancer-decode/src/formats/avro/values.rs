@@ -1,4 +1,4 @@
-//! Avro's values as an event's. The schema is walked beside them, because only it knows a decimal's scale.
+//! Converting Avro values to event values. The schema is walked alongside, because only it has a decimal's scale.
 
 use apache_avro::schema::{NamesRef, ResolvedSchema};
 use apache_avro::types::Value as Datum;
@@ -15,7 +15,7 @@ fn own_schema<'a>(shape: &'a ResolvedSchema<'_>) -> &'a Schema {
     shape.get_schemata().last().copied().unwrap_or(&Schema::Null)
 }
 
-/// What a name stands for.
+/// Resolves a reference to a named schema.
 pub(super) fn named<'a>(schema: &'a Schema, names: &NamesRef<'a>) -> &'a Schema {
     match schema {
         Schema::Ref { name } => names.get(name).copied().unwrap_or(&Schema::Null),
@@ -98,7 +98,7 @@ pub(super) fn value(datum: Datum, schema: &Schema, names: &NamesRef<'_>) -> Valu
     }
 }
 
-/// Text keeps every digit. Spelling out a huge number would take too long, so it is its bytes and scale.
+/// Converts a long decimal to text, which keeps every digit. A huge number is too slow to format, so gives bytes and scale.
 fn long_decimal(number: &BigDecimal) -> Value<'static> {
     let (digits, scale) = number.as_bigint_and_scale();
     if digits.bits() > 4096 || scale.unsigned_abs() > 1000 {
