@@ -41,7 +41,7 @@ pub(crate) async fn statuses(api: &Api, caller: &Caller) -> Result<Vec<AgentStat
     Ok(all)
 }
 
-/// Every agent of the last week, the worst first.
+/// Lists every agent that has reported in the last week, the worst first.
 #[utoipa::path(get, path = "/v1/agents", responses((status = OK, body = Vec<AgentStatus>)))]
 pub(crate) async fn list(
     State(api): State<Api>,
@@ -50,7 +50,7 @@ pub(crate) async fn list(
     statuses(&api, &caller).await.map(Json)
 }
 
-/// Takes an agent's report of its part of a stream.
+/// Accepts an agent's status report for a stream.
 #[utoipa::path(post, path = "/v1/streams/{stream}/agents", params(("stream" = String, Path)), responses((status = NO_CONTENT)))]
 pub(crate) async fn report(
     State(api): State<Api>,

@@ -24,7 +24,7 @@ pub(crate) async fn load(api: &Api, stream: &Stream) -> Result<Alerts> {
     Ok(Alerts::decode(&api.buffer.catalog().alerts(stream.id).await?)?)
 }
 
-/// Every alert that is pending or firing.
+/// Lists every alert that is pending or firing.
 #[utoipa::path(get, path = "/v1/alerts", responses((status = OK, body = Vec<Alert>)))]
 pub(crate) async fn list(
     State(api): State<Api>,
@@ -40,14 +40,14 @@ pub(crate) async fn list(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct HistoryOptions {
-    /// Only this stream's.
+    /// Only this stream's alerts.
     stream: Option<String>,
     /// How far back. By default all that is kept, which is 14 days.
     #[param(value_type = Option<String>)]
     since: Option<Period>,
 }
 
-/// The last 500 times that an alert began to fire or ended, the newest first.
+/// Lists the last 500 times that an alert began to fire or ended, the newest first.
 #[utoipa::path(get, path = "/v1/alerts/history", params(HistoryOptions), responses((status = OK, body = Vec<AlertChange>)))]
 pub(crate) async fn history(
     State(api): State<Api>,
@@ -65,7 +65,7 @@ pub(crate) async fn history(
     Ok(Json(all))
 }
 
-/// Every stream's silences.
+/// Lists every stream's silences.
 #[utoipa::path(get, path = "/v1/silences", responses((status = OK, body = Vec<StreamSilence>)))]
 pub(crate) async fn all_silences(
     State(api): State<Api>,
@@ -81,7 +81,7 @@ pub(crate) async fn all_silences(
     Ok(Json(all))
 }
 
-/// A stream's silences.
+/// Lists a stream's silences.
 #[utoipa::path(get, path = "/v1/streams/{stream}/silences", params(("stream" = String, Path)), responses((status = OK, body = Vec<Silence>)))]
 pub(crate) async fn silences(State(api): State<Api>, Named(stream): Named) -> Result<Json<Vec<Silence>>> {
     Ok(Json(
@@ -146,7 +146,7 @@ pub(crate) async fn silence(
     Ok(logged([Deed::new(Some(stream.name()), describe(&silence))], alerts))
 }
 
-/// A silence, for the audit log. A group's values come from events, so only its keys are named.
+/// Describes a silence for the audit log. A group's values come from events, so only its keys are named.
 fn describe(Silence { rule, group, until, comment }: &Silence) -> String {
     let mut text = rule.as_ref().map_or("every rule".into(), |rule| format!("rule `{rule}`"));
     if !group.is_empty() {
@@ -157,8 +157,8 @@ fn describe(Silence { rule, group, until, comment }: &Silence) -> String {
     comment.iter().fold(text, |text, comment| format!("{text}: {comment}"))
 }
 
-/// Tells the learned checks that an incident was expected, and returns the changes that they are told of.
-/// Its alert ends with the next window, and the same thing does not alert again.
+/// Marks an incident of the learned checks as expected, and returns the changes that were marked. The alert ends with the
+/// next window, and the same change does not alert again.
 #[utoipa::path(post, path = "/v1/streams/{stream}/expected", params(("stream" = String, Path)), responses((status = OK, body = Vec<String>)))]
 pub(crate) async fn expected(
     State(api): State<Api>,
@@ -190,7 +190,7 @@ pub(crate) async fn expected(
     Ok(logged([Deed::new(Some(name), changes.join(", "))], changes))
 }
 
-/// Warnings of the rules that a stream is about to lose, whose silences and history no rule would then have.
+/// Returns warnings for the rules that a stream is about to lose, whose silences and history would be orphaned.
 pub(crate) async fn stranded(api: &Api, new: &Stream) -> Result<Vec<String>> {
     let Some(old) = api.buffer.catalog().stream(new.name()) else { return Ok(Vec::new()) };
     let is_in =
@@ -217,7 +217,7 @@ pub(crate) async fn stranded(api: &Api, new: &Stream) -> Result<Vec<String>> {
     Ok(warnings)
 }
 
-/// Fails if a silence would be one too many, or would replace another although it is only wanted `if_absent`.
+/// Fails if a silence would exceed the limit, or would replace another despite `if_absent`.
 fn check_room(alerts: &Alerts, silence: &Silence, if_absent: bool) -> Result<()> {
     let now_ms = now_ms();
     let in_force = || alerts.silences().iter().filter(move |old| old.until.as_millisecond() > now_ms);
@@ -232,7 +232,7 @@ fn check_room(alerts: &Alerts, silence: &Silence, if_absent: bool) -> Result<()>
     Ok(())
 }
 
-/// Every receiver, and how its messages are faring.
+/// Lists every receiver, with the delivery status of its messages.
 #[utoipa::path(get, path = "/v1/receivers", responses((status = OK, body = Vec<ReceiverStatus>)))]
 pub(crate) async fn receivers(State(api): State<Api>) -> Result<Json<Vec<ReceiverStatus>>> {
     Ok(Json(api.buffer.catalog().receiver_statuses().await?))
@@ -252,7 +252,7 @@ async fn find(api: &Api, name: &str) -> Result<ReceiverSpec> {
         .ok_or_else(|| Error(StatusCode::NOT_FOUND, unknown()))
 }
 
-/// One receiver's spec, without its secrets.
+/// Returns one receiver's spec, without its secrets.
 #[utoipa::path(get, path = "/v1/receivers/{receiver}", params(("receiver" = String, Path)), responses((status = OK, body = Object)))]
 pub(crate) async fn receiver(State(api): State<Api>, Path(name): Path<String>) -> Result<Json<ReceiverSpec>> {
     Ok(Json(find(&api, &name).await?.masked()))

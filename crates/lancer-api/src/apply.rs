@@ -41,7 +41,7 @@ pub(crate) async fn apply(
     let mut plan = blocking(move || reviewer.review(&files, &attachments)).await?;
     add_warnings(&api, &caller, &mut plan).await?;
     if dry_run {
-        // An editor changes no sink, and a probe's error may tell of the server's files.
+        // An editor cannot change sinks, and a probe's error may reveal the server's files.
         let is_probed = !skip_probes && present.editor.is_none();
         sinks::probe(&api, if is_probed { plan.revised } else { Vec::new() }).await?;
         return Ok(logged([], plan.applied));
@@ -54,7 +54,7 @@ pub(crate) async fn apply(
             };
             api.buffer.prepare_growth(new).await.map_err(refused)?;
         }
-        // What an editor may do was judged by the stream as it was.
+        // The editor's permission was checked against this revision of the stream.
         let revision = old.map_or(0, |old| old.revision);
         edit.if_revisions.extend(present.editor.as_ref().map(|_| (new.name().to_owned(), revision)));
     }
@@ -68,10 +68,10 @@ pub(crate) async fn apply(
     };
     for stream in stored {
         if stream.revision > 1 {
-            // It is stored, and its alerts are looked at within a minute anyway.
+            // An error is ignored: the stream is stored, and its alerts are reviewed within a minute anyway.
             _ = lancer_alerts::review(catalog, &stream).await;
         } else if stream.spec.source.is_some() {
-            // This fixes where it starts, so that it has every record from now on.
+            // This fixes the stream's start in its topic, so that it gets every record from now on.
             api.buffer.partitions(&stream).await?;
         }
     }
@@ -87,7 +87,7 @@ fn deed_of(Applied { kind, name, change, diff, .. }: &Applied) -> Option<Deed> {
     Some(Deed::new((kind == "stream").then_some(name), format!("{verb} {kind} {name}\n{diff}")))
 }
 
-/// Adds what only the server's state can tell, and has a stream stored whose text alone has changed.
+/// Adds the warnings that need the server's state, and marks for storing a stream whose YAML text alone has changed.
 async fn add_warnings(api: &Api, caller: &Caller, plan: &mut Plan) -> Result<()> {
     let catalog = api.buffer.catalog();
     let of_streams = plan.applied.iter_mut().filter(|applied| applied.kind == "stream");
@@ -109,8 +109,8 @@ async fn add_warnings(api: &Api, caller: &Caller, plan: &mut Plan) -> Result<()>
     Ok(())
 }
 
-/// A query's rows become samples of its rule's stream, so the caller must be allowed to read its inputs.
-/// One that cannot be planned gives only a warning, since its streams and their fields may be yet to come.
+/// Checks `query:` rules. A query's rows become samples of its rule's stream, so the caller must be allowed to read its
+/// inputs. A query that cannot be planned gives only a warning, since its streams and fields may not exist yet.
 async fn check_queries(
     api: &Api,
     caller: &Caller,

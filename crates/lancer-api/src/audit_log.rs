@@ -34,7 +34,7 @@ impl Deed {
     }
 }
 
-/// An answer with what its request has changed. Without this, the request's address is logged.
+/// A response, with the changes that its request made. Without them, the request's address is logged.
 pub(crate) type Logged<T> = (Extension<Vec<Deed>>, Json<T>);
 
 pub(crate) fn logged<T>(deeds: impl IntoIterator<Item = Deed>, answer: T) -> Logged<T> {
@@ -65,7 +65,7 @@ impl Record {
         Ok(api.buffer.catalog().record_request(self.key, &Vec::from_iter(deeds.iter().map(entry))).await?)
     }
 
-    /// Runs a request, of which `asked` is known beforehand.
+    /// Runs a request, and logs it before and after. `asked` is what is known of the request beforehand.
     pub(crate) async fn around(self, api: Api, asked: Deed, request: Request, next: Next) -> Response {
         let run = async move {
             let asked = [asked];
@@ -84,7 +84,7 @@ impl Record {
     }
 }
 
-/// What the log calls a route's requests. `None` for a route that changes nothing, or only takes what senders report.
+/// Returns a route's action name in the log. `None` for a route that changes nothing, or only takes senders' reports.
 pub(crate) fn action_of(method: &str, path: &str) -> Option<String> {
     let words = path.split('/').skip(2).filter(|word| !word.starts_with('{'));
     let words = Vec::from_iter(words.filter(|word| method == "DELETE" || *word != "streams")).join(" ");
@@ -108,19 +108,19 @@ pub(crate) fn action_of(method: &str, path: &str) -> Option<String> {
 pub(crate) struct Which {
     /// Only this stream's entries.
     stream: Option<String>,
-    /// Only those of this person or token.
+    /// Only the entries of this person or token.
     by: Option<String>,
-    /// Only those this recent, such as `7d`.
+    /// Only entries this recent, such as `7d`.
     #[param(value_type = Option<String>)]
     since: Option<Period>,
-    /// Only those before this time.
+    /// Only entries before this time.
     #[param(value_type = Option<String>)]
     before: Option<Timestamp>,
     /// How many: 100 by default, and at most 10,000.
     limit: Option<u32>,
 }
 
-/// Who changed what, the newest first. Anyone but an admin must name a stream that they may edit.
+/// Lists who changed what, the newest first. Anyone but an admin must name a stream that they may edit.
 #[utoipa::path(get, path = "/v1/audit-log", params(Which), responses((status = OK, body = Vec<AuditEntry>)))]
 pub(crate) async fn list(
     State(api): State<Api>,

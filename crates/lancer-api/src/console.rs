@@ -11,7 +11,7 @@ use crate::Api;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-/// The console draws these, and all below them, from one document.
+/// The console renders these paths, and all paths below them, from one HTML document.
 const PAGES: [&str; 9] =
     ["login", "audit-log", "streams", "explore", "alerts", "sql", "cluster", "reports", "new"];
 
@@ -49,14 +49,14 @@ pub(crate) fn router() -> Router<Api> {
     paths.chain(["/".into()]).fold(router, |router, path| router.route(&path, serve(PAGE)))
 }
 
-/// The console's own page for an address that it does not know, if a browser asks.
+/// Returns the console's 404 page, if the request is from a browser.
 pub(crate) fn not_found(headers: &HeaderMap) -> Option<Response> {
     let wants_page = headers.get(header::ACCEPT)?.to_str().ok()?.contains("text/html");
     wants_page.then(|| (StatusCode::NOT_FOUND, PAGE.answer(&HeaderMap::new())).into_response())
 }
 
 impl Asset {
-    /// A debug build takes it from `LANCER_CONSOLE_DIR` if that is set, so that work on the console needs no Rust build.
+    /// Returns the asset. A debug build reads `LANCER_CONSOLE_DIR` if it is set, so that console work needs no Rust build.
     fn contents(self) -> Cow<'static, [u8]> {
         let dir = std::env::var("LANCER_CONSOLE_DIR").ok().filter(|_| cfg!(debug_assertions));
         dir.and_then(|dir| std::fs::read(dir + self.path).ok()).map_or(self.bytes.into(), Cow::Owned)

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::Result;
 
-/// None of these names a place, a file or a secret, except where [`Change`] looks closer.
+/// The keys that an editor may change. None names a place, a file or a secret, except where [`Change`] checks further.
 const EDITABLE: [&str; 14] = [
     "extends",
     "owner",
@@ -30,7 +30,7 @@ const EDITABLE: [&str; 14] = [
 
 /// What an editor asks for.
 pub(crate) struct Change<'a> {
-    /// The stream as it is. For a new one, what its first event would create.
+    /// The stream's current spec. For a new stream, the spec that its first event would create.
     pub(crate) base: &'a StreamSpec,
     pub(crate) new: &'a StreamSpec,
     pub(crate) is_creation: bool,
@@ -41,7 +41,7 @@ pub(crate) struct Change<'a> {
 type Refusal = (String, String);
 
 impl Change<'_> {
-    /// This must come before anything resolves a reference in `new`, or connects to an address in it.
+    /// Fails if the change needs an admin. Call it before resolving a reference in `new`, or connecting to an address in it.
     pub(crate) fn check(&self, document: &Document<'_>) -> Result<()> {
         let refusal =
             self.undoes_template().or_else(|| self.changes_admin_key()).or_else(|| self.reaches_secret());
@@ -58,7 +58,7 @@ impl Change<'_> {
 
     fn changes_admin_key(&self) -> Option<Refusal> {
         let Self { base, new, .. } = *self;
-        // Left out, the number of partitions stays as it is.
+        // If `partitions` is left out, the number stays as it is.
         let partitions = new.partitions.filter(|_| new.source.is_none()).or(base.partitions);
         let [before, after] = [json!(base), json!(StreamSpec { partitions, ..new.clone() })];
         let keys =
@@ -90,7 +90,7 @@ impl Change<'_> {
         }
     }
 
-    /// Whether it would show what the stream's template masks, drops or redacts.
+    /// Returns a refusal if the change would reveal values that the stream's template masks, drops or redacts.
     fn undoes_template(&self) -> Option<Refusal> {
         let Self { base, new, .. } = *self;
         let guard = self.transform_of(base.extends.as_deref())?;

@@ -30,7 +30,7 @@ impl IntoResponse for Error {
     }
 }
 
-/// Gives the framework's own refusals, which are plain text, the shape of all the others.
+/// Converts the framework's plain-text errors to the API's JSON error format.
 pub(crate) async fn as_failure(response: Response) -> Response {
     let status = response.status();
     if !status.is_client_error()

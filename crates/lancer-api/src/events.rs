@@ -101,7 +101,7 @@ pub(crate) async fn tail(
     Ok(stream_lines(lines, api, caller))
 }
 
-/// An answer, for as long as its caller's token is in force.
+/// Streams a response for as long as the caller's token stays valid.
 fn stream_lines(lines: Answer, api: Api, caller: Caller) -> Response {
     let mut lines = lines.take_until(Box::pin(api.access.revoked(caller)));
     let with_reason = futures::stream::poll_fn(move |context| {

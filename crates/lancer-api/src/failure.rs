@@ -1,4 +1,4 @@
-//! One failure, as an alert's link names it, with the way to its rows.
+//! One failure, as an alert's link identifies it, with SQL that finds its rows.
 
 use axum::Json;
 use axum::extract::{Query, State};
@@ -17,16 +17,16 @@ use crate::{Api, Error, Named, Result};
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Options {
-    /// Its name.
+    /// The rule's name.
     rule: String,
     /// The start of the window.
     #[param(value_type = String, format = DateTime)]
     window: Timestamp,
-    /// As JSON. By default, the first group that failed.
+    /// The group, as JSON. By default, the first group that failed.
     group: Option<String>,
 }
 
-/// A rule's failure in one window and group, with SQL for its rows.
+/// Returns a rule's failure in one window and group, with SQL for its rows.
 #[utoipa::path(get, path = "/v1/streams/{stream}/rules/failure", params(("stream" = String, Path), Options), responses((status = OK, body = RuleFailure)))]
 pub(crate) async fn failure(
     State(api): State<Api>,
@@ -90,7 +90,7 @@ pub(crate) async fn failure(
     ))
 }
 
-/// A query for a result's failing rows, and a predicate for such rows at any time.
+/// Returns a query for a result's failing rows, and a predicate for such rows at any time.
 fn rows_of(
     stream: &Stream,
     rule: &Rule,

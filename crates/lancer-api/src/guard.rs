@@ -1,4 +1,4 @@
-//! Which scope each route needs. One that is not listed needs `admin`. Requests that pass go into the audit log.
+//! The scope that each route needs. An unlisted route needs `admin`. Requests that pass go into the audit log.
 
 use axum::RequestPartsExt;
 use axum::extract::{MatchedPath, Path, Request, State};
@@ -15,14 +15,14 @@ const SYNC_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
 enum Need {
     Nothing,
-    /// No token, but no other site's page either.
+    /// Needs no token, but is refused to other sites' pages.
     OwnPage,
     AnyToken,
-    /// This scope for some stream. The route itself keeps to those streams.
+    /// This scope for at least one stream. The handler limits itself to the allowed streams.
     Some(Scope),
-    /// One of these for the stream in the path.
+    /// One of these scopes for the stream in the path.
     Either(&'static [Scope]),
-    /// All of these for it.
+    /// All of these scopes for the stream in the path.
     All(&'static [Scope]),
 }
 
@@ -103,7 +103,7 @@ pub(crate) async fn guard(
     })
 }
 
-/// So that a change made through one node is seen at once through another. Without the catalog, memory will do.
+/// Syncs the catalog, so that a change made through another node is seen at once. If that fails, cached state is used.
 pub(crate) async fn catch_up(api: &Api) {
     _ = tokio::time::timeout(SYNC_PATIENCE, api.buffer.catalog().sync()).await;
 }

@@ -4,7 +4,7 @@ use axum::extract::State;
 
 use crate::{Api, Error, Result};
 
-/// Answers for as long as the process does.
+/// Answers 200 for as long as the process runs.
 #[utoipa::path(get, path = "/healthz", responses((status = OK, body = String)))]
 pub(crate) async fn alive() -> &'static str {
     "ok\n"

@@ -20,7 +20,7 @@ use crate::{Api, Error, Named, Result};
 const MAX_POINTS: i64 = 360;
 const MAX_LINES: usize = 12;
 const MAX_FAILURES: usize = 20;
-/// About how many results of failing windows are read: those of two weeks of minutes, with five groups.
+/// Roughly the most results of failing windows that are read: two weeks of one-minute windows, with five groups.
 const MAX_SEARCHED: usize = 100_000;
 const PAGE: i64 = 500;
 
@@ -29,16 +29,17 @@ type Key = Map<String, Value>;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Options {
-    /// Its name.
+    /// The rule's name.
     rule: String,
     /// How far back. An hour by default.
     #[param(value_type = Option<String>)]
     since: Option<Period>,
-    /// As JSON. Only this group's failures are given, and its line is the first.
+    /// A group, as JSON. Only this group's failures are returned, and its line comes first.
     group: Option<String>,
 }
 
-/// A rule's values by group, and its failures. Where there are more windows than points, each point is its group's worst window.
+/// Returns a rule's values by group, and its failures. Where there are more windows than points, each point is its group's
+/// worst window.
 #[utoipa::path(get, path = "/v1/streams/{stream}/rules/history", params(("stream" = String, Path), Options), responses((status = OK, body = RuleHistory)))]
 pub(crate) async fn history(
     State(api): State<Api>,
@@ -70,19 +71,19 @@ pub(crate) async fn history(
     Ok(Json(history))
 }
 
-/// A rule as it was.
+/// A rule as it was in one version.
 pub(crate) struct Then {
     pub(crate) version: RuleVersion,
-    /// Unless it is a query.
+    /// The parsed rule. `None` for a query.
     pub(crate) rule: Option<Rule>,
 }
 
-/// Finds a rule's versions, in its stream or in the revisions that brought them.
+/// Finds a rule's versions, in its stream or in the revisions that introduced them.
 #[derive(Default)]
 pub(crate) struct Versions(HashMap<i64, Option<Arc<Then>>>);
 
 impl Versions {
-    /// `None` for a rule that is checked elsewhere.
+    /// Returns one version of a rule. `None` for a rule that is checked elsewhere.
     pub(crate) async fn of(
         &mut self,
         api: &Api,
@@ -119,13 +120,13 @@ struct Chart {
     /// By step and rule version: the start of the rule's worst window there.
     points: BTreeMap<(i64, i64), i64>,
     groups: HashMap<Key, Group>,
-    /// By their window's end, the newest first, and then by their place in it.
+    /// Ordered by their window's end, the newest first, and then by their position in the window.
     failures: BTreeMap<(Reverse<i64>, usize), RuleResult>,
 }
 
 #[derive(Default)]
 struct Group {
-    /// By the same key: its worst window, and of equals the last.
+    /// By step and rule version: the group's worst window, or the latest of equally bad windows.
     points: BTreeMap<(i64, i64), Point>,
 }
 
@@ -138,7 +139,7 @@ struct Point {
 }
 
 impl Chart {
-    /// It may be given a window twice.
+    /// Adds a window's results. The same window may be added twice.
     fn add(&mut self, WindowResults { end_ms, version, results, .. }: WindowResults) {
         let (key, start) =
             (((end_ms - 1) / self.step_ms, version), results.first().and_then(|result| result.window_start));
@@ -171,7 +172,7 @@ impl Chart {
 
     fn finish(self) -> RuleHistory {
         let Self { chosen, points, groups, failures, .. } = self;
-        // How often it failed, and its rows.
+        // A group's weight: how often it failed, and then its rows.
         let weight = |group: &Group| {
             let all = || group.points.values();
             (
@@ -217,7 +218,7 @@ pub(crate) fn parse_group(text: Option<&str>) -> Result<Option<Key>> {
     group.map_err(|_| Error::invalid(r#"`group` must be a JSON object, such as {"os":"ios"}"#))
 }
 
-/// JavaScript writes 1.0 as 1.
+/// Whether two groups are equal. Numbers are compared by value, because JavaScript writes 1.0 as 1.
 pub(crate) fn is_same(a: &Key, b: &Key) -> bool {
     let is_equal = |a: &Value, b: &Value| a == b || (b.is_f64() && a.as_f64() == b.as_f64());
     a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| is_equal(a, b)))

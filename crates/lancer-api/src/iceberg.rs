@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::Api;
 
 const NAMESPACE: &str = "lancer";
-/// What it answers, as its clients are told.
+/// The endpoints that this catalog advertises to its clients.
 const ENDPOINTS: [&str; 6] = [
     "GET /v1/{prefix}/namespaces",
     "GET /v1/{prefix}/namespaces/{namespace}",
@@ -27,7 +27,7 @@ const ENDPOINTS: [&str; 6] = [
     "HEAD /v1/{prefix}/namespaces/{namespace}/tables/{table}",
 ];
 
-/// A failure as the protocol has it: with the name of an exception.
+/// An error in the protocol's format, which includes the name of an exception.
 struct Failure(StatusCode, &'static str, String);
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -100,8 +100,8 @@ pub(crate) fn router() -> Router<Api> {
     Router::new().nest("/iceberg/v1", routes)
 }
 
-/// The tables that a caller may read: each one's name, its stream and its sink.
-/// A stream's oldest such sink has the stream's name, and any other `STREAM__SINK`.
+/// Returns the name, stream and sink of each table that a caller may read. The table of a stream's oldest such sink has the
+/// stream's name, and any other is called `STREAM__SINK`.
 fn tables(api: &Api, caller: &Caller) -> Vec<(String, Arc<Stream>, String)> {
     let mut all = Vec::new();
     for stream in api.streams(caller) {

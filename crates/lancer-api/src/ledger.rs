@@ -1,4 +1,4 @@
-//! Where events are, and getting them there.
+//! The routes for the ledger, flushing and dead letters.
 
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ pub(crate) async fn flush(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct AuditOptions {
-    /// Only events that arrived in this last stretch of time, such as `1h`, rounded out to a whole minute.
+    /// Only events that arrived this recently, such as `1h`, rounded out to a whole minute.
     #[param(value_type = Option<String>)]
     since: Option<Period>,
     /// Also read each sink, and compare what it holds with what was committed.
@@ -53,7 +53,7 @@ pub(crate) struct AuditOptions {
     verify: bool,
 }
 
-/// A stream's ledger.
+/// Returns a stream's ledger.
 #[utoipa::path(get, path = "/v1/streams/{stream}/audit", params(("stream" = String, Path), AuditOptions), responses((status = OK, body = Audit)))]
 pub(crate) async fn audit(
     State(api): State<Api>,
@@ -73,13 +73,13 @@ pub(crate) async fn audit(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct DeadLetterOptions {
-    /// Only this sink's.
+    /// Only this sink's dead letters.
     sink: Option<String>,
     /// How many at most; 100 by default, and up to 100,000.
     limit: Option<usize>,
 }
 
-/// The events that a stream's sinks set aside, oldest first.
+/// Lists the events that a stream's sinks set aside, oldest first.
 #[utoipa::path(get, path = "/v1/streams/{stream}/dead-letters", params(("stream" = String, Path), DeadLetterOptions), responses((status = OK, body = Vec<DeadLetter>)))]
 pub(crate) async fn dead_letters(
     State(api): State<Api>,

@@ -71,9 +71,9 @@ pub struct Api {
     pub node: lancer_cluster::Node,
     /// For queries and tails.
     pub engine: Engine,
-    /// For the paths of rules, and the health of its servers.
+    /// For the paths of rules, and the health of the InfluxDB servers.
     pub influx: Option<lancer_quality::Influx>,
-    /// For trying receivers.
+    /// For testing receivers.
     pub notifier: lancer_alerts::Notifier,
     /// Whether a recording for an unknown stream creates it.
     pub creates_streams: bool,
@@ -83,14 +83,14 @@ pub struct Api {
     pub gateway: Arc<lancer_gateway::Stats>,
     /// The LogStream address that clients are told.
     pub logstream: Option<String>,
-    /// For the demo: what its charts show of a stream at a time before it was created.
+    /// For the demo: makes up a stream's chart point for a time before the stream was created.
     pub made_up_history: Option<fn(&Stream, i64) -> Option<TrafficPoint>>,
-    /// Asked when the server begins to stop.
+    /// Cancelled when the server begins to stop.
     pub stop: Stop,
 }
 
 impl Api {
-    /// Its routes.
+    /// Builds the API's router.
     pub fn router(self) -> Router {
         let (router, mut document) = OpenApiRouter::with_openapi(openapi::Document::openapi())
             .routes(routes!(server))
@@ -190,7 +190,7 @@ impl Api {
         self.influx.iter().flat_map(lancer_quality::Influx::backends).collect()
     }
 
-    /// What a caller is known by, unless there are no tokens.
+    /// Returns a caller's name, or `None` if the server has no tokens.
     fn name_of(&self, caller: &Caller) -> Option<String> {
         self.access.needs_tokens().then(|| caller.grant.name.clone())
     }
@@ -206,7 +206,7 @@ impl Api {
             .collect()
     }
 
-    /// A stream that a caller is known to be allowed.
+    /// Looks up a stream. The caller's access to it must already have been checked.
     fn stream(&self, name: &str, caller: &Caller) -> Result<Arc<Stream>> {
         let streams = self.buffer.catalog().streams();
         let hint = || suggest(name, self.streams(caller).iter().map(|stream| stream.name()));
@@ -231,13 +231,13 @@ impl FromRequestParts<Api> for Named {
     }
 }
 
-/// The server's version, and where its LogStream is.
+/// Returns the server's version and its LogStream address.
 #[utoipa::path(get, path = "/v1/server", responses((status = OK, body = ServerInfo)))]
 async fn server(State(api): State<Api>) -> Json<ServerInfo> {
     Json(ServerInfo { version: env!("CARGO_PKG_VERSION").to_owned(), logstream: api.logstream })
 }
 
-/// Whose token this request has, and what that allows.
+/// Returns the name and permissions of this request's token.
 #[utoipa::path(get, path = "/v1/caller", responses((status = OK, body = CallerInfo)))]
 async fn caller(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Json<CallerInfo> {
     Json(CallerInfo {
@@ -249,7 +249,7 @@ async fn caller(State(api): State<Api>, Extension(caller): Extension<Caller>) ->
     })
 }
 
-/// The nodes, and where each stream is worked on, how far behind, and how degraded.
+/// Returns the nodes, and for each stream its placement, lag and degradation.
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, body = Status)))]
 async fn status(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Result<Json<Status>> {
     let mut status = api.node.status(|stream| caller.grant.may(Scope::Read, stream.name())).await?;

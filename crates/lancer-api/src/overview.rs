@@ -1,4 +1,4 @@
-//! Every stream at a glance, with the most harmed first.
+//! Every stream at a glance, the worst affected first.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -18,7 +18,7 @@ use crate::{Api, Result};
 
 const MINUTES: usize = 15;
 
-/// Every stream with its rate, loss, delay, lag and rules, the most harmed first.
+/// Lists every stream with its rate, loss, delay, lag and rules, the worst affected first.
 #[utoipa::path(get, path = "/v1/overview", responses((status = OK, body = Vec<StreamOverview>)))]
 pub(crate) async fn overview(
     State(api): State<Api>,
@@ -31,10 +31,10 @@ pub(crate) async fn overview(
     Ok(Json(all.into_iter().map(|(row, _)| row).collect()))
 }
 
-/// How the things are doing that streams depend on.
+/// The status of the roles, agents and receivers that streams depend on.
 pub(crate) struct Outside {
     pub(crate) missing_roles: Vec<Role>,
-    /// By stream: when any of its agents was last heard.
+    /// By stream: when any of its agents last reported.
     heard_ms: HashMap<String, i64>,
     receivers: Vec<ReceiverStatus>,
 }
@@ -56,7 +56,7 @@ impl Outside {
         self.heard_ms.get(stream.name()).is_some_and(|heard_ms| now_ms() - heard_ms > Heard::SILENT_MS)
     }
 
-    /// Each with its name, and why it fails.
+    /// Returns the name and error of each of a stream's failing receivers.
     pub(crate) fn failing_receivers<'a>(
         &'a self,
         stream: &'a Stream,
@@ -66,7 +66,7 @@ impl Outside {
     }
 }
 
-/// One for each of some streams, with the harm of each of its problems.
+/// Returns an overview of each stream, with the harm of each of its problems.
 pub(crate) async fn glance(api: &Api, streams: &[Arc<Stream>]) -> Result<Vec<(StreamOverview, Vec<u32>)>> {
     let (catalog, now_ms) = (api.buffer.catalog(), now_ms());
     let longest = streams
@@ -76,7 +76,7 @@ pub(crate) async fn glance(api: &Api, streams: &[Arc<Stream>]) -> Result<Vec<(St
         .fold(Period::DAY, Period::max);
     let first_day = Zone::default().day_of(now_ms - longest.ms() - Period::DAY.ms());
     let from_ms = Minutes::start_of(now_ms) - MINUTES as i64 * 60_000;
-    // Before the verdicts, so that a new alert is not seen without the failure that raised it.
+    // Alerts are read before verdicts, so that a new alert is not seen without the failure that raised it.
     let (alerts, outside) = (catalog.all_alerts().await?, Outside::load(api).await?);
     let (flows, verdicts, reaches, totals) = tokio::try_join!(
         catalog.flows(None, from_ms..now_ms + 1, 60_000),

@@ -1,4 +1,4 @@
-//! What a draft's transform would make of a stream's newest events.
+//! Previews a draft's transform on a stream's newest events.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,10 +18,10 @@ use crate::review::{self, Present};
 use crate::{Api, Error, Named, Result, reading};
 
 const EVENTS: usize = 20;
-/// How far back it looks for events, until it finds some.
+/// How far back to look for events. Each is tried in turn.
 const LOOKS_MS: [i64; 4] = [200, 10_000, 600_000, i64::MAX / 2];
 
-/// A stream's newest 20 events in its buffer, under its spec and under a draft's. It changes nothing.
+/// Returns the newest 20 events in a stream's buffer, under its current spec and under a draft. It changes nothing.
 #[utoipa::path(post, path = "/v1/streams/{stream}/preview", params(("stream" = String, Path)), responses((status = OK, body = Vec<Preview>)))]
 pub(crate) async fn preview(
     State(api): State<Api>,

@@ -10,7 +10,7 @@ use lancer_model::{BUILT_IN_PREFIX, Count, Counts, LEARNED, Stream};
 
 use crate::overview::Outside;
 
-/// From the least to the most. Loss has two places, since a few events weigh less than a sink that takes none.
+/// Kinds of harm, the least first. Loss appears twice, since losing a few events matters less than a stopped sink.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Harm {
     Slight,
@@ -23,12 +23,12 @@ enum Harm {
     MuchLoss,
 }
 
-/// A share of a stream's events, in percent, from which loss is of much of it.
+/// The percentage of a stream's events at which loss counts as `MuchLoss`.
 const MUCH_PERCENT: f64 = 1.0;
 
 pub(crate) struct Problem {
     pub(crate) health: Health,
-    /// Only its order means anything.
+    /// A rank, used only for sorting.
     pub(crate) harm: u32,
     pub(crate) text: String,
 }
@@ -36,7 +36,7 @@ pub(crate) struct Problem {
 /// What is known of a stream now.
 pub(crate) struct Signs<'a> {
     pub(crate) stream: &'a Stream,
-    /// Of the last minutes.
+    /// The stream's traffic in the last minutes.
     pub(crate) flow: &'a Flow,
     pub(crate) totals: &'a Totals,
     pub(crate) reaches: &'a [Reach],
@@ -49,7 +49,7 @@ fn counted(count: u64, one: &str, many: &str) -> Option<String> {
     (count > 0).then(|| format!("{count} {}", if count == 1 { one } else { many }))
 }
 
-/// The worst first.
+/// Lists a stream's problems, the worst first.
 pub(crate) fn problems(
     &Signs { stream, flow, totals, reaches, verdicts, alerts, outside }: &Signs<'_>,
 ) -> Vec<Problem> {
@@ -96,7 +96,7 @@ pub(crate) fn problems(
         }
     }
 
-    // The built-in checks of agents and receivers have been told above, in their own words.
+    // The built-in checks of agents and receivers were reported above, with their own messages.
     let is_told = |name: &str| {
         ["agents", "receivers"].contains(&name.trim_start_matches(BUILT_IN_PREFIX))
             && name.starts_with(BUILT_IN_PREFIX)

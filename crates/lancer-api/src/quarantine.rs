@@ -31,7 +31,7 @@ impl Which {
     }
 }
 
-/// Gives the sinks their quarantined events, without checking those again, and waits until they have them.
+/// Delivers quarantined events to the sinks without checking them again, and waits until they are delivered.
 #[utoipa::path(post, path = "/v1/streams/{stream}/quarantine/release", params(("stream" = String, Path), Which), responses((status = OK, body = Vec<QuarantineReport>)))]
 pub(crate) async fn release(
     State(api): State<Api>,

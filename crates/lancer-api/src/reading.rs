@@ -11,7 +11,7 @@ use lancer_model::{Avro, Format, Schema, Stream, StreamSpec};
 use crate::Result;
 use crate::review::place;
 
-/// Puts into a document the files that it names, and the secrets of `stored` that it has only as `***`.
+/// Inlines the files that a document names, and restores from `stored` the secrets that it has only as `***`.
 pub(crate) fn fill_in(
     document: &mut Document<'_>,
     attachments: &[SourceFile],
@@ -36,7 +36,7 @@ pub(crate) fn fill_in(
     Ok(())
 }
 
-/// Returns the warnings. Only if it `resolves` does it look at what references stand for.
+/// Checks a stream's format, transform and types, and returns warnings. References are resolved only with `resolves`.
 pub(crate) fn check(
     document: &Document<'_>,
     old: Option<&Stream>,
@@ -49,7 +49,7 @@ pub(crate) fn check(
     let mut warnings = Vec::new();
     for sql in spec.transform.set.values().chain(&spec.transform.filter) {
         let typed = Expression::parse(sql).and_then(|expression| {
-            // What the schema says of a field that is hidden or replaced is not true of its first value.
+            // The schema's type for a hidden or replaced field does not describe the field's original value.
             let is_changed = expression
                 .fields()
                 .iter()
@@ -68,7 +68,7 @@ pub(crate) fn check(
     }
     Transform::check(&spec.transform).map_err(|(key, problem)| blame(&format!("{key}:"), &problem))?;
 
-    // A reference may come to be resolved, so that is only a warning.
+    // A reference that cannot be resolved now may resolve later, so it gives only a warning.
     let (mut lacking, is_tried) = (Vec::new(), |setting: &str| resolves || !setting.contains("${"));
     if let Some(mask) = spec.transform.mask.as_ref().filter(|mask| is_tried(&mask.key)) {
         lacking.extend(
@@ -92,7 +92,7 @@ pub(crate) fn check(
     Ok(warnings)
 }
 
-/// What a change cannot do to the files that have been written.
+/// Returns warnings about changes that do not apply to the files already written.
 fn changes(old: &Stream, new: &Stream) -> Vec<String> {
     let change = |(at, column): (usize, &lancer_model::Column)| {
         let (name, path) = (new.name(), old.schema.key_path(at));

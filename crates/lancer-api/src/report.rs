@@ -1,4 +1,4 @@
-//! The report of a day.
+//! The daily report.
 
 use axum::extract::{Query, State};
 use axum::{Extension, Json};
@@ -19,7 +19,7 @@ pub(crate) struct ReportOptions {
     day: Option<String>,
 }
 
-/// A day's volume, loss and rule results for each stream, beside those of a day, a week and a month before.
+/// Returns a day's volume, loss and rule results for each stream, compared with a day, a week and a month before.
 #[utoipa::path(get, path = "/v1/report", params(ReportOptions), responses((status = OK, body = Report)))]
 pub(crate) async fn report(
     State(api): State<Api>,

@@ -1,4 +1,4 @@
-//! What rules have said, here or elsewhere, and what they would have said.
+//! Rule results: listing them, recording results from elsewhere, and backtests.
 
 use std::collections::HashSet;
 
@@ -21,21 +21,21 @@ use crate::review::check_rules;
 use crate::{Api, Error, Named, Result};
 
 const MAX_RESULTS: usize = 100_000;
-/// Room for several files of the most rules that one may have.
+/// Room for several files that each have the maximum number of rules.
 const MAX_RECORDED_RULES: usize = 5000;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Options {
-    /// Only this rule's.
+    /// Only this rule's results.
     rule: Option<String>,
-    /// Only windows that closed in this last stretch of time. By default an hour or the longest window; for days, 30.
+    /// Only windows that closed this recently. By default an hour or the longest window; for daily results, 30 days.
     #[param(value_type = Option<String>)]
     since: Option<Period>,
     /// Also the built-in checks that found nothing.
     #[serde(default)]
     all: bool,
-    /// With the sample rows of failures.
+    /// Include the sample rows of failures.
     #[serde(default)]
     samples: bool,
 }
@@ -49,7 +49,7 @@ impl Options {
     }
 }
 
-/// Gives `each` the windows that closed from a time on. It returns how much it holds by then.
+/// Calls `each` with every window that closed since `since_ms`. `each` returns how many results it holds so far.
 async fn read(
     api: &Api,
     stream: &Stream,
@@ -87,7 +87,7 @@ pub(crate) async fn require_rule(api: &Api, stream: &Stream, rule: &str) -> Resu
     Err(Error::invalid(format!("stream {} has no rule `{rule}`{}", stream.name(), suggest(rule, names()))))
 }
 
-/// What a stream's rules have said, in the order that their windows closed.
+/// Lists the results of a stream's rules, in the order that their windows closed.
 #[utoipa::path(get, path = "/v1/streams/{stream}/results", params(("stream" = String, Path), Options), responses((status = OK, body = Vec<RuleResult>)))]
 pub(crate) async fn list(
     State(api): State<Api>,
@@ -114,7 +114,7 @@ pub(crate) async fn list(
     Ok(Json(results))
 }
 
-/// The same, summed up by calendar day. These are kept for 400 days.
+/// Lists the results of a stream's rules, summed up by calendar day. These sums are kept for 400 days.
 #[utoipa::path(get, path = "/v1/streams/{stream}/results/daily", params(("stream" = String, Path), Options), responses((status = OK, body = Vec<DailyResult>)))]
 pub(crate) async fn daily(
     State(api): State<Api>,
@@ -152,7 +152,7 @@ pub(crate) async fn record(
     Json(mut recordings): Json<Vec<Recording>>,
 ) -> Result<StatusCode> {
     lancer_wire::check_name(&name).map_err(Error::invalid)?;
-    // What no stream has room for must not create one.
+    // A request that is too large for any stream must not create a stream.
     check_room(&Alerts::default(), &recordings)?;
     let (catalog, now_ms) = (api.buffer.catalog(), now_ms());
     let receivers = catalog.receivers().await?;
@@ -213,7 +213,7 @@ pub(crate) async fn record(
             let mut is_told = false;
             for (at, window) in windows.iter().enumerate() {
                 session.alerts.record(rule, window.start_ms..window.end_ms, &window.results, now_ms);
-                // A failure is heard of even if a later window passes, but a long run is not told window by window.
+                // A failure is notified even if a later window passes, but a long run does not notify for every window.
                 if !is_told && at + 1 < windows.len() && session.alerts.is_firing(rule.name()) {
                     session.tell();
                     is_told = true;
@@ -247,7 +247,7 @@ pub(crate) struct MemoOptions {
     series: i64,
 }
 
-/// The memos that earlier recordings left, each with the start of its window.
+/// Returns the memos that earlier recordings left, each with the start of its window.
 #[utoipa::path(get, path = "/v1/streams/{stream}/memos", params(("stream" = String, Path), MemoOptions), responses((status = OK, body = Vec<(i64, String)>)))]
 pub(crate) async fn memos(
     State(api): State<Api>,
@@ -257,7 +257,7 @@ pub(crate) async fn memos(
     Ok(Json(api.buffer.catalog().memos(stream.id, options.series, i64::MIN..i64::MAX).await?))
 }
 
-/// What some rules would have said of a stream's past. It changes nothing.
+/// Runs rules over a stream's past events, and returns their results. It changes nothing.
 #[utoipa::path(post, path = "/v1/backtest", responses((status = OK, body = Backtest)))]
 pub(crate) async fn backtest(
     State(api): State<Api>,
@@ -289,7 +289,7 @@ pub(crate) async fn backtest(
             "only the rules are tried: past events keep the `transform` that they were read with".into(),
         );
     }
-    // A file of rules alone follows the stream in all that it does not say.
+    // A file with only rules takes the settings that it leaves out from the stream.
     let spec = match named.stream.is_empty() {
         true => StreamSpec {
             window: if has_window { named.window } else { base.window },
@@ -320,7 +320,7 @@ pub(crate) async fn backtest(
     Ok(Json(Backtest { results, warnings }))
 }
 
-/// One stream of a file, with what its template gives it.
+/// Picks one stream from a file, and applies its template.
 fn choose<'a>(file: &'a SourceFile, stream: Option<&str>, templates: &Templates) -> Result<Document<'a>> {
     let mut document = yaml::read_unexpanded(file)?.choose(stream).map_err(Error::invalid)?;
     document.extend(templates)?;

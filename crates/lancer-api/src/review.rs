@@ -30,9 +30,9 @@ pub(crate) struct Present {
     pub(crate) templates: Arc<Templates>,
     pub(crate) receivers: Vec<ReceiverSpec>,
     pub(crate) defaults: StreamDefaults,
-    /// `None` without a server. Then no topic is asked, and no reference is resolved.
+    /// `None` without a server. Then no topic is contacted, and no reference is resolved.
     pub(crate) server: Option<(Buffer, Locations)>,
-    /// Who asks, unless that is an admin.
+    /// The caller, unless the caller is an admin.
     pub(crate) editor: Option<Caller>,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct Plan {
     pub(crate) followers: BTreeMap<String, u32>,
 }
 
-/// Checks files as a server that has nothing yet would, but resolves no reference and connects to nothing.
+/// Checks files as an empty server would, but resolves no reference and connects to nothing.
 pub fn validate(
     files: &[SourceFile],
     attachments: &[SourceFile],
@@ -65,7 +65,7 @@ pub fn validate(
 }
 
 impl Present {
-    /// It has no receivers until they are added.
+    /// Captures the server's current state, except its receivers, which must be added afterwards.
     pub(crate) fn of(api: &Api, caller: &Caller) -> Self {
         let catalog = api.buffer.catalog();
         Self {
@@ -78,7 +78,7 @@ impl Present {
         }
     }
 
-    /// It blocks.
+    /// Checks the files, and returns the plan of changes. It blocks.
     pub(crate) fn review(&self, files: &[SourceFile], attachments: &[SourceFile]) -> Result<Plan> {
         let Contents { mut streams, mut templates, receivers } = read_all(files)?;
         if let Some(editor) = self.editor.as_ref().filter(|_| !templates.is_empty() || !receivers.is_empty())
@@ -160,7 +160,7 @@ impl Present {
             plan.applied.push(compare("template", &name, old, &layer, Layer::masked, Vec::new()));
             plan.templates.0.insert(name, layer);
         }
-        // Only now, since a template may extend one that comes later.
+        // Templates are checked only now, since a template may extend another that comes later.
         let examples =
             Self { receivers: self.receivers.clone(), defaults: self.defaults.clone(), ..Self::default() };
         for (document, at) in documents.iter_mut().zip(first..) {
@@ -225,7 +225,7 @@ impl Present {
         Ok(layer)
     }
 
-    /// The whole spec that a document comes to, and its own keys if it extends a template. It fails if the caller may not apply it.
+    /// Returns a document's complete spec, and its own keys if it extends a template. Fails if the caller may not apply it.
     pub(crate) fn draft(
         &self,
         document: &mut Document<'_>,
@@ -263,14 +263,14 @@ impl Present {
         if let Some(old) = old.filter(|old| old.is_format_found && !document.gives("format")) {
             spec.format.clone_from(&old.spec.format);
         }
-        // A template sets the least, so that it can be shared with a stream that has grown further.
+        // A template sets a minimum, so that it can be shared with a stream that has more partitions.
         if let Some(old) = old.filter(|_| spec.extends.is_some() && !document.has_own("partitions")) {
             spec.partitions = spec.partitions.max(old.spec.partitions);
         }
         Ok(spec)
     }
 
-    /// The stream as it would be, and the warnings.
+    /// Checks a spec, and returns the revised stream with the warnings.
     fn check(
         &self,
         document: &Document<'_>,
@@ -293,7 +293,7 @@ impl Present {
 }
 
 impl Plan {
-    /// Has the last revised stream stored if its spec has changed, or if `anyway`.
+    /// Marks the last revised stream to be stored if its spec has changed, or if `anyway`.
     fn keep_last(&mut self, anyway: bool) {
         let has_changed = self.applied.last().is_some_and(|applied| applied.change != Change::Unchanged);
         self.streams
@@ -338,7 +338,7 @@ pub(crate) fn diff(before: &str, after: &str) -> String {
     TextDiff::from_lines(before, after).unified_diff().context_radius(2).to_string()
 }
 
-/// The stream as it would be.
+/// Returns the stream as it would be under `spec`.
 pub(crate) fn revise(document: &Document<'_>, spec: StreamSpec, old: Option<Stream>) -> Result<Stream> {
     if let Some(Err((path, problem))) =
         old.as_ref().map(|old| old.schema.clone().declare(&spec.schema, &spec.format, &spec.transform))
@@ -365,7 +365,7 @@ fn check_notify(document: &Document<'_>, receivers: &[&str]) -> Result<()> {
     Err(document.blame(part, name, 0, format!("there is no receiver `{name}`{hint}")).into())
 }
 
-/// Places what typing an expression has found. Until events have come, every field is one that has not been seen.
+/// Locates an expression's type errors and warnings in the document. Until events arrive, every field is unseen.
 pub(crate) fn place(
     document: &Document<'_>,
     stream: &Stream,
@@ -381,7 +381,7 @@ pub(crate) fn place(
     Ok(doubts.map(|doubt| place(doubt).to_string()).collect())
 }
 
-/// Types a document's rules by the columns that a stream is known to have, and returns the warnings.
+/// Type-checks a document's rules against the stream's known columns, and returns the warnings.
 pub(crate) fn check_rules(document: &Document<'_>, stream: &Stream) -> Result<Vec<String>> {
     let (schema, mut warnings) = (arrow_schema(&stream.schema, &Projection::All), Vec::new());
     for (position, spec) in document.spec.rules.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! What a stream's spec and columns have been, and what its events suggest that they become.
+//! The history of a stream's spec and columns, and suggestions from its events.
 
 use std::sync::Arc;
 
@@ -23,13 +23,13 @@ const MAX_SUGGESTED_RULES: usize = 50;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Page {
-    /// Only those before this one.
+    /// Only revisions before this revision.
     before: Option<u32>,
     /// How many: 20 by default, and at most 100.
     limit: Option<u32>,
 }
 
-/// Every spec that a stream has had, with who applied it, the newest first.
+/// Lists every spec that a stream has had, with who applied it, the newest first.
 #[utoipa::path(get, path = "/v1/streams/{stream}/revisions", params(("stream" = String, Path), Page), responses((status = OK, body = Vec<Revision>)))]
 pub(crate) async fn list(
     State(api): State<Api>,
@@ -48,20 +48,20 @@ pub(crate) async fn list(
     Ok(Json(lancer_tasks::blocking(compare).await))
 }
 
-/// When each of a stream's columns came or changed its type, the newest first.
+/// Lists when each of a stream's columns was added or changed its type, the newest first.
 #[utoipa::path(get, path = "/v1/streams/{stream}/schema/changes", params(("stream" = String, Path)), responses((status = OK, body = Vec<ColumnChange>)))]
 pub(crate) async fn columns(State(api): State<Api>, Named(stream): Named) -> Result<Json<Vec<ColumnChange>>> {
     Ok(Json(api.buffer.catalog().column_changes(stream.id).await?))
 }
 
-/// A stream's spec with the types and rules that its newest 10,000 events suggest. It changes nothing.
+/// Returns a stream's spec with the types and rules that its newest 10,000 events suggest. It changes nothing.
 #[utoipa::path(get, path = "/v1/streams/{stream}/suggestion", params(("stream" = String, Path)), responses((status = OK, body = Suggestion)))]
 pub(crate) async fn suggestion(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
     Named(stream): Named,
 ) -> Result<Json<Suggestion>> {
-    /// A profile takes every core.
+    /// Allows one profile at a time, since a profile takes every core.
     static TURN: Semaphore = Semaphore::const_new(1);
     let turn = TURN.acquire().await;
     let (stream, mut sample) =

@@ -1,4 +1,4 @@
-//! Each rule as it stands.
+//! The current status of each rule.
 
 use std::cmp::Reverse;
 
@@ -14,7 +14,7 @@ use crate::{Api, Named, Result};
 
 const MAX_GROUPS: usize = 50;
 
-/// A stream's rules with their thresholds and last results, the worst first.
+/// Lists a stream's rules with their thresholds and last results, the worst first.
 #[utoipa::path(get, path = "/v1/streams/{stream}/rules", params(("stream" = String, Path)), responses((status = OK, body = Vec<RuleStatus>)))]
 pub(crate) async fn list(State(api): State<Api>, Named(stream): Named) -> Result<Json<Vec<RuleStatus>>> {
     let mut last = api.buffer.catalog().last_results(stream.id).await?;

@@ -23,7 +23,7 @@ fn provider_of(api: &Api) -> Result<&Oidc> {
     api.access.oidc().ok_or_else(|| Error::invalid(advice))
 }
 
-/// Whether people can sign in through a provider.
+/// Returns whether people can sign in through a provider.
 #[utoipa::path(get, path = "/v1/login", responses((status = OK, body = SignInOptions)))]
 pub(crate) async fn options(State(api): State<Api>) -> Json<SignInOptions> {
     Json(SignInOptions { provider: api.access.oidc().map(|oidc| oidc.provider().to_owned()) })
@@ -43,7 +43,7 @@ pub(crate) async fn start(
 pub(crate) async fn finish(State(api): State<Api>, Json(proof): Json<SignInProof>) -> Result<Json<NewToken>> {
     let (info, subject) = provider_of(&api)?.finish(proof).await?;
     let record = Record::new(Some(info.grant.name.clone()), "sign in");
-    // Only the subject is sure to be one person's.
+    // The subject is logged too, since only it is sure to identify one person.
     let details = format!("{}; subject {subject}", crate::tokens::describe(&info));
     record.store(&api, &[Deed::new(None, details)], true).await?;
     Ok(Json(NewToken { token: api.buffer.catalog().create_token(info.clone()).await?, info }))

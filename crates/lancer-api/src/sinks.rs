@@ -20,10 +20,10 @@ use crate::ledger::FLUSH_PATIENCE;
 use crate::review::{Present, place};
 use crate::{Api, Error, Named, Result};
 
-/// How long one question about an hour waits for sinks that are still at work.
+/// How long one request about an hour waits for sinks that are still working.
 const HOUR_PATIENCE: Duration = Duration::from_secs(20);
 
-/// Returns the warnings.
+/// Checks a stream's sinks, and returns the warnings.
 pub(crate) fn check(
     present: &Present,
     document: &Document<'_>,
@@ -104,7 +104,7 @@ fn check_directory(
     }
 }
 
-/// Tries the connection of every sink, side by side.
+/// Tests the connection of every sink, in parallel.
 pub(crate) async fn probe(api: &Api, streams: Vec<Stream>) -> Result<()> {
     let mut probes = JoinSet::new();
     for stream in streams.into_iter().map(std::sync::Arc::new) {
@@ -124,7 +124,7 @@ pub(crate) async fn probe(api: &Api, streams: Vec<Stream>) -> Result<()> {
     if failures.is_empty() { Ok(()) } else { Err(Error::invalid(failures.join("\n"))) }
 }
 
-/// A warning for each sink that a new spec removes while it has events to deliver, or in quarantine.
+/// Returns a warning for each sink that a new spec removes while it has events to deliver, or in quarantine.
 pub(crate) async fn stranded_events(api: &Api, spec: &StreamSpec) -> Result<Vec<String>> {
     let is_removed = |sink: &String| !spec.sinks.contains_key(sink);
     let Some(old) =
@@ -183,7 +183,7 @@ pub(crate) async fn pause(
     set_paused(api, stream, which, true).await
 }
 
-/// Lets paused sinks go on.
+/// Resumes paused sinks.
 #[utoipa::path(post, path = "/v1/streams/{stream}/resume", params(("stream" = String, Path), Which), responses((status = NO_CONTENT)))]
 pub(crate) async fn resume(
     State(api): State<Api>,
@@ -219,11 +219,11 @@ pub(crate) async fn discard(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct HourOptions {
-    /// Such as `2026-12-01T08`, on the clocks of the stream's zone.
+    /// The hour, such as `2026-12-01T08`, in the stream's zone.
     hour: String,
 }
 
-/// Whether an hour is complete: its grace is over, and every sink has all that had arrived by then.
+/// Returns whether an hour is complete: its grace is over, and every sink has all the events that had arrived by then.
 #[utoipa::path(get, path = "/v1/streams/{stream}/hour", params(("stream" = String, Path), HourOptions), responses((status = OK, body = HourState)))]
 pub(crate) async fn hour(
     State(api): State<Api>,

@@ -14,7 +14,7 @@ pub(crate) fn check_offline(document: &Document<'_>) -> Result<()> {
     Ok(checked.map_err(|problem| document.blame(Part::Stream, "properties:", 0, problem))?)
 }
 
-/// Gives a spec the partitions of its source. It blocks.
+/// Sets a spec's `partitions` to the partition count of its source topic. It blocks.
 pub(crate) fn count_partitions(
     buffer: &Buffer,
     document: &Document<'_>,
@@ -24,7 +24,7 @@ pub(crate) fn count_partitions(
     let Some(source) = &spec.source else { return Ok(()) };
     let known = old.filter(|old| old.spec.source.as_ref() == Some(source));
     spec.partitions = Some(match known {
-        // Its rules can be changed while its topic is out of reach.
+        // Reuse the count, so that the stream's rules can be changed while its topic is unreachable.
         Some(old) => old.partitions(),
         None => Handle::current()
             .block_on(buffer.source_partitions(&source.kafka))

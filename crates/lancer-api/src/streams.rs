@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 use crate::audit_log::{Deed, Logged, logged};
 use crate::{Api, Error, Named, Result};
 
-/// Every stream.
+/// Lists every stream.
 #[utoipa::path(get, path = "/v1/streams", responses((status = OK, body = Vec<StreamSummary>)))]
 pub(crate) async fn list(
     State(api): State<Api>,
@@ -42,12 +42,12 @@ pub(crate) async fn list(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct GetOptions {
-    /// Of a stream that extends a template, only the keys that it gives itself.
+    /// For a stream that extends a template, return only the keys that the stream sets itself.
     #[serde(default)]
     own: bool,
 }
 
-/// One stream's spec, with the keys of its YAML and without its secrets.
+/// Returns one stream's spec, with the keys of its YAML and without its secrets.
 #[utoipa::path(get, path = "/v1/streams/{stream}", params(("stream" = String, Path), GetOptions), responses((status = OK, body = Object)))]
 pub(crate) async fn get(Named(stream): Named, Query(options): Query<GetOptions>) -> Json<serde_json::Value> {
     Json(match stream.layer.as_ref().filter(|_| options.own) {
@@ -56,7 +56,7 @@ pub(crate) async fn get(Named(stream): Named, Query(options): Query<GetOptions>)
     })
 }
 
-/// How a stream's events are written, for those who send them.
+/// Returns a stream's format, for clients that send events to it.
 #[utoipa::path(get, path = "/v1/streams/{stream}/format", params(("stream" = String, Path)), responses((status = OK, body = Intake)))]
 pub(crate) async fn format(Named(stream): Named) -> Json<Intake> {
     Json(for_senders(&stream))
@@ -113,7 +113,7 @@ impl Api {
     }
 }
 
-/// A stream's columns.
+/// Lists a stream's columns.
 #[utoipa::path(get, path = "/v1/streams/{stream}/schema", params(("stream" = String, Path)), responses((status = OK, body = Vec<ColumnInfo>)))]
 pub(crate) async fn schema(State(api): State<Api>, Named(stream): Named) -> Result<Json<Vec<ColumnInfo>>> {
     let stream = api.engine.describe(stream).await?;

@@ -14,7 +14,8 @@ use lancer_model::{Layer, Templates, suggest, yaml};
 
 use crate::{Api, Error, Result};
 
-/// The templates, without their secrets. Anyone but an admin sees those of their own streams, and those that match their patterns.
+/// Lists the templates, without their secrets. Anyone but an admin sees only the templates of their own streams, and the
+/// templates that match their patterns.
 #[utoipa::path(get, path = "/v1/templates", responses((status = OK, body = Vec<TemplateSummary>)))]
 pub(crate) async fn list(
     State(api): State<Api>,

@@ -9,7 +9,7 @@ use lancer_model::suggest;
 use crate::audit_log::{Deed, Logged, logged};
 use crate::{Api, Error, Result};
 
-/// The tokens and sign-ins that are in force, without their secrets.
+/// Lists the tokens and sign-ins that are in force, without their secrets.
 #[utoipa::path(get, path = "/v1/tokens", responses((status = OK, body = Vec<TokenInfo>)))]
 pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<TokenInfo>> {
     let mut tokens: Vec<_> =
@@ -19,7 +19,7 @@ pub(crate) async fn list(State(api): State<Api>) -> Json<Vec<TokenInfo>> {
     Json(tokens)
 }
 
-/// Makes a token. Its secret is in this answer and in no other.
+/// Creates a token. Its secret appears only in this response.
 #[utoipa::path(post, path = "/v1/tokens", responses((status = OK, body = NewToken)))]
 pub(crate) async fn create(
     State(api): State<Api>,
@@ -44,7 +44,7 @@ pub(crate) async fn create(
     Ok(logged([Deed::new(None, format!("{name}: {}", describe(&info)))], NewToken { info, token }))
 }
 
-/// What a token allows and until when, for the audit log.
+/// Describes what a token allows and until when, for the audit log.
 pub(crate) fn describe(TokenInfo { grant, expires, .. }: &TokenInfo) -> String {
     Vec::from_iter(grant.describe().chain(expires.map(|at| format!("until {at:.0}")))).join("; ")
 }

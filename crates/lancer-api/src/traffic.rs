@@ -15,7 +15,7 @@ use crate::{Api, Error, Named, Result};
 
 const MAX_POINTS: i64 = 360;
 const STEP_MINUTES: [i64; 7] = [1, 2, 5, 10, 15, 30, 60];
-/// The ledger commits every two seconds, so a rate over less than this is far out.
+/// The ledger commits every two seconds, so a rate over a shorter time than this is very inaccurate.
 const SHORTEST_MS: i64 = 8000;
 const MAX_PRODUCERS: usize = 200;
 
@@ -25,12 +25,12 @@ pub(crate) struct Options {
     /// How far back. An hour by default.
     #[param(value_type = Option<String>)]
     since: Option<Period>,
-    /// The same stretch so much earlier, such as `7d`. Its points have today's times, to be drawn over those.
+    /// Return the period this much earlier, such as `7d`. Its points get the current period's times, for overlaying.
     #[param(value_type = Option<String>)]
     shift: Option<Period>,
 }
 
-/// A stream's volume, loss and delay over time.
+/// Returns a stream's volume, loss and delay over time.
 #[utoipa::path(get, path = "/v1/streams/{stream}/traffic", params(("stream" = String, Path), Options), responses((status = OK, body = Traffic)))]
 pub(crate) async fn traffic(
     State(api): State<Api>,
@@ -79,7 +79,7 @@ pub(crate) async fn traffic(
     Ok(Json(Traffic { step_ms, points: times_ms.step_by(step_ms as usize).enumerate().map(point).collect() }))
 }
 
-/// The SDKs, agents and `lancer send`s that a stream has heard from in the last day: the newest 200.
+/// Lists the newest 200 producers (SDKs, agents and `lancer send`) that sent to a stream in the last day.
 #[utoipa::path(get, path = "/v1/streams/{stream}/producers", params(("stream" = String, Path)), responses((status = OK, body = Vec<ProducerStatus>)))]
 pub(crate) async fn producers(
     State(api): State<Api>,

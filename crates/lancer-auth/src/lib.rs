@@ -1,4 +1,4 @@
-//! Who is calling, and whether a web page is making them. `docs/security.md` has the rules.
+//! Identifies callers, and checks requests that web pages make. `docs/security.md` has the rules.
 
 mod oidc;
 
@@ -22,10 +22,10 @@ use serde::Deserialize;
 /// Why a caller is not let in, or may not do what they ask.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Denial {
-    /// Show a token that is in force.
+    /// The caller needs a valid token.
     #[error("{0}")]
     Unknown(&'static str),
-    /// Show a token that allows it.
+    /// The caller needs a token that allows the request.
     #[error("{0}")]
     Forbidden(String),
 }
@@ -36,7 +36,7 @@ impl Denial {
         if let Self::Unknown(_) = self { StatusCode::UNAUTHORIZED } else { StatusCode::FORBIDDEN }
     }
 
-    /// The headers of its answer. Basic makes a browser ask for the token, and some shippers send theirs only when asked so.
+    /// Returns the response headers. Basic makes a browser ask for the token; some shippers send theirs only if challenged.
     pub fn headers(&self) -> HeaderMap {
         let challenge = (header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Lancer\""));
         matches!(self, Self::Unknown(_)).then_some(challenge).into_iter().collect()
@@ -49,7 +49,7 @@ impl IntoResponse for Denial {
     }
 }
 
-/// What a server knows of the pages that may use it.
+/// The settings that decide which web pages may use a server.
 #[derive(Debug, Default)]
 pub struct WebPolicy {
     /// Whether HTTP listens on loopback only.
@@ -63,13 +63,13 @@ pub struct WebPolicy {
 /// Which kind of route a request is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Door {
-    /// One that takes events. Other sites' pages may use it.
+    /// A route that takes events. Other sites' pages may use it.
     Ingest,
-    /// Any other.
+    /// Any other route.
     Management,
 }
 
-/// Tells callers by their tokens. Clones share it.
+/// Identifies callers by their tokens. Clones share the same state.
 #[derive(Debug, Clone)]
 pub struct Access(Arc<Shared>);
 
@@ -118,7 +118,7 @@ impl Caller {
 }
 
 impl Access {
-    /// By the catalog's tokens, and an admin's that is not stored.
+    /// Creates an `Access` that accepts the catalog's tokens, and an admin token that is not stored there.
     pub fn new(catalog: Catalog, admin_token: Option<&str>, oidc: Option<Oidc>, web: WebPolicy) -> Self {
         Self(Arc::new(Shared { catalog, admin: admin_token.map(TokenHash::of), web, oidc }))
     }
@@ -133,7 +133,7 @@ impl Access {
         self.0.admin.is_some() || self.0.oidc.is_some() || self.0.catalog.tokens().any_ever
     }
 
-    /// The caller who has shown a token.
+    /// Identifies the caller who presents a token.
     pub fn identify(&self, token: &str) -> Result<Caller, Denial> {
         self.look_up(Some(token.trim()).filter(|token| !token.is_empty()).map(TokenHash::of))
     }
@@ -172,12 +172,12 @@ impl Access {
         }
     }
 
-    /// Fails if a caller would not be let in again.
+    /// Fails if a caller's token is no longer valid.
     pub fn recheck(&self, caller: &Caller) -> Result<Caller, Denial> {
         self.look_up(caller.hash.clone())
     }
 
-    /// Resolves once a caller would not be let in again, with the reason.
+    /// Waits until a caller's token is no longer valid, and returns the reason.
     pub async fn revoked(self, caller: Caller) -> Denial {
         let mut tokens = self.0.catalog.watch_tokens();
         loop {
@@ -191,7 +191,7 @@ impl Access {
         }
     }
 
-    /// Lets an HTTP request in. What its caller may do is then for its route to check.
+    /// Authenticates an HTTP request. Its route must then check the caller's permissions.
     pub fn admit(&self, request: &Parts, door: Door) -> Result<Caller, Denial> {
         #[derive(Deserialize)]
         struct InUrl {
@@ -216,7 +216,7 @@ impl Access {
     /// Refuses what another site's page could have made a browser send, where no token would stop it.
     pub fn check_page(&self, headers: &HeaderMap, door: Door) -> Result<(), Denial> {
         let (web, is_open) = (&self.0.web, !self.needs_tokens());
-        // A page can point a name of its own at loopback, and is then of the same origin.
+        // DNS rebinding: a page can point its own host name at loopback, and then has the same origin.
         if let Some(host) =
             text(headers, header::HOST).filter(|host| is_open && web.is_loopback && !self.is_own_host(host))
         {
@@ -267,7 +267,7 @@ fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("?"))
 }
 
-/// A bearer token; or, for shippers that can send no such thing, a password or an API key.
+/// Extracts the bearer token or, for shippers that cannot send one, a password or an API key.
 fn token_of(headers: &HeaderMap) -> Option<String> {
     let (scheme, credentials) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
     let secret = || {

@@ -29,16 +29,16 @@ const MAX_ANSWER_BYTES: usize = 1 << 20;
 /// How long the provider's endpoints and keys are kept. Anyone may start a sign-in, which must not flood the provider.
 const METADATA_LIFE: Duration = Duration::from_secs(5);
 const SIGN_INS_AT_ONCE: usize = 32;
-/// Among `groups`, this stands for everyone whom the provider signs in.
+/// In `groups`, this stands for everyone whom the provider signs in.
 const EVERYONE: &str = "*";
 
 /// The OpenID Connect provider that people sign in through, and what its groups may do.
 #[derive(Clone, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OidcSettings {
-    /// The provider's URL, exactly as its tokens have it.
+    /// The provider's URL, exactly as it appears in the provider's tokens.
     pub issuer: String,
-    /// What the provider calls Lancer.
+    /// Lancer's client id at the provider.
     pub client_id: String,
     /// Only for a confidential client. Write it as `${NAME}` or `${file:PATH}`.
     pub client_secret: Option<String>,
@@ -50,7 +50,7 @@ pub struct OidcSettings {
     pub request_scopes: Option<Vec<String>>,
     /// How long a sign-in lasts. By default 12h.
     pub session: Option<Period>,
-    /// The authorities to trust for the provider, in place of the system's.
+    /// The CA certificates to trust for the provider, in place of the system's.
     #[schema(value_type = Option<String>)]
     pub ca_cert: Option<PathBuf>,
 }
@@ -58,15 +58,15 @@ pub struct OidcSettings {
 /// Why somebody was not signed in.
 #[derive(Debug, thiserror::Error)]
 pub enum SignInError {
-    /// Start again, or ask an admin.
+    /// The sign-in was refused. The person should start again, or ask an admin.
     #[error("{0}")]
     Refused(String),
-    /// Try again later, or tell the operator.
+    /// The provider cannot be used. The person should try again later, or tell the operator.
     #[error("cannot use the sign-in provider: {0}")]
     Unavailable(String),
 }
 
-/// A provider, ready to be asked.
+/// A client for an OpenID Connect provider.
 pub struct Oidc {
     settings: OidcSettings,
     issuer: IssuerUrl,
@@ -162,7 +162,7 @@ impl Oidc {
         })
     }
 
-    /// Trades a code for the person's identity, and returns the token that they are to get, and their subject.
+    /// Exchanges a code for the person's identity. Returns the details of the token to issue, and the person's subject.
     pub async fn finish(&self, proof: SignInProof) -> Result<(TokenInfo, String), SignInError> {
         let (_room, client, _) = self.discover(&proof.redirect_uri).await?;
         let http = |request| self.call(request);
@@ -217,7 +217,7 @@ impl Oidc {
                 .and_then(Value::as_str)
                 .filter(|text| text.len() <= 255 && !text.contains(char::is_control))
         };
-        // A name always has an `@`, which a token's name never has. An address that anyone could have typed is not used.
+        // A person's name always has an `@`, and a token's name never does. An unverified email address is not used.
         let is_unverified =
             claims.get("email_verified").is_some_and(|verified| *verified == false || *verified == "false");
         let name = match text("email").filter(|email| email.contains('@') && !is_unverified) {
@@ -299,7 +299,7 @@ impl Oidc {
     }
 }
 
-/// Whether nobody on the network can read what is sent there.
+/// Whether traffic to a URL is safe from eavesdropping: HTTPS, or HTTP on loopback.
 fn is_private(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());

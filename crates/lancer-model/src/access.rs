@@ -10,15 +10,15 @@ use utoipa::ToSchema;
 
 use crate::{Period, now_ms, timestamp};
 
-/// A kind of thing that a token may do.
+/// A permission that a token can have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
-    /// Send events to its streams.
+    /// Send events to the token's streams.
     Ingest,
-    /// See its streams, as their transforms leave them.
+    /// Read the token's streams, as they are after their transforms.
     Read,
-    /// See its streams, and change their rules, transforms and silences.
+    /// Read the token's streams, and change their rules, transforms and silences.
     Edit,
     /// Everything, for every stream.
     Admin,
@@ -47,13 +47,13 @@ impl fmt::Display for Scope {
     }
 }
 
-/// Some scopes for some streams.
+/// A set of scopes, and the streams that they apply to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Permit {
-    /// What may be done: ingest, read, edit or admin.
+    /// The scopes granted: ingest, read, edit or admin.
     pub scopes: BTreeSet<Scope>,
-    /// To which streams: names, in which `*` stands for any text. By default, to all.
+    /// The streams that the scopes apply to. In a name, `*` matches any text. By default, all streams.
     #[serde(default = "all_streams", deserialize_with = "crate::one_or_many")]
     #[schema(value_type = crate::Names)]
     pub streams: Vec<String>,
@@ -64,7 +64,7 @@ fn all_streams() -> Vec<String> {
 }
 
 impl Permit {
-    /// Says why it is not valid, if it is not.
+    /// Checks that the scopes and stream patterns are valid.
     pub fn check(&self) -> Result<(), String> {
         if self.scopes.is_empty() || !(1..=1000).contains(&self.streams.len()) {
             return Err("give at least one scope, and 1 to 1,000 streams".into());
@@ -82,24 +82,24 @@ impl Permit {
 /// What a token allows.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Grant {
-    /// What the token is known by. For a sign-in, who has signed in.
+    /// The token's name. For a sign-in, the person who signed in.
     pub name: String,
-    /// What it may do.
+    /// The scopes granted.
     pub scopes: BTreeSet<Scope>,
-    /// To which streams: names, in which `*` stands for any text.
+    /// The streams that the scopes apply to. In a name, `*` matches any text.
     pub streams: Vec<String>,
-    /// What else it may do, if it is for a person in several groups.
+    /// Further permits, for a person in several groups.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also: Vec<Permit>,
 }
 
 impl Grant {
-    /// One with a single permit.
+    /// Creates a grant with a single permit.
     pub fn new(name: &str, Permit { scopes, streams }: Permit) -> Self {
         Self { name: name.to_owned(), scopes, streams, also: Vec::new() }
     }
 
-    /// One that allows everything.
+    /// Creates a grant that allows everything.
     pub fn admin(name: &str) -> Self {
         Self::new(name, Permit { scopes: [Scope::Admin].into(), streams: all_streams() })
     }
@@ -109,7 +109,7 @@ impl Grant {
         [(&self.scopes, &self.streams)].into_iter().chain(others)
     }
 
-    /// Each of its permits in words, such as `edit for web-*`.
+    /// Describes each permit in words, such as `edit for web-*`.
     pub fn describe(&self) -> impl Iterator<Item = String> {
         self.permits().map(|(scopes, streams)| {
             let scopes = Vec::from_iter(scopes.iter().map(Scope::to_string));
@@ -133,21 +133,21 @@ impl Grant {
         self.patterns(scope).any(|pattern| matches(pattern, stream))
     }
 
-    /// Whether it is fit to be put in a web page or a URL, where anyone can read it.
+    /// Whether the token can only ingest, and so is safe in a web page or a URL, where anyone can read it.
     pub fn only_ingests(&self) -> bool {
         !self.has(Scope::Read)
     }
 }
 
-/// Asks for a token.
+/// A request to create a token.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenRequest {
-    /// What the token is known by.
+    /// The token's name.
     pub name: String,
-    /// What it may do.
+    /// The scopes to grant.
     pub scopes: BTreeSet<Scope>,
-    /// To which streams: names, in which `*` stands for any text.
+    /// The streams that the scopes apply to. In a name, `*` matches any text.
     pub streams: Vec<String>,
     /// How long it lasts. By default, until it is revoked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -167,25 +167,25 @@ pub struct TokenInfo {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires: Option<Timestamp>,
-    /// Whether a sign-in made it. One person may have several of these.
+    /// Whether the token comes from a sign-in. One person may have several such tokens.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_session: bool,
 }
 
 impl TokenInfo {
-    /// A token that is made now.
+    /// Describes a token that is created now.
     pub fn new(grant: Grant, lasting: Option<Period>) -> Self {
         let expires = lasting.map(|period| timestamp(now_ms().saturating_add(period.ms())));
         Self { grant, created: timestamp(now_ms()), expires, is_session: false }
     }
 
-    /// Whether its time is over.
+    /// Whether the token has expired.
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|at| at.as_millisecond() <= now_ms())
     }
 }
 
-/// A token as it is shown once, when it is made.
+/// A new token with its secret, which is shown only this once.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct NewToken {
     /// What it allows, and until when.
@@ -229,7 +229,7 @@ pub struct SignInAttempt {
 pub struct SignInProof {
     /// The `code` that the browser came back with.
     pub code: String,
-    /// As it was when the sign-in started.
+    /// The same `redirect_uri` that started the sign-in.
     pub redirect_uri: String,
     /// From the attempt.
     pub nonce: String,
@@ -243,7 +243,7 @@ pub struct AuditEntry {
     /// When the request came.
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
-    /// The person or the token that made it. `None` on a server without tokens.
+    /// The person or token that made the request. `None` on a server without tokens.
     pub by: Option<String>,
     /// What was asked, such as `apply`, `erase` or `silence`.
     pub action: String,

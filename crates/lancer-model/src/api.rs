@@ -12,19 +12,19 @@ pub use crate::report::*;
 pub use crate::views::*;
 use crate::{Priority, Type};
 
-/// The body of every answer that is not a success.
+/// The body of every error response.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Failure {
-    /// What went wrong, for people.
+    /// A human-readable error message.
     pub error: String,
 }
 
-/// The answer to a request that brought events.
+/// The response to a request that sent events.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Accepted {
     /// How many events are now durable.
     pub accepted: u64,
-    /// For numbered events, once the stream has gained partitions: only producers whose ids start with these digits can use those.
+    /// For numbered events, once the stream has gained partitions: the id prefix that a producer needs to use them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub producer_prefix: Option<String>,
 }
@@ -39,7 +39,7 @@ pub struct ServerInfo {
 }
 
 impl ServerInfo {
-    /// Where LogStream is for a client that has reached the server as `host`.
+    /// Returns the LogStream address for a client that reached the server as `host`.
     pub fn logstream_for(&self, host: &str, has_tls: bool) -> Option<String> {
         let address = self.logstream.as_ref()?;
         Some(match address.parse::<std::net::SocketAddr>() {
@@ -50,63 +50,63 @@ impl ServerInfo {
     }
 }
 
-/// What someone who sends files to a stream needs to know of it.
+/// What a client needs to know about a stream to send files to it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Intake {
-    /// How its events are written.
+    /// The format of the stream's events.
     #[schema(value_type = Object)]
     pub format: crate::Format,
-    /// Its declared types, by the names that events have for them.
+    /// The declared types, by the field names used in events.
     pub schema: BTreeMap<String, Type>,
     /// The fields that it renames.
     pub renamed: Vec<String>,
-    /// Those that it masks or drops.
+    /// The fields that it masks or drops.
     pub hidden: Vec<String>,
 }
 
-/// How an agent's part of one stream stands.
+/// An agent's status report for one stream.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct AgentReport {
-    /// What the agent's machine is called.
+    /// The agent's host name.
     pub host: String,
     /// The agent's version.
     pub version: String,
     /// How many files it follows.
     pub files: u64,
-    /// What they hold that it has not read.
+    /// The bytes in those files that the agent has not read yet.
     pub unread_bytes: u64,
     /// Events that it has read and the server has not acknowledged.
     pub spooled: u64,
-    /// For how long it has had such a backlog without once being clear of it.
+    /// How long the agent has had a backlog without a break, in seconds.
     pub behind_s: u64,
-    /// What keeps it from reading or sending.
+    /// The problems that stop the agent from reading or sending.
     pub problems: Vec<String>,
-    /// What has gone from its files unread, if anything has.
+    /// The events that disappeared from its files before they were read, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<AgentLoss>,
 }
 
-/// The events that went from an agent's files before it had read them, in all the life of one spool.
+/// The events that disappeared from an agent's files before it read them, over the lifetime of one spool.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AgentLoss {
-    /// Tells that spool from every other.
+    /// The spool's unique id.
     pub spool: String,
-    /// About how many there were, from their bytes.
+    /// The number of events, estimated from their bytes.
     pub events: u64,
 }
 
-/// An agent, as a server last heard of it.
+/// An agent's status, as of its last report.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AgentStatus {
     /// The stream.
     pub stream: String,
     /// `ok`, `lagging`, `failing` or `silent`.
     pub state: String,
-    /// When that was.
+    /// When the agent last reported.
     #[schema(value_type = String, format = DateTime)]
     pub last_seen: Timestamp,
-    /// What it said.
+    /// The agent's last report.
     #[serde(flatten)]
     pub report: AgentReport,
 }
@@ -114,7 +114,7 @@ pub struct AgentStatus {
 /// A YAML file of streams.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct SourceFile {
-    /// What errors call it.
+    /// The file's name in error messages.
     pub name: String,
     /// Its contents.
     pub text: String,
@@ -125,7 +125,7 @@ pub struct SourceFile {
 pub struct ApplyRequest {
     /// The streams as they should be.
     pub files: Vec<SourceFile>,
-    /// The files that their formats name, each called by its path from where the YAML files are.
+    /// The schema files that the streams' formats refer to, each named by its path as resolved from the YAML file.
     #[serde(default)]
     pub attachments: Vec<SourceFile>,
     /// Only check, and say what would change.
@@ -134,10 +134,10 @@ pub struct ApplyRequest {
     /// In a dry run, do not try the sinks' connections.
     #[serde(default)]
     pub skip_probes: bool,
-    /// Refuse with 409 unless these streams are still at these revisions. One that must not exist is at 0.
+    /// Refuse with 409 unless these streams are still at these revisions. Revision 0 means that the stream must not exist.
     #[serde(default)]
     pub if_revisions: BTreeMap<String, u32>,
-    /// The same unless these streams still have these ids. A stream that is deleted and made again has another.
+    /// Refuse with 409 unless these streams still have these ids. A stream that is deleted and recreated gets a new id.
     #[serde(default)]
     pub if_ids: BTreeMap<String, String>,
 }
@@ -153,10 +153,10 @@ pub struct Applied {
     pub change: Change,
     /// The lines of its YAML that changed, as a unified diff.
     pub diff: String,
-    /// Of a stream that is unchanged: whether its YAML has other comments, or another layout.
+    /// For an unchanged stream: whether the comments or the layout of its YAML changed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_rewritten: bool,
-    /// What is allowed but may be a mistake.
+    /// Warnings about settings that are allowed but may be mistakes.
     pub warnings: Vec<String>,
 }
 
@@ -168,11 +168,11 @@ pub enum Change {
     Created,
     /// Its spec is different.
     Changed,
-    /// It was already so.
+    /// It already matched the file.
     Unchanged,
-    /// Only from `lancer apply --prune`: the files do not have it.
+    /// Only from `lancer apply --prune`: the stream is in none of the files.
     Absent,
-    /// The same, and it has been deleted.
+    /// The stream is in none of the files, and has been deleted.
     Deleted,
 }
 
@@ -183,7 +183,7 @@ pub struct StreamSummary {
     pub stream: String,
     /// Whom to ask about it.
     pub owner: Option<String>,
-    /// How much it matters.
+    /// Its priority.
     pub priority: Priority,
     /// The name of its format.
     pub format: String,
@@ -206,7 +206,7 @@ pub struct TemplateSummary {
     pub template: String,
     /// The template that it extends.
     pub extends: Option<String>,
-    /// The patterns of the streams that extend it when their first event creates them.
+    /// Name patterns. A stream that is created by its first event extends this template if its name matches.
     #[serde(rename = "match")]
     pub patterns: Vec<String>,
     /// How many of the caller's streams name it in their `extends`.
@@ -222,7 +222,7 @@ pub struct ColumnInfo {
     pub id: u32,
     /// Its dotted name in files, rules and queries.
     pub name: String,
-    /// What it holds.
+    /// Its type.
     #[serde(rename = "type")]
     pub kind: Type,
     /// The dotted keys that lead to it in an event; null for Lancer's own columns.
@@ -238,7 +238,7 @@ pub struct Removal {
     pub columns: Vec<String>,
 }
 
-/// Where a stream's events are.
+/// A stream's ledger: where its events are.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Audit {
     /// The stream.
@@ -249,13 +249,13 @@ pub struct Audit {
     pub duplicates: u64,
     /// Gaps in what producers numbered, and what they say they dropped: a lower bound on loss before the gateway.
     pub missing: u64,
-    /// Of `missing`: those whose number is an estimate, from the bytes that agents could not read.
+    /// Of `missing`: the events whose count is estimated from the bytes that agents could not read.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub estimated: u64,
     /// Of `accepted`: events that may be repeats, because their producer's earlier sequences had been forgotten.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unjudged: u64,
-    /// Each sink's share of `accepted`.
+    /// What became of the `accepted` events at each sink.
     pub sinks: BTreeMap<String, SinkAudit>,
 }
 
@@ -287,7 +287,7 @@ pub struct SinkAudit {
     /// Of `delivered`: arrived after their hour's grace.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub late: u64,
-    /// Of `delivered`: filed under their arrival hour for want of a believable time.
+    /// Of `delivered`: filed under their arrival hour because they had no plausible time.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub untimed: u64,
     /// Delivered values that did not fit their column, and are in `_extra`.
@@ -305,7 +305,7 @@ pub struct SinkAudit {
     /// Of `dead_lettered`: deleted since by `lancer dead-letters discard`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub discarded: u64,
-    /// Beside `delivered`: events that the sink already held when the stream was recovered from its buffer.
+    /// In addition to `delivered`: events that the sink already held when the stream was recovered from its buffer.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub inherited: u64,
     /// Whether it has been paused.
@@ -317,7 +317,7 @@ pub struct SinkAudit {
     /// Of `verified`: events that could only be counted, because they are too new or have no recorded digest.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub counted_only: u64,
-    /// With `verify`: the files and hours that are not as they were committed, up to 20.
+    /// With `verify`: up to 20 files and hours that differ from what was committed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub damage: Vec<String>,
     /// Why the sink is not making progress, or could not be verified.
@@ -351,7 +351,7 @@ pub struct EraseReport {
     pub matched: u64,
     /// Whether they have been erased.
     pub erased: bool,
-    /// The places that may keep some of them, each with the reason.
+    /// The places that may still hold some of the events, each with the reason.
     pub unreached: Vec<String>,
 }
 
@@ -360,7 +360,7 @@ pub(crate) fn is_zero(count: &u64) -> bool {
 }
 
 impl Audit {
-    /// Every way in which the books show loss or do not balance. Empty if all is well.
+    /// Lists every way in which the ledger shows loss or does not balance. Empty if all is well.
     pub fn problems(&self) -> Vec<String> {
         let mut problems = Vec::new();
         if self.missing > 0 {
@@ -409,7 +409,7 @@ pub struct DeadLetter {
     pub received: Timestamp,
     /// Its producer.
     pub producer: String,
-    /// Its sequence.
+    /// Its sequence number.
     pub seq: u64,
     /// Why it was set aside.
     pub reason: String,
@@ -420,21 +420,21 @@ pub struct DeadLetter {
     pub event_base64: Option<String>,
 }
 
-/// What came of replaying one sink's dead letters.
+/// The result of replaying one sink's dead letters.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Replay {
     /// The sink.
     pub sink: String,
-    /// Those that it has now delivered, or that its `where` left out.
+    /// How many events the sink has now delivered, or left out by its `where`.
     pub replayed: u64,
-    /// Those that are still dead letters.
+    /// How many events are still dead letters.
     pub remaining: u64,
-    /// Why it has not tried them yet, if it has not.
+    /// Why the sink has not retried the events yet, if it has not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
-/// What came of discarding one sink's dead letters.
+/// The result of discarding one sink's dead letters.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Discard {
     /// The sink.
@@ -446,9 +446,9 @@ pub struct Discard {
 /// Whether an hour's events are all in a stream's sinks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct HourState {
-    /// Whether they are.
+    /// Whether the hour is complete.
     pub complete: bool,
-    /// If not, why not.
+    /// What an incomplete hour is waiting for.
     pub waiting_for: Option<String>,
 }
 
@@ -457,13 +457,13 @@ pub struct HourState {
 pub struct QueryRequest {
     /// One `SELECT`, in which each stream is a table; or `SHOW TABLES`, or `DESCRIBE STREAM`.
     pub sql: String,
-    /// Whether a line of `types` follows that of `columns`.
+    /// Whether the response has a `types` line after the `columns` line.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub types: bool,
 }
 
 impl QueryRequest {
-    /// One that asks for no types.
+    /// Creates a request that asks for no types.
     pub fn of(sql: String) -> Self {
         Self { sql, types: false }
     }
@@ -475,21 +475,21 @@ impl QueryRequest {
 pub struct SearchRequest {
     /// Words, "phrases", `field:value`, comparisons, `-not` and `or`.
     pub query: String,
-    /// Names in which `*` stands for any text. By default, all that the token may read.
+    /// The streams to search. In a name, `*` matches any text. By default, all that the token may read.
     pub streams: Vec<String>,
     /// The earliest `_time`.
     #[schema(value_type = Option<String>)]
     pub since: Option<jiff::Timestamp>,
-    /// The first `_time` that is too late.
+    /// The end of the `_time` range, exclusive.
     #[schema(value_type = Option<String>)]
     pub until: Option<jiff::Timestamp>,
-    /// How many events to give on either side of each.
+    /// How many events to return before and after each match.
     pub context: u32,
     /// The most events to find; 1,000 by default.
     pub limit: Option<usize>,
-    /// Whether to give events as they arrive, without end.
+    /// Whether to keep returning events as they arrive.
     pub follow: bool,
-    /// What to give in place of the events.
+    /// A summary to return in place of the events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<SearchSummary>,
 }
@@ -500,7 +500,7 @@ pub struct SearchRequest {
 pub enum SearchSummary {
     /// A row of `start` and `count` for each step from `since` to `until`, which must both be given.
     Histogram {
-        /// How long a step is. There may be 2,000 of them.
+        /// The length of a step. There can be at most 2,000 steps.
         step_ms: u64,
     },
     /// A row of `pattern`, `count`, `first`, `last`, `trend` and `example` for each template of their messages.
@@ -517,15 +517,15 @@ pub enum SearchSummary {
 pub enum RowsLine {
     /// The names of the values in the rows that follow.
     Columns(Vec<String>),
-    /// Their types, if the request asks for them.
+    /// The columns' types, if the request asks for them.
     Types(Vec<String>),
     /// One row.
     #[schema(value_type = Vec<Object>)]
     Row(Vec<Box<serde_json::value::RawValue>>),
-    /// Something that the reader should know about the rows.
+    /// A warning about the rows.
     Warning(String),
     /// The last line of an answer that failed.
     Error(String),
-    /// The last line of a whole answer, with its number of rows.
+    /// The last line of a complete response, with its number of rows.
     Done(u64),
 }

@@ -21,21 +21,21 @@ const TOLERANCE_MS: i64 = 10_000;
 const PROOF_MS: i64 = 10 * 60_000;
 /// How many times faster than the uptime the proved time may run.
 const CATCH_UP: i64 = 24;
-/// How long `status` tells of a jump that is over.
+/// How long `status` keeps reporting a jump that is over.
 const NOTICE_MS: i64 = 24 * 3_600_000;
 
 static CLOCK: Mutex<Option<Clock>> = Mutex::new(None);
 
-/// What a server stores of its time, to judge the system clock at its next start.
+/// The times that a server stores, to check the system clock at its next start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Known {
-    /// The last time that was no guess.
+    /// The last time that was not a guess.
     pub settled_ms: i64,
     /// The last [`proved_ms`].
     pub proved_ms: i64,
 }
 
-/// An offset is a time less the uptime.
+/// The clock's state. Each offset is a time minus the uptime.
 #[derive(Debug)]
 struct Clock {
     up_ms: i64,
@@ -71,7 +71,7 @@ impl Clock {
         clock
     }
 
-    /// Follows the system clock, unless it is before a time at which the server has already run.
+    /// Follows the system clock, unless it is earlier than a time at which the server has already run.
     fn guess(&mut self, offset_ms: i64) -> bool {
         let gap_ms = offset_ms - self.least_offset_ms;
         if gap_ms >= -TOLERANCE_MS {
@@ -144,12 +144,12 @@ fn span(ms: i64) -> Period {
     Period::seconds((ms.unsigned_abs() / 1000 + unit_s / 2) / unit_s * unit_s)
 }
 
-/// Such as `8h ahead`.
+/// Describes a clock difference, such as `8h ahead`.
 pub fn distance(ahead_ms: i64) -> String {
     format!("{} {}", span(ahead_ms), if ahead_ms < 0 { "behind" } else { "ahead" })
 }
 
-/// The system clock and the uptime at one moment. The uptime counts a laptop's sleep.
+/// Reads the system clock and the uptime at one moment. The uptime includes a laptop's sleep.
 fn sample() -> (i64, i64) {
     #[cfg(target_os = "linux")]
     const UPTIME: ClockId = ClockId::CLOCK_BOOTTIME;
@@ -165,7 +165,7 @@ fn sample() -> (i64, i64) {
     }
 }
 
-/// `None` in a process that has not called [`start`].
+/// Returns the system time, and the result of `ask`, which is `None` in a process that has not called [`start`].
 fn with_clock<T>(ask: impl FnOnce(&mut Clock) -> T) -> (i64, Option<T>) {
     let (wall_ms, up_ms) = sample();
     let mut clock = CLOCK.lock().unwrap_or_else(PoisonError::into_inner);
@@ -173,7 +173,7 @@ fn with_clock<T>(ask: impl FnOnce(&mut Clock) -> T) -> (i64, Option<T>) {
     (wall_ms, clock.as_mut().map(ask))
 }
 
-/// Starts to judge the system clock. Only a server does that.
+/// Starts checking the system clock for jumps. Only a server calls this.
 pub fn start(known: Known) {
     let (wall_ms, up_ms) = sample();
     *CLOCK.lock().unwrap_or_else(PoisonError::into_inner) = Some(Clock::start(wall_ms, up_ms, known));
@@ -185,7 +185,7 @@ pub fn now_ms() -> i64 {
     own_ms.unwrap_or(wall_ms)
 }
 
-/// The time that has surely come. Whatever deletes by age goes by this.
+/// Returns a time that has certainly been reached. All deletion by age uses this.
 pub fn proved_ms() -> i64 {
     let (wall_ms, proved_ms) = with_clock(|clock| clock.proved_ms);
     proved_ms.unwrap_or(wall_ms)
@@ -196,12 +196,12 @@ pub fn unproved_ms() -> i64 {
     with_clock(|clock| clock.now_ms() - clock.proved_ms).1.unwrap_or(0)
 }
 
-/// While the time is a guess: when it will have lasted long enough to mark hours by.
+/// While the time is a guess, returns when it will have lasted long enough for hours to be marked.
 pub fn unsettled_until_ms() -> Option<i64> {
     with_clock(|clock| clock.is_guess().then_some(clock.guess_until_ms + clock.offset_ms)).1?
 }
 
-/// What to store for the next start, unless the time is a guess.
+/// Returns the times to store for the next start, or `None` while the time is a guess.
 pub fn known() -> Option<Known> {
     let known = |clock: &mut Clock| Known { settled_ms: clock.now_ms(), proved_ms: clock.proved_ms };
     with_clock(|clock| (!clock.is_guess()).then(|| known(clock))).1?
@@ -212,18 +212,18 @@ pub fn is_future(time_ms: i64) -> bool {
     time_ms > now_ms() + SLACK_MS
 }
 
-/// The arrival time of a record that was stamped `time_ms`, after one that arrived at `last_ms`.
-/// It stands still through a small step back, and follows a large one.
+/// Returns the arrival time of a record stamped `time_ms` that follows a record that arrived at `last_ms`. Arrival time
+/// stands still through a small step back, and follows a large step.
 pub fn arrival_after(last_ms: i64, time_ms: i64) -> i64 {
     if time_ms < last_ms - SLACK_MS { time_ms } else { time_ms.max(last_ms) }
 }
 
-/// Has `status` tell of a wrong clock that was found elsewhere.
+/// Adds a clock problem that was found elsewhere to the warnings of `status`.
 pub fn report(what: String) {
     with_clock(|clock| clock.tell(what));
 }
 
-/// What is wrong with the clock, and what was in the last day.
+/// Returns the clock's problems: current, or from the last day.
 pub fn warnings() -> Vec<String> {
     with_clock(|clock| clock.warnings()).1.unwrap_or_default()
 }
@@ -247,7 +247,7 @@ mod tests {
         Clock::start(NOON + stopped_ms, 0, Known { settled_ms: NOON, proved_ms: NOON })
     }
 
-    /// Runs for a while with the system clock so far from noon plus the uptime. Returns the times' distances.
+    /// Runs for a while with the system clock `ahead_ms` from noon plus the uptime. Returns the errors of both times.
     fn run(clock: &mut Clock, lasting_ms: i64, ahead_ms: i64) -> [i64; 2] {
         for up_ms in (clock.up_ms..=clock.up_ms + lasting_ms).step_by(1000) {
             clock.read(NOON + up_ms + ahead_ms, up_ms);

@@ -10,17 +10,17 @@ use utoipa::ToSchema;
 use crate::Priority;
 use crate::units::serde_as_text;
 
-/// A part of the work, which a node takes on or leaves to others.
+/// A kind of work that a node can be given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
 #[schema(rename_all = "snake_case")]
 pub enum Role {
     /// Takes events.
     Gateway,
-    /// Delivers them, and keeps the ledger.
+    /// Delivers events, and keeps the ledger.
     Collector,
-    /// Checks them, and sends alerts.
+    /// Checks events, and sends alerts.
     Quality,
-    /// Serves the pages.
+    /// Serves the web console.
     Console,
 }
 
@@ -59,27 +59,27 @@ pub enum Tier {
     Large,
 }
 
-/// Capacity that is held for a known event.
+/// Capacity that is reserved for an expected peak in traffic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reservation {
-    /// The events a second that are expected.
+    /// The expected rate, in events a second.
     pub events: u64,
-    /// When they begin. Without it, now.
+    /// When the reservation starts. By default, now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub from: Option<Timestamp>,
-    /// When they end. Without it, never.
+    /// When the reservation ends. By default, never.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub until: Option<Timestamp>,
 }
 
 impl Reservation {
-    /// Streams are moved this long ahead, so that the move is over when the event begins.
+    /// Streams are moved this long ahead, so that the move is over when the peak begins.
     const LEAD_MS: i64 = 300_000;
 
-    /// The rate that is held at an instant: the highest of those that cover it.
+    /// Returns the reserved rate at an instant: the highest among the reservations that cover it.
     pub fn held(all: &[Self], now_ms: i64) -> u64 {
         let covers = |one: &&Self| {
             one.from.is_none_or(|from| from.as_millisecond() - Self::LEAD_MS <= now_ms)
@@ -109,9 +109,9 @@ pub enum Checking {
     /// On every event.
     #[default]
     Exact,
-    /// On some.
+    /// On a sample of the events.
     Sampled,
-    /// On none.
+    /// On no events.
     Paused,
 }
 
@@ -119,7 +119,7 @@ impl Degradation {
     /// Every step, in order.
     pub const ALL: [Self; 5] = [Self::None, Self::P2Sampled, Self::P2Paused, Self::P1Sampled, Self::P1Paused];
 
-    /// What it means for streams of a priority.
+    /// Returns how this step affects the rules of streams with a given priority.
     pub fn checking(self, priority: Priority) -> Checking {
         match (priority, self) {
             (Priority::P2, Self::P2Sampled) | (Priority::P1, Self::P1Sampled) => Checking::Sampled,
@@ -130,27 +130,27 @@ impl Degradation {
     }
 }
 
-/// How a node's rules are coping.
+/// The load of a node's rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, ToSchema)]
 pub struct Strain {
     /// What has been cut back.
     pub degradation: Degradation,
-    /// How much of the time that its rules could have, they take.
+    /// The percentage of their available time that the node's rules use.
     pub busy_percent: u8,
-    /// How long the oldest event that it has not checked has waited.
+    /// How long the oldest unchecked event has waited.
     pub lag_s: u64,
 }
 
-/// What a node says of itself.
+/// A node's report of its own status.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct NodeReport {
     /// Its name.
     pub node: String,
-    /// What it does.
+    /// Its roles.
     pub roles: Vec<Role>,
-    /// Its Lancer's version.
+    /// Its version of Lancer.
     pub version: String,
-    /// How it is coping.
+    /// The load of its rules.
     #[serde(flatten)]
     pub strain: Strain,
     /// What is wrong with its machine, such as its clock.
@@ -161,14 +161,14 @@ pub struct NodeReport {
 /// One node, as the others see it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct NodeStatus {
-    /// What it last said.
+    /// Its last report.
     #[serde(flatten)]
     pub report: NodeReport,
     /// `up`, or `gone` once its lease has run out.
     pub state: String,
 }
 
-/// Where one stream is worked on, and how far behind that is.
+/// Which nodes process a stream, and how far behind they are.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StreamStatus {
     /// Its name.
@@ -179,7 +179,7 @@ pub struct StreamStatus {
     pub tier: Tier,
     /// Events a second, as last measured. Null while no node reads it.
     pub rate: Option<u64>,
-    /// The rate that is held for it now.
+    /// The rate that is reserved for it now.
     pub reserved: u64,
     /// The nodes that deliver it.
     pub collectors: Vec<String>,
@@ -192,11 +192,11 @@ pub struct StreamStatus {
     pub paused: Vec<String>,
     /// Events that its rules have not committed. Null while no worker has it.
     pub rule_lag: Option<u64>,
-    /// How they are being run. Null if they are not.
+    /// How its rules are being run. Null if they are not running.
     pub checking: Option<Checking>,
 }
 
-/// The whole of a cluster, or of one server.
+/// The status of a cluster, or of a single server.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     /// The nodes, oldest first.
@@ -209,6 +209,6 @@ pub struct Status {
     /// The roles that are needed, and that no live node has.
     #[serde(default)]
     pub missing_roles: Vec<Role>,
-    /// What an operator should mend.
+    /// Problems that an operator should fix.
     pub warnings: Vec<String>,
 }

@@ -17,7 +17,7 @@ pub enum Count {
     Duplicates,
     /// Events that a producer numbered and that never came.
     Missing,
-    /// Identities let go before their time, to bound memory.
+    /// Identities that were forgotten early, to bound memory.
     Forgotten,
     /// Events that a sink holds.
     Delivered,
@@ -49,7 +49,7 @@ pub enum Count {
     Inherited,
     /// Events whose identities are in [`Self::Digest`].
     Digested,
-    /// The sum of the hashes of the identities that a sink of records was given.
+    /// The sum of the hashes of the event identities that a record sink was given.
     Digest,
     /// Delivered events with text that a `parse` could not read.
     Unparsed,
@@ -100,19 +100,19 @@ impl Count {
 pub struct Counts([i64; Count::ALL.len()]);
 
 impl Counts {
-    /// One count, and zero for the rest.
+    /// Returns counts with one value set, and zero for the rest.
     pub fn of(count: Count, value: u64) -> Self {
         let mut counts = Self::default();
         counts[count] = value as i64;
         counts
     }
 
-    /// The count that is stored under a name, and zero for the rest.
+    /// Returns counts with the value stored under `name` set, and zero for the rest.
     pub fn named(name: &str, value: i64) -> Self {
         Self(Count::ALL.map(|(_, known)| if known == name { value } else { 0 }))
     }
 
-    /// Those that are not zero, under the names that they are stored under.
+    /// Returns the non-zero counts, each with its stored name.
     pub fn by_name(self) -> impl Iterator<Item = (&'static str, i64)> {
         Count::ALL.into_iter().map(move |(count, name)| (name, self[count])).filter(|(_, value)| *value != 0)
     }

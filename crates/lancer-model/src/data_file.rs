@@ -1,4 +1,4 @@
-//! What the catalog keeps of a file.
+//! The catalog's record of a data file.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 pub struct DataFile {
     /// The sink's `url` when the file was written, unresolved.
     pub url: Option<String>,
-    /// Its place under that.
+    /// The file's path under `url`.
     pub path: String,
     /// How many events it holds.
     pub events: u64,
     /// The least and the greatest `_time` in it.
     pub time_us: (i64, i64),
-    /// When the last of them arrived.
+    /// When its last event arrived.
     pub received_ms: i64,
     /// The BLAKE3 hash of its bytes, in hexadecimal, if that was recorded.
     pub hash: Option<String>,

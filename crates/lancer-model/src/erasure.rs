@@ -12,7 +12,7 @@ pub const MAX_ERASED: usize = 1_000_000;
 pub struct Erased {
     /// Its producer.
     pub producer: u128,
-    /// Its sequence.
+    /// Its sequence number.
     pub seq: u64,
     /// When it arrived.
     pub received_ms: i64,
@@ -23,14 +23,14 @@ pub struct Erased {
 /// A set of erased events.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Erasure {
-    /// In order.
+    /// Sorted by producer and sequence.
     events: Vec<Erased>,
-    /// Whether they come from a Kafka source, whose events may have another arrival time when they are read again.
+    /// Whether the events come from a Kafka source, where an event may get another arrival time when it is read again.
     is_source: bool,
 }
 
 impl Erasure {
-    /// The set of these events. Of an event that is given twice, it keeps the entry with an offset.
+    /// Creates the set. If an event is given twice, the entry with an offset is kept.
     pub fn new(mut events: Vec<Erased>, is_source: bool) -> Self {
         let key = |event: &Erased| (event.producer, event.seq, if is_source { 0 } else { event.received_ms });
         events.sort_unstable_by_key(|event| (key(event), event.offset.is_none()));
@@ -43,13 +43,13 @@ impl Erasure {
         &self.events
     }
 
-    /// Those of one producer within a range of sequences.
+    /// Returns one producer's events within a range of sequences.
     pub fn between(&self, producer: u128, seqs: Range<u64>) -> &[Erased] {
         let before = |seq| self.events.partition_point(|event| (event.producer, event.seq) < (producer, seq));
         &self.events[before(seqs.start)..before(seqs.end)]
     }
 
-    /// The entry of an event. A forgotten producer's sequences may come again, so the arrival time must match too.
+    /// Finds an event's entry. A forgotten producer may reuse sequences, so the arrival time must match too.
     pub fn find(&self, producer: u128, seq: u64, received_ms: i64) -> Option<&Erased> {
         let alike = self.between(producer, seq..seq.saturating_add(1));
         alike.iter().find(|event| self.is_source || event.received_ms == received_ms)

@@ -1,4 +1,4 @@
-//! What rules find, and who is told: the API's results, alerts and silences.
+//! The API types for rule results, alerts and silences.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use crate::Period;
 use crate::api::{SourceFile, is_zero};
 
-/// What a rule says of a window.
+/// A rule's judgement of one window.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -29,7 +29,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// All of them, from the one that least needs attention.
+    /// Every verdict, from the least severe to the most.
     pub const BY_SEVERITY: [Self; 5] = [Self::NoData, Self::Pass, Self::Warn, Self::Error, Self::Fail];
 
     /// Its place in [`Self::BY_SEVERITY`].
@@ -69,52 +69,52 @@ pub struct RuleResult {
     /// The values of the rule's `by`.
     #[schema(value_type = Object)]
     pub group: Map<String, Value>,
-    /// The metric.
+    /// The metric's value.
     #[schema(value_type = Option<f64>)]
     pub value: Option<Number>,
     /// The judgement.
     pub verdict: Verdict,
     /// The rows in the window and group that `where` let through.
     pub rows: u64,
-    /// Of `rows`: those that the metric could not use.
+    /// Of `rows`: the rows that the metric could not use.
     pub skipped: u64,
-    /// The cause of an `error`, or why the result is not of every event.
+    /// The cause of an `error`, or why the result does not cover every event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
-    /// Under overload: the share of the rows that were checked. Counts and sums are scaled up from those.
+    /// Under overload: the share of the rows that were checked. Counts and sums are scaled up from that sample.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampled: Option<f64>,
-    /// With InfluxDB: where its aggregates were worked out.
+    /// With InfluxDB: where the rule's aggregates were computed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<crate::influx::RulePath>,
-    /// Rows that came too late for their own window while this one was the next to close.
+    /// Rows that missed their own window, and arrived while this window was the next to close.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub late: u64,
-    /// With `anomaly_score`, its metric and the range that was expected. With the learned checks, the same for the rows.
+    /// The actual value and the expected range: of the metric for `anomaly_score`, or of the rows for the learned checks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected: Option<Expected>,
     /// Whether the window is outside the rule's `during`, and so was not judged.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub off_hours: bool,
-    /// Of an incident of the learned checks: SQL that is true of the rows which it blames, if it blames any.
+    /// For an incident of the learned checks: a SQL predicate that selects the rows it blames, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub culprits: Option<String>,
-    /// Of a failure: the values that most set its rows apart.
+    /// For a failure: the values that best distinguish the failing rows from the others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<Cause>,
-    /// Of a failure: up to 20 of its rows.
+    /// For a failure: up to 20 of the failing rows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<Object>)]
     pub samples: Vec<Value>,
 }
 
 impl RuleResult {
-    /// That of a window outside its rule's `during`.
+    /// Returns the result for a window outside its rule's `during`.
     pub fn off_hours() -> Self {
         Self { off_hours: true, note: Some("it is outside the rule's hours".into()), ..Self::default() }
     }
 
-    /// Takes out all that quotes its events, and says whether it had any.
+    /// Removes everything that quotes event data, and returns whether there was any.
     pub fn drop_evidence(&mut self) -> bool {
         let is_incident = self.group.contains_key(crate::CHANGE);
         let told = self.note.take_if(|_| is_incident).into_iter().chain(self.culprits.take()).count();
@@ -122,21 +122,21 @@ impl RuleResult {
     }
 }
 
-/// A metric, and the range that its history made likely.
+/// A metric's value, and the range expected from its history.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Expected {
     /// The metric in this window.
     pub actual: f64,
     /// The lowest value that was expected.
     pub low: f64,
-    /// The highest.
+    /// The highest value that was expected.
     pub high: f64,
 }
 
 /// Says that an incident of the learned checks was expected.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ExpectedChange {
-    /// The `change` in its alert's group. Without it, every incident that is open.
+    /// The `change` in the alert's group. By default, every open incident.
     pub change: Option<String>,
 }
 
@@ -147,7 +147,7 @@ pub struct QuarantineReport {
     pub sink: String,
     /// How many events were released, or discarded.
     pub events: u64,
-    /// Why the sink does not have the released events yet, if it does not.
+    /// Why the sink has not yet received the released events, if it has not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
 }
@@ -161,7 +161,7 @@ pub struct Cause {
     pub value: Value,
     /// The percentage of the failing rows that have it.
     pub percent: f64,
-    /// The percentage of the other rows that do.
+    /// The percentage of the other rows that have it.
     pub others_percent: f64,
 }
 
@@ -176,19 +176,19 @@ impl std::fmt::Display for Cause {
     }
 }
 
-/// A value as people write it: a string without its quotes, and anything else as JSON.
+/// Formats a value for people: a string without its quotes, and anything else as JSON.
 pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// A number without the last digits of a float.
+/// Rounds a float to a few digits, for display.
 pub fn rounded(number: &Number) -> Number {
     let float = number.as_f64().filter(|_| number.is_f64());
     let shorter = |float: f64| if float.abs() < 0.1 { format!("{float:.3e}") } else { format!("{float:.4}") };
     float.and_then(|float| Number::from_f64(shorter(float).parse().ok()?)).unwrap_or_else(|| number.clone())
 }
 
-/// A group as `key=value key=value`.
+/// Formats a group as `key=value key=value`.
 pub fn describe_group(group: &Map<String, Value>) -> String {
     group.iter().map(|(key, value)| format!("{key}={}", plain(value))).collect::<Vec<_>>().join(" ")
 }
@@ -218,7 +218,7 @@ pub struct DailyResult {
 }
 
 impl DailyResult {
-    /// A day of one window.
+    /// Creates a day's summary from a single window.
     pub fn of(day: String, result: &RuleResult) -> Self {
         let value = result.value.as_ref().and_then(Number::as_f64);
         let (rule, group, verdicts) =
@@ -280,13 +280,13 @@ impl Days {
     }
 }
 
-/// Where an alert is in its life.
+/// The state of an alert.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AlertState {
     /// It has failed, but not yet for as many windows as its `for`.
     Pending,
-    /// Its receivers are told.
+    /// Its receivers are notified.
     Firing,
     /// It has passed again.
     Resolved,
@@ -301,7 +301,7 @@ pub struct Alert {
     pub stream: String,
     /// The rule's check, with its threshold.
     pub check: String,
-    /// Where it is in its life.
+    /// Its state.
     pub state: AlertState,
     /// The start of its first failing window.
     #[schema(value_type = String, format = DateTime)]
@@ -314,18 +314,18 @@ pub struct Alert {
     pub result: RuleResult,
 }
 
-/// Keeps some of a stream's alerts from their receivers for a while.
+/// Stops notifications for some of a stream's alerts for a while.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Silence {
-    /// Only this rule's.
+    /// Silence only this rule's alerts.
     pub rule: Option<String>,
-    /// Only those of groups with these values.
+    /// Silence only the alerts of groups with these values.
     #[serde(default)]
     pub group: BTreeMap<String, String>,
     /// When it ends. A time in the past lifts an earlier silence of the same rule and group.
     #[schema(value_type = String, format = DateTime)]
     pub until: Timestamp,
-    /// Why.
+    /// The reason for the silence.
     pub comment: Option<String>,
 }
 
@@ -335,7 +335,7 @@ pub struct Silence {
 pub struct SilenceRequest {
     /// Only this rule's alerts.
     pub rule: Option<String>,
-    /// Only those of groups with these values.
+    /// Only the alerts of groups with these values.
     pub group: BTreeMap<String, String>,
     /// For how long, by the server's clock. `0s` lifts the silence of the same rule and group.
     #[serde(rename = "for")]
@@ -344,9 +344,9 @@ pub struct SilenceRequest {
     /// When it ends. A time in the past lifts it.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub until: Option<Timestamp>,
-    /// Why.
+    /// The reason for the silence.
     pub comment: Option<String>,
-    /// Refuse with 409 if one of the same rule and group is in force.
+    /// Refuse with 409 if a silence of the same rule and group is in force.
     pub if_absent: bool,
 }
 
@@ -360,21 +360,21 @@ impl Silence {
     }
 }
 
-/// A receiver, and how its messages are faring.
+/// A receiver, and the delivery status of its messages.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ReceiverStatus {
     /// Its name.
     pub receiver: String,
-    /// Messages that it has not taken yet.
+    /// Messages that are waiting to be delivered.
     pub waiting: u64,
-    /// Messages that were given up.
+    /// Messages that Lancer gave up delivering.
     pub dropped: u64,
     /// Why the last try failed, if it did.
     pub error: Option<String>,
 }
 
 impl ReceiverStatus {
-    /// Why it does not take the messages that wait for it, if it does not.
+    /// Returns an error message if the receiver is failing while messages wait for it.
     pub fn failure(&self) -> Option<String> {
         self.error
             .as_ref()
@@ -383,7 +383,7 @@ impl ReceiverStatus {
     }
 }
 
-/// Asks what rules would have said of a stream's past.
+/// A request to run rules over a stream's past events.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct BacktestRequest {
     /// A stream's YAML, or only rules.
@@ -395,12 +395,12 @@ pub struct BacktestRequest {
     pub since: Period,
 }
 
-/// What rules would have said.
+/// The results of a backtest.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Backtest {
-    /// Rule by rule, and oldest first.
+    /// The results, rule by rule and oldest first.
     pub results: Vec<RuleResult>,
-    /// What their reader should know about them.
+    /// Warnings about the results.
     pub warnings: Vec<String>,
 }
 
@@ -412,7 +412,7 @@ pub struct Recording {
     pub rule: crate::RuleSpec,
     /// The series that its history is kept under.
     pub series: i64,
-    /// For how long that is kept, in milliseconds.
+    /// How long that history is kept, in milliseconds.
     pub keep_ms: i64,
     /// Its windows, oldest first.
     pub windows: Vec<RecordedWindow>,
@@ -427,9 +427,9 @@ pub struct RecordedWindow {
     pub end_ms: i64,
     /// A result for each group.
     pub results: Vec<RuleResult>,
-    /// What later windows need of it, in the rule engine's own format.
+    /// The state that later windows need from this window, in the rule engine's own format.
     pub memo: Option<String>,
-    /// If it slides: the start of its last step, which its memo is kept under.
+    /// For a sliding window: the start of its last step, under which its memo is stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step_ms: Option<i64>,
 }

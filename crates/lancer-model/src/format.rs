@@ -50,12 +50,12 @@ pub enum Format {
 pub struct Csv {
     /// The fields' names, in order.
     pub columns: Vec<String>,
-    /// What is between them.
+    /// The character between fields.
     #[serde(default, skip_serializing_if = "is_default")]
     pub delimiter: Delimiter,
 }
 
-/// What is between the fields of a CSV row.
+/// The character between the fields of a CSV row.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Delimiter(pub u8);
 
@@ -63,13 +63,13 @@ pub struct Delimiter(pub u8);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Avro {
-    /// What events are written with; or, beside a registry, read as.
+    /// The schema that events are written with. With a `registry`, the schema that they are read as.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<serde_json::Value>,
     /// A file that holds `schema`. It is read when the stream is applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
-    /// The URL of a schema registry, whose ids the events start with.
+    /// The URL of a schema registry. Each event then starts with its schema's id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub registry: Option<String>,
 }
@@ -78,7 +78,7 @@ pub struct Avro {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Protobuf {
-    /// Which message an event is, if `proto` has several.
+    /// The message type of the events, if `proto` defines several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// The text of a `.proto` file.
@@ -87,7 +87,7 @@ pub struct Protobuf {
     /// A file that holds `proto`. It is read when the stream is applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
-    /// The texts of the files that it imports, by the names that it uses.
+    /// The text of each file that `proto` imports, by its import name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub imports: BTreeMap<String, String>,
 }
@@ -148,8 +148,8 @@ impl Format {
         }
     }
 
-    /// Takes in the files that it names, so that stored events do not depend on them. `read` is given
-    /// paths as the YAML has them.
+    /// Inlines the schema files that the format names, so that stored events do not depend on them. `read` is given paths as
+    /// they are written in the YAML.
     pub fn inline(&mut self, mut read: impl FnMut(&Path) -> Result<String, String>) -> Result<(), String> {
         match self {
             Self::Avro(Avro { file: Some(_), schema: Some(_), .. }) => {
@@ -203,7 +203,7 @@ fn imports_of(proto: &str) -> Vec<String> {
 impl FromStr for Format {
     type Err = String;
 
-    /// The formats that have no settings.
+    /// Parses the name of a format that has no settings.
     fn from_str(text: &str) -> Result<Self, String> {
         let name = text.to_lowercase().replace('-', "_");
         let needs = |example| {

@@ -25,7 +25,7 @@ pub(crate) struct Growth {
 
 impl Stream {
     pub(crate) fn grow(&mut self, partitions: u32, now_ms: i64) {
-        // The time is in it so that a stream which is restored from a backup, and grows again, gets another prefix.
+        // The time is hashed too, so that a stream which is restored from a backup and grows again gets another prefix.
         let mut hasher = DefaultHasher::new();
         (self.id, now_ms).hash(&mut hasher);
         let mut prefix = self.tag();
@@ -60,7 +60,7 @@ impl Stream {
         producer.prefix()[..TAG_BYTES] == self.tag()[..TAG_BYTES] && self.growth_of(producer).is_none()
     }
 
-    /// The prefix of the ids that are spread over all its partitions. `None` if it has never grown, so that all ids are.
+    /// Returns the prefix of the ids that spread over all partitions. `None` if the stream never grew, so that all ids do.
     pub fn id_prefix(&self) -> Option<IdPrefix> {
         self.growths.last().map(|growth| growth.prefix)
     }

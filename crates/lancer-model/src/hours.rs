@@ -15,17 +15,17 @@ const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday",
 #[derive(Debug, Clone, PartialEq)]
 pub struct Hours {
     text: String,
-    /// For each minute from Monday's midnight, whether it is one of them.
+    /// For each minute of the week, from Monday 00:00, whether it is included.
     minutes: std::sync::Arc<[bool]>,
 }
 
 impl Hours {
-    /// Whether an instant is within them, on the clocks of a zone.
+    /// Whether an instant is within these hours, in a zone's local time.
     pub fn contain(&self, ms: i64, zone: &Zone) -> bool {
         self.minutes[(zone.week_ms(ms) / 60_000) as usize]
     }
 
-    /// Whether some of a stretch of time is within them, and whether all of it is.
+    /// Returns whether any of a time span is within these hours, and whether all of it is.
     pub fn cover(&self, span: &Range<i64>, zone: &Zone) -> (bool, bool) {
         let first_ms = span.start - span.start.rem_euclid(60_000);
         let minutes = (first_ms..span.end).step_by(60_000).take(WEEK).map(|ms| self.contain(ms, zone));
@@ -34,7 +34,7 @@ impl Hours {
 }
 
 impl Zone {
-    /// How long after Monday's midnight an instant is, on its clocks.
+    /// Returns the milliseconds from Monday 00:00 local time to an instant.
     pub fn week_ms(&self, ms: i64) -> i64 {
         let local_ms = ms + 1000 * i64::from(self.0.to_offset(timestamp(ms)).seconds());
         // The epoch was on a Thursday.
@@ -53,7 +53,7 @@ fn days(word: &str) -> Option<Vec<usize>> {
     Some((0..=(last + 7 - first) % 7).map(|later| (first + later) % 7).collect())
 }
 
-/// The minutes of a day in `9-17` or `09:30-17:00`. Those after midnight count on from the day's end.
+/// Parses `9-17` or `09:30-17:00` as minutes of a day. A range that passes midnight counts on beyond the day's end.
 fn times(word: &str) -> Option<Range<usize>> {
     let minute = |time: &str| {
         let (hour, minute) = time.split_once(':').unwrap_or((time, "0"));

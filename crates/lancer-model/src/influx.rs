@@ -1,11 +1,11 @@
-//! What is shown of InfluxDB, when there is one.
+//! The API types for InfluxDB's status, when InfluxDB is used.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Where a rule's aggregates are worked out.
+/// Where a rule's aggregates are computed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RulePath {
@@ -24,43 +24,43 @@ impl fmt::Display for RulePath {
     }
 }
 
-/// Whether an InfluxDB server can be asked.
+/// Whether an InfluxDB server can be queried.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BackendState {
     /// It does not answer.
     #[default]
     Down,
-    /// It answers, and is being given what it missed.
+    /// It answers, and is receiving the writes that it missed.
     CatchingUp,
-    /// It has everything.
+    /// It is up to date.
     Up,
 }
 
-/// How one InfluxDB server is doing. Its own figures are absent if it does not give them.
+/// The status of one InfluxDB server. Figures that the server does not report are absent.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 pub struct BackendStatus {
     /// Its host and port.
     pub backend: String,
-    /// Whether it can be asked.
+    /// Whether it can be queried.
     pub state: BackendState,
-    /// The points that it takes.
+    /// Points written a second.
     pub points_per_s: Option<f64>,
-    /// The queries that it answers.
+    /// Queries answered a second.
     pub queries_per_s: Option<f64>,
-    /// In all its databases.
+    /// The number of series in all its databases.
     pub series: Option<u64>,
-    /// Its heap.
+    /// The size of its heap.
     pub memory_bytes: Option<u64>,
     /// The writes and statements that the proxy holds for it.
     pub backlog: u64,
-    /// How long the oldest of those has waited.
+    /// How long the oldest item in the backlog has waited.
     pub backlog_s: u64,
-    /// The points and statements that it has refused for good, ever.
+    /// The total of points and statements that it has permanently refused.
     pub refused: u64,
-    /// The line protocol that it has been given since the proxy started.
+    /// The bytes of line protocol that it has been given since the proxy started.
     pub plain_bytes: u64,
-    /// The size of that as it was sent.
+    /// The size of that data as it was sent.
     pub sent_bytes: u64,
 }
 

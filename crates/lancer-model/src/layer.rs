@@ -26,7 +26,7 @@ const MERGED: [&str; 9] = [
 /// Lists to which a stream can only add, so that it never undoes its template's masks by accident.
 const JOINED: [&str; 4] = ["transform.parse", "transform.drop", "transform.redact", "transform.mask.fields"];
 
-/// Only the keys that a template, or a stream that extends one, gives itself.
+/// The keys that are set explicitly in a template, or in a stream that extends a template.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Layer(Map<String, Value>);
 
@@ -35,9 +35,9 @@ pub struct Layer(Map<String, Value>);
 pub struct Templates(pub BTreeMap<String, Layer>);
 
 impl Layer {
-    /// The keys of `spec` that `is_given` accepts. It is asked about top-level keys, and about keys such as `buffer.quota`.
+    /// Builds a layer from the keys of `spec` that `is_given` accepts: top-level keys, and keys such as `buffer.quota`.
     pub(crate) fn of(spec: &StreamSpec, is_given: impl Fn(&str) -> bool) -> Self {
-        // Serialising leaves defaults out, but a default that is given overrides a template.
+        // Serialising leaves defaults out, but an explicit default overrides a template.
         let defaults = json!({
             "owner": null, "source": null, "reserve": [], "partitions": null, "search": null, "clock": spec.clock,
             "grace": null, "notify": [], "built_in_checks": null, "learned_checks": null,
@@ -59,12 +59,12 @@ impl Layer {
         Self(keys)
     }
 
-    /// The layer of a stream that gives nothing but its name and its template.
+    /// Returns the layer of a stream that sets only its name and its template.
     pub fn bare(stream: &str, template: &str) -> Self {
         Self(into_map(json!({"stream": stream, "extends": template})))
     }
 
-    /// The same with a word index.
+    /// Returns the layer with the word index turned on.
     pub fn searched(mut self) -> Self {
         self.0.insert("search".into(), true.into());
         self
@@ -83,7 +83,7 @@ impl Layer {
         StreamSpec::deserialize(&self.0).map_err(|error| error.to_string())
     }
 
-    /// The layer as it may be shown: without its secrets.
+    /// Returns the layer with its secrets masked, for display.
     pub fn masked(&self) -> Self {
         self.spec().map_or(Self(Map::new()), |spec| Self::of(&spec.masked(), |key| self.gives(key)))
     }
@@ -96,14 +96,14 @@ impl Layer {
         self.0.get(key)?.as_str()
     }
 
-    /// Its `match`.
+    /// Returns the patterns of its `match`.
     pub fn patterns(&self) -> impl Iterator<Item = &str> {
         self.0.get("match").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
     }
 }
 
 impl Templates {
-    /// The template for a stream that its first event creates: the one whose `match` has the longest pattern that fits.
+    /// Picks the template for a stream that its first event creates: the longest matching `match` pattern wins.
     pub fn matching(&self, stream: &str) -> Option<&str> {
         let patterns =
             self.0.iter().flat_map(|(name, layer)| layer.patterns().map(move |pattern| (pattern, name)));
@@ -111,25 +111,25 @@ impl Templates {
         fitting.min_by_key(|(pattern, _)| std::cmp::Reverse(pattern.len())).map(|(_, name)| name.as_str())
     }
 
-    /// A pattern of this template that another one has too, and that one's name.
+    /// Finds a pattern that this template shares with another, and returns it with the other template's name.
     pub fn rival_of(&self, name: &str) -> Option<(&str, &str)> {
         let own = Vec::from_iter(self.0.get(name)?.patterns());
         let mut others = self.0.iter().filter(|(other, _)| *other != name);
         others.find_map(|(other, layer)| Some((layer.patterns().find(|its| own.contains(its))?, &**other)))
     }
 
-    /// A template's name, and the names of those that it extends.
+    /// Returns a template's name, followed by the names of the templates that it extends.
     pub fn lineage<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         std::iter::successors(Some(name), |name| self.0.get(*name)?.text("extends")).take(MAX_DEPTH)
     }
 
-    /// The format that a template gives the stream of this name, should its first event create it.
+    /// Returns the format that a template would give this stream if its first event created it.
     pub fn format_for(&self, stream: &str) -> Option<crate::Format> {
         let merged = self.expand(&Layer::bare(stream, self.matching(stream)?)).ok()?;
         merged.spec().ok().filter(|_| merged.gives("format")).map(|spec| spec.format)
     }
 
-    /// A stream's own keys, merged with those of its template, and of the templates which that one extends.
+    /// Merges a stream's own keys with the keys of its template, and of every template above that.
     pub fn expand(&self, own: &Layer) -> Result<Layer, String> {
         let (mut merged, mut next, mut depth) = (own.0.clone(), own.text("extends"), 0);
         while let Some(name) = next {

@@ -59,7 +59,7 @@ pub use windows::{Windows, is_believable};
 /// The type of one of a file's columns, after the keys that lead to it.
 pub type KnownType = (Vec<String>, Type);
 
-/// Whether a key can be a column's. A longer one, or one with controls, is data and not a name.
+/// Whether a key can name a column. A very long key, or a key with control characters, is data and not a name.
 pub fn is_column_key(key: &str) -> bool {
     key.len() <= 255 && !key.contains(char::is_control)
 }
@@ -72,7 +72,7 @@ pub fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -
     scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
-/// The ending `; did you mean …?` for a message about `wrong`, or nothing.
+/// Returns the suffix `; did you mean …?` for a message about `wrong`, or an empty string.
 pub fn suggest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(wrong, candidates).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }

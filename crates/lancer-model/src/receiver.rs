@@ -16,21 +16,21 @@ const PAGERDUTY_URL: &str = "https://events.pagerduty.com/v2/enqueue";
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct ReceiverSpec {
-    /// The name that `notify` knows it by.
+    /// The receiver's name, as used in `notify`.
     pub receiver: String,
-    /// Any URL, which is sent JSON.
+    /// Any URL. Alerts are posted to it as JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     webhook: Option<Hook>,
-    /// An incoming webhook of Slack's.
+    /// A Slack incoming webhook.
     #[serde(skip_serializing_if = "Option::is_none")]
     slack: Option<Hook>,
-    /// A custom bot of Lark's.
+    /// A Lark custom bot.
     #[serde(skip_serializing_if = "Option::is_none", alias = "feishu")]
     lark: Option<Hook>,
-    /// A custom bot of DingTalk's.
+    /// A DingTalk custom bot.
     #[serde(skip_serializing_if = "Option::is_none")]
     dingtalk: Option<Hook>,
-    /// A group bot of WeCom's.
+    /// A WeCom group bot.
     #[serde(skip_serializing_if = "Option::is_none")]
     wecom: Option<Hook>,
     /// The URL of a Teams workflow that starts with a webhook.
@@ -45,14 +45,14 @@ pub struct ReceiverSpec {
     /// A mail server.
     #[serde(skip_serializing_if = "Option::is_none")]
     email: Option<Email>,
-    /// How often it hears again of an alert that goes on. By default 4h, and 1m for Alertmanager.
+    /// How often the notification of an alert that keeps firing is repeated. By default 4h, and 1m for Alertmanager.
     #[serde(skip_serializing_if = "Option::is_none")]
     repeat: Option<Period>,
-    /// The time of day at which it is sent the report of the day before.
+    /// The time of day at which the receiver is sent the previous day's report.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub report: Option<jiff::civil::Time>,
-    /// The zone of that time.
+    /// The time zone of `report`.
     #[serde(skip_serializing_if = "is_default")]
     pub zone: Zone,
 }
@@ -73,7 +73,7 @@ pub enum Destination<'a> {
 }
 
 impl<'a> Destination<'a> {
-    /// Where to post, or else where to mail.
+    /// Returns the hook to post to, or else the email settings.
     pub fn into_hook(self) -> Result<Hook, &'a Email> {
         use Destination::*;
         match self {
@@ -94,13 +94,13 @@ impl<'a> Destination<'a> {
 pub struct Hook {
     /// Where to post.
     pub url: String,
-    /// What to sign with.
+    /// The secret that requests are signed with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
-    /// Sent with each request.
+    /// HTTP headers to send with each request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
-    /// Of a `webhook`: what to send in place of the usual JSON. Each text in it is a Jinja template.
+    /// For a `webhook`: a body to send in place of the usual JSON. Each string in it is a Jinja template.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body: Option<serde_json::Value>,
 }
@@ -124,7 +124,7 @@ pub struct PagerDuty {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Email {
-    /// Such as `smtps://user:password@host`.
+    /// The SMTP server's URL, such as `smtps://user:password@host`.
     pub smtp: String,
     /// The sender's address.
     pub from: String,
@@ -175,7 +175,7 @@ impl ReceiverSpec {
         }
     }
 
-    /// How often it hears again of an alert that goes on. Alertmanager has its own idea of that, and
+    /// Returns how often the notification of a firing alert is repeated. Alertmanager has its own repeat interval, and
     /// forgets an alert that it is not reminded of.
     pub fn repeat(&self) -> Period {
         self.repeat.unwrap_or(Period::seconds(if self.alertmanager.is_some() { 60 } else { 4 * 3600 }))
@@ -199,7 +199,7 @@ impl ReceiverSpec {
     }
 }
 
-/// Any text of a body may be a key.
+/// Masks every string in a body, since any of them may be a secret key.
 fn mask_texts(body: &mut serde_json::Value) {
     use serde_json::Value;
     match body {

@@ -12,7 +12,7 @@ use crate::api::Verdict;
 pub struct Report {
     /// Such as `2026-12-01`.
     pub day: String,
-    /// Those with loss or failures first.
+    /// The streams. Streams with loss or failures come first.
     pub streams: Vec<StreamReport>,
 }
 
@@ -34,33 +34,34 @@ pub struct StreamReport {
     pub bytes: Figure,
     /// Events that went missing before the gateway, or that the worst sink lost.
     pub lost: Figure,
-    /// Those among all that were sent.
+    /// The lost events as a percentage of all that were sent.
     pub loss_percent: Option<f64>,
     /// Events that the worst sink has set aside.
     pub dead_lettered: Figure,
     /// How many of its rules' windows failed, or were in error.
     pub failed_windows: Figure,
-    /// How many of them had each verdict.
+    /// How many of its rules' windows had each verdict.
     pub verdicts: BTreeMap<Verdict, u64>,
-    /// For each rule that failed: in how many windows.
+    /// The number of failed windows of each rule that failed.
     pub failed_rules: BTreeMap<String, u64>,
 }
 
-/// A day's count, and its change in percent. That is null if the stream did not exist all of the other day, or the count has risen from 0.
+/// A day's count, and its changes in percent. A change is null if the stream did not exist for all of the earlier day, or if
+/// the count has risen from 0.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Figure {
     /// The count.
     pub value: u64,
-    /// Against the day before.
+    /// The change from the day before.
     pub day_over_day: Option<f64>,
-    /// Against a week before.
+    /// The change from a week before.
     pub week_over_week: Option<f64>,
-    /// Against the same day of the month before, or that month's last.
+    /// The change from the same day of the month before, or from that month's last day.
     pub month_over_month: Option<f64>,
 }
 
 impl Figure {
-    /// From the counts of a day, a week and a month before.
+    /// Compares a count with the counts of a day, a week and a month before.
     pub fn new(value: u64, earlier: [Option<u64>; 3]) -> Self {
         let change = |earlier: u64| match earlier {
             0 => (value == 0).then_some(0.0),

@@ -15,8 +15,8 @@ pub const LEARNED: &str = "lancer.learned";
 /// The key of the group under which the learned checks report an incident.
 pub const CHANGE: &str = "change";
 
-/// The checks that every stream has, each with its name, its check and its softer threshold. Those
-/// that must never wake anybody have a check that cannot fail.
+/// The checks that every stream has, each with its name, its check and its warning threshold. Checks that must never page
+/// anybody have a condition that cannot fail.
 const BUILT_IN: [(&str, &str, Option<&str>); 11] = [
     ("loss", "lost_count() = 0", None),
     ("malformed", "100 * malformed_count() / (count() + malformed_count()) < 1%", Some("= 0")),
@@ -46,7 +46,7 @@ pub enum Clock {
     /// When events reached the buffer. Nothing is ever late.
     #[default]
     Arrival,
-    /// When they say that they happened.
+    /// The time that events carry.
     Event,
 }
 
@@ -54,7 +54,7 @@ pub enum Clock {
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub struct RuleSpec {
-    /// What results and alerts call it. By default, its check.
+    /// The rule's name in results and alerts. By default, its check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// `METRIC OP THRESHOLD`.
@@ -63,10 +63,10 @@ pub struct RuleSpec {
     /// In place of a check: SQL over streams or named inputs, whose rows are the failures. A server needs `every` too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
-    /// Offline only: the one named input that it checks, instead of all.
+    /// Offline only: the named input to check. By default, all inputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
-    /// A softer `OP THRESHOLD`.
+    /// A softer `OP THRESHOLD`, which gives `warn` when it does not hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warn: Option<String>,
     /// Only rows for which this SQL predicate is true are checked.
@@ -79,7 +79,7 @@ pub struct RuleSpec {
     /// Replaces the stream's window.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Period>,
-    /// How often it is judged. A longer `window` then slides by this much.
+    /// How often the rule is evaluated. A longer `window` then slides by this much.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub every: Option<Period>,
     /// The days and hours in which it applies, in the stream's zone.
@@ -103,16 +103,16 @@ pub struct RuleSpec {
     /// How many windows in a row must fail before it alerts; one by default.
     #[serde(default, rename = "for", deserialize_with = "windows", skip_serializing_if = "Option::is_none")]
     pub fire_after: Option<u32>,
-    /// How many in a row must pass before its alert is resolved; one by default.
+    /// How many windows in a row must pass before its alert is resolved; one by default.
     #[serde(default, deserialize_with = "windows", skip_serializing_if = "Option::is_none")]
     pub resolve_after: Option<u32>,
-    /// Replaces the stream's receivers. An empty list tells nobody.
+    /// Replaces the stream's receivers. An empty list notifies nobody.
     #[serde(default, deserialize_with = "some_one_or_many", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<crate::Names>)]
     pub notify: Option<Vec<String>>,
 }
 
-/// Other tools take a length of time here.
+/// Reads a number of windows. The error explains that, because other tools take a duration here.
 fn windows<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
     struct Count(u32);
     impl std::str::FromStr for Count {
@@ -147,12 +147,12 @@ impl RuleSpec {
             == (metric(other), &other.query, &other.input, &other.filter, &other.by)
     }
 
-    /// The length of its windows, where the stream's is `default`. A query's window is its period, unless it names one.
+    /// Returns the rule's window, or the stream's `default`. A query without a `window` uses its `every`.
     pub fn window_or(&self, default: Period) -> Period {
         self.window.or(self.every.filter(|_| self.query.is_some())).unwrap_or(default)
     }
 
-    /// The rule without the options that only say what follows from a failure, which change no result.
+    /// Returns the rule without the options that only control what a failure triggers, and so change no result.
     pub fn without_actions(&self) -> Self {
         Self { fire_after: None, resolve_after: None, notify: None, quarantine: false, ..self.clone() }
     }

@@ -1,6 +1,6 @@
 //! `${NAME}` and `${file:PATH}`, which keep secrets out of what is stored and shown.
 
-/// A text with its references replaced. `look_up` is given what is between the braces.
+/// Replaces the `${…}` references in a text. `look_up` is given the text between the braces.
 pub fn resolve(mut text: &str, look_up: impl Fn(&str) -> Result<String, String>) -> Result<String, String> {
     let mut resolved = String::new();
     while let Some((before, rest)) = text.split_once("${") {
@@ -11,7 +11,7 @@ pub fn resolve(mut text: &str, look_up: impl Fn(&str) -> Result<String, String>)
     Ok(resolved + text)
 }
 
-/// The same for a URL. What stands for its user, its password or a parameter is escaped, so it can hold any character.
+/// Replaces the references in a URL. Values in its user, password or parameters are escaped, so can hold any character.
 pub fn resolve_url(url: &str, look_up: impl Fn(&str) -> Result<String, String>) -> Result<String, String> {
     let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| !scheme.contains("${")) else {
         return resolve(url, look_up);
@@ -31,7 +31,7 @@ pub fn resolve_url(url: &str, look_up: impl Fn(&str) -> Result<String, String>) 
     ))
 }
 
-/// A setting as it may be shown. One that is just a reference is; of anything else, only a URL's host.
+/// Masks a setting for display. A lone reference is shown as it is; of anything else, only a URL's host is shown.
 pub(crate) fn masked(text: &str) -> String {
     if text.starts_with("${") && text.find('}') == Some(text.len() - 1) {
         return text.to_owned();
@@ -43,7 +43,7 @@ pub(crate) fn masked(text: &str) -> String {
     format!("{scheme}://{host}/***")
 }
 
-/// A line of YAML without the secrets that its comment plainly has: a setting that is commented out, or a URL with a user or a password.
+/// Masks the obvious secrets in a YAML line's comment: a setting that is commented out, or a URL with a user or a password.
 pub(crate) fn masked_in_comment(line: &str) -> String {
     let Some(at) = line.find(" #").or(line.starts_with('#').then_some(0)) else { return line.to_owned() };
     let (mut shown, mut is_value) = (line[..at].to_owned(), false);

@@ -65,13 +65,13 @@ pub(crate) fn one_or_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer.deserialize_any(Visitor(std::marker::PhantomData))
 }
 
-/// What [`one_or_many`] reads, for schemas.
+/// One name, or a list of names.
 #[derive(Deserialize, utoipa::ToSchema)]
 #[serde(untagged)]
 pub enum Names {
-    /// One.
+    /// One name.
     One(String),
-    /// Any number.
+    /// A list of names.
     Many(Vec<String>),
 }
 

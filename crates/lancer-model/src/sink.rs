@@ -19,7 +19,7 @@ pub struct SinkSpec {
     /// What kind of store it is.
     #[serde(rename = "type")]
     pub kind: SinkType,
-    /// Where it is. Without it, files go under the data directory. A directory's may have fields, as `index` may.
+    /// The store's URL. Without it, files go under the data directory. A directory's URL may contain fields, like `index`.
     #[serde(default, alias = "path", skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// Kafka's brokers, in place of a `url`.
@@ -32,13 +32,13 @@ pub struct SinkSpec {
     /// How many of its snapshots an Iceberg table keeps. By default 100.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshots: Option<u32>,
-    /// For the client of S3, HDFS, Kafka or an Iceberg catalog, under its own names.
+    /// Client settings for S3, HDFS, Kafka or an Iceberg catalog, under that client's own names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub properties: BTreeMap<String, String>,
-    /// Sent with each HTTP request.
+    /// Headers to send with each HTTP request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
-    /// The file, on the server, of the authority that signed an HTTPS store's certificate.
+    /// The path, on the server, of the CA certificate that signed an HTTPS store's certificate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_cert: Option<String>,
     /// Elasticsearch's index. The stream's name by default.
@@ -47,10 +47,11 @@ pub struct SinkSpec {
     /// Kafka's topic. The stream's name by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<Template>,
-    /// The field whose value is a Kafka record's key, or starts an HBase row's.
+    /// The field whose value is a Kafka record's key, or the start of an HBase row key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// The table of a database or of HBase. The stream's name by default. It may have fields, as `index` may. In an Iceberg `catalog` it is `NAMESPACE.NAME`.
+    /// The database or HBase table. The stream's name by default. It may contain fields, like `index`. With an Iceberg
+    /// `catalog` it is `NAMESPACE.NAME`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
     /// HBase's column family.
@@ -59,14 +60,14 @@ pub struct SinkSpec {
     /// How rows are written to files.
     #[serde(default, skip_serializing_if = "is_default")]
     pub format: FileFormat,
-    /// The fields whose values are directories within each hour.
+    /// The fields whose values become subdirectories within each hour.
     #[serde(default, deserialize_with = "one_or_many", skip_serializing_if = "is_default")]
     #[schema(value_type = crate::Names)]
     pub partition_by: Vec<String>,
     /// How long an hour's files are kept.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retention: Option<Period>,
-    /// The table that its files are registered in.
+    /// The Hive table that the files are registered in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hive: Option<HiveSpec>,
     /// Only rows for which this SQL predicate is true are delivered.
@@ -78,7 +79,7 @@ pub struct SinkSpec {
     /// How long after its end an hour is complete. By default 5m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace: Option<Period>,
-    /// Where events go that arrive after their hour's grace.
+    /// Where to put events that arrive after their hour's grace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub late: Late,
     /// What happens when this sink's backlog fills the stream's quota.
@@ -114,7 +115,7 @@ impl SinkSpec {
         self.partition_by.iter().chain(&self.key).cloned().chain(of_names.map(str::to_owned)).collect()
     }
 
-    /// The names of its tables, without their schema or namespace, if they take a part from each event.
+    /// Returns the template of its table names, without the schema or namespace, if `table` contains a field.
     pub fn tables(&self) -> Option<Result<Template, String>> {
         let (table, mark) = (self.table.as_ref()?, if self.kind == SinkType::Hbase { ':' } else { '.' });
         let start = table[..table.find('{')?].find(mark).map_or(0, |at| at + 1);
@@ -128,7 +129,7 @@ impl SinkSpec {
         Some(self.routes_start().map(|at| &url[..at]).filter(is_own).unwrap_or(url))
     }
 
-    /// The rest of a directory's `url`, from its `/` on, if it takes a part from each event.
+    /// Returns the template of the rest of a directory's `url`, from its `/` on, if the `url` contains a field.
     pub fn routes(&self) -> Option<Result<Template, String>> {
         Some(self.url.as_ref()?[self.routes_start()?..].trim_end_matches('/').parse())
     }
@@ -139,7 +140,7 @@ impl SinkSpec {
         Some(url[..brace].rfind('/').unwrap_or(0))
     }
 
-    /// An error has the key that is at fault.
+    /// Validates the sink's settings. An error includes the key at fault.
     pub(crate) fn check(&self) -> Result<(), (String, String)> {
         let (kind, own) = (self.kind, self.kind.keys());
         let require = |holds: bool, key: &str, problem: &str| {
@@ -254,7 +255,7 @@ impl SinkSpec {
     }
 }
 
-/// What a field of `partition_by` is called in directories and in Hive. Readers skip names that start with `_`.
+/// Returns the name of a `partition_by` field in directories and in Hive. Readers skip names that start with `_`.
 pub fn partition_name(field: &str) -> String {
     let plain = field.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' });
     plain.skip_while(|c| *c == '_').collect()
@@ -264,7 +265,7 @@ pub fn partition_name(field: &str) -> String {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HiveSpec {
-    /// `thrift://HOST:PORT`, or several with commas between.
+    /// `thrift://HOST:PORT`, or several separated by commas.
     pub metastore: String,
     /// `DATABASE.TABLE`.
     pub table: String,

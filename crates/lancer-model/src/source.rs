@@ -1,4 +1,4 @@
-//! Somebody else's topic, as the source of a stream.
+//! An external Kafka topic as the source of a stream.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use crate::one_or_many;
 use crate::spec::is_default;
 
-/// Where a stream's events are, if they are not sent to Lancer.
+/// Where a stream's events are read from, if they are not sent to Lancer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceSpec {
@@ -20,11 +20,11 @@ pub struct SourceSpec {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaSource {
-    /// Each is `HOST:PORT`, or several with commas between.
+    /// The brokers. Each is `HOST:PORT`, or several separated by commas.
     #[serde(deserialize_with = "one_or_many")]
     #[schema(value_type = crate::Names)]
     pub brokers: Vec<String>,
-    /// Its name.
+    /// The topic's name.
     pub topic: String,
     /// Where a new stream starts.
     #[serde(default)]
@@ -32,7 +32,7 @@ pub struct KafkaSource {
     /// The parts of each record that become columns beside its value: `key` as `_key`, and `headers` as `_headers`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub columns: BTreeSet<RecordPart>,
-    /// For TLS and SASL, under Kafka's own names.
+    /// Client settings for TLS and SASL, under Kafka's own names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub properties: BTreeMap<String, String>,
 }
@@ -51,9 +51,9 @@ pub enum RecordPart {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SourceStart {
-    /// After the records that are there.
+    /// After the records that are already in the topic.
     #[default]
     Latest,
-    /// At the oldest that is kept.
+    /// At the oldest record that the topic retains.
     Earliest,
 }

@@ -21,8 +21,8 @@ use crate::{
 /// The name of the sink that a stream has unless it says otherwise.
 pub const WAREHOUSE: &str = "warehouse";
 
-/// One stream's settings. Only `stream` is required. A file of rules for `lancer check` is the same,
-/// with no need of a name, and with its own kind of `format`.
+/// One stream's settings. Only `stream` is required. A rules file for `lancer check` has the same keys, but needs no name
+/// and has its own kind of `format`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StreamSpec<F: Default = Format> {
@@ -32,7 +32,8 @@ pub struct StreamSpec<F: Default = Format> {
     /// In place of `stream`: the name of a template, whose settings streams take with `extends`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
-    /// In a template: the streams that extend it when their first event creates them. `*` stands for any text.
+    /// In a template: patterns of stream names. A stream that is created by its first event extends the template if its name
+    /// matches. `*` matches any text.
     #[serde(default, rename = "match", deserialize_with = "one_or_many", skip_serializing_if = "is_default")]
     #[schema(value_type = crate::Names)]
     pub patterns: Vec<String>,
@@ -42,20 +43,20 @@ pub struct StreamSpec<F: Default = Format> {
     /// Whom to ask about it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
-    /// Whose rules are cut back last under overload, and who is refused last when the disk runs short.
+    /// Under overload, a higher priority's rules are cut back last. When disk runs short, its events are refused last.
     #[serde(default)]
     pub priority: Priority,
     /// How its events are decoded.
     #[serde(default)]
     #[schema(value_type = Format)]
     pub format: F,
-    /// Somebody else's topic, if its events are there.
+    /// An external Kafka topic to read the events from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<SourceSpec>,
-    /// Capacity that is held for known events.
+    /// Capacity that is reserved for expected peaks in traffic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reserve: Vec<Reservation>,
-    /// How many logs it is spread over. The number can be raised, and never lowered.
+    /// How many logs the stream is spread over. The number can be raised, but never lowered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partitions: Option<u32>,
     /// Where an event's time is found.
@@ -67,28 +68,28 @@ pub struct StreamSpec<F: Default = Format> {
     /// What is done to each event before anything else sees it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub transform: TransformSpec,
-    /// How fast events may come.
+    /// The highest rate at which the stream accepts events.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rate_limit: RateLimit,
     /// How much the buffer keeps, and for how long.
     #[serde(default, skip_serializing_if = "is_default")]
     pub buffer: BufferSpec,
-    /// Where its events go, by name.
+    /// The stream's destinations, by name.
     #[serde(default = "default_sinks")]
     pub sinks: BTreeMap<String, SinkSpec>,
     /// Whether its Parquet files get a word index, for searches. By default they do if its format is `log`, `text`, `syslog` or `access_log`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub search: Option<bool>,
-    /// The window of rules that name none.
+    /// The default window of the stream's rules.
     #[serde(default = "default_window")]
     pub window: Period,
-    /// The clock of rules that name none.
+    /// The default clock of the stream's rules.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clock: Clock,
-    /// How long an event-time window waits for stragglers, in rules that do not say.
+    /// The default grace of the stream's rules: how long an event-time window waits for late events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace: Option<Period>,
-    /// The receivers of rules that name none.
+    /// The default receivers of the stream's rules.
     #[serde(default, deserialize_with = "one_or_many", skip_serializing_if = "is_default")]
     #[schema(value_type = crate::Names)]
     pub notify: Vec<String>,
@@ -98,7 +99,7 @@ pub struct StreamSpec<F: Default = Format> {
     /// False turns the learned checks off, and leaves the other built-in checks on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub learned_checks: Option<bool>,
-    /// What must hold of its events.
+    /// The rules that check the stream's events.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rules: Vec<RuleSpec>,
 }
@@ -134,7 +135,7 @@ impl<F: Default> StreamSpec<F> {
         }
     }
 
-    /// Its own rules, and then the built-in checks that none of those replaces by name.
+    /// Returns the stream's own rules, and then the built-in checks that no own rule replaces by name.
     pub fn all_rules(&self) -> impl Iterator<Item = RuleSpec> {
         let is_wanted = |rule: &RuleSpec| {
             self.built_in_checks != Some(false)
@@ -171,14 +172,14 @@ impl StreamSpec {
             .unwrap_or(matches!(self.format, Format::Log | Format::Text | Format::Syslog | Format::AccessLog))
     }
 
-    /// The spec as it may be shown: without its secrets.
+    /// Returns the spec with its secrets masked, for display.
     pub fn masked(&self) -> Self {
         let mut shown = self.clone();
         shown.secrets().into_values().for_each(|secret| *secret = secrets::masked(secret));
         shown
     }
 
-    /// Puts back the secrets of `stored` that it has only as they were shown.
+    /// Restores from `stored` each secret that this spec has only in masked form.
     pub fn keep_secrets_of(&mut self, stored: &Self) {
         let mut stored = stored.clone();
         let stored = stored.secrets();
@@ -189,7 +190,7 @@ impl StreamSpec {
         }
     }
 
-    /// The key of a secret that it has only as it was shown, if there is one.
+    /// Returns the key of a secret that this spec has only in masked form, if any.
     pub fn hidden_secret(&self) -> Option<String> {
         let is_hidden = |secret: &str| secret == "***" || secret.ends_with("/***");
         self.clone()
@@ -199,7 +200,7 @@ impl StreamSpec {
             .map(|((_, key), _)| key.to_owned())
     }
 
-    /// By the sink that they are in, if any, and their key.
+    /// Returns the spec's secrets, by their sink, if any, and their key.
     pub(crate) fn secrets(&mut self) -> BTreeMap<(&str, &str), &mut String> {
         let registry = match &mut self.format {
             Format::Avro(avro) => {
@@ -223,10 +224,10 @@ impl StreamSpec {
     }
 }
 
-/// What a server gives the streams that do not say.
+/// A server's defaults for the settings that streams leave out.
 #[derive(Debug, Clone, Default)]
 pub struct StreamDefaults {
-    /// For a new stream.
+    /// The number of partitions of a new stream.
     pub partitions: Option<u32>,
     /// The directory of the `warehouse` sinks, if it is not under the data directory.
     pub warehouse: Option<String>,
@@ -235,7 +236,7 @@ pub struct StreamDefaults {
 }
 
 impl StreamDefaults {
-    /// A stream that its first events create.
+    /// Returns the spec of a stream that is created by its first events.
     pub fn spec(&self, name: &str, format: Format) -> StreamSpec {
         StreamSpec { partitions: self.partitions, sinks: self.sinks(name), ..StreamSpec::new(name, format) }
     }
@@ -287,13 +288,13 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// How much a stream matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize, ToSchema)]
 pub enum Priority {
-    /// The most.
+    /// The highest priority.
     #[serde(alias = "p0")]
     P0,
-    /// In between.
+    /// The middle priority.
     #[serde(alias = "p1")]
     P1,
-    /// The least.
+    /// The lowest priority.
     #[default]
     #[serde(alias = "p2")]
     P2,
@@ -303,10 +304,10 @@ pub enum Priority {
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct TimeSpec {
-    /// A dotted path. Without it, the usual names are tried.
+    /// The dotted path of the time field. Without it, the usual names are tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field: Option<String>,
-    /// The zone of times that name none, of the warehouse's directories, and of day-long windows.
+    /// The time zone for times without a zone, for the warehouse's directories, and for day-long windows.
     #[serde(skip_serializing_if = "is_default")]
     pub zone: Zone,
 }
@@ -352,10 +353,10 @@ serde_as_text!(Zone, "Asia/Shanghai");
 #[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct RateLimit {
-    /// Events.
+    /// Events a second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub events: Option<u64>,
-    /// Their size, uncompressed.
+    /// Uncompressed bytes a second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<Size>,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-/// A format, known by its newest version. It writes that one, and reads every one.
+/// A stored format's newest version. Lancer writes this version, and reads every version up to it.
 #[derive(Debug, Clone, Copy)]
 pub struct Version(pub u32);
 
@@ -15,18 +15,18 @@ pub enum Error {
     /// A later release wrote it.
     #[error("it has format version {0}, and this Lancer reads {1}: upgrade it")]
     Newer(u32, u32),
-    /// It is not what was written.
+    /// The stored text is damaged.
     #[error(transparent)]
     Damaged(#[from] serde_json::Error),
 }
 
 impl Version {
-    /// A value under this version.
+    /// Encodes a value as JSON under this version.
     pub fn encode(self, value: impl Serialize) -> Result<String, Error> {
         Ok(serde_json::to_string(&BTreeMap::from([(self.0, value)]))?)
     }
 
-    /// The reverse.
+    /// Decodes a value of this version or an earlier version.
     pub fn decode<T: DeserializeOwned>(self, text: impl AsRef<[u8]>) -> Result<T, Error> {
         let mut versions: BTreeMap<u32, T> = serde_json::from_slice(text.as_ref())
             .map_err(|error| self.refuse_newer(text).err().unwrap_or(error.into()))?;
@@ -37,7 +37,7 @@ impl Version {
         }
     }
 
-    /// Fails only if a later release wrote it, for state that can be done without if it is damaged.
+    /// Fails only if a later release wrote the text. For state that Lancer can do without if it is damaged.
     pub fn refuse_newer(self, text: impl AsRef<[u8]>) -> Result<(), Error> {
         let versions: BTreeMap<u32, IgnoredAny> = serde_json::from_slice(text.as_ref()).unwrap_or_default();
         versions
@@ -47,5 +47,5 @@ impl Version {
     }
 }
 
-/// That of every format that has not changed since its first.
+/// The version of every format that has never changed.
 pub const FIRST: Version = Version(1);

@@ -14,7 +14,7 @@ use crate::{
 /// When an event-time rule changes, events that lag by up to this much lose no window.
 pub const MAX_HANDOVER_MS: i64 = 60_000;
 
-/// How many answers of "this is expected" are kept for the learned checks to hear.
+/// How many "this is expected" answers are kept for the learned checks to read.
 const MAX_EXPECTED: usize = 100;
 const MAX_RULINGS: usize = 100;
 
@@ -28,7 +28,7 @@ pub enum Fate {
     Discard,
 }
 
-/// A release or a discard, as a sink that is added later must repeat it.
+/// A release or a discard, recorded so that a sink that is added later can repeat it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Ruling {
     revision: u32,
@@ -37,7 +37,7 @@ struct Ruling {
     fate: Fate,
 }
 
-/// Tells a stream from an earlier one of the same name.
+/// Distinguishes a stream from an earlier stream of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId(pub i64);
 
@@ -62,7 +62,7 @@ pub enum Provenance {
 pub struct Stream {
     /// Never reused.
     pub id: StreamId,
-    /// Counts changes to the spec, from 1. Each record in the buffer carries the one it came in under.
+    /// Counts changes to the spec, from 1. Each record in the buffer carries the revision that it arrived under.
     pub revision: u32,
     /// When it was created.
     pub created_ms: i64,
@@ -76,10 +76,10 @@ pub struct Stream {
     pub first_partitions: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) growths: Vec<Growth>,
-    /// If it extends a template: the keys that it gives itself.
+    /// If it extends a template: the keys that the stream sets itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layer: Option<Layer>,
-    /// Not known for a stream that no release since catalog version 5 has created or applied.
+    /// Where its spec came from. Unknown if it was last created or applied before catalog version 5.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
     /// If it has moved from one machine into a cluster: where it was.
@@ -96,7 +96,7 @@ pub struct Stream {
     /// The last incidents that users have said were expected, each with its number, from 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<(u32, String)>,
-    /// Each set of rules with `quarantine` that it has had, with the revision that brought it.
+    /// Each set of rules with `quarantine` that it has had, with the revision that introduced the set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     quarantines: Vec<(u32, Vec<RuleSpec>)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -104,9 +104,9 @@ pub struct Stream {
     /// The name and SQL of each `query:` rule that it no longer has. Their results may still have samples.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     former_queries: BTreeSet<(String, String)>,
-    /// Each format that it has had, with the revision that brought it.
+    /// Each format that it has had, with the revision that introduced the format.
     formats: Vec<(u32, Format)>,
-    /// The revision that brought each sink that it did not have from the start.
+    /// For each sink that was added after the stream was created: the revision that added it.
     added_sinks: BTreeMap<String, u32>,
     steering: BTreeMap<String, Steering>,
 }
@@ -116,14 +116,14 @@ pub struct Stream {
 pub struct FormerHome {
     /// That server's data directory. The stream's sinks with a relative `url`, or none, are still under it.
     pub data_dir: std::path::PathBuf,
-    /// For each partition: the offset that the first record in its Kafka topic had on disk, and still has for readers.
+    /// For each partition: the disk offset of the first record in its Kafka topic. Readers still see that offset.
     pub first_offsets: Vec<u64>,
 }
 
-/// What has been asked of a sink by commands. No `apply` changes it.
+/// The requests that commands have made of a sink. `apply` never changes them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Steering {
-    /// Whether its events are to wait in the buffer.
+    /// Whether the sink is paused, so that its events wait in the buffer.
     pub is_paused: bool,
     /// How many replays of its dead letters have been asked for.
     pub replays: u32,
@@ -132,10 +132,10 @@ pub struct Steering {
     pub releases: u32,
 }
 
-/// One rule, as it is over a stretch of arrival time.
+/// One version of a rule, which applies over a range of arrival time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RuleVersion {
-    /// Unique in the stream: the revision that brought it, and its position there.
+    /// Unique in the stream: made of the revision that introduced the rule, and its position in that revision.
     pub id: i64,
     /// The rule.
     pub spec: RuleSpec,
@@ -147,7 +147,7 @@ pub struct RuleVersion {
     pub grace: Option<Period>,
     /// Where its first window starts.
     pub from_ms: i64,
-    /// Once it has been changed or removed: no window of it ends after this.
+    /// Once the rule has been changed or removed: none of this version's windows ends after this time.
     pub until_ms: Option<i64>,
 }
 
@@ -157,18 +157,18 @@ impl RuleVersion {
         self.id >> 16 == 1
     }
 
-    /// How its time is cut: into windows, or into the steps by which its window slides.
+    /// Returns the rule's windows, or for a sliding window, its steps.
     pub fn windows(&self) -> Windows {
         Windows::new(self.spec.every.unwrap_or(self.window), &self.zone)
     }
 
-    /// How arrival time is cut for it. An event-time rule looks at its watermark once in each slice.
+    /// Returns the slices that arrival time is cut into. An event-time rule checks its watermark once in each slice.
     pub fn slices(&self) -> Windows {
         let seconds = (self.windows().length().ms() as u64 / 12_000).clamp(1, 10);
         self.grace.map_or(self.windows(), |_| Windows::new(Period::seconds(seconds), &self.zone))
     }
 
-    /// Once it has been changed or removed: no slice of it ends after this.
+    /// Once the rule has been changed or removed, returns the time after which none of this version's slices ends.
     pub fn reads_until_ms(&self) -> Option<i64> {
         Some(
             self.until_ms?
@@ -191,7 +191,7 @@ impl RuleVersion {
 }
 
 impl Stream {
-    /// A new stream. Nothing came before it, so its rules start with the window that is already open.
+    /// Creates a stream. It has no earlier events, so its rules start with the window that is already open.
     pub fn create(id: StreamId, mut spec: StreamSpec, now_ms: i64) -> Result<Self, String> {
         let first_partitions = *spec.partitions.get_or_insert(1);
         let mut schema = Schema::default();
@@ -271,7 +271,7 @@ impl Stream {
                 None => old.until_ms = Some(i64::MAX),
             }
         }
-        // A version that was already giving way may now have to do so sooner.
+        // A version that was already being replaced may now have to end sooner.
         for old in &mut next.rules {
             let name = old.spec.name();
             let end_ms = match new.iter().find(|rule| rule.spec.name() == name) {
@@ -290,7 +290,7 @@ impl Stream {
         Ok(next)
     }
 
-    /// Whether it lacks a built-in rule, or runs one as an earlier release defined it. Revising it with its own spec mends that.
+    /// Whether it lacks a built-in rule, or runs an earlier release's definition. Revising it with its own spec fixes that.
     pub fn has_outdated_rules(&self) -> bool {
         let is_outdated = |rule: RuleSpec| {
             let mut running = self.rules.iter().filter(|version| version.until_ms.is_none());
@@ -299,7 +299,7 @@ impl Stream {
         self.spec.all_rules().any(is_outdated)
     }
 
-    /// The stream without the future dates that a wrong clock has given it. `None` if it has none.
+    /// Returns the stream with the future dates from a wrong clock corrected. `None` if it has no such dates.
     pub fn turned_back(&self, now_ms: i64) -> Option<Self> {
         let latest_ms = now_ms + crate::clock::SLACK_MS;
         let is_late = |rule: &RuleVersion, ms: i64| {
@@ -319,7 +319,7 @@ impl Stream {
         Some(next)
     }
 
-    /// The stream for a catalog that has lost it, with a buffer that starts at `first_ms` and ends at these offsets.
+    /// Rebuilds the stream for a catalog that has lost it. Its buffer starts at `first_ms` and ends at these offsets.
     pub fn recovered(mut self, first_ms: i64, ends: Vec<u64>) -> Self {
         self.rules = versions(&self.spec, 1, |windows| windows.containing(first_ms).start);
         self.steering.values_mut().for_each(|steering| steering.replays = 0);
@@ -327,7 +327,7 @@ impl Stream {
         Self { created_ms: first_ms, recovered_to: ends, erasures: 0, ..self }
     }
 
-    /// A stream of which only the buffer is left. It keeps its events and reads none, until it is given a spec.
+    /// Creates a stream of which only the buffer is left. It keeps its events, and reads none until it is given a spec.
     pub fn without_spec(id: StreamId, name: &str, partitions: u32) -> Result<Self, String> {
         let spec = StreamSpec {
             partitions: Some(partitions),
@@ -344,7 +344,7 @@ impl Stream {
         u64::from(self.partitions()) * (u64::from(self.spec.source.is_none()) + self.spec.sinks.len() as u64)
     }
 
-    /// Whether a file has ever described it. For an older stream, only a format that its first events chose says no.
+    /// Whether a file has ever described it. With unknown provenance, true unless its first events chose its format.
     pub fn is_from_file(&self) -> bool {
         self.provenance.map_or(!self.is_format_found, |provenance| provenance == Provenance::File)
     }
@@ -354,7 +354,7 @@ impl Stream {
         &self.spec.stream
     }
 
-    /// How the `_channel` of a sink's events starts, for this stream and for any earlier one of its name.
+    /// Returns the prefix of `_channel` in a sink's events, for this stream and any earlier stream of the same name.
     pub fn channel_prefix(&self, sink: &str) -> String {
         format!("{}/{sink}/", self.name())
     }
@@ -364,20 +364,20 @@ impl Stream {
         self.rules.iter().any(|rule| rule.until_ms.is_none() && rule.spec.query.is_none())
     }
 
-    /// The names of the `query:` rules that it has or has had, which may read a stream.
+    /// Returns the names of its current and former `query:` rules that may read `stream`.
     pub fn queries_of(&self, stream: &str) -> Vec<&str> {
         let own = self.spec.rules.iter().filter_map(|rule| Some((rule.name(), rule.query.as_ref()?)));
         let all = own.chain(self.former_queries.iter().map(|(name, sql)| (name.as_str(), sql)));
         all.filter(|(_, sql)| sql.contains(stream)).map(|(name, _)| name).collect()
     }
 
-    /// Takes note of what has become of the events that were in quarantine at a time, or of those of one rule.
+    /// Records the release or discard of the events that were in quarantine at `at_ms`: all, or only one rule's.
     pub fn rule_on(&mut self, rule: Option<String>, at_ms: i64, fate: Fate) {
         self.rulings.push(Ruling { revision: self.revision, at_ms, rule, fate });
         self.rulings.drain(..self.rulings.len().saturating_sub(MAX_RULINGS));
     }
 
-    /// What had become of a rule's quarantined events of some time of arrival, before a sink was added.
+    /// Returns the release or discard, made before `sink` was added, that covers a rule's events from `received_ms`.
     pub fn fate_before(&self, sink: &str, rule: &str, received_ms: i64) -> Option<Fate> {
         let added_at = self.sink_added_at(sink)?;
         let covers = |ruling: &&Ruling| {
@@ -388,7 +388,7 @@ impl Stream {
         self.rulings.iter().find(covers).map(|ruling| ruling.fate)
     }
 
-    /// Takes note that an incident of the learned checks was expected.
+    /// Records that an incident of the learned checks was expected.
     pub fn expect(&mut self, change: String) {
         self.expected.push((self.expected.last().map_or(1, |(last, _)| last + 1), change));
         self.expected.drain(..self.expected.len().saturating_sub(MAX_EXPECTED));
@@ -404,7 +404,7 @@ impl Stream {
         self.quarantines.iter().flat_map(|(_, rules)| rules)
     }
 
-    /// The rules that quarantine the events which came in under a revision, and the revision that brought them.
+    /// Returns the quarantining rules for events that arrived under `revision`, and the revision that introduced them.
     pub fn quarantine_at(&self, revision: u32) -> (u32, &[RuleSpec]) {
         let found = self.quarantines.iter().rev().find(|(since, _)| *since <= revision);
         found.map_or((0, &[]), |(since, rules)| (*since, rules))
@@ -420,17 +420,17 @@ impl Stream {
         self.added_sinks.get(sink).copied()
     }
 
-    /// What has been asked of a sink.
+    /// Returns the requests that commands have made of a sink.
     pub fn steering(&self, sink: &str) -> Steering {
         self.steering.get(sink).copied().unwrap_or_default()
     }
 
-    /// The same, to change it.
+    /// Returns a sink's steering, for changing it.
     pub fn steer(&mut self, sink: &str) -> &mut Steering {
         self.steering.entry(sink.to_owned()).or_default()
     }
 
-    /// The format of events that came in under a revision, and the revision that brought it.
+    /// Returns the format of events that arrived under `revision`, and the revision that introduced the format.
     pub fn format_at(&self, revision: u32) -> (u32, &Format) {
         let found = self.formats.iter().rev().find(|(since, _)| *since <= revision);
         found.map_or((self.revision, &self.spec.format), |(since, format)| (*since, format))

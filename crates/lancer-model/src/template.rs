@@ -1,11 +1,11 @@
-//! Names that take a part from each event, as in `logs-{service}-{_time:%Y.%m.%d}`.
+//! Names that include values from each event, as in `logs-{service}-{_time:%Y.%m.%d}`.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::units::serde_as_text;
 
-/// A name with fields in braces. It starts with text of its own, so that no event can name just anything.
+/// A name with fields in braces. It starts with fixed text, so that no event can choose an arbitrary name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Template(pub Vec<Piece>);
 

@@ -10,21 +10,21 @@ use crate::spec::is_default;
 use crate::{META_COLUMNS, Type};
 
 const MAX_FIELDS: usize = 1000;
-/// Of the ways to parse, and of the things to redact. Each may be tried on every event.
+/// The limit on parse syntaxes, and on redactions. Each may be tried on every event.
 const MAX_PATTERNS: usize = 64;
 
 /// Changes to an event, made in the order of these keys. Fields are dotted paths.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct TransformSpec {
-    /// Text that is read into fields, step by step.
+    /// Steps that parse text into fields, in order.
     #[serde(deserialize_with = "one_or_list", skip_serializing_if = "is_default")]
     #[schema(value_type = ParseSteps)]
     pub parse: Vec<ParseStep>,
-    /// New names, by the old.
+    /// Fields to rename, as `OLD: NEW`.
     #[serde(skip_serializing_if = "is_default")]
     pub rename: BTreeMap<String, String>,
-    /// SQL expressions, by the field that they fill.
+    /// Fields to compute, each with its SQL expression.
     #[serde(skip_serializing_if = "is_default")]
     pub set: BTreeMap<String, String>,
     /// A SQL predicate. Events for which it is false are dropped, and counted.
@@ -37,7 +37,7 @@ pub struct TransformSpec {
     #[serde(deserialize_with = "hidden_fields", skip_serializing_if = "is_default")]
     #[schema(value_type = crate::Names)]
     pub drop: Vec<String>,
-    /// What is taken out of all the text of an event.
+    /// The kinds of text that are removed from every string in an event.
     #[serde(deserialize_with = "one_or_list", skip_serializing_if = "is_default")]
     #[schema(value_type = Redactions)]
     pub redact: Vec<Redaction>,
@@ -47,14 +47,14 @@ pub struct TransformSpec {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ParseStep {
-    /// Which. By default `message`.
+    /// The field to parse. By default `message`.
     #[serde(default = "message")]
     pub field: String,
-    /// How. The first that matches is used.
+    /// The syntaxes to try. The first that matches is used.
     #[serde(rename = "as", deserialize_with = "one_or_list")]
     #[schema(value_type = Syntaxes)]
     pub syntaxes: Vec<Syntax>,
-    /// The object that gets the fields. By default the event does.
+    /// The object that gets the parsed fields. By default, the top level of the event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub into: Option<String>,
 }
@@ -99,7 +99,7 @@ pub enum Redaction {
 
 macro_rules! one_or_list_schema {
     ($name:ident, $item:ty) => {
-        /// One, or a list.
+        /// One item, or a list of items.
         #[derive(Deserialize, ToSchema)]
         #[serde(untagged)]
         #[expect(dead_code, reason = "it is only for schemas")]
@@ -117,7 +117,7 @@ one_or_list_schema!(Redactions, Redaction);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mask {
-    /// Which.
+    /// The fields to mask.
     #[serde(deserialize_with = "hidden_fields")]
     #[schema(value_type = crate::Names)]
     pub fields: Vec<String>,
@@ -146,8 +146,8 @@ fn hidden_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Strin
     one_or_many(deserializer).map(with_other_names)
 }
 
-/// Fields to hide. `items[].card` and `headers['token']`, as schemas and rules spell them, get their dotted paths beside them.
-/// So does the column that has a Kafka record's key or header when that is binary.
+/// Adds other names for the fields to hide: the dotted paths for `items[].card` and `headers['token']`, as schemas and rules
+/// spell them, and the column that holds a Kafka record's key or header when it is binary.
 fn with_other_names(mut fields: Vec<String>) -> Vec<String> {
     for field in fields.clone() {
         let dotted = field.replace(crate::ITEM, "").replace("['", ".").replace("']", "");
@@ -200,7 +200,7 @@ impl TransformSpec {
         self.hidden().any(|field| is_within(path, field))
     }
 
-    /// The name and type that an event's field comes out with, if it does and they can be told.
+    /// Returns a field's name and type after the transform. `None` if the field is gone, or they cannot be known.
     pub fn fate_of(&self, path: &str, kind: Type) -> Option<(String, Type)> {
         let name = self.rename.get(path).map_or(path, String::as_str);
         let is_moved = name == path && self.rename.keys().any(|field| is_within(path, field));

@@ -12,14 +12,14 @@ use crate::units::{FromText, serde_as_text};
 /// The most digits of a decimal, which is what Parquet's readers take.
 pub const MAX_DIGITS: u8 = 38;
 
-/// What a column holds.
+/// A column's type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Type {
     /// A signed 64-bit integer.
     Int,
     /// A 64-bit float.
     Float,
-    /// An exact number with so many digits, of which so many are after the point.
+    /// An exact number, with its precision (all digits) and scale (digits after the point).
     Decimal(u8, u8),
     /// True or false.
     Bool,
@@ -122,7 +122,7 @@ impl FromStr for Type {
 
 serde_as_text!(Type, "decimal(12,2)");
 
-/// YAML in which no `decimal(12,2)` has its comma, which would end the value inside `{…}`. Every byte keeps its place.
+/// Blanks the comma of each `decimal(12,2)` in YAML, since it would end the value inside `{…}`. No byte moves.
 pub(crate) fn without_decimal_commas(yaml: &str) -> String {
     let mut mended = yaml.to_owned();
     for (at, name) in yaml.to_ascii_lowercase().match_indices("decimal(") {
@@ -139,7 +139,7 @@ pub(crate) fn without_decimal_commas(yaml: &str) -> String {
 
 /// Reads a spec's `schema`, in which `tags: list<string>` stands for `tags: list` and `tags[]: string`.
 pub(crate) fn declarations<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Type>, D::Error> {
-    /// From the outside in.
+    /// Nested types, from the outermost to the innermost.
     struct Nested(Vec<Type>);
 
     impl<'de> Deserialize<'de> for Nested {

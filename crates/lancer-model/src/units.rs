@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-/// Gives a type that parses from text and prints as text the same form in YAML and JSON, and with an example, a schema.
+/// Implements serde for a type through its `FromStr` and `Display`. Given an example, it also implements a schema.
 macro_rules! serde_as_text {
     ($name:ident, $example:literal) => {
         impl utoipa::PartialSchema for $name {
@@ -73,7 +73,7 @@ impl Period {
     pub const DAY: Self = Self::seconds(86_400);
     const MAX: Self = Self::seconds(36_500 * 86_400);
 
-    /// So many seconds.
+    /// Creates a period from a number of seconds.
     pub const fn seconds(seconds: u64) -> Self {
         Self { ms: seconds * 1000 }
     }
@@ -128,7 +128,7 @@ const SIZE_UNITS: [(&str, u64); 9] = [
 ];
 
 impl Size {
-    /// So many mebibytes.
+    /// Creates a size from a number of mebibytes.
     pub const fn mib(mib: u64) -> Self {
         Self { bytes: mib << 20 }
     }

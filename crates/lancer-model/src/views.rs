@@ -11,16 +11,16 @@ use crate::access::Scope;
 use crate::api::{Alert, RuleResult, Silence, Verdict};
 use crate::{Period, Priority, Type};
 
-/// Whom the server takes a request to be from.
+/// The caller of a request, as the server has identified them.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct CallerInfo {
-    /// The name of its token, unless the server has none.
+    /// The token's name. Null if the server has no tokens.
     pub name: Option<String>,
-    /// What it may do.
+    /// The caller's scopes.
     pub scopes: BTreeSet<Scope>,
-    /// To which streams.
+    /// The streams that the scopes apply to.
     pub streams: Vec<String>,
-    /// What else it may do, if it is for a person in several groups.
+    /// Further permits, for a person in several groups.
     pub also: Vec<crate::access::Permit>,
     /// Whether a sign-in made the token.
     pub is_session: bool,
@@ -38,7 +38,7 @@ pub enum Health {
     Warning,
     /// Events are flowing.
     Ok,
-    /// None has come lately.
+    /// No events have arrived lately.
     Idle,
 }
 
@@ -49,11 +49,11 @@ pub struct StreamOverview {
     pub stream: String,
     /// Whom to ask about it.
     pub owner: Option<String>,
-    /// How much it matters.
+    /// Its priority.
     pub priority: Priority,
     /// How it is doing.
     pub health: Health,
-    /// Why, in a few words each, unless it is `ok` or `idle`.
+    /// The reasons for `health`, in a few words each, unless it is `ok` or `idle`.
     pub problems: Vec<String>,
     /// Events a second. Null while no collector counts them.
     pub rate: Option<f64>,
@@ -78,7 +78,7 @@ pub struct Traffic {
     pub points: Vec<TrafficPoint>,
 }
 
-/// One step of [`Traffic`]. A figure is null where there is nothing to take it from.
+/// One step of [`Traffic`]. A figure is null if there is no data for it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct TrafficPoint {
     /// Its start, in milliseconds since the epoch.
@@ -87,13 +87,13 @@ pub struct TrafficPoint {
     pub events: Option<f64>,
     /// Their bytes a second.
     pub bytes: Option<f64>,
-    /// The events that went missing before the gateway, or that the worst sink lost, among all that were sent.
+    /// The percentage of all sent events that went missing before the gateway, or that the worst sink lost.
     pub loss_percent: Option<f64>,
     /// The mean time from an event's own time to its commit, at the slowest sink.
     pub delay_ms: Option<f64>,
-    /// The same from its arrival.
+    /// The mean time from an event's arrival to its commit, at the slowest sink.
     pub processing_ms: Option<f64>,
-    /// Whether the demo has made it up.
+    /// Whether the point is made-up demo data.
     pub made_up: bool,
 }
 
@@ -104,11 +104,11 @@ pub struct ProducerStatus {
     pub producer: String,
     /// Its label `host`, which an agent has.
     pub host: Option<String>,
-    /// How many of its events have come.
+    /// How many of its events have arrived.
     pub events: u64,
-    /// How many have not: the gaps in what it numbered, and those that it says it dropped.
+    /// How many of its events have not arrived: the gaps in its numbering, and the events that it reports as dropped.
     pub missing: u64,
-    /// When it last sent any.
+    /// When it last sent events.
     #[schema(value_type = String, format = DateTime)]
     pub last_seen: Timestamp,
     /// Whether that is over five minutes ago. It may simply have ended.
@@ -118,18 +118,18 @@ pub struct ProducerStatus {
 /// A column that was added, or that changed its type.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ColumnChange {
-    /// When.
+    /// When the column was added or changed.
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
     /// Its dotted name.
     pub column: String,
     /// Its type before, unless it is new.
     pub from: Option<Type>,
-    /// Its type since.
+    /// Its new type.
     pub to: Type,
 }
 
-/// A stream's spec as somebody left it.
+/// One revision of a stream's spec.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Revision {
     /// Counts from 1.
@@ -141,9 +141,9 @@ pub struct Revision {
     pub by: Option<String>,
     /// The spec, without its secrets. Applying it again rolls back to it.
     pub yaml: String,
-    /// The same as its author wrote it, with its comments, if that is known.
+    /// The YAML as its author wrote it, with comments and without secrets, if that is known.
     pub source: Option<String>,
-    /// Tells its stream from an earlier one of the same name.
+    /// Distinguishes its stream from an earlier stream of the same name.
     pub stream_id: String,
     /// What it changed, as a unified diff.
     pub diff: String,
@@ -160,7 +160,7 @@ pub struct Suggestion {
     pub yaml: String,
 }
 
-/// A rule, and how it stands.
+/// A rule and its current status.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct RuleStatus {
     /// Its name, or its check.
@@ -175,14 +175,14 @@ pub struct RuleStatus {
     pub built_in: bool,
     /// The values at which it starts to fail: one, or the two ends of a range.
     pub thresholds: Vec<f64>,
-    /// The same for a warning.
+    /// The values at which it starts to warn.
     pub warn_thresholds: Vec<f64>,
-    /// With InfluxDB: where its aggregates are worked out.
+    /// With InfluxDB: where its aggregates are computed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<crate::influx::RulePath>,
     /// The worst of `results`.
     pub verdict: Verdict,
-    /// Those of its last window, the worst first: up to 50, without samples.
+    /// The results of its last window, the worst first: up to 50, without samples.
     pub results: Vec<RuleResult>,
 }
 
@@ -197,16 +197,16 @@ pub struct RuleHistory {
     pub more_groups: usize,
     /// At each point: the values at which the rule then began to fail, if that is known.
     pub thresholds: Vec<Option<Vec<f64>>>,
-    /// The same for a warning.
+    /// At each point: the values at which the rule then began to warn, if that is known.
     pub warn_thresholds: Vec<Option<Vec<f64>>>,
     /// The newest failures, with their causes and samples: up to 20.
     pub failures: Vec<RuleResult>,
-    /// If there were too many failing windows to read: before this, a point has only the rule's worst window.
+    /// Set if there were too many failing windows to read. Before this time, a point has only the rule's worst window.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub searched_from_ms: Option<i64>,
 }
 
-/// One failure, and the way to its rows.
+/// One failure, with SQL that finds its rows.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct RuleFailure {
     /// Its result.
@@ -221,7 +221,7 @@ pub struct RuleFailure {
     pub filter: Option<String>,
 }
 
-/// Asks what a draft's transform would make of a stream's newest events.
+/// A request to preview a draft's transform on a stream's newest events.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct PreviewRequest {
     /// The stream's YAML.
@@ -231,13 +231,13 @@ pub struct PreviewRequest {
 /// One event under a stream's spec, and under a draft's.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Preview {
-    /// Its row now. Null if it has none.
+    /// The event's row under the current spec. Null if it gives no row.
     #[schema(value_type = Option<Object>)]
     pub before: Option<Value>,
     /// Its row under the draft.
     #[schema(value_type = Option<Object>)]
     pub after: Option<Value>,
-    /// Why it would have none.
+    /// Why the event would give no row.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
@@ -248,11 +248,11 @@ pub struct RuleLine {
     /// The values of the rule's `by`.
     #[schema(value_type = Object)]
     pub group: Map<String, Value>,
-    /// At each point: its value in its own worst window there.
+    /// At each point: the value of the group's worst window there.
     pub values: Vec<Option<f64>>,
-    /// And that window's verdict.
+    /// At each point: that window's verdict.
     pub verdicts: Vec<Verdict>,
-    /// And its metric with the expected range. Empty if no point has one.
+    /// At each point: that window's metric and expected range. Empty if no point has a range.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expected: Vec<Option<crate::api::Expected>>,
 }
@@ -260,7 +260,7 @@ pub struct RuleLine {
 /// An alert that began to fire, or that ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct AlertChange {
-    /// When.
+    /// When the alert changed.
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
     /// The alert as it then was.

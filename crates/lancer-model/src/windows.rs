@@ -36,7 +36,7 @@ impl Windows {
         calendar.and_then(Result::ok).unwrap_or(start..start + length)
     }
 
-    /// So many of them together, of which this is the last.
+    /// Returns the span of `count` consecutive windows that ends with `last`.
     pub fn ending_with(&self, last: &Range<i64>, count: i64) -> Range<i64> {
         self.containing(last.start.midpoint(last.end) - (count - 1) * self.length.ms()).start..last.end
     }
@@ -52,7 +52,7 @@ impl Windows {
     }
 }
 
-/// A time before the year 2000, or over a day after its event arrived, is a broken clock's.
+/// Whether an event's time is plausible. Before the year 2000, or over a day after arrival, means a broken clock.
 pub fn is_believable(time_ms: i64, received_ms: i64) -> bool {
     (946_684_800_000..=received_ms.saturating_add(Period::DAY.ms())).contains(&time_ms)
 }

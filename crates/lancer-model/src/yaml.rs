@@ -15,7 +15,7 @@ pub use source::amended;
 use crate::api::SourceFile;
 use crate::{Format, Layer, Period, ReceiverSpec, RuleSpec, Schema, Size, StreamSpec, Templates, suggest};
 
-/// The most partitions of a stream of Lancer's own.
+/// The most partitions that a stream in Lancer's own buffer can have.
 pub const MAX_PARTITIONS: u32 = 256;
 const MAX_RESERVATIONS: usize = 100;
 const MAX_STEPS: i64 = 1440;
@@ -43,7 +43,7 @@ pub enum Part<'a> {
     Rule(usize),
 }
 
-/// One stream of a file, and where its parts stand.
+/// One stream of a file, with the positions of its parts.
 pub struct Document<'a, F: Default = Format> {
     /// The stream.
     pub spec: StreamSpec<F>,
@@ -53,7 +53,7 @@ pub struct Document<'a, F: Default = Format> {
     lines: std::ops::Range<usize>,
     /// Its top-level keys.
     keys: HashSet<String>,
-    /// Those of its templates, once it has been extended.
+    /// The top-level keys of its templates, once it has been extended.
     inherited: HashSet<String>,
 }
 
@@ -72,7 +72,7 @@ struct Places {
     rules: Vec<Spanned<IgnoredAny>>,
 }
 
-/// A key with no value has still been given.
+/// Deserialises a key as `Some`, so that a key with no value still counts as given.
 fn given<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
     T::deserialize(value).map(Some)
 }
@@ -92,7 +92,7 @@ fn parse_part<T: DeserializeOwned>(
 ) -> Result<Vec<T>, Mistake> {
     let (before, text) =
         (&text_of(file)[..part.start], &crate::types::without_decimal_commas(&text_of(file)[part]));
-    // Only a mistake needs the number of its line, which takes a pass over all before it.
+    // Only an error needs a line number, which takes a pass over all the text before it.
     let in_place = |_| serde_saphyr::from_str_multiple(&("\n".repeat(before.matches('\n').count()) + text));
     serde_saphyr::from_str_multiple(text).or_else(in_place).map_err(|error| {
         use serde_saphyr::Error::{Budget, SerdeUnknownField, SerdeUnknownVariant};
@@ -139,7 +139,7 @@ pub fn read<F: Default + DeserializeOwned>(file: &SourceFile) -> Result<Contents
     }
 }
 
-/// The same, but a stream may extend a template. [`Document::extend`] then completes and checks it.
+/// Like `read`, but a stream may extend a template. [`Document::extend`] then completes and checks the stream.
 pub fn read_unexpanded<F: Default + DeserializeOwned>(file: &SourceFile) -> Result<Contents<'_, F>, Mistake> {
     let (text, all) = (text_of(file), parse::<Spanned<Places>>(file)?);
     let (mut lines, mut line, mut start) = (text.split_inclusive('\n'), 1, 0);
@@ -177,7 +177,7 @@ pub fn read_unexpanded<F: Default + DeserializeOwned>(file: &SourceFile) -> Resu
     Ok(contents)
 }
 
-/// Where the comments and empty lines begin that are just above a line.
+/// Returns the offset at which the comments and empty lines just above a line begin.
 fn top_of(text: &str, line_start: usize) -> usize {
     let above = text[..line_start].split_inclusive('\n').rev();
     line_start
@@ -208,7 +208,7 @@ impl Document<'_> {
         self.expand(&self.layer(), templates)
     }
 
-    /// Makes a template's document that of a stream which extends the template and adds nothing, so that it can be checked.
+    /// Turns a template's document into a stream that extends the template and adds nothing, so that it can be checked.
     pub fn instantiate(&mut self, stream: &str, templates: &Templates) -> Result<(), Mistake> {
         self.expand(&Layer::bare(stream, self.spec.template.as_deref().unwrap_or_default()), templates)
     }
@@ -236,18 +236,18 @@ impl<'a, F: Default> Contents<'a, F> {
     }
 }
 
-/// A stream or a receiver as YAML that [`read`] takes back.
+/// Formats a stream or a receiver as YAML that [`read`] accepts.
 pub fn to_string(spec: &impl serde::Serialize) -> String {
     serde_saphyr::to_string(spec).unwrap_or_else(|error| format!("# cannot be shown: {error}\n"))
 }
 
-/// A message about byte `offset` of a text that is in no file.
+/// Builds an error that points at byte `offset` of a text that is in no file.
 pub fn point_into(name: &str, text: &str, offset: usize, message: impl fmt::Display) -> Mistake {
     point(&SourceFile { name: name.to_owned(), text: text.to_owned() }, offset, message)
 }
 
 impl<F: Default> Document<'_, F> {
-    /// A message about byte `offset` of `text`, which is somewhere in `part`.
+    /// Builds an error that points at byte `offset` of `text`, which is somewhere in `part`.
     pub fn blame(&self, part: Part<'_>, text: &str, offset: usize, message: impl fmt::Display) -> Mistake {
         let place = match part {
             Part::Stream => None,
@@ -256,7 +256,7 @@ impl<F: Default> Document<'_, F> {
             Part::Rule(position) => self.places.value.rules.get(position),
         };
         let start = offset_of(self.file, place.map_or(self.places.referenced, |place| place.defined));
-        // Quoted or folded text is not in the file as it is, but the word at the offset may be.
+        // Quoted or folded text does not appear verbatim in the file, but the word at the offset may.
         let (rest, word) = (
             &text_of(self.file)[start..self.lines.end.max(start)],
             text.get(offset..).and_then(|after| after.split_whitespace().next()),
@@ -269,7 +269,7 @@ impl<F: Default> Document<'_, F> {
         point(self.file, start + found, message)
     }
 
-    /// A path that it names, from where its file is.
+    /// Resolves a path relative to the document's file.
     pub fn beside(&self, path: &Path) -> PathBuf {
         Path::new(&self.file.name).with_file_name(path)
     }
@@ -279,7 +279,7 @@ impl<F: Default> Document<'_, F> {
         self.has_own(key) || self.inherited.contains(key)
     }
 
-    /// The same without its template.
+    /// Whether the document itself has a top-level key, ignoring its template.
     pub fn has_own(&self, key: &str) -> bool {
         self.keys.contains(key)
     }

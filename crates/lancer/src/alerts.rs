@@ -16,13 +16,13 @@ pub struct SilenceFlags {
     /// Only this rule's alerts
     #[arg(long)]
     rule: Option<String>,
-    /// Only those of groups with this value; may be repeated
+    /// Only the alerts of groups with this value; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     group: Vec<(String, String)>,
     /// For how long; 0 lifts an earlier silence of the same rule and group
     #[arg(long = "for", value_name = "TIME", required_unless_present = "list")]
     period: Option<Period>,
-    /// Why
+    /// The reason for the silence
     #[arg(long)]
     comment: Option<String>,
     /// List the stream's silences instead
@@ -38,11 +38,11 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 #[derive(clap::Subcommand)]
 pub enum Receivers {
-    /// Print one as YAML, without its secrets
+    /// Print a receiver as YAML, without its secrets
     Get { receiver: String },
-    /// Send one a made-up alert
+    /// Send a made-up alert to a receiver
     Test { receiver: String },
-    /// Delete one that no stream notifies
+    /// Delete a receiver that no stream notifies
     Delete { receiver: String },
 }
 

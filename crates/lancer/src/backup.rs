@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::data_dir::{self, CATALOG, LOCK, MOVED, SCRATCH};
 
 const VERSION: u64 = 2;
-/// Written last, so a backup that has one is whole.
+/// Written last, so a backup with a manifest is complete.
 const MANIFEST: &str = "backup.json";
 const DATA: &str = "data";
 
@@ -37,7 +37,7 @@ struct Manifest {
     version: u64,
     taken_at: Timestamp,
     files: Vec<Entry>,
-    /// Those that have no file. Version 1 lacks them.
+    /// The directories that contain no file. Version 1 does not list them.
     #[serde(default)]
     directories: BTreeSet<PathBuf>,
 }
@@ -144,7 +144,7 @@ impl Manifest {
     }
 }
 
-/// Whether a name at the top of a directory is of nothing worth keeping.
+/// Whether a top-level entry of a directory is not worth keeping.
 fn is_incidental(name: &OsStr) -> bool {
     [LOCK, SCRATCH, "lost+found"].iter().any(|incidental| name == *incidental)
 }
@@ -175,7 +175,7 @@ fn copy_all(
     Ok(entries)
 }
 
-/// The copy can be written to, even if the backup was made read-only.
+/// Copies a file. The copy is writable, even if the backup was made read-only.
 fn copy(mut from: Take<File>, to: &Path) -> io::Result<()> {
     create_dir_synced(to.parent().unwrap_or(to))?;
     let mode = from.get_ref().metadata()?.permissions().mode() & 0o777 | 0o200;

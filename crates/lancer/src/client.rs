@@ -19,16 +19,16 @@ pub struct Flags {
     /// The server that client commands talk to
     #[arg(long, global = true, env = "LANCER_SERVER", default_value = DEFAULT_SERVER, value_name = "URL")]
     pub server: String,
-    /// The token that they show it [default: that of `lancer login`]
+    /// The token that client commands use [default: the token saved by `lancer login`]
     #[arg(long, global = true, env = "LANCER_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
     /// With https: trust these certificates instead of the system's
     #[arg(long, global = true, env = "LANCER_CA_CERT", value_name = "FILE")]
     pub ca_cert: Option<PathBuf>,
-    /// With https: show this certificate
+    /// With https: present this client certificate
     #[arg(long, global = true, env = "LANCER_CLIENT_CERT", value_name = "FILE")]
     pub client_cert: Option<PathBuf>,
-    /// Its key, unless that is in the same file
+    /// The client certificate's key, unless it is in the same file
     #[arg(long, global = true, env = "LANCER_CLIENT_KEY", value_name = "FILE")]
     pub client_key: Option<PathBuf>,
 }
@@ -46,7 +46,7 @@ pub struct Client {
 #[error("cannot reach Lancer at {0} ({1}); start it with `lancer serve`, or name another with --server")]
 pub struct Unreachable(String, String);
 
-/// The server said no.
+/// The server refused the request.
 #[derive(Debug, thiserror::Error)]
 #[error("{1}")]
 pub struct Refused(pub StatusCode, pub String);
@@ -90,7 +90,7 @@ impl Client {
         Self { token: Some(token), ..self }
     }
 
-    /// With its token and its TLS.
+    /// Returns producer options with this client's token and TLS settings.
     pub fn producer_options(&self) -> Options {
         let mut options = Options::default();
         (options.token, options.tls) = (self.token.clone(), self.tls.clone());
@@ -142,7 +142,7 @@ impl Client {
         self.send(request).await?.json().await.context("cannot read the server's answer")
     }
 
-    /// Gives `each` the columns and rows of an answer, until it ends or `each` has had enough.
+    /// Calls `each` with the columns and rows of a response, until the response ends or `each` breaks.
     pub async fn rows(
         &self,
         request: RequestBuilder,

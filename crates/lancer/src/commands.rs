@@ -120,7 +120,7 @@ pub async fn query(client: &Client, output: Output, sql: String) -> Result<()> {
     Ok(printer.map_or(Ok(()), Printer::finish)?)
 }
 
-/// A tail has no end, so its JSON is an object on each line. So is its table, with only what the event has.
+/// Follows a stream. A tail never ends, so JSON is one object a line. So is a table, with only the event's own fields.
 pub async fn tail(
     client: &Client,
     output: Output,

@@ -15,12 +15,12 @@ pub const MOVED: &str = "moved";
 /// Emptied at each start.
 pub const SCRATCH: &str = "tmp";
 
-/// Holds the directory until the file is closed, which the system does however the process ends.
+/// Locks the directory until the file is closed, which the system does however the process ends.
 pub fn lock(data_dir: &Path) -> Result<File> {
     try_lock(data_dir).with_context(|| format!("cannot use {} as the data directory", data_dir.display()))
 }
 
-/// The path of the catalog, whose specs may hold secrets. A new one is made empty, for only this user to read.
+/// Returns the catalog's path. Specs may hold secrets, so a new catalog is created empty and readable only by this user.
 pub fn private_catalog(data_dir: &Path) -> Result<PathBuf> {
     let path = data_dir.join(CATALOG);
     let created = File::options().create(true).append(true).mode(0o600).open(&path);
@@ -38,7 +38,7 @@ fn try_lock(data_dir: &Path) -> Result<File> {
         }
         locked => locked?,
     }
-    // The number is only for that message, so a full disk need not stop the server.
+    // The process id is only for the error message above, so a full disk need not stop the server.
     _ = file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()));
     Ok(file)
 }

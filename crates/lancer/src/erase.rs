@@ -51,7 +51,7 @@ pub async fn run(client: &Client, output: Output, Flags { stream, filter, yes }:
     }
 }
 
-/// Asks, if somebody is there to answer.
+/// Asks for confirmation, if there is a terminal.
 fn is_confirmed() -> io::Result<bool> {
     let mut answer = String::new();
     if io::stdin().is_terminal() && io::stderr().is_terminal() {

@@ -23,10 +23,10 @@ pub struct Flags {
     /// Where writes wait until every replica has them
     #[arg(long, default_value = "lancer-influx-data", value_name = "DIR")]
     data_dir: PathBuf,
-    /// The key that encrypts clients' passwords there; it is made if it does not exist [default: DIR/key]
+    /// The key that encrypts clients' passwords in --data-dir; it is created if it does not exist [default: DIR/key]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
-    /// The most disk that writes take. Past it, writes are refused
+    /// The most disk space that waiting writes may use. Beyond it, writes are refused
     #[arg(long, default_value = "10GiB", value_name = "SIZE")]
     spool_size: Size,
 }

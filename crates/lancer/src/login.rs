@@ -45,7 +45,7 @@ pub fn saved_token(server: &Url) -> Option<String> {
     read_saved().remove(server.as_str())
 }
 
-/// Only its owner can read the file.
+/// Saves or removes a server's token, in a file that only its owner can read.
 fn save(server: &Url, token: Option<String>) -> Result<()> {
     let (mut all, path) = (read_saved(), saved_path()?);
     all.remove(server.as_str());
@@ -106,7 +106,7 @@ pub async fn login(client: &Client, Flags { port, no_browser }: Flags) -> Result
     });
     let NewToken { info, token } = client.json(finish).await?;
     if let Some(earlier) = saved_token(client.server()) {
-        // It may have expired.
+        // An error is ignored, since the earlier token may have expired.
         _ = end(client, earlier).await;
     }
     save(client.server(), Some(token))?;
@@ -117,7 +117,7 @@ pub async fn login(client: &Client, Flags { port, no_browser }: Flags) -> Result
     Ok(writeln!(io::stdout(), "Signed in as {}{until}", output::printable(&info.grant.name))?)
 }
 
-/// Waits for the browser to come back from this attempt. Any page can send it to loopback, so other states are passed over.
+/// Waits for the browser to return with this attempt's code. Any page can send it to loopback, so other states are ignored.
 async fn code_of(queries: &mut mpsc::Receiver<String>, state: &str) -> Result<String> {
     while let Some(query) = queries.recv().await {
         let mut found: HashMap<_, _> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();

@@ -94,7 +94,7 @@ async fn migrate(flags: &Flags, data_dir: &Path) -> Result<usize> {
     };
     let outcome = copy.await;
     own.close().await;
-    // A commit whose answer was lost may have taken effect.
+    // A commit whose response was lost may have taken effect.
     let Err(error) = outcome else { return Ok(moved.len()) };
     if cluster.sync().await.is_err() || cluster.require_unused().await.is_err() {
         return Err(error.context(format!(
@@ -112,7 +112,7 @@ async fn migrate(flags: &Flags, data_dir: &Path) -> Result<usize> {
     }))
 }
 
-/// A stream that moves keeps its relative paths. The streams that a template will make could not use them.
+/// Fails if a template's sink has a local path. A moved stream keeps its relative paths, but new streams cannot use them.
 fn require_shared_places(templates: &Templates) -> Result<()> {
     for (name, layer) in &templates.0 {
         let spec = layer.spec().map_err(|cause| anyhow!(cause))?;

@@ -1,5 +1,4 @@
-//! Printing rows as a table, JSON or CSV. Users' text stays text: it can steer neither a terminal nor
-//! a spreadsheet.
+//! Printing rows as a table, JSON or CSV. Users' text is escaped, so it cannot control a terminal or a spreadsheet.
 
 use std::io::{self, BufWriter, Write};
 
@@ -46,7 +45,7 @@ impl Printer {
         Self::new(BufWriter::new(io::stdout()), output, columns)
     }
 
-    /// On a terminal, a table's lines are then no wider than that.
+    /// Limits a table's lines to the terminal's width, if there is a terminal.
     pub fn fitted(self) -> Self {
         Self { room: console::Term::stdout().size_checked().map(|(_, width)| width.into()), ..self }
     }
@@ -186,7 +185,7 @@ pub fn list(output: Output, items: &[impl Serialize], columns: &[&str]) -> anyho
     Ok(printer.finish()?)
 }
 
-/// A warning may span lines, and may quote a file.
+/// Prints a warning with its control characters escaped. It may span lines, and may quote a file.
 pub fn warn(warning: &str) {
     eprintln!("warning: {}", warning.lines().map(printable).collect::<Vec<_>>().join("\n"));
 }
@@ -195,7 +194,7 @@ pub fn document(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }
 
-/// Lists and groups without their brackets, and floats without their last digits.
+/// Formats a value for people: lists and groups without their brackets, and floats rounded.
 pub fn for_people(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", ").into(),

@@ -9,24 +9,24 @@ use crate::output::{self, Output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List them, each with the rule that it failed; SQL has them as the table quarantine.STREAM
+    /// List quarantined events, each with the rule that it failed; in SQL they are the table quarantine.STREAM
     List {
         #[command(flatten)]
         which: Which,
-        /// How many at most
+        /// The most events to list
         #[arg(long, short = 'n', default_value_t = 100)]
         limit: u64,
     },
-    /// Give them to the sinks after all
+    /// Deliver quarantined events to the sinks
     Release(Which),
-    /// Delete them for good; the ledger counts them
+    /// Delete quarantined events for good; the ledger counts them
     Discard(Which),
 }
 
 #[derive(clap::Args)]
 pub struct Which {
     stream: String,
-    /// Only those that failed this rule
+    /// Only the events that failed this rule
     #[arg(long)]
     rule: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Showing what rules have said: `results` and `backtest`, and the table that `check` shares with them.
+//! Showing rule results: `results` and `backtest`, and the table that `check` shares with them.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use crate::client::Client;
 use crate::output::{self, Output, printable};
 use crate::yaml_files::read_source;
 
-/// Without `--samples`, so many failures are explained, each with so many rows.
+/// Without `--samples`: how many failures are explained, and how many rows each shows.
 const BRIEF: (usize, usize) = (10, 3);
 
 #[derive(clap::Args)]
@@ -103,14 +103,14 @@ pub fn worst(results: &[RuleResult]) -> Exit {
     results.iter().map(exit).max().unwrap_or(Exit::Success)
 }
 
-/// Such as `3 pass, 1 fail`.
+/// Counts the verdicts, as in `3 pass, 1 fail`.
 pub fn tally(results: &[RuleResult]) -> String {
     let mut counts = std::collections::BTreeMap::new();
     results.iter().for_each(|result| *counts.entry(result.verdict).or_insert(0) += 1);
     counts.iter().map(|(verdict, count)| format!("{count} {verdict}")).collect::<Vec<_>>().join(", ")
 }
 
-/// A table leaves out the columns that are empty, and is followed by what is known of the last failures.
+/// Prints results. A table leaves out empty columns, and is followed by the details of the last failures.
 pub fn print(output: Output, results: &[RuleResult], all_samples: bool) -> Result<()> {
     let has = |test: fn(&RuleResult) -> bool| output != Output::Table || results.iter().any(test);
     let columns = [

@@ -21,16 +21,16 @@ pub struct Flags {
     /// Only these streams; `*` stands for any text; may be repeated
     #[arg(long = "stream", value_name = "PATTERN")]
     streams: Vec<String>,
-    /// Only events from then on: a period before now, such as 1h, or a time
+    /// Only events since this time: a period before now, such as 1h, or a timestamp
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<Timestamp>,
-    /// Only events before then
+    /// Only events before this time
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     until: Option<Timestamp>,
-    /// Also so many events before and after each
+    /// Also show this many events before and after each match
     #[arg(long, short = 'C', value_name = "N", default_value_t = 0)]
     context: u32,
-    /// Exit after this many [default: 1000, unless it follows]
+    /// Exit after this many events [default: 1000, except with --follow]
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<usize>,
     /// Show events as they arrive
@@ -38,7 +38,7 @@ pub struct Flags {
     follow: bool,
 }
 
-/// A period before now, or a time. One that names no zone is in UTC.
+/// Parses a period before now, or a time. A time without a zone is in UTC.
 pub fn moment(text: &str) -> Result<Timestamp, String> {
     let before_now = text.parse::<Period>().ok().map(|period| timestamp(now_ms() - period.ms()));
     let time = || text.parse().ok().or_else(|| jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok());
@@ -51,7 +51,7 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<()> {
     let print = |line| {
         match (line, &mut printer) {
             (RowsLine::Columns(names), printer) => {
-                // What follows has no end, so its JSON is an object on each line.
+                // `--follow` never ends, so its JSON is one object a line.
                 let is_whole = output == Output::Csv || (output == Output::Json && !follow);
                 *printer = is_whole.then(|| Printer::stdout(output, names.clone())).transpose()?;
                 columns = names;
@@ -102,7 +102,7 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<()> {
     Ok(printer.map_or(Ok(()), Printer::finish)?)
 }
 
-/// An event's time, its stream, its level and message, and then its other fields.
+/// Formats an event's time, its stream, its level and message, and then its other fields.
 fn describe(stream: &str, event: &RawValue) -> Result<String> {
     let mut fields: std::collections::BTreeMap<String, &RawValue> = serde_json::from_str(event.get())?;
     fields.retain(|name, _| !["_received", "_producer", "_seq"].contains(&name.as_str()));

@@ -15,27 +15,27 @@ const POLL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Subcommand)]
 pub enum DeadLetters {
-    /// List them, oldest first, with their bytes and the reason
+    /// List dead letters, oldest first, with their bytes and the reason
     List {
         stream: String,
-        /// Only this sink's
+        /// Only this sink's dead letters
         #[arg(long)]
         sink: Option<String>,
-        /// How many at most
+        /// The most dead letters to list
         #[arg(long, short = 'n', default_value_t = 100)]
         limit: usize,
     },
-    /// Give each sink its own again, once what kept them out has been mended
+    /// Give each sink its dead letters again, once the cause has been fixed
     Replay {
         stream: String,
-        /// Only this sink's
+        /// Only this sink's dead letters
         #[arg(long)]
         sink: Option<String>,
     },
-    /// Delete them for good, which frees their part of the quota; the ledger counts them as discarded
+    /// Delete dead letters for good, which frees their part of the quota; the ledger counts them as discarded
     Discard {
         stream: String,
-        /// Only this sink's
+        /// Only this sink's dead letters
         #[arg(long)]
         sink: Option<String>,
     },
@@ -44,14 +44,14 @@ pub enum DeadLetters {
 #[derive(clap::Args)]
 pub struct Which {
     stream: String,
-    /// Only this sink [default: all of the stream's]
+    /// Only this sink [default: all of the stream's sinks]
     sink: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub struct WaitFlags {
     stream: String,
-    /// Such as 2026-12-01T08, in the stream's zone
+    /// The hour, such as 2026-12-01T08, in the stream's zone
     #[arg(long)]
     hour: String,
     /// Give up after this long, such as 2h
@@ -93,14 +93,14 @@ pub async fn dead_letters(client: &Client, output: Output, command: DeadLetters)
     }
 }
 
-/// `verb` is `pause` or `resume`.
+/// Pauses or resumes sinks. `verb` is `pause` or `resume`.
 pub async fn steer(client: &Client, verb: &str, Which { stream, sink }: Which) -> Result<()> {
     client.send(client.request(Method::POST, &["streams", &stream, verb]).query(&[("sink", &sink)])).await?;
     let which = sink.map_or("every sink".to_owned(), |sink| format!("sink {sink}"));
     Ok(writeln!(io::stdout(), "{which} of stream {stream}: {verb}d")?)
 }
 
-/// Once the server has answered, this rides out its restarts.
+/// Waits for an hour to be complete. Once the server has answered, the wait survives its restarts.
 pub async fn wait(client: &Client, WaitFlags { stream, hour, timeout }: WaitFlags) -> Result<()> {
     let (deadline, mut last) = (timeout.map(|timeout| Instant::now() + Duration::from(timeout)), None);
     loop {

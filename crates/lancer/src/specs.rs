@@ -20,10 +20,10 @@ pub struct ApplyFlags {
     /// Only check, try each sink's connection, and print what would change
     #[arg(long)]
     dry_run: bool,
-    /// Also list the streams that came from files, and that these files do not have
+    /// Also list the streams that were applied from files earlier, and are missing from these files
     #[arg(long)]
     prune: bool,
-    /// With --prune: only streams whose names fit, such as 'web-*'
+    /// With --prune: only streams whose names match, such as 'web-*'
     #[arg(long, requires = "prune", value_delimiter = ',', default_value = "*", value_name = "PATTERN")]
     only: Vec<String>,
     /// With --prune: delete the listed streams
@@ -75,7 +75,7 @@ async fn prune(
     sent: &ApplyRequest,
     all: &mut Vec<Applied>,
 ) -> Result<usize> {
-    // Not from `all`, which also has the streams that only followed a template.
+    // Read from the files, because `all` also has the streams that changed only through a template.
     let mut described = std::collections::HashSet::new();
     for file in &sent.files {
         let streams = yaml::read_unexpanded::<lancer_model::Format>(file)?.streams;
@@ -137,7 +137,7 @@ pub async fn list(client: &Client, output: Output) -> Result<()> {
     output::list(output, &streams, &columns)
 }
 
-/// With `is_expanded`, a stream that extends a template is printed as one that does not.
+/// Prints a stream's spec. With `is_expanded`, its template's settings are merged in and `extends` is left out.
 pub async fn get(client: &Client, output: Output, stream: &str, is_expanded: bool) -> Result<()> {
     let mut spec: StreamSpec = client.json(client.get(&["streams", stream])).await?;
     let shown = match spec.extends.take().filter(|_| !is_expanded) {
@@ -161,9 +161,9 @@ pub async fn get(client: &Client, output: Output, stream: &str, is_expanded: boo
 
 #[derive(clap::Subcommand)]
 pub enum Templates {
-    /// Print one as YAML that apply takes back
+    /// Print a template as YAML that apply accepts
     Get { template: String },
-    /// Delete one that nothing extends
+    /// Delete a template that nothing extends
     Delete { template: String },
 }
 

@@ -30,7 +30,8 @@ pub struct Flags {
     /// A SELECT, in place of a table
     #[arg(long, value_name = "SQL", conflicts_with = "table")]
     query: Option<String>,
-    /// A directory of its own: a path, s3:// or hdfs://. With iceberg: in front, an Iceberg table there. With --catalog, NAMESPACE.NAME
+    /// A dedicated directory: a path, s3:// or hdfs://. With iceberg: in front, an Iceberg table there. With --catalog,
+    /// NAMESPACE.NAME
     #[arg(long, value_name = "DIR|URL|TABLE")]
     to: String,
     /// The URL of the Iceberg REST catalog that has the table of --to
@@ -41,10 +42,10 @@ pub struct Flags {
     /// PostgreSQL: copy only the rows that row-level security shows this account, instead of refusing
     #[arg(long)]
     row_security: bool,
-    /// Read ranges of this column side by side
+    /// Read ranges of this column in parallel
     #[arg(long, value_name = "COLUMN")]
     split_by: Option<String>,
-    /// How many ranges
+    /// How many ranges to read in parallel
     #[arg(long, default_value_t = 4, value_name = "N", requires = "split_by", value_parser = clap::value_parser!(u8).range(1..=MAX_PARALLEL as i64))]
     parallel: u8,
     /// Add only the rows that are new by this id or time, instead of replacing the output
@@ -65,7 +66,7 @@ pub struct Flags {
     /// Replace the output, and start the cursor again
     #[arg(long)]
     full: bool,
-    /// Make null what Parquet cannot hold, such as 0000-00-00, instead of failing
+    /// Use null for values that Parquet cannot hold, such as 0000-00-00, instead of failing
     #[arg(long)]
     null_invalid: bool,
     /// Check the new rows first, and publish nothing if a rule fails

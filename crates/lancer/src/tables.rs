@@ -7,12 +7,12 @@ use lancer_iceberg::{Address, RestSettings};
 
 use crate::sync::open_store;
 
-/// In front of a directory, says that it is a table's.
+/// The prefix that marks a directory as an Iceberg table.
 pub const PREFIX: &str = "iceberg:";
 
 #[derive(clap::Args)]
 pub struct CatalogFlags {
-    /// For an Iceberg REST catalog, such as token=${TOKEN} or warehouse=lake; may be repeated
+    /// A property of an Iceberg REST catalog, such as token=${TOKEN} or warehouse=lake; may be repeated
     #[arg(long = "catalog-property", value_name = "KEY=VALUE")]
     properties: Vec<String>,
 }

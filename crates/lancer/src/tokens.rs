@@ -14,7 +14,7 @@ use crate::output::{self, Output};
 pub enum Command {
     /// Make a token, and print its secret this once
     Create {
-        /// What it is known by, such as the team or the program that uses it
+        /// The token's name, such as the team or the program that uses it
         name: String,
         /// ingest, read, edit or admin; may be repeated
         #[arg(long = "scope", required = true, value_delimiter = ',', value_name = "SCOPE")]
@@ -28,7 +28,7 @@ pub enum Command {
     },
     /// List the tokens and sign-ins that are in force
     List,
-    /// End a token, or every sign-in of a person, at once
+    /// Revoke a token, or every sign-in of a person, immediately
     Revoke { name: String },
 }
 
@@ -58,7 +58,7 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Result<()
     }
 }
 
-/// A person in several groups gets a row for each.
+/// Splits a token into one row for each permit, as a person in several groups has several.
 fn one_for_each_permit(token: TokenInfo) -> Vec<TokenInfo> {
     let with =
         |permit: &Permit| TokenInfo { grant: Grant::new(&token.grant.name, permit.clone()), ..token.clone() };
@@ -69,13 +69,13 @@ fn one_for_each_permit(token: TokenInfo) -> Vec<TokenInfo> {
 pub struct AuditLogFlags {
     /// Only this stream's entries; anyone but an admin must name one
     stream: Option<String>,
-    /// Only those of this person or token
+    /// Only the entries of this person or token
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
-    /// Only those this recent, such as 7d
+    /// Only entries this recent, such as 7d
     #[arg(long)]
     since: Option<Period>,
-    /// Only those before this time, such as 2026-12-01T08:00:00Z
+    /// Only entries before this time, such as 2026-12-01T08:00:00Z
     #[arg(long, value_name = "TIME")]
     before: Option<jiff::Timestamp>,
     /// The most to show, up to 10000
@@ -83,7 +83,7 @@ pub struct AuditLogFlags {
     limit: u32,
 }
 
-/// A table has only the first line of each change. The other outputs have its difference too.
+/// Prints the audit log. A table has only the first line of each change; the other outputs include its diff.
 pub async fn audit_log(client: &Client, output: Output, flags: AuditLogFlags) -> Result<()> {
     let request = client.get(&["audit-log"]).query(&[("stream", flags.stream), ("by", flags.by)]);
     let request = request

@@ -30,7 +30,7 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<SourceFile>> {
     found.iter().map(|path| read_source(path)).collect()
 }
 
-/// The schemas that the files' formats name. Their mistakes are left for the server to tell.
+/// Reads the schema files that the files' formats name. Errors are left for the server to report.
 pub fn attachments(files: &[SourceFile]) -> Result<Vec<SourceFile>> {
     let mut attached = Vec::new();
     for document in files
@@ -55,7 +55,7 @@ pub fn attachments(files: &[SourceFile]) -> Result<Vec<SourceFile>> {
     Ok(attached)
 }
 
-/// A file, or the YAML files in a directory and below it.
+/// Adds to `found` a file, or the YAML files in a directory and below it.
 fn find_yaml(path: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
     if !path.is_dir() {
         found.push(path.to_owned());

@@ -1,4 +1,4 @@
-//! Columns that are given, by a spec or by a file that has types, and need no inference.
+//! Columns whose types come from a spec or a typed file, and need no inference.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use crate::{Format, KnownType, TransformSpec, Type};
 const MAX_DEPTH: usize = 16;
 
 impl Schema {
-    /// Adds the columns of a format, unless they exist, and then the declared ones, whose types change
-    /// if they must. An error names the path whose declaration cannot hold.
+    /// Adds a format's columns unless they exist, and then the declared columns, changing their types if needed. An error
+    /// names the path whose declaration is invalid.
     pub fn declare(
         &mut self,
         declared: &BTreeMap<String, Type>,
@@ -19,7 +19,7 @@ impl Schema {
         self.columns.iter_mut().for_each(|column| column.declared = false);
         for (path, kind) in format.columns().iter().filter_map(|(path, kind)| transform.fate_of(path, *kind))
         {
-            // Where there is no room, events find their own way into `_extra`.
+            // If there is no room for the column, its values go to `_extra` anyway.
             _ = self.declare_one(&path, self.find(&path).map_or(kind, |at| self.columns[at].kind));
         }
         for field in transform.masked() {
@@ -33,7 +33,7 @@ impl Schema {
         Ok(())
     }
 
-    /// A list is masked item by item.
+    /// Whether a column holds the masked `field`, in a type that cannot store a mask. A list is masked item by item.
     fn cannot_hold_masks(&self, at: usize, field: &str) -> bool {
         let path = self.key_path(at);
         let is_outer_list = self.columns[at].kind == Type::List && !path.ends_with(ITEM);
@@ -89,8 +89,8 @@ impl Schema {
         Ok(at)
     }
 
-    /// Adds the columns that a file is known to have, as far as a transform leaves them and there is room.
-    /// A column that exists keeps its type, but for widening. With `are_exact`, a new column's type is settled.
+    /// Adds the columns that a file is known to have, if the transform keeps them and there is room. An existing column
+    /// keeps its type, except for widening. With `are_exact`, a new column's type is pinned.
     pub fn suggest(&mut self, known: &[KnownType], transform: &TransformSpec, are_exact: bool) {
         for (keys, kind) in known.iter().filter(|(keys, _)| keys.len() <= MAX_DEPTH) {
             let path = Vec::from_iter(keys.iter().map(String::as_str).filter(|key| *key != ITEM)).join(".");

@@ -23,13 +23,13 @@ pub const META_COLUMNS: [(&str, Type); 5] = [
     ("_extra", Type::Json),
 ];
 
-/// What tells one sink's events from another's in a table, an index or a topic that they share.
+/// The column that identifies an event's sink, in a table, an index or a topic that several sinks share.
 pub const CHANNEL_COLUMN: &str = "_channel";
 
 /// The key of a list's items and of a map's values, as in the path `items[].price`.
 pub const ITEM: &str = "[]";
 
-/// What readers of the warehouse make of its directory names.
+/// The columns that readers of the warehouse derive from its directory names.
 const PARTITION_COLUMNS: [&str; 2] = ["dt", "hour"];
 
 /// The ids below this are kept for Lancer's own columns.
@@ -38,19 +38,19 @@ const FIRST_ID: u32 = 101;
 /// One key of a stream's events.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Column {
-    /// It never changes, and is never used again. A map's keys have the id after that of its values.
+    /// The field id, which never changes and is never reused. A map's keys have the id after the id of its values.
     #[serde(default)]
     pub id: u32,
     /// The position of the container that it is in, which comes earlier in the schema.
     pub parent: Option<usize>,
     /// The key in the event.
     pub key: String,
-    /// What files, rules and queries call it. It differs from the key only after a collision.
+    /// The name in files, rules and queries. It differs from the key only after a collision.
     pub name: String,
-    /// What it holds.
+    /// Its type.
     #[serde(rename = "type")]
     pub kind: Type,
-    /// Whether its type is settled, so that no event changes it: it was given, or is an `int` that a float would round.
+    /// Whether its type is fixed, so that no event changes it: it was given, or is an `int` that a float would round.
     pub pinned: bool,
     /// Whether the spec names it, or a column inside it.
     pub declared: bool,
@@ -63,15 +63,15 @@ pub struct Schema {
     columns: Vec<Column>,
     /// How many ids have been given out.
     ids: u32,
-    /// Events that arrived up to this time add no column, or they would bring back those that were removed then.
+    /// When columns were last removed. Events that arrived up to then add no column, or they would bring those back.
     removed_ms: Option<i64>,
     /// Counts the stored changes of its columns.
     #[serde(skip_serializing_if = "is_default")]
     version: u32,
-    /// The last version that made earlier files wrong, and not just lack a column.
+    /// The last version that made earlier files wrong, rather than only short of a column.
     #[serde(skip_serializing_if = "is_default")]
     retyped: u32,
-    /// Those of the warehouse's directory names that a column may have, because these rows never go there.
+    /// The warehouse's directory names that a column may use, because these rows never go to the warehouse.
     #[serde(skip)]
     freed: Vec<&'static str>,
 }
@@ -109,7 +109,7 @@ impl From<Stored> for Schema {
 }
 
 impl Schema {
-    /// An empty one for rows that no sink gets. `dt` and `hour` keep their names if `is_wanted` says so.
+    /// Creates an empty schema for rows that no sink gets. `dt` and `hour` keep their names if `is_wanted` says so.
     pub fn offline(is_wanted: impl Fn(&str) -> bool) -> Self {
         Self {
             freed: PARTITION_COLUMNS.into_iter().filter(|name| is_wanted(name)).collect(),
@@ -127,7 +127,7 @@ impl Schema {
         self.retyped
     }
 
-    /// Gives it the version that follows that of the stored schema, if their columns differ.
+    /// Sets the version to the stored schema's, plus one if their columns differ.
     pub fn succeed(&mut self, stored: &Self) {
         let before: HashMap<_, _> = stored.columns.iter().map(|column| (column.id, column)).collect();
         let is_retyped = self.columns.iter().any(|column| match before.get(&column.id) {
@@ -140,12 +140,12 @@ impl Schema {
         self.retyped = if is_retyped { self.version } else { stored.retyped };
     }
 
-    /// The same columns, for a stream whose files may have others of the same names and of any type.
+    /// Returns a copy for a stream whose existing files may have columns of the same names and of any type.
     pub fn beside_earlier_files(&self) -> Self {
         Self { removed_ms: self.removed_ms.or(Some(0)), ..self.clone() }
     }
 
-    /// The same columns, widened to hold the numbers of stored columns with their names. `None` if they do already.
+    /// Returns a copy that is widened to hold the numbers in stored columns of the same names. `None` if nothing widens.
     pub fn widened_for(&self, stored: &[crate::KnownType]) -> Option<Self> {
         let mut wider = self.clone();
         for (names, kind) in stored {
@@ -158,7 +158,7 @@ impl Schema {
         (wider != *self).then_some(wider)
     }
 
-    /// The same columns, to which events with an arrival time of 0 add none. With `is_pinned` they widen none either.
+    /// Returns a copy to which events with an arrival time of 0 add no column. With `is_pinned` they widen none either.
     pub fn frozen(&self, is_pinned: bool) -> Self {
         let mut frozen = Self { removed_ms: Some(0), ..self.clone() };
         frozen.columns.iter_mut().for_each(|column| column.pinned |= is_pinned);
@@ -258,7 +258,7 @@ impl Schema {
         let path = self.join(parent, name, |column| &column.name).to_lowercase();
         let mut reserved =
             META_COLUMNS.map(|(name, _)| name).into_iter().chain(PARTITION_COLUMNS).chain([CHANNEL_COLUMN]);
-        // Most names differ in their last letters, which is told without making their paths.
+        // Most names differ in their last letters, which can be checked without building their paths.
         let ends_alike = |own: &str| {
             let mut pairs =
                 own.bytes().rev().zip(path.bytes().rev()).take_while(|(a, b)| a.is_ascii() && b.is_ascii());
@@ -274,32 +274,32 @@ impl Schema {
         FIRST_ID + self.ids - 1
     }
 
-    /// Makes a column of numbers hold those of another type too, unless it is pinned.
+    /// Widens a numeric column to hold numbers of another type too, unless it is pinned.
     pub fn widen(&mut self, at: usize, other: Type) {
         let column = &mut self.columns[at];
         column.kind = column.kind.widened(other).filter(|_| !column.pinned).unwrap_or(column.kind);
     }
 
-    /// Settles a column's type.
+    /// Fixes a column's type, so that no event changes it.
     pub fn pin(&mut self, at: usize) {
         self.columns[at].pinned = true;
     }
 
-    /// Changes a column's type. The columns inside it go, which moves only columns that come after it.
+    /// Changes a column's type and removes the columns inside it. Only later columns change their positions.
     pub fn retype(&mut self, at: usize, kind: Type) {
         let inside = Vec::from_iter(self.children(Some(at)));
         (self.columns[at].kind, self.columns[at].pinned) = (kind, false);
         self.take_out(&inside);
     }
 
-    /// Makes a struct a map, whose values have room for all that its members have held.
+    /// Turns a struct into a map, whose value type can hold the values of all its members.
     pub fn turn_into_map(&mut self, at: usize) {
         let old = self.clone();
         self.retype(at, Type::Map);
         old.children(Some(at)).for_each(|member| self.merge(at, ITEM, &old, member));
     }
 
-    /// Makes the column for a key hold what a column of another schema does.
+    /// Adds or widens the column for `key`, so that it can hold the values of another schema's column.
     fn merge(&mut self, parent: usize, key: &str, other: &Self, theirs: usize) {
         let kind = other.columns[theirs].kind;
         let own = self.child(Some(parent), key).unwrap_or_else(|| self.add(Some(parent), key, kind));

@@ -66,8 +66,8 @@ fn without_block(text: &str, secret: &str, shown: &str) -> String {
     kept
 }
 
-/// A stream's YAML with more declared types and more rules. Its comments stay, except inside a `schema` or `rules`
-/// that is written in braces or brackets. `None` if the text is not one stream.
+/// Adds declared types and rules to a stream's YAML. Its comments stay, except inside a `schema` or `rules` that is written
+/// in braces or brackets. `None` if the text is not one stream.
 pub fn amended(text: &str, schema: &BTreeMap<String, Type>, rules: &[RuleSpec]) -> Option<String> {
     let mut spec = spec_of(text)?;
     spec.schema.extend(schema.clone());

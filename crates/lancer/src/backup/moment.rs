@@ -20,18 +20,18 @@ use crate::data_dir::CATALOG;
 /// The server's commits wait while the files are listed, so they are not listed again after this long.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// By relative path, each with its inode.
+/// Open files by relative path, each with its inode.
 type Held = BTreeMap<PathBuf, (u64, File)>;
 
-/// A data directory but for its catalog, by relative paths.
+/// A snapshot of a data directory without its catalog, by relative paths.
 pub(super) struct Moment {
-    /// Each is cut to the length that it had.
+    /// The open files, each limited to its length at the snapshot.
     pub(super) files: BTreeMap<PathBuf, Take<File>>,
-    /// Those with no file in them. A sink takes a missing one for a disk that is not mounted.
+    /// The directories that contain no file. A sink treats a missing directory as an unmounted disk.
     pub(super) directories: BTreeSet<PathBuf>,
 }
 
-/// Copies the catalog into the empty file `catalog_copy`, and returns all else as it was at that moment.
+/// Copies the catalog into the empty file `catalog_copy`, and returns a snapshot of everything else at that moment.
 pub(super) fn hold(data_dir: &Path, catalog_copy: &Path) -> Result<Moment> {
     crate::serve::raise_file_limit();
     let (runtime, mut held) =
@@ -73,7 +73,7 @@ struct Changes {
     other: Option<PathBuf>,
 }
 
-/// Whether a file is a segment that follows all those of its log in `earlier`.
+/// Whether a file is a segment that comes after all of its log's segments in `earlier`.
 fn is_appended(path: &Path, earlier: &Held) -> bool {
     let is_segment =
         |path: &Path| path.starts_with("buffer") && path.extension().is_some_and(|end| end == "seg");
@@ -81,8 +81,7 @@ fn is_appended(path: &Path, earlier: &Held) -> bool {
     is_segment(path) && !later.any(|(other, _)| is_segment(other))
 }
 
-/// Makes `held` the files that are there now. Links are followed, as the buffer
-/// or the warehouse may have been moved to another disk.
+/// Updates `held` to the files that exist now. Follows links, as the buffer or the warehouse may be on another disk.
 fn catch_up(data_dir: &Path, held: &mut Held, directories: &mut BTreeSet<PathBuf>) -> Result<Changes> {
     directories.clear();
     let is_wanted = |entry: &DirEntry| {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use lancer_model::api::TrafficPoint;
 use lancer_model::{Period, Stream};
 
-/// A day's rise and fall about the rate that the demo sends at, with some growth and noise.
+/// Makes up a chart point: a daily cycle around the demo's send rate, with some growth and noise.
 pub fn make_up(stream: &Stream, at_ms: i64) -> Option<TrafficPoint> {
     let (_, per_tick, event) = super::STREAMS.into_iter().find(|(name, ..)| *name == stream.name())?;
     let (mut random, days) = (

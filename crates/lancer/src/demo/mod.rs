@@ -20,7 +20,7 @@ use crate::output::for_people;
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// A stream, about how many events it gets in each tick, and how one is made so long after the start.
+/// A stream's name, its rough number of events in each tick, and a function that makes an event from the elapsed time.
 type Feed = (&'static str, u32, fn(&mut Rng, Duration) -> Value);
 const STREAMS: [Feed; 3] =
     [("playback", 30, events::playback), ("orders", 10, events::order), ("api", 12, events::request)];
@@ -107,7 +107,7 @@ async fn announce_incident(client: &Client) -> Result<()> {
     }
 }
 
-/// This program, as it was started, so that the suggestions work when it is not installed.
+/// Returns this program's name as it was invoked, so that the suggested commands work when it is not installed.
 fn command() -> String {
     std::env::args().next().unwrap_or_else(|| "lancer".into())
 }

@@ -20,7 +20,7 @@ use crate::{Exit, results};
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// A file of rules, unless --rule gives them; then files, directories, globs, - or URLs, each perhaps as NAME=INPUT
+    /// A file of rules, unless --rule gives them; then files, directories, globs, - or URLs, each optionally as NAME=INPUT
     #[arg(required = true, value_name = "RULES.yaml|INPUT")]
     paths: Vec<PathBuf>,
     /// A check, such as 'missing_percent(user_id) < 2%'; may be repeated
@@ -29,7 +29,7 @@ pub struct Flags {
     /// Cut the rows into windows by their time, instead of judging them as a whole
     #[arg(long, value_name = "TIME")]
     window: Option<Period>,
-    /// Whose rules to use, if the file has several streams
+    /// The stream whose rules to use, if the file has several streams
     #[arg(long)]
     stream: Option<String>,
     /// Do not fail just because there are no rows
@@ -51,7 +51,7 @@ pub struct Flags {
     input: InputFlags,
 }
 
-/// A file of rules, or the rules that a data contract comes to.
+/// Reads a file of rules, or converts a data contract to rules.
 pub fn read_rules(path: &Path, stream: Option<&str>) -> Result<SourceFile> {
     let file = read_source(path)?;
     if !lancer_check::is_contract(&file) {
@@ -143,7 +143,7 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<Exit> 
     Ok(results::worst(&all).max(if unmet().next().is_some() { Exit::Found } else { Exit::Success }))
 }
 
-/// What every check asks of its input, with no rule written.
+/// A requirement that every check has of its input, without any rule.
 struct Demand {
     /// The name that it is recorded under, after the prefix of the built-in checks.
     name: &'static str,
@@ -177,7 +177,7 @@ impl Demand {
     }
 }
 
-/// What earlier runs left for the rules that look back. It also finds a missing server before the work is done.
+/// Fetches the memos of earlier runs, for rules that look back. This also detects a missing server before the work starts.
 async fn recall(client: &Client, stream: &str, check: &Check) -> Result<BTreeMap<i64, Past>> {
     lancer_wire::check_name(stream)?;
     match client.send(client.get(&["streams", stream])).await {
@@ -199,7 +199,7 @@ async fn recall(client: &Client, stream: &str, check: &Check) -> Result<BTreeMap
 }
 
 fn recordings(check: &Check, mut report: Report, demands: &[Demand]) -> Vec<Recording> {
-    // Whatever fails the run must be heard of too.
+    // Unmet demands fail the run, so they must be recorded too.
     let now_ms = lancer_model::now_ms();
     for Demand { name, check, value, failure, .. } in demands {
         let result = RuleResult {

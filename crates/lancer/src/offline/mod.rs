@@ -27,16 +27,16 @@ use crate::yaml_files::read_source;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the input")]
 pub struct InputFlags {
-    /// json, log, text, syslog, logfmt, access_log, csv, parquet or avro [default: told from each file]
+    /// json, log, text, syslog, logfmt, access_log, csv, parquet or avro [default: detected for each file]
     #[arg(long)]
     format: Option<FileFormat>,
-    /// A pattern that the first line of each event matches [default: stack traces are told by their looks]
+    /// A pattern that the first line of each event matches [default: stack traces are detected automatically]
     #[arg(long, value_name = "REGEX")]
     multiline: Option<lancer_framing::FirstLine>,
     /// The field that holds each row's time [default: a usual name, such as ts]
     #[arg(long, value_name = "FIELD")]
     time: Option<String>,
-    /// The zone of days, and of times that name none [default: UTC]
+    /// The time zone for days, and for times without a zone [default: UTC]
     #[arg(long)]
     zone: Option<Zone>,
     #[command(flatten)]
@@ -47,10 +47,10 @@ pub struct InputFlags {
 
 #[derive(clap::Args)]
 pub struct CsvFlags {
-    /// CSV: what is between fields, such as ';' or tab
+    /// CSV: the character between fields, such as ';' or tab
     #[arg(long, value_name = "CHAR")]
     delimiter: Option<Delimiter>,
-    /// CSV: how a field holds a quote: double, backslash, or none if quotes are only text
+    /// CSV: how a quote is escaped in a field: double, backslash, or none if quotes are ordinary text
     #[arg(long, value_name = "WAY")]
     quote: Option<Quoting>,
     /// CSV: the first row has the columns' names, even if it looks like values
@@ -59,7 +59,7 @@ pub struct CsvFlags {
     /// CSV: the first row is values; the columns are called column_1, column_2 and so on
     #[arg(long, conflicts_with = "header")]
     no_header: bool,
-    /// CSV: the mark before a fraction, point or comma
+    /// CSV: the decimal separator, point or comma
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,
     /// CSV: whether 01/02/03 has its day first (dmy), its month (mdy) or its year (ymd)
@@ -68,7 +68,7 @@ pub struct CsvFlags {
     /// CSV: how many lines are above the header
     #[arg(long, value_name = "N")]
     skip_lines: Option<u64>,
-    /// The encoding of text, such as gbk or shift_jis [default: told from its bytes]
+    /// The text encoding, such as gbk or shift_jis [default: detected from the bytes]
     #[arg(long, value_name = "NAME")]
     encoding: Option<Charset>,
 }
@@ -88,14 +88,14 @@ impl CsvFlags {
     }
 }
 
-/// The stream that the arguments name, if they are one name that no file has.
+/// Returns the stream that the arguments name, if they are a single name that is not an existing path.
 fn stream_named(paths: &[PathBuf]) -> Option<&str> {
     let [path] = paths else { return None };
     path.to_str().filter(|name| !path.exists() && lancer_wire::check_name(name).is_ok())
 }
 
 impl InputFlags {
-    /// How to read inputs of which nothing else is known.
+    /// Returns the options for reading inputs, from the flags alone.
     fn options(&self) -> Options {
         let mut options = Options {
             format: self.format.clone().unwrap_or_default(),

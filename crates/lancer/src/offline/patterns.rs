@@ -25,10 +25,10 @@ pub struct Flags {
     /// The field that holds the message [default: message, msg, body, log or text]
     #[arg(long)]
     field: Option<String>,
-    /// Only events from then on: a period before now, such as 1h, or a time
+    /// Only events since this time: a period before now, such as 1h, or a timestamp
     #[arg(long, value_name = "WHEN", value_parser = moment_ms)]
     since: Option<i64>,
-    /// Only the patterns that no earlier event has
+    /// Only the patterns that first appear at or after this time
     #[arg(long, value_name = "WHEN", value_parser = moment_ms, conflicts_with = "each")]
     new_since: Option<i64>,
     /// Instead, print each event's pattern, in order
@@ -131,7 +131,7 @@ async fn read_stream(
             .find(|name| name.eq_ignore_ascii_case(path))
     };
     let text_of = |path: &str| {
-        // A dot is between a struct and its member, or else part of one key.
+        // A dot either separates a struct from its member, or is part of one key.
         let is_member = path.split_once('.').is_some_and(|(outer, _)| named(outer).is_some());
         let name =
             if is_member { Vec::from_iter(path.split('.').map(quoted)).join(".") } else { quoted(path) };

@@ -21,7 +21,7 @@ pub struct Flags {
     /// Files, directories, globs, - or URLs; or a stream on the server
     #[arg(required = true, value_name = "INPUT|STREAM")]
     paths: Vec<PathBuf>,
-    /// Of a stream: how many of its newest events to look at
+    /// For a stream: how many of its newest events to look at
     #[arg(long, default_value_t = 100_000, value_name = "N")]
     limit: u64,
     #[command(flatten)]

@@ -17,23 +17,23 @@ use crate::tables;
 
 #[derive(clap::Args)]
 pub struct TableFlags {
-    /// Of a database, a Hive metastore or an Iceberg catalog: the table; may be repeated
+    /// For a database, a Hive metastore or an Iceberg catalog: the table; may be repeated
     #[arg(long = "table", value_name = "NAME")]
     tables: Vec<String>,
-    /// Of a database: a SELECT, in place of a table
+    /// For a database: a SELECT, in place of a table
     #[arg(long, value_name = "SQL", conflicts_with = "tables")]
     query: Option<String>,
-    /// Of a database: make null what Parquet cannot hold, such as 0000-00-00, instead of failing
+    /// For a database: use null for values that Parquet cannot hold, such as 0000-00-00, instead of failing
     #[arg(long)]
     null_invalid: bool,
-    /// Of PostgreSQL: read only the rows that row-level security shows this account, instead of refusing
+    /// For PostgreSQL: read only the rows that row-level security shows this account, instead of refusing
     #[arg(long)]
     row_security: bool,
     #[command(flatten)]
     catalog: tables::CatalogFlags,
 }
 
-/// Arguments with each remote one replaced by a local copy, which lasts as long as this does.
+/// The input arguments, with each remote input replaced by a local copy. Dropping this deletes the copies.
 #[derive(Default)]
 pub struct Local {
     pub paths: Vec<PathBuf>,
@@ -95,7 +95,7 @@ impl Local {
         Ok(local)
     }
 
-    /// An empty directory that is the input of this name.
+    /// Creates an empty directory, and adds it as the input called `name`.
     fn add(&mut self, name: &str) -> Result<PathBuf> {
         let (copy, name) = (
             tempfile::Builder::new().prefix("lancer-").tempdir()?,
@@ -174,7 +174,7 @@ impl Local {
     }
 }
 
-/// The directory that an argument names, if that is an Iceberg table's. Its files alone would have rows of old snapshots too.
+/// Returns an argument's directory if it is an Iceberg table. Reading its files directly would include old snapshots' rows.
 async fn table_directory(argument: &str) -> Result<Option<&str>> {
     let is_remote = lancer_files::Store::is_remote_url(argument) && !argument.contains(['*', '?', '[']);
     if !is_remote && !Path::new(argument).join("metadata").is_dir() {

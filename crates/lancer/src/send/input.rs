@@ -20,7 +20,7 @@ use lancer_wire::{MAX_BATCH_BYTES, PREFIX_LABEL, TYPES_LABEL, WRITTEN_LABEL};
 use super::Flags;
 
 pub(super) struct Input {
-    /// What it is found or said to be.
+    /// The input's format, detected or given.
     pub(super) format: Format,
     rows: Rows,
     wrapper: Wrapper,
@@ -28,7 +28,7 @@ pub(super) struct Input {
 }
 
 enum Rows {
-    /// With the start of their text, unless their format was given.
+    /// The events, with the start of their text unless their format was given.
     Events(Box<Events<'static>>, Option<Vec<u8>>),
     Table(Box<Table>),
 }
@@ -43,7 +43,7 @@ impl Input {
         }
     }
 
-    /// `None` if it is blank. `intake` is the stream's, if that exists.
+    /// Opens an input. `None` if it is blank. `intake` describes the stream, if the stream exists.
     pub(super) fn open(
         path: &Path,
         name: &str,
@@ -115,7 +115,7 @@ impl Input {
         }))
     }
 
-    /// Has its lines cut as the agent would for a stream of this format.
+    /// Splits the input's lines into events as the agent would for a stream of this format.
     pub(super) fn cut_for(&mut self, format: &Format, flags: &Flags, is_stdin: bool) {
         if let (Rows::Events(events, _), false) = (&mut self.rows, format.is_binary()) {
             // An array of objects has no lines to speak of.
@@ -145,7 +145,7 @@ impl Input {
                 .ok()
                 .filter(|json| count > 0 && json.len() <= 48 << 10)
         };
-        // A stream of another format would hold to the places of one CSV file for ever.
+        // A stream of another format would keep one CSV file's decimal places for ever.
         let is_typed = matches!((&self.format, format), (Format::Json, _) | (_, Format::Csv(_)));
         let types = std::iter::successors(is_typed.then_some(table.types.len()), |count| {
             (*count > 0).then_some(count * 3 / 4)
@@ -156,7 +156,7 @@ impl Input {
         pieces.chain([(WRITTEN_LABEL, "json")]).map(|(key, value)| (key.into(), value.into())).collect()
     }
 
-    /// What will become of it in a stream of a format, if it is not in that format.
+    /// Describes what will happen to the input in a stream of `format`, if the input is in another format.
     pub(super) fn fate_in(&self, format: &Format) -> Option<&'static str> {
         match (&self.rows, format) {
             _ if self.format.name() == format.name() || (self.is_converted() && format.is_binary()) => None,

@@ -23,21 +23,21 @@ use crate::client::{Client, Refused, Unreachable};
 use crate::offline::CsvFlags;
 use crate::output::{self, Output};
 
-/// A server that is away before anything has been sent is more likely not started than restarting.
+/// A server that is unreachable before anything has been sent is more likely not started than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
-/// A question that is asked as `--retry-for` runs out has this long for its answer.
+/// How long a request that is sent just as `--retry-for` runs out may wait for its response.
 const LAST_ANSWER: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Flags {
     /// The stream; it is created if it is new
     stream: String,
-    /// Plain, gzip or zstd; without any, or with -, standard input
+    /// Files to send: plain, gzip or zstd; with none, or with -, standard input
     files: Vec<PathBuf>,
-    /// json, log, text, syslog, logfmt, access_log, csv, parquet or avro; a new stream gets it [default: told from the input]
+    /// json, log, text, syslog, logfmt, access_log, csv, parquet or avro; a new stream gets this format [default: detected]
     #[arg(long)]
     format: Option<FileFormat>,
-    /// A pattern that the first line of each event matches [default: stack traces are told by their looks]
+    /// A pattern that the first line of each event matches [default: stack traces are detected automatically]
     #[arg(long, value_name = "REGEX")]
     multiline: Option<lancer_framing::FirstLine>,
     /// How long to keep trying when the server goes away
@@ -94,12 +94,12 @@ pub async fn run(client: &Client, output: Output, mut flags: Flags) -> Result<()
     }
 }
 
-/// What messages call an input.
+/// Returns an input's name for messages.
 fn name_of(path: &Path) -> String {
     if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
 }
 
-/// `None` for a pipe, whose size is not known.
+/// Returns an input's size, or `None` for a pipe.
 fn size_of(path: &Path) -> Result<Option<u64>> {
     if path == "-" {
         return Ok(None);
@@ -125,14 +125,14 @@ async fn first_contact(
     within(retry_for, patiently(FIRST_CONTACT.min(retry_for), ask)).await
 }
 
-/// Gives up on a server that takes a connection and says nothing.
+/// Gives up on a server that accepts a connection and never responds.
 async fn within<T>(retry_for: Duration, answer: impl Future<Output = Result<T>>) -> Result<T> {
     let limit = retry_for.saturating_add(LAST_ANSWER);
     let silent = |_| anyhow!("the server has not answered in {limit:?}; raise --retry-for to wait longer");
     tokio::time::timeout(limit, answer).await.map_err(silent)?
 }
 
-/// Asks again while the server is away.
+/// Retries a request while the server is unreachable.
 async fn patiently<T>(patience: Duration, ask: impl AsyncFn() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
@@ -149,11 +149,11 @@ struct Sender<'a> {
     client: &'a Client,
     flags: &'a Flags,
     address: String,
-    /// The stream's, once it exists or the first input has decided it.
+    /// The stream's intake, once the stream exists or the first input has decided it.
     intake: Option<Intake>,
     tables: Tables,
     bar: ProgressBar,
-    /// With the labels that say how its events are written.
+    /// The current producer, with the labels that say how its events are written.
     producer: Option<(Producer, Vec<(String, String)>)>,
     /// Events that earlier producers have had acknowledged.
     sent: u64,
@@ -208,7 +208,7 @@ impl Sender<'_> {
     fn start_producer(&self, format: &Format, labels: &[(String, String)]) -> Result<Producer> {
         let mut options = self.client.producer_options();
         options.give_up_after = Some(self.flags.retry_for.into());
-        // Should the stream be deleted meanwhile, it comes back as it was.
+        // If the stream is deleted meanwhile, this label recreates it with the same format.
         options.labels.extend(
             format.name().parse::<Format>().is_ok().then(|| (FORMAT_LABEL.into(), format.to_string())),
         );
@@ -227,7 +227,7 @@ impl Sender<'_> {
     }
 }
 
-/// It draws only on a terminal.
+/// Creates a progress bar, which draws only on a terminal.
 pub fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match total_bytes {
         Some(total) => {

@@ -12,7 +12,7 @@ use lancer_wire::MAX_BATCH_BYTES;
 
 use super::{Flags, name_of};
 
-/// How to read tables for a stream. `intake` is the stream's, if that exists.
+/// Returns the options for reading tables for a stream. `intake` describes the stream, if the stream exists.
 pub(super) fn options(flags: &Flags, intake: Option<&Intake>) -> Options {
     let Intake { format, schema, renamed, hidden } = intake.cloned().unwrap_or_default();
     let columns = if let Format::Csv(layout) = format { layout.columns } else { Vec::new() };
@@ -29,7 +29,7 @@ pub(super) fn options(flags: &Flags, intake: Option<&Intake>) -> Options {
     }
 }
 
-/// Whether a stream's columns have no names of their own, because a file with no header made it.
+/// Whether a stream's columns have only generated names, because it was created from a file with no header.
 fn is_unnamed(layout: &Csv) -> bool {
     layout.columns.iter().zip(1..).all(|(name, number)| *name == format!("column_{number}"))
 }

@@ -23,12 +23,12 @@ use crate::yaml_files::read_source;
 
 const MIN_TOKEN_BYTES: usize = 16;
 
-/// Each key is also a flag of `lancer serve`, but for `listeners`, `elasticsearch` and `oidc`.
+/// Each key is also a flag of `lancer serve`, except `listeners`, `elasticsearch` and `oidc`.
 #[derive(Debug, Default, clap::Args, Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema), schema(as = Server))]
 #[serde(deny_unknown_fields)]
 pub struct Flags {
-    /// Send three made-up streams through it, with rules, one of which soon fails
+    /// Send three made-up streams through the server, with rules, one of which soon fails
     #[arg(long, env = "LANCER_DEMO", num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     demo: Option<bool>,
     /// A YAML file of these settings, with keys such as data_dir
@@ -40,7 +40,7 @@ pub struct Flags {
     #[serde(alias = "data-dir")]
     #[cfg_attr(test, schema(value_type = Option<String>))]
     data_dir: Option<PathBuf>,
-    /// What this node does, of gateway, collector, quality and console [default: all]
+    /// This node's roles: any of gateway, collector, quality and console [default: all]
     #[arg(long, env = "LANCER_ROLES", value_delimiter = ',', value_name = "ROLE")]
     #[serde(default, deserialize_with = "lancer_model::one_or_many")]
     #[cfg_attr(test, schema(value_type = lancer_model::Names))]
@@ -54,7 +54,7 @@ pub struct Flags {
     /// Run smaller streams' rules in InfluxDB 1.x, and copy all results there: http://USER:PASSWORD@HOST:PORT/DATABASE
     #[arg(long, env = "LANCER_INFLUX", hide_env_values = true, value_name = "URL")]
     influx: Option<String>,
-    /// What this node is called; each needs its own [default: the host's name, and the HTTP port]
+    /// This node's name, which must be unique [default: the host's name, and the HTTP port]
     #[arg(long, env = "LANCER_NODE_NAME", value_name = "NAME")]
     #[serde(alias = "node-name")]
     node_name: Option<String>,
@@ -62,13 +62,13 @@ pub struct Flags {
     #[arg(long, env = "LANCER_WAREHOUSE", value_name = "DIR")]
     #[cfg_attr(test, schema(value_type = Option<String>))]
     warehouse: Option<PathBuf>,
-    /// The partitions of a new stream that does not say [default: 1]
+    /// The number of partitions of a new stream that does not set it [default: 1]
     #[arg(long, env = "LANCER_PARTITIONS", value_name = "N")]
     partitions: Option<u32>,
-    /// The events a second from which a stream is medium, and large [default: 10000,200000]
+    /// The rates, in events a second, at which a stream becomes medium and large [default: 10000,200000]
     #[arg(long, env = "LANCER_TIERS", value_name = "N,N")]
     tiers: Option<String>,
-    /// Sample or pause the rules of lesser streams once rules are this far behind, and losing [default: 30s]
+    /// Sample or pause lower-priority streams' rules once rules lag this much and are falling further behind [default: 30s]
     #[arg(long, env = "LANCER_MAX_RULE_LAG", value_name = "TIME")]
     #[serde(alias = "max-rule-lag")]
     max_rule_lag: Option<Period>,
@@ -76,7 +76,7 @@ pub struct Flags {
     #[arg(long, env = "LANCER_RULE_MEMORY", value_name = "SIZE")]
     #[serde(alias = "rule-memory")]
     rule_memory: Option<Size>,
-    /// After the catalog was lost: take back the streams that are in the buffer, and deliver their events
+    /// After the catalog was lost: recover the streams that are in the buffer, and deliver their events
     #[arg(long)]
     #[serde(skip)]
     recover: bool,
@@ -105,14 +105,14 @@ pub struct Flags {
     #[arg(long, env = "LANCER_POSTGRES", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
     postgres: Option<String>,
-    /// The LogStream HOST or HOST:PORT that clients are told [default: the one it listens on]
+    /// The LogStream HOST or HOST:PORT that is advertised to clients [default: the listening address]
     #[arg(long, env = "LANCER_ADVERTISE", value_name = "ADDR")]
     advertise: Option<String>,
-    /// The URL by which people reach this server, for the links in alerts [default: the one it listens on]
+    /// The URL by which people reach this server, for the links in alerts [default: the listening address]
     #[arg(long, env = "LANCER_PUBLIC_URL", value_name = "URL")]
     #[serde(alias = "public-url")]
     public_url: Option<String>,
-    /// A file with an admin's token, which is made if it does not exist. Every caller then needs a token
+    /// A file with an admin token; it is created if it does not exist. Every caller then needs a token
     #[arg(long, env = "LANCER_ADMIN_TOKEN_FILE", value_name = "FILE")]
     #[serde(alias = "admin-token-file")]
     #[cfg_attr(test, schema(value_type = Option<String>))]
@@ -122,12 +122,12 @@ pub struct Flags {
     #[serde(alias = "tls-cert")]
     #[cfg_attr(test, schema(value_type = Option<String>))]
     tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key of the TLS certificate
     #[arg(long, env = "LANCER_TLS_KEY", value_name = "FILE")]
     #[serde(alias = "tls-key")]
     #[cfg_attr(test, schema(value_type = Option<String>))]
     tls_key: Option<PathBuf>,
-    /// Require of each client a certificate that one of these authorities has signed
+    /// Require each client to present a certificate signed by one of these CAs
     #[arg(long, env = "LANCER_TLS_CLIENT_CA", value_name = "FILE")]
     #[serde(alias = "tls-client-ca")]
     #[cfg_attr(test, schema(value_type = Option<String>))]
@@ -148,11 +148,11 @@ pub struct Flags {
     /// The OpenID Connect provider that people sign in through. Every caller then needs a token
     #[arg(skip)]
     oidc: Option<OidcSettings>,
-    /// More listeners for syslog, lines and Flume. With any, the default one for syslog is off
+    /// More listeners for syslog, lines and Flume. If there are any, the default syslog listener is off
     #[arg(skip)]
     #[serde(default)]
     listeners: Vec<ListenerSpec>,
-    /// How it stands in for Elasticsearch
+    /// Settings of the Elasticsearch-compatible API
     #[arg(skip)]
     #[serde(default)]
     elasticsearch: Elasticsearch,
@@ -163,7 +163,7 @@ pub struct Flags {
     #[arg(long, env = "LANCER_CREATE_STREAMS", value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     #[serde(alias = "create-streams")]
     create_streams: Option<bool>,
-    /// The most streams that there may be [default: 1000]
+    /// The most streams allowed [default: 1000]
     #[arg(long, env = "LANCER_MAX_STREAMS", value_name = "N")]
     #[serde(alias = "max-streams")]
     max_streams: Option<usize>,
@@ -175,7 +175,7 @@ pub struct Flags {
     #[arg(long, env = "LANCER_QUERY_MEMORY", value_name = "SIZE")]
     #[serde(alias = "query-memory")]
     query_memory: Option<Size>,
-    /// For tests: die at the Nth time that this place is reached
+    /// For tests: kill the process the Nth time that this failpoint is reached
     #[arg(long, hide = true, value_name = "NAME[@N]")]
     #[serde(skip)]
     failpoint: Option<Failpoints>,
@@ -367,7 +367,7 @@ impl Config {
         Ok(())
     }
 
-    /// An address that others than this machine can reach, if it has one.
+    /// Returns a listening address that other machines can reach, if there is one.
     pub fn exposed(&self) -> Option<SocketAddr> {
         self.http
             .into_iter()
@@ -386,7 +386,7 @@ fn whole_url(place: &str) -> Result<String> {
     Ok(if is_whole { place.to_owned() } else { std::path::absolute(place)?.to_string_lossy().into_owned() })
 }
 
-/// None means all.
+/// Parses role names. An empty list means all roles.
 fn roles(names: &[String]) -> Result<Vec<Role>> {
     let named = names
         .iter()

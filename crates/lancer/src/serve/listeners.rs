@@ -23,22 +23,22 @@ pub enum Address {
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ListenerSpec {
-    /// Where to take syslog.
+    /// The address on which to take syslog.
     #[cfg_attr(test, schema(value_type = Option<Address>))]
     syslog: Option<String>,
-    /// Or where to take lines.
+    /// The address on which to take lines of text, in place of `syslog`.
     #[cfg_attr(test, schema(value_type = Option<Address>))]
     lines: Option<String>,
-    /// Or where to take Flume's Avro RPC.
+    /// The address on which to take Flume's Avro RPC, in place of `syslog`.
     #[cfg_attr(test, schema(value_type = Option<Address>))]
     flume: Option<String>,
-    /// The stream that they go to. For syslog and Flume, it is `syslog` and `flume` by default.
+    /// The stream that the events go to. By default `syslog` for syslog, and `flume` for Flume.
     stream: Option<String>,
     /// For Flume: false takes events for `stream` without a token.
     tokens: Option<bool>,
-    /// By default both, and only TCP with TLS.
+    /// TCP, UDP or both. By default both, or only TCP with TLS.
     transport: Option<Transport>,
-    /// Whether it has the server's TLS, as it does by default; or files of its own.
+    /// Whether to use the server's TLS, which is the default; or the listener's own TLS files.
     tls: Option<TlsChoice>,
 }
 
@@ -57,7 +57,7 @@ enum Transport {
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(untagged, expecting = "`tls` is false, or {cert: FILE, key: FILE} with perhaps a client_ca")]
 enum TlsChoice {
-    /// The server's own, or none.
+    /// Whether to use the server's TLS, or no TLS.
     Shared(bool),
     Own(TlsFiles),
 }
@@ -71,7 +71,7 @@ enum Speaks {
     },
 }
 
-/// A listener for syslog, lines or Flume, as it is to be.
+/// The resolved settings of a listener for syslog, lines or Flume.
 pub struct SocketConfig {
     speaks: Speaks,
     pub address: SocketAddr,
@@ -81,17 +81,17 @@ pub struct SocketConfig {
 }
 
 impl ListenerSpec {
-    /// The one that `--syslog` makes.
+    /// Returns the listener that `--syslog` sets up.
     pub fn syslog(address: String) -> Self {
         Self { syslog: Some(address), ..Self::default() }
     }
 
-    /// The one that `--flume` makes.
+    /// Returns the listener that `--flume` sets up.
     pub fn flume(address: String) -> Self {
         Self { flume: Some(address), ..Self::default() }
     }
 
-    /// `None` if it is off.
+    /// Validates the listener and fills in its defaults. `None` if it is off.
     pub fn resolve(self, shared_tls: Option<&TlsFiles>) -> Result<Option<SocketConfig>> {
         let (name, speaks, text) = match (self.syslog, self.lines, self.flume) {
             (Some(text), None, None) => ("syslog", Speaks::Text(Protocol::Syslog), text),
@@ -120,7 +120,7 @@ impl ListenerSpec {
                 .transpose()?,
             Some(TlsChoice::Own(files)) => Some(files),
         };
-        // UDP beside TLS would be a way around it.
+        // Listening on UDP too would let senders bypass TLS.
         let transport =
             self.transport.unwrap_or(if tls.is_some() { Transport::Tcp } else { Transport::Both });
         ensure!(
@@ -131,7 +131,7 @@ impl ListenerSpec {
     }
 }
 
-/// `None` for `off`. A port alone is on loopback.
+/// Parses an address. `None` for `off`. A port alone is on loopback.
 pub fn address(setting: &str, text: &str) -> Result<Option<SocketAddr>> {
     if text.eq_ignore_ascii_case("off") || text == "false" {
         return Ok(None);
@@ -156,7 +156,7 @@ pub struct Listeners {
     pub sockets: Vec<SocketInput>,
     /// The certificates that they use.
     pub certificates: Vec<Tls>,
-    /// A line about each.
+    /// A line of text about each socket.
     pub summary: String,
     pub url: Option<String>,
 }

@@ -48,14 +48,14 @@ pub fn prepare_process() {
 
     // By default the allocator keeps freed memory for four seconds, which doubles the peak under large batches.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 250);
-    // And a thread that is busy never gets round to giving back its large blocks. This is in KiB.
+    // A busy thread would never give back its large blocks. This size is in KiB.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 4096);
-    // Nor, with so few allocations, to taking back what others have freed: by default it looks every 10,000.
+    // With so few allocations, a thread would rarely reclaim what others have freed: by default it looks every 10,000.
     mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, 1000);
     raise_file_limit();
 }
 
-/// Each partition keeps files open, and the usual soft limit is far below what is allowed.
+/// Raises the limit on open files. Each partition keeps files open, and the usual soft limit is far below the hard limit.
 pub fn raise_file_limit() {
     let files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: Some(files.maximum.unwrap_or(10_240)), ..files });
@@ -78,7 +78,7 @@ pub fn run(flags: Flags) -> Result<()> {
     outcome
 }
 
-/// Who is let in. It fails if that would be anyone on the network, unasked.
+/// Sets up access control. Fails if anyone on the network would be let in without the operator asking for that.
 fn access(config: &Config, catalog: &Catalog) -> Result<Access> {
     let public_authority = config
         .public_url

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use lancer_buffer::Buffer;
 
-/// Refuses to go on without them, or takes them back if that is `wanted`.
+/// Fails if the buffer has streams that the catalog lacks, or recovers them if that is `wanted`.
 pub async fn settle(buffer: &Buffer, wanted: bool) -> Result<()> {
     let orphans = buffer.orphans().await.context("cannot list the buffer's streams")?;
     if !wanted && !orphans.is_empty() {
