@@ -7,6 +7,7 @@ mod harness;
 mod moving;
 mod nodes;
 mod oauth;
+mod recipes;
 mod replicas;
 #[allow(dead_code, reason = "the rest is for xtask")]
 #[path = "../../../../xtask/src/services/mod.rs"]

@@ -38,6 +38,7 @@ mod manual;
 mod overload;
 mod quarantine;
 mod queries;
+mod recipes;
 mod recovery;
 mod retyping;
 mod rule_limits;
