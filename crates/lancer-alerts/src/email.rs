@@ -10,7 +10,7 @@ use crate::hooks::TIMEOUT;
 use crate::message::{Notice, one_line};
 use crate::{Failure, resolve};
 
-/// The way to the mail server, and a mail with its addresses.
+/// Returns the SMTP transport, and a message builder with the addresses set.
 pub(crate) fn address(email: &Email) -> Result<(AsyncSmtpTransport<Tokio1Executor>, MessageBuilder), String> {
     let mailbox = |text: &String| {
         resolve(text)?.parse::<Mailbox>().map_err(|_| format!("`{text}` is not a mail address"))
@@ -51,7 +51,7 @@ pub(crate) async fn send(email: &Email, message: &dyn Notice, public_url: &str) 
     } else if envelope.to().len() == 1 || !matches!(status, Some(450..=453 | 501 | 550..=554)) {
         return Err(cause.into());
     }
-    // One refused recipient ends a mail to all, so each is sent their own.
+    // One refused recipient fails a mail to all, so each recipient gets a separate mail.
     let (mut refusals, mut deferred) = (Vec::new(), Vec::new());
     for to in envelope.to() {
         let own =
@@ -71,7 +71,7 @@ pub(crate) async fn send(email: &Email, message: &dyn Notice, public_url: &str) 
     }
 }
 
-/// Tries a recipient again that was put off, as by greylisting. It holds up no other mail.
+/// Retries a recipient that was deferred, as by greylisting. This delays no other mail.
 async fn send_later(server: AsyncSmtpTransport<Tokio1Executor>, envelope: Envelope, text: Vec<u8>) {
     for seconds in [5, 60, 300, 900, 2400] {
         tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
@@ -82,7 +82,8 @@ async fn send_later(server: AsyncSmtpTransport<Tokio1Executor>, envelope: Envelo
     }
 }
 
-/// A refused login or address can be mended while the mail waits. Postfix and Amazon SES give those 554 too.
+/// Whether the server refused the message itself. A refused login or address can be fixed while the mail waits, but Postfix
+/// and Amazon SES answer 554 to those too.
 fn refuses_the_mail_itself(status: Option<u16>, cause: &str) -> bool {
     let cause = cause.to_lowercase();
     let others = ["access denied", "address rejected", "host rejected", "not verified"];

@@ -15,16 +15,17 @@ use crate::{Failure, resolve, template};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 16 << 10;
-/// Alertmanager takes an end that is still to come by its own clock for a reminder, and keeps the later end that it has.
+/// Alertmanager treats an end time that is in the future by its own clock as a reminder, and keeps the later end time that
+/// it has.
 const CLOCK_SKEW_MS: i64 = 10_000;
 
-/// The start of an HTTP client, with the cryptography that Lancer is built with.
+/// Returns an HTTP client builder, with the cryptography that Lancer is built with.
 pub fn http_client() -> ClientBuilder {
     crate::choose_cryptography();
     Client::builder().user_agent(concat!("lancer/", env!("CARGO_PKG_VERSION")))
 }
 
-/// One try at one message.
+/// One attempt to send one message.
 pub(crate) struct Post<'a> {
     pub(crate) message: &'a dyn Notice,
     pub(crate) public_url: &'a str,
@@ -148,7 +149,7 @@ impl Post<'_> {
         json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "content": card}]})
     }
 
-    /// A rule's groups share one incident, which is resolved with the last of them.
+    /// Builds a PagerDuty event. A rule's groups share one incident, which is resolved with the last group.
     fn for_pagerduty(&self, service: &PagerDuty, key: Option<&str>) -> Result<Value, String> {
         let message = self.message.as_alerts().ok_or("PagerDuty takes only alerts")?;
         let Alert { stream, result, .. } = &message.alerts[0];
@@ -174,7 +175,7 @@ impl Post<'_> {
         Ok(event)
     }
 
-    /// A firing alert ends by itself after four missed reminders, as those from Prometheus do.
+    /// Builds an Alertmanager alert. A firing alert expires after four missed reminders, as Prometheus's alerts do.
     fn for_alertmanager(&self, message: &Message, alert: &Alert) -> Value {
         let mut labels = Map::new();
         labels.extend(
@@ -212,7 +213,8 @@ fn sign(key: impl AsRef<[u8]>, text: &str) -> String {
     BASE64_STANDARD.encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()), text.as_bytes()))
 }
 
-/// The reference libraries take a secret for Base64, with or without its prefix. One that is not is used as it is.
+/// Signs a webhook. As in the reference libraries, the secret is Base64, with or without its prefix. Any other secret is
+/// used as is.
 fn sign_webhook(secret: &str, text: &str) -> String {
     let encoded = secret.strip_prefix("whsec_").unwrap_or(secret).trim_end_matches('=');
     let lenient = base64::engine::general_purpose::NO_PAD.with_decode_allow_trailing_bits(true);
@@ -236,15 +238,15 @@ fn defuse(text: &str) -> String {
     defused
 }
 
-/// The root of an error, because its upper layers name the URL.
+/// Returns an error's root cause, because the outer errors contain the URL.
 fn cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
     format!("cannot reach it: {}", root.unwrap_or(&error))
 }
 
-/// The chat services answer 200 to most of what they refuse, with a code in the body. Only a message
-/// that is itself at fault is given up: a wrong token or signature can be mended while it waits.
+/// Classifies a response. The chat services answer most refusals with 200 and a code in the body. A message is dropped only
+/// if it is itself at fault: a wrong token or signature can be fixed while it waits.
 async fn verdict(mut response: Response, destination: Destination<'_>, url: &Url) -> Result<(), Failure> {
     let status = response.status();
     let wait = response
@@ -279,13 +281,13 @@ async fn verdict(mut response: Response, destination: Destination<'_>, url: &Url
         secrets.fold(explanation.unwrap_or_default().to_owned(), |text, secret| text.replace(secret, "***"));
     let failure = |what: String| one_line(format!("it answered {what} {explanation}").trim(), 300);
     match (code.as_i64().filter(|code| *code != 0), status) {
-        // Its filter refuses a link or some words, which an event's sample can hold.
+        // DingTalk's filter refuses a link or some words, which an event's sample can hold.
         (Some(code @ 430_101..=430_104), _) if matches!(destination, Destination::DingTalk(_)) => {
             Err(Failure::Rejected(failure(format!("code {code}:"))))
         }
         (Some(code), _) => Err(Failure::Retry(failure(format!("code {code}:")), wait)),
         (None, _) if status.is_success() => Ok(()),
-        // It answers a wrong key as it does a bad message, but a key can be mended.
+        // PagerDuty answers a wrong key as it does a bad message, but a key can be fixed.
         (None, StatusCode::BAD_REQUEST)
             if matches!(destination, Destination::PagerDuty(_)) && is_about_the_key(&body) =>
         {

@@ -42,7 +42,7 @@ pub async fn update(
     locked.commit(due_ms, letters).await
 }
 
-/// Sends what has become due by itself, or by a change of the stream's spec.
+/// Sends the messages that have become due through time passing, or through a change of the stream's spec.
 pub async fn review(catalog: &Catalog, stream: &Stream) -> Result<()> {
     let locked = catalog.lock_alerts(stream.id).await?;
     update(locked, &*catalog.refresh(stream)?, |_| {}).await
@@ -59,7 +59,7 @@ pub struct Session<'a> {
 }
 
 impl Session<'_> {
-    /// Writes the messages that are due now, so that a later window cannot undo them unheard.
+    /// Writes the messages that are due now, so that a later window cannot cancel them before they are sent.
     pub fn tell(&mut self) {
         self.messages.extend(self.alerts.tell(self.stream, self.receivers, self.now_ms));
     }
@@ -68,9 +68,9 @@ impl Session<'_> {
 /// Why a receiver did not take a message. It never holds a URL or a password.
 #[derive(Debug)]
 enum Failure {
-    /// It may later, or once it has been mended; perhaps with how long it asked to be left alone.
+    /// The receiver may accept it later, or once fixed. Holds the delay that the receiver asked for, if any.
     Retry(String, Option<std::time::Duration>),
-    /// It never will take this one.
+    /// The receiver will never accept this message.
     Rejected(String),
 }
 

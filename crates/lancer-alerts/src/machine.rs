@@ -22,7 +22,7 @@ use lancer_model::stored;
 
 /// A group that has had no rows for this long is gone.
 const GONE_MS: i64 = 3_600_000;
-/// So is a rule that is checked elsewhere, once nothing has been recorded of it for this long.
+/// A rule that is checked elsewhere is gone once no result has been recorded for this long.
 const FORGOTTEN_MS: i64 = 35 * Period::DAY.ms();
 /// Alerts are looked at this often whatever happens, in case their receivers have changed.
 const REVIEW_MS: i64 = 60_000;
@@ -37,7 +37,7 @@ pub struct Alerts {
     silences: Vec<Silence>,
     /// How many messages have been written.
     messages: u64,
-    /// What is yet to be added to the history.
+    /// The changes not yet added to the history.
     #[serde(skip)]
     pub(crate) changes: Vec<AlertChange>,
 }
@@ -45,9 +45,9 @@ pub struct Alerts {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Watched {
     spec: RuleSpec,
-    /// If it is checked elsewhere: when that was last, and the end of its newest window.
+    /// For a rule that is checked elsewhere: when it was last recorded, and the end of its newest window.
     recorded_ms: Option<(i64, i64)>,
-    /// By their group, as JSON.
+    /// The alerts, keyed by their group as JSON.
     alerts: BTreeMap<String, Tracked>,
 }
 
@@ -60,20 +60,20 @@ struct Tracked {
     /// The end of the last window in which its group had rows.
     seen_ms: i64,
     result: RuleResult,
-    /// When each receiver last heard of it.
+    /// When each receiver was last notified of the alert.
     told: BTreeMap<String, i64>,
-    /// Whether the history has its start.
+    /// Whether the alert's start is in the history.
     is_logged: bool,
-    /// The end of a window that failed while it was open. Its last result does not count again.
+    /// The end of a window that failed early, while still open. That window's final result is not counted again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     foreseen_ms: Option<i64>,
-    /// Its last failure, if it has fired and been resolved before anybody could be told, as in a backlog.
+    /// The alert's last failure, if it fired and resolved before any receiver was notified, as in a backlog.
     #[serde(skip)]
     untold: Option<RuleResult>,
 }
 
 impl Alerts {
-    /// Reads what the catalog holds.
+    /// Decodes the state stored in the catalog.
     pub fn decode(state: &str) -> Result<Self> {
         if state.is_empty() { Ok(Self::default()) } else { Ok(stored::FIRST.decode(state)?) }
     }
@@ -89,7 +89,7 @@ impl Alerts {
         }
     }
 
-    /// Takes in the groups whose failure is certain, of a window that is still open.
+    /// Records the groups of a still-open window that are certain to fail.
     pub fn foresee(&mut self, spec: &RuleSpec, window: Range<i64>, failures: &[RuleResult]) {
         let watched = self.watch(spec);
         for key in watched.take_in(&window, failures) {
@@ -97,8 +97,8 @@ impl Alerts {
         }
     }
 
-    /// Takes in one window of a rule that was checked elsewhere, unless a later one has come already.
-    /// A whole input's is empty, and is never earlier than another.
+    /// Records one window of a rule that was checked elsewhere, unless a later window has already come. A whole input has an
+    /// empty window, which never counts as earlier.
     pub fn record(&mut self, spec: &RuleSpec, window: Range<i64>, results: &[RuleResult], now_ms: i64) {
         let watched = self.watch(spec);
         let newest_ms = watched.recorded_ms.map_or(0, |(_, newest_ms)| newest_ms);
@@ -115,7 +115,7 @@ impl Alerts {
             .is_some_and(|watched| watched.alerts.values().any(|tracked| tracked.state == AlertState::Firing))
     }
 
-    /// Ends the alerts of recorded rules without names that a run has had with other thresholds instead.
+    /// Ends the alerts of unnamed recorded rules that this run has replaced with different thresholds.
     pub fn supersede(&mut self, run: &[&RuleSpec]) {
         for watched in self.rules.values_mut().filter(|watched| watched.spec.name.is_none()) {
             if run.iter().all(|rule| rule.name() != watched.spec.name())
@@ -143,12 +143,12 @@ impl Alerts {
         &self.silences
     }
 
-    /// The rules that it knows of beside those in the stream's spec.
+    /// Returns the recorded rules, which are not in the stream's spec.
     pub fn recorded_rules(&self) -> impl Iterator<Item = &RuleSpec> {
         self.rules.values().filter(|watched| watched.recorded_ms.is_some()).map(|watched| &watched.spec)
     }
 
-    /// Ends every alert, because the stream is going.
+    /// Ends every alert, because the stream is being deleted.
     pub fn close_all(&mut self) {
         self.rules.values_mut().for_each(Watched::close);
     }
@@ -171,8 +171,8 @@ impl Alerts {
         self.rules.values().flat_map(of_rule).collect()
     }
 
-    /// The messages that are due: for each rule and receiver, one with all that it should hear.
-    /// An alert that has come and gone since the last call has a message for each of the two.
+    /// Returns the messages that are due, one for each rule and receiver. An alert that has fired and ended since the last
+    /// call gets a message for each change.
     pub(crate) fn tell(&mut self, stream: &Stream, receivers: &[ReceiverSpec], now_ms: i64) -> Vec<Message> {
         self.turn_untold(AlertState::Firing);
         let mut messages = self.tell_once(stream, receivers, now_ms);
@@ -182,7 +182,8 @@ impl Alerts {
         messages
     }
 
-    /// Shows each untold alert as it was when it fired, or as it is. Returns whether there is any.
+    /// Switches each alert that ended unnotified to its firing state, or back to its current state. Returns whether there
+    /// are any.
     fn turn_untold(&mut self, state: AlertState) -> bool {
         let mut has_any = false;
         for tracked in self.rules.values_mut().flat_map(|watched| watched.alerts.values_mut()) {
@@ -250,13 +251,13 @@ impl Alerts {
 }
 
 impl Watched {
-    /// Moves the alerts of these results' groups, and returns their keys.
+    /// Updates the alerts of these results' groups, and returns their keys.
     fn take_in(&mut self, window: &Range<i64>, results: &[RuleResult]) -> BTreeSet<String> {
         let mut present = BTreeSet::new();
         for result in results {
             let key = Value::from(result.group.clone()).to_string();
             if result.verdict.is_failing() && self.alerts.get(&key).is_none_or(Tracked::has_ended) {
-                // If it ended unheard, those who knew of it need not hear of it twice.
+                // If the earlier alert's end was never sent, the receivers that knew of it need not be notified again.
                 let (told, is_logged) =
                     self.alerts.remove(&key).map(|ended| (ended.told, ended.is_logged)).unwrap_or_default();
                 let (since_ms, seen_ms) = (window.start, window.end);
@@ -314,7 +315,7 @@ impl Watched {
             let is_over =
                 has_all_groups && (self.recorded_ms.is_some() || is_regrouped || is_other(&tracked.result));
             if tracked.result.group.is_empty() {
-                // It was about an error, or about there being no group at all, and now there are groups.
+                // The alert was about an error, or about having no groups, and now there are groups.
                 tracked.step(
                     &self.spec,
                     RuleResult {
@@ -333,8 +334,8 @@ impl Watched {
         self.alerts.values_mut().for_each(|tracked| tracked.state = AlertState::Gone);
     }
 
-    /// What a receiver should hear now, the news first, and whether it has heard all of it before.
-    /// Whoever heard of an alert hears of its end, silenced or not.
+    /// Returns the alerts to send a receiver now, changes first, and whether all are reminders. A receiver that was notified
+    /// of an alert is notified of its end, even if silenced.
     fn news_for(
         &mut self,
         stream: &Stream,
@@ -345,7 +346,7 @@ impl Watched {
         let name = &receiver.receiver;
         let is_wanted = stream.spec.receivers_of(&self.spec).contains(name);
         let is_audible = |tracked: &Tracked| {
-            // A receiver that is failing would hear of that only once it was over.
+            // A failing receiver would get the alert about its own failure only after it had recovered.
             let is_about_it = self.spec.name().starts_with(BUILT_IN_PREFIX)
                 && tracked
                     .result

@@ -1,4 +1,4 @@
-//! What a receiver is told, and how that reads.
+//! The messages that receivers get, and their text.
 
 use lancer_model::stored;
 use std::fmt::Write;
@@ -14,7 +14,7 @@ const MAX_LINE_BYTES: usize = 600;
 
 /// Whatever a receiver can be sent.
 pub(crate) trait Notice: Send + Sync {
-    /// The same each time that it is tried.
+    /// Returns an id that stays the same across retries.
     fn id(&self) -> &str;
 
     fn title(&self) -> String;
@@ -22,7 +22,7 @@ pub(crate) trait Notice: Send + Sync {
     /// Its page in the console.
     fn link(&self, public_url: &str) -> String;
 
-    /// The lines of each of the first things that it is about, and how many things there are.
+    /// Returns the lines of the first few items, and the total number of items.
     fn items(&self) -> (Vec<Vec<String>>, usize);
 
     /// What a webhook gets beside the text.
@@ -32,7 +32,7 @@ pub(crate) trait Notice: Send + Sync {
         None
     }
 
-    /// The whole of it in at most `max_bytes`. `escape` keeps users' text from being read as markup.
+    /// Renders the whole notice in at most `max_bytes`. `escape` keeps users' text from being read as markup.
     fn text(&self, public_url: &str, max_bytes: usize, escape: fn(&str) -> String) -> String {
         let (mut text, link, (items, count)) = (escape(&self.title()), self.link(public_url), self.items());
         let room = max_bytes.saturating_sub(link.len() + 40);
@@ -60,7 +60,7 @@ pub(crate) struct Message {
     pub(crate) id: String,
     pub(crate) receiver: String,
     pub(crate) owner: Option<String>,
-    /// Whether the receiver has heard all of it before.
+    /// Whether the receiver has already been notified of all these alerts.
     pub(crate) is_reminder: bool,
     /// Never empty.
     pub(crate) alerts: Vec<Alert>,
@@ -128,7 +128,7 @@ impl Notice for Message {
     }
 }
 
-/// An alert in a line, and then, `in_full`, what is known of its cause.
+/// Describes an alert in one line, followed by what is known of its cause if `in_full`.
 pub(crate) fn describe(alert: &Alert, in_full: bool) -> Vec<String> {
     let Alert { check, state, since, result, .. } = alert;
     let group = Some(describe_group(&result.group))
@@ -170,7 +170,7 @@ pub(crate) fn describe(alert: &Alert, in_full: bool) -> Vec<String> {
     lines
 }
 
-/// Text that can start no line of its own, in a chat or in a mail's headers.
+/// Makes text a single line, so that it cannot inject lines into a chat or a mail's headers.
 pub(crate) fn one_line(text: &str, max_bytes: usize) -> String {
     let mut line = text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ");
     if line.len() > max_bytes {

@@ -22,14 +22,14 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LAST_BACKOFF: Duration = Duration::from_secs(60);
 /// A DingTalk bot that is sent over 20 messages in a minute takes none for the next ten.
 const DINGTALK_GAP: Duration = Duration::from_millis(3100);
-/// A message that has not been taken in this long is dropped.
+/// A message that has not been delivered within this long is dropped.
 const MAX_AGE: Period = Period::DAY;
 
 /// Delivers messages to receivers.
 #[derive(Debug, Clone)]
 pub struct Notifier {
     catalog: Catalog,
-    /// What links start with.
+    /// The base URL of links.
     public_url: Arc<str>,
 }
 
@@ -150,7 +150,7 @@ impl Notifier {
         let message = message.map_err(|error| Failure::Rejected(error.to_string()))?;
         let is_reminder = message.as_alerts().is_some_and(|message| message.is_reminder);
         match now_ms() - letter.created_ms {
-            // Its successor is right behind it.
+            // A stale reminder is dropped, since the next reminder is already due.
             age_ms if is_reminder && age_ms > spec.repeat().ms() => Ok(()),
             _ if lancer_model::clock::proved_ms() - letter.created_ms > MAX_AGE.ms() => {
                 Err(Failure::Rejected(format!("it was not taken within {MAX_AGE}")))
@@ -175,9 +175,9 @@ impl Notifier {
         }
     }
 
-    /// Sends a receiver a made-up alert, once, and says why it was not taken.
+    /// Sends a receiver a test alert, without retries, and returns the reason if it was refused.
     pub async fn test(&self, spec: &ReceiverSpec) -> std::result::Result<(), String> {
-        // Nobody should have to close its incident by hand.
+        // Resolves the PagerDuty incident, so that nobody has to close it by hand.
         let end = matches!(spec.destination(), Ok(Destination::PagerDuty(_))).then_some(AlertState::Resolved);
         for state in [AlertState::Firing].into_iter().chain(end) {
             let sent = self.send(spec, &made_up(spec, state)).await;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::message::Notice;
 use lancer_model::stored;
 
-/// Tells a report's letter from those of alerts.
+/// Distinguishes a report's message id from the ids of alert messages.
 pub(crate) const ID_PREFIX: &str = "report-";
 
 /// One day of every stream.
@@ -38,12 +38,12 @@ impl Day {
     }
 }
 
-/// A day of the streams that existed then, and whose names are `visible`.
+/// Builds the report for one day, of the streams that existed then and whose names are `visible`.
 pub async fn report(catalog: &Catalog, visible: impl Fn(&str) -> bool, date: Date) -> Result<Report> {
     let before = |span| Day::load(catalog, date.saturating_sub(span));
     let (day, a, b, c) =
         tokio::try_join!(before(0.days()), before(1.day()), before(1.week()), before(1.month()))?;
-    // With the day that it is now in its zone, unless it has been deleted.
+    // `today` is the current date in the stream's zone, unless the stream has been deleted.
     let of_stream =
         |(id, name, owner, first_day, today): (StreamId, String, Option<String>, String, Option<String>)| {
             let own = day.of(id);

@@ -12,7 +12,7 @@ use crate::resolve;
 const FUEL: u64 = 200_000;
 const MAX_BYTES: usize = 1 << 20;
 
-/// The body for a message's usual JSON, and its content type.
+/// Renders the body from a message's default JSON, and returns it with its content type.
 pub(crate) fn render(body: &Value, message: &Value) -> Result<(String, &'static str), String> {
     let mut templates = Environment::new();
     templates.set_fuel(Some(FUEL));
@@ -56,7 +56,7 @@ fn fill(shape: &Value, templates: &Environment<'_>, names: &minijinja::Value) ->
     })
 }
 
-/// What `${…}` stands for is a value, and never a part of the template.
+/// Renders one text. The value of a `${…}` is inserted as data, and never parsed as a template.
 fn render_text(text: &str, templates: &Environment<'_>, names: &minijinja::Value) -> Result<String, String> {
     let secrets = RefCell::new(Vec::new());
     let template = lancer_model::resolve(text, |name| {

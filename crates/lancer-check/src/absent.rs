@@ -10,10 +10,10 @@ use lancer_rules::Rule;
 use crate::scan::{Pass, Scanned};
 use crate::{Inputs, Result};
 
-/// A message names so many columns, when none is near to the one that is absent.
+/// How many columns a message lists when no name is close to the missing column's.
 const MAX_LISTED: usize = 12;
 
-/// For each rule, what is wrong if it names such a column.
+/// Returns, for each rule, an error if it names a column that no input has.
 pub(crate) fn absences(
     inputs: &Inputs,
     input: Option<&str>,

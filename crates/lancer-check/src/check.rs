@@ -20,16 +20,16 @@ use crate::{CsvOptions, Error, FileFormat, Inputs, Options, Result, Uses, counte
 /// A worker hands in what it has counted after this many chunks, so that exact counts are held once.
 const CHUNKS_AT_ONCE: u32 = 32;
 
-/// Some rules, whose syntax is right.
+/// A set of parsed rules.
 pub struct Check {
     /// The file that the rules came from, with `--rule`'s added.
     pub spec: StreamSpec<FileFormat>,
     /// Each of the spec's rules, unless it is a query.
     rules: Vec<Option<Rule>>,
-    /// The file, and how many of the rules are its own.
+    /// The file, and how many of the rules came from it.
     file: Option<(SourceFile, usize)>,
     window: Option<Period>,
-    /// Whether its rows stand for some of a stream's, so that a field which they lack is only null.
+    /// Whether the rows stand for part of a stream, so that a missing field is simply null.
     pub(crate) is_of_a_stream: bool,
 }
 
@@ -37,7 +37,7 @@ pub struct Check {
 pub struct Checked {
     /// The rule.
     pub spec: RuleSpec,
-    /// What its memos are kept under, and for how many milliseconds, if it looks back.
+    /// The key of the rule's memos, and how many milliseconds they are kept, if the rule looks back.
     pub series: Option<(i64, i64)>,
     /// Its windows, oldest first.
     pub windows: Vec<Judged>,
@@ -49,9 +49,9 @@ pub struct Report {
     pub rules: Vec<Checked>,
     /// How many rows were read.
     pub rows: u64,
-    /// Whether an input that a rule is about had none.
+    /// Whether an input that a rule checks had no rows.
     pub is_empty: bool,
-    /// How many rows were malformed, in inputs of which no rule counts those.
+    /// How many rows were malformed, in the inputs where no rule counts malformed rows.
     pub malformed: u64,
 }
 
@@ -81,7 +81,8 @@ pub fn read_spec(file: &SourceFile, stream: Option<&str>) -> Result<StreamSpec<F
 }
 
 impl Check {
-    /// The rules of a file, or of one of its streams, and some more. With a `window`, rows are cut by their time.
+    /// Loads the rules of a file, or of one of its streams, plus extra rules. With a `window`, rows are windowed by their
+    /// time.
     pub fn new(
         file: Option<SourceFile>,
         stream: Option<&str>,
@@ -116,7 +117,7 @@ impl Check {
         Ok(check)
     }
 
-    /// A problem with the rule at this position, with its line and a caret.
+    /// Formats a problem with the rule at this index, with its line and a caret.
     fn place(&self, at: usize, problem: &Problem) -> String {
         let file = self.file.as_ref().filter(|(_, own)| at < *own);
         let document = file
@@ -159,7 +160,7 @@ impl Check {
         }
     }
 
-    /// A rule's own window counts only if the input is cut at all.
+    /// Returns a rule's window. The rule's own `window` applies only if the input is windowed at all.
     fn window_of(&self, spec: &RuleSpec) -> Option<Period> {
         self.window.map(|window| spec.window.unwrap_or(window))
     }
@@ -339,7 +340,7 @@ impl Check {
 }
 
 impl Scanned {
-    /// The schema with text for each column that rules only compare and that has values of another type, if there is one.
+    /// Returns the schema with text for each mixed-type column that rules only compare. `None` if there is no such column.
     fn with_mixed_as_text(&self, options: &Options) -> Option<Schema> {
         let mut schema = self.schema.clone();
         for (at, column) in self.schema.columns().iter().enumerate() {

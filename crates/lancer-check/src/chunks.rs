@@ -42,7 +42,7 @@ impl Records<'_> {
         }
     }
 
-    /// Gives each row's fields: the wanted ones at least.
+    /// Gives each row's fields, including at least the wanted fields.
     pub(crate) fn fields<'a>(
         &'a self,
         source: &'a Source,
@@ -60,7 +60,7 @@ impl Records<'_> {
         Box::new(move |row, fields| own(row, fields).map(|()| source.partition.add_to(fields)))
     }
 
-    /// The columns of a schema, if they are the file's own and need no decoder.
+    /// Returns a batch of the schema's columns, if they come straight from the file and need no decoder.
     pub(crate) fn plain_batch(&self, schema: &SchemaRef) -> Option<RecordBatch> {
         match self {
             Self::Csv(sheet, records) => records.plain_batch(sheet, schema),
@@ -103,7 +103,7 @@ impl Reader {
         })
     }
 
-    /// `None` at the end. `spare` is an earlier chunk's memory, to be used again.
+    /// Reads the next chunk. `None` at the end. `spare` is an earlier chunk's memory, for reuse.
     pub(crate) fn next<'a>(
         &mut self,
         source: &'a Source,

@@ -111,7 +111,7 @@ impl Property {
         if self.is_text { self.sql.clone() } else { format!("cast({} as varchar)", self.sql) }
     }
 
-    /// True if it is one of these, and null if it is null.
+    /// Returns SQL that is true if the property is one of `values`, and null if the property is null.
     fn is_among(&self, values: &[Value]) -> String {
         let as_number = |value: &Value| plain(value).parse().ok().map(Value::Number);
         let values: Vec<_> = values
@@ -141,7 +141,7 @@ impl Property {
 #[derive(Default)]
 struct Import {
     stream: String,
-    /// What its SQL may call it instead.
+    /// Another name that the contract's SQL may use for the object.
     physical_name: Option<String>,
     with_queries: bool,
     schema: BTreeMap<String, Type>,
@@ -221,7 +221,7 @@ impl Import {
 
     fn constraints(&mut self, property: &Property, options: &Map<String, Value>) {
         let Property { path, sql, is_text, .. } = property;
-        // In version 3.0, `exclusiveMinimum` says whether `minimum` is; in 3.1 it is a bound itself.
+        // In version 3.0, `exclusiveMinimum` says whether `minimum` is exclusive; in 3.1 it is a bound itself.
         let equal = |flag: &str| if options.get(flag) == Some(&true.into()) { "" } else { "=" };
         for (option, value) in options {
             let predicate = match (option.as_str(), value.as_str(), literal(value)) {

@@ -1,4 +1,4 @@
-//! Telling what a file holds.
+//! Detects a file's format.
 
 use std::fs::File;
 use std::path::Path;
@@ -11,21 +11,21 @@ use serde::{Deserialize, Deserializer};
 use crate::Options;
 use crate::sheet::{Layout, Sheet, Text, essence};
 
-/// What a file is said to hold.
+/// A file's declared format.
 #[derive(Debug, Clone, PartialEq, Default)]
 pub enum FileFormat {
-    /// Whatever its name and its first lines say.
+    /// Detect the format from the file's name and first lines.
     #[default]
     Auto,
     /// Rows under a header.
     Csv,
     /// Parquet.
     Parquet,
-    /// What a stream of this format takes.
+    /// Events, as a stream of this format accepts them.
     Events(Format),
 }
 
-/// What a file turns out to hold.
+/// A file's detected format.
 #[derive(Debug)]
 pub(crate) enum Kind {
     Events(Format),
@@ -61,7 +61,7 @@ impl<'de> Deserialize<'de> for FileFormat {
 }
 
 impl FileFormat {
-    /// Itself, or else what a file's name says.
+    /// Returns this format or, for `Auto`, the format that the file's name suggests.
     pub fn or_by_name(&self, path: &Path) -> Self {
         match (self, extension(path).as_deref()) {
             (Self::Auto, Some("parquet")) => Self::Parquet,
@@ -72,7 +72,7 @@ impl FileFormat {
     }
 }
 
-/// The extension that says what a file holds: not that of its compression, or a rotation's number.
+/// Returns the extension that gives a file's format, skipping compression suffixes and rotation numbers.
 pub(crate) fn extension(path: &Path) -> Option<String> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     let is_wrapper = |part: &&str| {
@@ -92,7 +92,7 @@ pub fn looks_like_csv(head: &[u8]) -> bool {
         && !matches!(Layout::of(whole, Quoting::Doubled, &Options::default(), false), Ok(None))
 }
 
-/// Whether one of the first lines names all of these columns, or the first that is no title names most.
+/// Whether one of the first lines names all of these columns, or the first line that is not a title names most of them.
 pub fn has_header(head: &[u8], layout: &Csv) -> bool {
     let (head, width) = (String::from_utf8_lossy(head).replace('"', ""), layout.columns.len());
     let count = |line: &str| {
@@ -111,7 +111,7 @@ pub fn has_header(head: &[u8], layout: &Csv) -> bool {
 type Open<'a> = &'a dyn Fn() -> Result<Text, InputError>;
 
 impl Kind {
-    /// What a file holds, and what is around its lines. `None` if it is blank. `open` gives its text.
+    /// Detects a file's format, and any wrapper around its lines. `None` if the file is blank. `open` gives its text.
     pub(crate) fn of(
         path: &Path,
         open: Open<'_>,

@@ -34,13 +34,13 @@ pub struct Progress {
 pub(crate) struct Source {
     /// The name of the input that it is part of.
     pub(crate) input: String,
-    /// What messages call it.
+    /// The file's name in messages.
     pub(crate) name: String,
     pub(crate) path: PathBuf,
     pub(crate) bytes: u64,
     pub(crate) kind: Kind,
     pub(crate) wrapper: Wrapper,
-    /// The types that it is known to have, by their keys from the top down.
+    /// The file's known column types, by key path.
     pub(crate) types: Vec<KnownType>,
     pub(crate) partition: Partition,
     pub(crate) decoding: Decoding,
@@ -97,7 +97,7 @@ impl Inputs {
         Self { sources: Vec::new(), names: Vec::new(), options, progress, warnings: Mutex::default() }
     }
 
-    /// Adds a file, unless it is blank. `name` is what messages call it.
+    /// Adds a file, unless it is blank. `name` is the file's name in messages.
     pub(crate) fn add(&mut self, input: &str, name: &str, path: PathBuf) -> Result<()> {
         let source =
             self.inspect(input, name, path).map_err(|error| Error(format!("cannot read {name}: {error}")))?;
@@ -151,7 +151,7 @@ impl Inputs {
         self.sources.iter().filter(|source| input.is_none_or(|input| input == source.input)).collect()
     }
 
-    /// What their reader should know about them, and has not been told.
+    /// Takes the warnings about the inputs that have not been shown yet.
     pub fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.warnings))
     }
@@ -269,7 +269,7 @@ impl Inputs {
     }
 }
 
-/// An input's name, which is that of its file or directory unless it is given, and its path.
+/// Splits an argument into an input's name and path. The name defaults to the file's or directory's name.
 fn named(argument: &Path) -> (String, &Path) {
     let given = argument
         .to_str()

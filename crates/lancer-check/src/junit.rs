@@ -7,11 +7,11 @@ use lancer_model::api::{RuleResult, Verdict, describe_group, rounded};
 /// One line of a report.
 #[derive(Debug, Clone)]
 pub struct TestCase {
-    /// What it is called.
+    /// The test case's name.
     pub name: String,
-    /// How it ended. `no_data` is a skipped test, and `warn` one that passed.
+    /// The verdict. `no_data` is reported as a skipped test, and `warn` as a passed test.
     pub verdict: Verdict,
-    /// What there is to say of it. The first line is its summary.
+    /// The details. The first line is the summary.
     pub lines: Vec<String>,
 }
 
@@ -62,7 +62,7 @@ pub fn junit(suite: &str, cases: &[TestCase]) -> String {
     xml + "</testsuite>\n</testsuites>\n"
 }
 
-/// XML cannot hold most control characters at all, not even escaped.
+/// Escapes text for XML. Most control characters are replaced, since XML cannot hold them even escaped.
 fn escape(text: &str) -> String {
     let text = text
         .replace(|c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}");

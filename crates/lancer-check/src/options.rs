@@ -15,11 +15,11 @@ use crate::{CsvOptions, Error, FileFormat, Result};
 /// How to read inputs.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// What they hold.
+    /// The inputs' format.
     pub format: FileFormat,
-    /// What cannot be told from a file itself.
+    /// The options that cannot be detected from a file.
     pub csv: CsvOptions,
-    /// What the first line of each event matches, in place of telling stack traces by their looks.
+    /// The pattern that each event's first line matches. It replaces the automatic detection of stack traces.
     pub multiline: Option<FirstLine>,
     /// Where a row's time is.
     pub time: TimeSpec,
@@ -39,15 +39,15 @@ pub struct Options {
 #[derive(Debug, Clone, Default)]
 pub struct Uses {
     pub(crate) rules: Vec<RuleSpec>,
-    /// The columns that they take as numbers, times or truths.
+    /// The columns that rules use as numbers, times or booleans.
     pub(crate) measured: BTreeSet<String>,
-    /// Those whose values they tell apart.
+    /// The columns whose values rules distinguish from each other.
     pub(crate) compared: BTreeSet<String>,
-    /// Those whose spelling they look at.
+    /// The columns whose original text rules look at.
     pub(crate) spelled: BTreeSet<String>,
-    /// Whether they look for values of the wrong type in any column.
+    /// Whether rules look for values of the wrong type in any column.
     finds_strays: bool,
-    /// The only columns that they see, unless they may see any.
+    /// The only columns that rules read. `None` if they may read any column.
     only: Option<BTreeSet<String>>,
 }
 
@@ -111,14 +111,14 @@ impl Options {
         self.uses.only.as_ref().is_none_or(is_among) || self.is_time(column)
     }
 
-    /// Whether a rule takes a column as numbers, times or truths.
+    /// Whether a rule uses a column as numbers, times or booleans.
     pub(crate) fn measures(&self, column: &str) -> bool {
         self.uses.measured.contains(column)
             || self.uses.measured.contains(&format!("{column}_2"))
             || self.is_time(column)
     }
 
-    /// Whether a column has the type of most of its values. Otherwise one that is not of that type makes it text.
+    /// Whether a column gets the type of most of its values. Otherwise a single value of another type makes it text.
     pub(crate) fn takes_strays(&self, column: &str) -> bool {
         self.used.is_none()
             || self.uses.finds_strays

@@ -72,7 +72,7 @@ fn is_lancers(field: &Field) -> bool {
     META_COLUMNS.iter().any(|(name, kind)| field.name() == name && *field.data_type() == arrow_type(*kind))
 }
 
-/// The types of a file's columns, by their keys from the top down, and whether it is from Lancer's warehouse.
+/// The types of a file's columns, by key path, and whether it is from Lancer's warehouse.
 pub(crate) fn types(path: &Path) -> io::Result<(Vec<KnownType>, bool)> {
     let schema = open(File::open(path)?)?.schema().clone();
     let (added, own): (Vec<_>, Vec<_>) = schema.fields().iter().partition(|field| is_lancers(field));
@@ -147,7 +147,8 @@ pub(crate) fn fields(batch: &RecordBatch) -> Box<ReadFields<'_, '_>> {
     })
 }
 
-/// The same rows that a decoder would make of [`fields`], with no work. `None` unless each column is a scalar of its type already.
+/// Returns the rows that a decoder would make of [`fields`], without decoding. `None` unless each column is already a scalar
+/// of the right type.
 pub(crate) fn plain_batch(batch: &RecordBatch, schema: &SchemaRef) -> Option<RecordBatch> {
     let column = |field: &FieldRef| {
         let values = batch.column_by_name(field.name()).filter(|_| !is_lancers(field))?;
@@ -189,7 +190,7 @@ pub(crate) fn restore(rows: &mut Rows, batch: &RecordBatch, time: &TimeSpec) -> 
     {
         let columns = rows.batch.schema_ref().fields().iter().zip(rows.batch.columns());
         let restored = |(field, decoded): (&FieldRef, &ArrayRef)| match stored(field) {
-            // Another writer's rows in the same table have none.
+            // Another writer's rows in the same table have no value here.
             Some(stored) if stored.null_count() > 0 && !field.is_nullable() => {
                 zip(&is_not_null(stored)?, stored, decoded)
             }

@@ -14,7 +14,7 @@ const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 pub struct Partition(Members<'static>);
 
 impl Partition {
-    /// One for each path. A key has integers if all its values are written as such, and otherwise text.
+    /// Returns a partition for each path. A key has integers if all its values are written as such, and otherwise text.
     pub fn of_all<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<Self> {
         let all = Vec::from_iter(paths.map(pairs));
         let number = |text: &str| text.parse::<i64>().ok().filter(|_| is_same_as_number(text));
@@ -57,7 +57,7 @@ impl Partition {
         fields.0.extend(self.0.0.iter().cloned());
     }
 
-    /// Appends a JSON event, with the fields that it does not have itself. What is no object stays as it is.
+    /// Appends a JSON event, adding the partition's fields that it lacks. A value that is not an object is unchanged.
     pub fn add_to_json(&self, event: &[u8], out: &mut Vec<u8>) {
         let own = Some(event)
             .filter(|_| !self.is_empty())

@@ -1,4 +1,4 @@
-//! What a stream's format and transform make of some inputs: `lancer transform`.
+//! Previews a stream's format and transform on some inputs: `lancer transform`.
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -34,7 +34,8 @@ pub fn preview(inputs: &Inputs, out: impl Write + Send) -> Result<io::Result<Str
     Ok(outcomes.into_iter().collect::<io::Result<()>>().map(|()| summary))
 }
 
-/// Without the columns that only a server fills, and with `_time` only where it is the event's own.
+/// Encodes rows as JSON lines, without the columns that only a server fills, and with `_time` only where it is the event's
+/// own.
 fn lines(rows: &Rows) -> Result<Vec<u8>> {
     let write = || {
         let mut columns = Vec::new();

@@ -99,7 +99,7 @@ pub fn profile(inputs: &Inputs) -> Result<Profile> {
     }
     let whole = WHOLE.into_iter().take(1 + usize::from(scanned.malformed == 0)).map(str::to_owned);
     let checks = whole.chain(fields.iter().zip(0..).flat_map(|(field, at)| field.suggest(rows, at == 0)));
-    // A stream takes up to a thousand.
+    // A stream accepts up to a thousand rules.
     let sheets = inputs
         .sources
         .iter()
@@ -122,7 +122,7 @@ fn judge((rule, cut): &(Rule, Cut), partials: Partials) -> Vec<RuleResult> {
     judge_all(rule, cut, &Default::default(), partials, Past::new(), 0).remove(0).results
 }
 
-/// The results of each of each field's rules.
+/// Runs each field's rules, and returns their results.
 fn measure(inputs: &Inputs, specs: Vec<Vec<RuleSpec>>) -> Result<Vec<Vec<Vec<RuleResult>>>> {
     let rules = parse(&specs)?;
     let partials = if rules.is_empty() { Vec::new() } else { count(inputs, None, &rules, None)?.0 };
@@ -130,7 +130,7 @@ fn measure(inputs: &Inputs, specs: Vec<Vec<RuleSpec>>) -> Result<Vec<Vec<Vec<Rul
     Ok(specs.iter().map(|specs| results.by_ref().take(specs.len()).collect()).collect())
 }
 
-/// The same for each quarter of the rows, in their order, and then for all of them.
+/// Like `measure`, for each quarter of the rows in order, and then for all the rows.
 fn quarters(
     inputs: &Inputs,
     specs: Vec<Vec<RuleSpec>>,
@@ -167,7 +167,7 @@ fn quarters(
 }
 
 impl Profile {
-    /// With its rules made fit for windows, which may have few rows or none. The built-in checks watch for silence.
+    /// Adapts the rules to windows, which may have few rows or none. The built-in checks watch for silence.
     #[must_use]
     pub fn for_a_stream(mut self) -> Self {
         self.rules.retain(|rule| !WHOLE.contains(&rule.check.as_str()));

@@ -29,8 +29,8 @@ pub(crate) struct Queried {
     pub(crate) malformed: u64,
 }
 
-/// Runs a `query:` rule. `tables` holds the inputs that queries have read, by name.
-/// All the inputs together are the table `input`, and that of the stream's name.
+/// Runs a `query:` rule. `tables` holds the inputs that queries have read, by name. All the inputs together are the table
+/// `input`, which also goes by the stream's name.
 pub(crate) fn query(
     inputs: &Arc<Inputs>,
     spec: &RuleSpec,

@@ -8,7 +8,7 @@ use lancer_model::api::RowsLine;
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempPath};
 
-/// NDJSON that is being made of the answer to [`Self::sql`].
+/// An NDJSON file being written from the answer to [`Self::sql`].
 #[derive(Debug)]
 pub struct Sample {
     out: BufWriter<File>,
@@ -17,12 +17,12 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// The query for so many events.
+    /// Returns the query for a stream's newest `limit` events.
     pub fn sql(stream: &str, limit: u64) -> String {
         format!("select * from \"{stream}\" order by _received desc limit {limit}")
     }
 
-    /// An empty one.
+    /// Creates an empty sample.
     pub fn new() -> io::Result<Self> {
         let (file, path) = NamedTempFile::with_suffix(".ndjson")?.into_parts();
         Ok(Self { out: BufWriter::new(file), path, columns: Vec::new() })
@@ -48,7 +48,7 @@ impl Sample {
         Ok(())
     }
 
-    /// The file, which lasts as long as this path does.
+    /// Returns the file's path. The file is deleted when the path is dropped.
     pub fn finish(mut self) -> io::Result<TempPath> {
         self.out.flush().map(|()| self.path)
     }

@@ -25,7 +25,7 @@ pub(crate) struct Pass<'a> {
     /// Only the input of this name.
     pub(crate) input: Option<&'a str>,
     pub(crate) projection: Projection,
-    /// What an earlier pass found.
+    /// The schema that an earlier pass found.
     pub(crate) schema: Option<Schema>,
     /// Whether one worker must see all the rows, in order.
     pub(crate) is_ordered: bool,
@@ -40,7 +40,7 @@ pub(crate) struct Scanned {
     pub(crate) malformed: u64,
     pub(crate) filtered: u64,
     pub(crate) unparsed: u64,
-    /// The first of those, with its chunk's number.
+    /// The first malformed row's description, with its chunk's number.
     pub(crate) first_malformed: Option<(u64, String)>,
     /// By column, how many values did not fit.
     pub(crate) wrong_type: BTreeMap<String, u64>,
@@ -67,7 +67,7 @@ struct State {
 struct Scan<'a> {
     inputs: &'a Inputs,
     projection: Projection,
-    /// What is asked of a file. A transform may use any of its columns.
+    /// The columns to read from a file. A transform may use any column.
     wanted: Projection,
     transform: Option<Arc<Transform>>,
     feed: Mutex<Feed<'a>>,
@@ -84,7 +84,7 @@ impl Inputs {
         each: impl Fn(&mut W, &Rows) -> ControlFlow<()> + Sync,
     ) -> Result<(Vec<W>, Scanned)> {
         let mut sources = self.sources_of(pass.input);
-        // Types are told from the first values, which must not depend on the order of the arguments.
+        // Types are inferred from the first values, which must not depend on the order of the arguments.
         if !pass.is_ordered {
             sources.sort_by_key(|source| &source.name);
         }
@@ -128,7 +128,7 @@ impl Inputs {
         Ok((workers, Scanned { schema: Arc::unwrap_or_clone(state.schema), ..state.scanned }))
     }
 
-    /// The declared columns, and those that headers and footers tell of.
+    /// Returns the declared columns, and the columns listed in headers and footers.
     pub(crate) fn first_schema(&self, sources: &[&Source]) -> Result<Schema> {
         let is_key = |name: &str| sources.iter().any(|source| source.partition.keys().any(|key| key == name));
         let mut schema = Schema::offline(|name| {

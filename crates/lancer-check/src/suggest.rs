@@ -74,7 +74,7 @@ pub(crate) struct Field {
     pub(crate) kind: Type,
     pub(crate) missing: u64,
     pub(crate) wrong_type: u64,
-    /// Within 2%.
+    /// The number of distinct values, to within 2%.
     pub(crate) distinct: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) min: Option<Number>,
@@ -82,7 +82,7 @@ pub(crate) struct Field {
     pub(crate) median: Option<Number>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) max: Option<Number>,
-    /// All of them, if they are few.
+    /// All the distinct values, if there are few.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) values: Vec<serde_json::Value>,
     #[serde(skip)]
@@ -98,12 +98,12 @@ pub(crate) struct Field {
 pub(crate) struct Spread {
     /// The least and the greatest percentage of rows that lack it.
     missing: (f64, f64),
-    /// Whether each of its values is in at least three of them.
+    /// Whether each of the field's values appears in at least three of the four quarters.
     has_steady_values: bool,
     is_unique: bool,
 }
 
-/// The words of a name such as `order.unitPrice`, in small letters.
+/// The words of a name such as `order.unitPrice`, in lowercase.
 fn words(name: &str) -> Vec<String> {
     let (mut spaced, mut last) = (String::new(), ' ');
     for character in name.chars() {
@@ -137,7 +137,7 @@ impl Field {
         [RuleSpec::new(&format!("missing_percent({sql}) = 0"))].into_iter().chain(second).collect()
     }
 
-    /// Takes the results of those rules, for each quarter and for the whole.
+    /// Records the results of the `follow_ups` rules, for each quarter and for the whole.
     pub(crate) fn take_in(&mut self, results: Vec<[Vec<RuleResult>; 5]>) {
         let shares = || results[0].iter().flatten().filter_map(|result| result.value.as_ref()?.as_f64());
         self.spread.missing = (shares().fold(100.0, f64::min), shares().fold(0.0, f64::max));
@@ -155,7 +155,7 @@ impl Field {
 
     pub(crate) fn suggest(&self, rows: u64, is_first: bool) -> Vec<String> {
         let (sql, present, (least, most)) = (&self.sql, rows - self.missing, self.spread.missing);
-        // What no row of so many has done, up to three in as many may well do. This allows for three times that.
+        // The rule of three: something unseen in n rows may still occur in 3 of n. This allows three times that rate.
         let room = |floor: f64| (900.0 / present as f64).max(floor).ceil();
         let mostly = |test: String| {
             Some(format!("invalid_percent({test}) < {}%", room(5.0)))
@@ -193,7 +193,7 @@ impl Field {
             mostly(format!("{sql} in ({})", quoted.join(", "))).filter(|_| is_listed),
             self.shape.and_then(|shape| mostly(format!("{shape}({sql})"))),
             mostly(format!("{sql} >= 0")).filter(|_| is_amount),
-            // Only what is no number fails this.
+            // Only a value that is not a number fails this.
             mostly(format!("abs({sql}) >= 0")).filter(|_| !is_amount && self.kind == Type::Float),
         ];
         checks.into_iter().flatten().collect()

@@ -16,7 +16,7 @@ use crate::{Error, Inputs, Options, Result};
 #[derive(Clone)]
 pub struct Tables(Arc<Inputs>);
 
-/// One of them, being read.
+/// One of the files, being read.
 pub struct Table {
     inputs: Arc<Inputs>,
     at: usize,
@@ -28,7 +28,7 @@ pub struct Table {
 }
 
 impl Tables {
-    /// Each file comes after what messages call it.
+    /// Opens files, each given as its name in messages and its path.
     pub fn open<'a>(files: impl IntoIterator<Item = (&'a str, &'a Path)>, options: Options) -> Result<Self> {
         let mut inputs = Inputs::new(Options { is_sent: true, ..options }, Arc::default());
         files.into_iter().try_for_each(|(name, path)| inputs.add("", name, path.to_owned()))?;
@@ -36,7 +36,7 @@ impl Tables {
         Ok(Self(Arc::new(inputs.settle()?)))
     }
 
-    /// `None` if the file of this name is blank, or is not one of them.
+    /// Returns the file with this name. `None` if it is blank, or was not opened.
     pub fn table(&self, name: &str) -> Result<Option<Table>> {
         let Some((at, source)) = self.0.sources.iter().enumerate().find(|(_, source)| source.name == name)
         else {
@@ -79,7 +79,7 @@ impl Table {
         Ok(Some(self.inputs.progress.done.swap(0, Relaxed)))
     }
 
-    /// What its reader should know, and has not been told.
+    /// Takes the warnings that have not been shown yet.
     pub fn take_warnings(&self) -> Vec<String> {
         self.inputs.take_warnings()
     }

@@ -14,43 +14,44 @@ use crate::{Check, CsvOptions, Error, FileFormat, Inputs, Result, TestCase};
 
 const MAX_REPEAT: u64 = 10_000_000;
 
-/// Some rules, and their tests.
+/// A set of rules, and the tests to run against them.
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 struct Suite {
-    /// A file of rules, or a stream's file.
+    /// The path of a rules file or a stream's file, relative to this file.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     rules_file: Option<PathBuf>,
-    /// Which of its streams, if it has several.
+    /// The stream to test, if `rules_file` defines several.
     stream: Option<String>,
-    /// Rules that are given here.
+    /// Rules defined inline.
     #[serde(default)]
     rules: Vec<RuleSpec>,
-    /// Each is run by itself.
+    /// The tests. Each runs independently.
     tests: Vec<Test>,
 }
 
-/// Some events, and what the rules should say of them.
+/// A test: input events, and the results expected from the rules.
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 struct Test {
-    /// What the outcome calls it.
+    /// The test's name, as shown in the results.
     name: String,
-    /// Objects, or lines as they are.
+    /// The input events: objects, or raw lines of text.
     #[serde(default)]
     events: Vec<Value>,
-    /// A file to read as well.
+    /// A file of input events, read in addition to `events`.
     #[cfg_attr(test, schema(value_type = Option<String>))]
     input: Option<PathBuf>,
-    /// Judges the events in windows of this length, by their own times.
+    /// Judges the events in windows of this length, by event time.
     window: Option<Period>,
-    /// By rule: a verdict; or any of `verdict`, `value`, `rows`, `skipped`, `group` and `window_start`; or a list of those.
+    /// The expected result for each rule name: a verdict, an object with any of `verdict`, `value`, `rows`, `skipped`,
+    /// `group` and `window_start`, or a list of these.
     expect: BTreeMap<String, Value>,
 }
 
-/// Whatever it leaves out may be anything.
+/// An expected result. Omitted fields match anything.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 struct Expected {
@@ -93,7 +94,7 @@ pub fn run_tests(
 }
 
 impl Test {
-    /// Each way in which the rules did not say what was expected.
+    /// Runs the test, and returns each mismatch with the expected results.
     fn run(&self, check: &Check, dir: &Path) -> Result<Vec<String>> {
         let are_lines = matches!(&check.spec.format, FileFormat::Events(format) if *format != Format::Json && !format.is_binary())
             && self.events.iter().all(Value::is_string);
@@ -154,7 +155,7 @@ impl Test {
 }
 
 impl Expected {
-    /// It is held against the worst of the results that it is about.
+    /// Compares the expectation with the worst of the results that it applies to, and describes any mismatch.
     fn mismatch(&self, results: &[&RuleResult]) -> Option<String> {
         let is_about = |result: &&&RuleResult| {
             let has = |(key, value): (&String, &Value)| {

@@ -1,4 +1,4 @@
-//! SQL's functions that make text of any length that they are asked for, with a limit. Their memory is in no budget.
+//! Limits the SQL functions that can produce text of any requested length. No memory budget covers their output.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use datafusion_expr::{
 use datafusion_functions::{regex, string, unicode};
 
 const MAX_LEN: i64 = 16 << 10;
-/// For a whole batch of rows, so that characters can be escaped in text of any length.
+/// The limit for a whole batch of rows, so that characters can be escaped in text of any length.
 const MAX_REPLACED_BYTES: usize = 256 << 20;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -83,7 +83,7 @@ fn texts(arguments: &[ColumnarValue]) -> Result<Vec<ArrayRef>> {
     ColumnarValue::values_to_arrays(&views.collect::<Result<Vec<_>>>()?)
 }
 
-/// Each row's text, what is sought in it, and what takes its place.
+/// Returns each row's text, search string and replacement.
 fn replacements(arrays: &[ArrayRef]) -> impl Iterator<Item = Option<(&str, &str, &str)>> {
     let [texts, froms, tos] = [0, 1, 2].map(|at| arrays[at].as_string_view());
     texts.iter().zip(froms).zip(tos).map(|((text, from), to)| Some((text?, from?, to?)))
@@ -97,7 +97,7 @@ fn too_much(name: &str) -> Result<()> {
     exec_err!("{name} would add over the limit of {} MiB to a batch of rows", MAX_REPLACED_BYTES >> 20)
 }
 
-/// What goes between the items, or in place of a null, is repeated for each.
+/// Limits the length of the separator and of the null replacement, which are repeated for each item.
 fn check_join(arguments: &[ColumnarValue]) -> Result<()> {
     let is_long = |texts: &ArrayRef| texts.as_string_view().lengths().any(|len| len > 256);
     match texts(&arguments[1..])?.iter().any(is_long) {

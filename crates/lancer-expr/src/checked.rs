@@ -1,7 +1,7 @@
-//! Arithmetic and casts that give null for the one row that they cannot handle.
+//! Arithmetic and casts that give null for just the row that fails.
 //!
-//! DataFusion's own wrap on overflow, divide integers to an integer, and fail a whole batch for one
-//! zero divisor or bad cast.
+//! DataFusion's versions wrap on overflow, divide integers to an integer, and fail a whole batch for one zero divisor or bad
+//! cast.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use datafusion_expr::{
     ScalarUDFImpl, Signature, TryCast, Volatility, lit, try_cast,
 };
 
-/// Makes `1 / 2` a half. This changes types, so it comes before coercion.
+/// Makes `1 / 2` equal 0.5. This changes types, so it must run before coercion.
 pub(super) fn true_division(expr: Expr) -> Result<Expr> {
     let rewritten = expr.transform_up(|expr| match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: op @ Operator::Divide, right }) => {
@@ -26,7 +26,8 @@ pub(super) fn true_division(expr: Expr) -> Result<Expr> {
     Ok(rewritten?.data)
 }
 
-/// Makes casts and integer arithmetic give null. A literal's cast stays strict: that is the rule's mistake.
+/// Makes casts and integer arithmetic give null on failure. A literal's cast still fails, since that is a mistake in the
+/// rule.
 pub(super) fn null_on_failure(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let rewritten = expr.transform_up(|expr| {
         let kind = expr.get_type(schema)?;
@@ -91,7 +92,7 @@ impl ScalarUDFImpl for Checked {
     }
 }
 
-/// `op` gives a value, and whether it failed.
+/// Applies `op`, which returns a value and whether it failed.
 fn apply<T: ArrowPrimitiveType>(
     operands: &[ColumnarValue],
     op: impl Fn(T::Native, T::Native) -> (T::Native, bool),
@@ -108,7 +109,7 @@ fn apply<T: ArrowPrimitiveType>(
     Ok(collect::<T>(outcomes, NullBuffer::union(left.nulls(), right.nulls()).as_ref()))
 }
 
-/// Values and failures are found in loops of their own, which the compiler can do many rows at a time.
+/// Collects values and failures in separate loops, which the compiler can vectorise.
 fn collect<T: ArrowPrimitiveType>(
     outcomes: impl Iterator<Item = (T::Native, bool)> + Clone,
     nulls: Option<&NullBuffer>,

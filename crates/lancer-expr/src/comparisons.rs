@@ -56,7 +56,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema, purpose: Purpose) -> Tr
     }
     match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
-            // Two columns are equal only as they are.
+            // A test of two columns for equality compares them without conversion.
             if !(matches!(op, Operator::Eq | Operator::NotEq)
                 && left.any_column_refs()
                 && right.any_column_refs())
@@ -72,7 +72,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema, purpose: Purpose) -> Tr
     Transformed::yes(expr)
 }
 
-/// Suits a field and what it is compared with to each other.
+/// Converts a field and the operands that it is compared with to compatible types.
 fn adapt(field: &mut Expr, others: &mut [&mut Expr], schema: &DFSchema) {
     let Some(kind) = field.get_type(schema).ok().filter(|_| field.any_column_refs()) else { return };
     // A float would round a long id, which the usual cast reads exactly.

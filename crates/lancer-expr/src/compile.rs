@@ -1,4 +1,4 @@
-//! From a parsed expression and a schema to something that can be evaluated.
+//! Compiles a parsed expression against a schema.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -27,28 +27,28 @@ use crate::times::READ_TIME;
 use crate::uses::Uses;
 use crate::{Problem, Purpose, Use, Written, is_true};
 
-/// Every column of a schema by its dotted name, with its positions from the top down and its type.
+/// Every column of a schema by its dotted name, with its index path and its type.
 type Columns = BTreeMap<String, (Vec<usize>, DataType)>;
 
 /// An expression, ready for rows of one schema.
 #[derive(Debug)]
 pub struct Compiled {
     physical: Arc<dyn PhysicalExpr>,
-    /// True for the rows with text that it could not read as the number or the time that it needs.
+    /// True for the rows whose text could not be parsed as the number or time that the expression needs.
     unreadable: Option<Arc<dyn PhysicalExpr>>,
     /// The fields that it uses, and their schema.
     inputs: Vec<Input>,
     flat: SchemaRef,
     /// The type of its values.
     pub kind: DataType,
-    /// One for each field that the schema lacks. Such a field is null.
+    /// A warning for each field that the schema lacks. Such a field is null.
     pub warnings: Vec<Problem>,
-    /// The same fields: each one's name, a hint at the nearest that there is, and what it is used for.
+    /// The fields that the schema lacks: each field's name, a hint at the closest existing name, and how it is used.
     pub absent: Vec<(String, String, Use)>,
 }
 
 impl Sql {
-    /// Checks the types.
+    /// Compiles the expression for a schema, checking its types.
     pub fn compile(&self, schema: &Schema) -> Result<Compiled, Problem> {
         let (mut columns, mut ast) = (Columns::new(), self.ast.clone());
         flatten(schema.fields(), "", &[], &mut columns);
@@ -85,7 +85,7 @@ impl Sql {
 }
 
 impl Compiled {
-    /// Its value for each row.
+    /// Evaluates the expression for each row.
     pub fn evaluate(&self, batch: &RecordBatch, written: &Written) -> Result<ArrayRef, String> {
         self.run(&self.physical, batch, written)
     }
@@ -104,7 +104,7 @@ impl Compiled {
         run_all().map_err(|error| plain_message(&error))
     }
 
-    /// The rows with text that it could not read as a number or a time, if it reads any text so.
+    /// Returns the rows whose text could not be parsed as a number or a time. `None` if the expression parses no text.
     pub fn unreadable(&self, batch: &RecordBatch, written: &Written) -> Option<BooleanBuffer> {
         Some(is_true(&self.run(self.unreadable.as_ref()?, batch, written).ok()?))
     }
@@ -114,7 +114,7 @@ impl Compiled {
         self.inputs.iter().any(|input| input.view == View::Value && input.name == name)
     }
 
-    /// Where its field is, if it works something out from one column of text and nothing else.
+    /// Returns the column's index path, if the expression computes something from one text column and nothing else.
     pub fn only_text(&self, written: &Written) -> Option<&[usize]> {
         let [input] = &self.inputs[..] else { return None };
         let is_bare = self.physical.children().is_empty();
@@ -125,7 +125,7 @@ impl Compiled {
         .then_some(&input.path)
     }
 
-    /// Its outcomes for some values of its only field.
+    /// Evaluates the expression for the given values of its only field.
     pub fn evaluate_values(&self, values: &ArrayRef) -> Option<ArrayRef> {
         run(&self.physical, &self.flat, vec![values.clone()], values.len()).ok()
     }
@@ -145,7 +145,7 @@ fn run(
 
 type Physical = Arc<dyn PhysicalExpr>;
 
-/// The expression, and the predicate of the rows whose text it cannot read.
+/// Plans the expression, and a predicate that selects the rows whose text cannot be parsed.
 fn plan(ast: ast::Expr, inputs: &SchemaRef, purpose: Purpose) -> Result<(Physical, Option<Physical>)> {
     let schema = Arc::new(DFSchema::try_from(inputs.clone())?);
     let expr = SqlToRel::new(&*FUNCTIONS).sql_to_expr(ast, &schema, &mut PlannerContext::new())?;
@@ -202,14 +202,14 @@ struct Resolver<'a> {
     sql: &'a Sql,
     columns: Columns,
     uses: Uses,
-    /// By the name that the planner has for it.
+    /// The inputs, keyed by the name that the planner knows them by.
     used: BTreeMap<String, Input>,
     warnings: Vec<Problem>,
     absent: Vec<(String, String, Use)>,
 }
 
 impl Resolver<'_> {
-    /// The column that a dotted name is, or else the map that it leads into and the keys inside that.
+    /// Resolves a dotted name to a column, or else to a map column and the keys inside that map.
     fn find(&self, name: &str) -> Option<(String, Vec<ast::AccessExpr>)> {
         if self.columns.contains_key(name) {
             return Some((name.to_owned(), Vec::new()));
@@ -225,7 +225,7 @@ impl Resolver<'_> {
     }
 }
 
-/// The type of what a subscript gives. `None` for a member that has not been seen.
+/// Returns the type of a subscript's result. `None` for a member that has not been seen.
 fn inside<'a>(kind: &'a DataType, step: &ast::AccessExpr) -> Option<&'a DataType> {
     let ast::AccessExpr::Subscript(ast::Subscript::Index { index }) = step else { return Some(kind) };
     match (kind, index) {

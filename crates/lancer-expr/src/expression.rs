@@ -1,4 +1,4 @@
-//! A SQL value on its own, for a transform's `set`.
+//! A standalone SQL expression, for a transform's `set`.
 
 use std::collections::BTreeSet;
 
@@ -28,19 +28,19 @@ impl Expression {
         self.0.fields()
     }
 
-    /// Checks the types.
+    /// Compiles the expression for a schema, checking its types.
     pub fn compile(&self, schema: &Schema) -> Result<TypedExpression, Problem> {
         self.0.compile(schema).map(TypedExpression)
     }
 }
 
 impl TypedExpression {
-    /// One for each field that the schema lacks.
+    /// Returns a warning for each field that the schema lacks.
     pub fn warnings(self) -> Vec<Problem> {
         self.0.warnings
     }
 
-    /// Its value for each row. A row for which it fails has a null, and takes no other with it.
+    /// Evaluates the expression for each row. A row that fails gets a null, and does not affect other rows.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
         self.0.evaluate(batch, &[]).or_else(|_| {
             let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);

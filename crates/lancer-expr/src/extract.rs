@@ -77,7 +77,7 @@ fn compiled<'a>(known: &'a mut Option<Regex>, pattern: &str) -> Result<&'a Regex
     Ok(known.insert(regex.map_err(|error| exec_datafusion_err!("regexp_extract: {error}"))?))
 }
 
-/// A group by its number or its name. By default it is the first, or the whole match if there is none.
+/// Returns a capture group by number or name. The default is the first group, or the whole match if there are no groups.
 fn group_of<'t>(text: &'t str, regex: &Regex, group: Option<&str>) -> Result<Option<&'t str>> {
     let number = |group: &str| {
         group.parse().ok().or_else(|| regex.capture_names().position(|name| name == Some(group)))

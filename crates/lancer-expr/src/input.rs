@@ -10,7 +10,7 @@ use arrow::error::ArrowError;
 
 use crate::{Use, is_present};
 
-/// By a column's dotted name, the text of the values that it does not hold as they were written.
+/// The original text of values that a column does not store as written, by the column's dotted name.
 pub type Written = [(Arc<str>, ArrayRef)];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub(crate) enum View {
 #[derive(Debug)]
 pub(crate) struct Input {
     pub(crate) name: String,
-    /// Its positions from the top down.
+    /// The column's index at each level of nesting, outermost first.
     pub(crate) path: Vec<usize>,
     /// The type of its column.
     pub(crate) kind: DataType,
@@ -42,7 +42,7 @@ impl View {
 }
 
 impl Input {
-    /// What the planner is told of it.
+    /// Returns the field that describes this input to the planner.
     pub(crate) fn field(&self) -> Field {
         match self.view {
             View::Value => Field::new(&self.name, self.kind.clone(), true),
@@ -80,7 +80,7 @@ impl Input {
     }
 }
 
-/// The column at these positions, from the top down.
+/// Returns the column at an index path, outermost index first.
 pub fn column_at<'a>(batch: &'a RecordBatch, path: &[usize]) -> &'a ArrayRef {
     path[1..].iter().fold(batch.column(path[0]), |outer, at| outer.as_struct().column(*at))
 }

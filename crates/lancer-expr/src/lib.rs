@@ -26,7 +26,7 @@ pub use search::{Keys, Needs, Search};
 pub use sql::{Sql, members_as_keys, plain_message};
 pub use uses::{Use, spelled_fields};
 
-/// DataFusion's functions that make a list of any length that they are asked for. Their memory is in no budget.
+/// DataFusion's functions that can produce a list of any requested length. No memory budget covers their output.
 const UNBOUNDED: [&str; 4] = ["array_repeat", "array_resize", "range", "generate_series"];
 
 /// The scalar functions of rules and queries. Lancer's own come last, and replace any with the same name.
@@ -42,7 +42,7 @@ pub fn scalar_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr
         .chain([search::function()])
 }
 
-/// What an expression is for, which decides what becomes of a date that it cannot read.
+/// What an expression is used for. This decides how an unparsable date is handled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Purpose {
     /// A transform or a filter, which must not fail.
@@ -51,20 +51,20 @@ enum Purpose {
     Query,
 }
 
-/// Something wrong, or doubtful, at a place in a rule or a predicate.
+/// An error or a warning at a position in a rule or a predicate.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
-    /// The check or expression that it is in.
+    /// The check or expression that has the problem.
     pub text: String,
-    /// The byte of `text` that it is at.
+    /// The problem's byte offset in `text`.
     pub offset: usize,
-    /// What it is.
+    /// A description of the problem.
     pub message: String,
 }
 
 impl Problem {
-    /// Places DataFusion's message about a whole query: at the position that it gives, or the name.
+    /// Locates DataFusion's message in a whole query, by the position or the name that the message gives.
     pub fn in_query(sql: &str, message: &str) -> Self {
         let named =
             || message.split_once("named ").or_else(|| message.split_once('`'))?.1.split(['`', ' ']).next();
@@ -73,7 +73,7 @@ impl Problem {
         Self::new(sql, sql::position_in(sql, message).or(offset).unwrap_or(0), message)
     }
 
-    /// One at a byte of a text.
+    /// Creates a problem at a byte offset in a text.
     pub fn new(text: &str, offset: usize, message: impl Into<String>) -> Self {
         Self { text: text.to_owned(), offset, message: message.into() }
     }

@@ -1,4 +1,4 @@
-//! A `where` on its own, for sinks and for `tail`.
+//! A standalone `where`, for sinks and for `tail`.
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
@@ -32,7 +32,7 @@ impl Predicate {
         names.iter().any(|name: &String| name.eq_ignore_ascii_case(column))
     }
 
-    /// The rows for which it is true.
+    /// Returns the rows for which the predicate is true.
     pub fn select(&mut self, batch: &RecordBatch) -> Result<BooleanBuffer, Problem> {
         let (_, compiled) = match &mut self.compiled {
             Some(current) if current.0 == *batch.schema_ref() => current,

@@ -1,4 +1,4 @@
-//! The row predicates that rules have beside SQL's own. Each is null of a null.
+//! The row predicates that rules add to SQL's. Each returns null for a null.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ const PREDICATES: [(&str, Test); 6] = [
     ("is_timestamp", is_timestamp),
 ];
 
-/// `is_email` and its kin, for any other SQL.
+/// Returns `is_email` and the other predicates, for use in any other SQL.
 pub fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
     PREDICATES.iter().enumerate().map(|(at, (name, _))| {
         let arities = (1..=1 + usize::from(*name == "is_timestamp")).map(TypeSignature::Any).collect();
@@ -77,7 +77,7 @@ fn is_host(host: &str) -> bool {
     host.len() <= 253 && host.split('.').all(is_label)
 }
 
-/// The addresses that people have: no comments, quotes or bare hosts.
+/// Accepts everyday addresses only: no comments, quotes or bare hosts.
 fn is_email(text: &str) -> bool {
     let is_word = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "!#$%&'*+-/=?^_`{|}~".contains(c))
@@ -109,7 +109,7 @@ fn is_url(text: &str) -> bool {
         && !text.contains(|c: char| c.is_whitespace() || c.is_control())
 }
 
-/// In a `strftime` format; or without one, in any spelling that an event's time may have.
+/// Whether the text is a time in a `strftime` format or, without a format, in any form that an event's time may have.
 fn is_timestamp(text: &str, format: Option<&str>) -> bool {
     let is_real = |parts: BrokenDownTime| {
         parts.year().and(parts.month()).and(parts.day()).is_none() || parts.to_date().is_ok()

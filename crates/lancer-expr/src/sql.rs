@@ -1,4 +1,4 @@
-//! Parsing an expression, and placing its problems.
+//! Parses an expression, and locates its problems in the text.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -17,7 +17,7 @@ const MAX_DEPTH: usize = 200;
 /// A parsed expression, and the text that it is part of.
 #[derive(Debug, Clone)]
 pub struct Sql {
-    /// Its tree.
+    /// The syntax tree.
     pub ast: Expr,
     text: std::sync::Arc<str>,
     pub(crate) purpose: Purpose,
@@ -53,7 +53,7 @@ impl Sql {
         Ok(Self { ast, text: text.into(), purpose: Purpose::Event })
     }
 
-    /// The same as part of a rule, for which a date with two readings is an error.
+    /// Marks the expression as part of a rule, where an ambiguous date is an error.
     pub fn in_rule(self) -> Self {
         Self { purpose: Purpose::Rule, ..self }
     }
@@ -84,7 +84,7 @@ impl Sql {
         fields
     }
 
-    /// Adds the top-level columns that its fields may be in. A dot may be a step or part of a name.
+    /// Adds the top-level columns that its fields may be in. A dot may be a separator or part of a name.
     pub fn add_columns(&self, columns: &mut BTreeSet<String>) {
         for name in self.fields() {
             columns.extend(name.match_indices('.').map(|(at, _)| name[..at].to_owned()));
@@ -134,7 +134,7 @@ pub fn members_as_keys(expr: &mut Expr) {
     }
 }
 
-/// `['key']`.
+/// Builds the subscript `['key']`.
 pub(crate) fn key_step(key: &str) -> AccessExpr {
     AccessExpr::Subscript(ast::Subscript::Index {
         index: Expr::value(ast::Value::SingleQuotedString(key.to_owned())),
@@ -170,7 +170,7 @@ fn syntax_problem(text: &str, len: usize, error: ParserError) -> Problem {
     )
 }
 
-/// The byte of a text that the parser's message about it ends by naming.
+/// Returns the byte offset in `text` of the line and column at the end of a parser's message.
 pub(crate) fn position_in(text: &str, message: &str) -> Option<usize> {
     let (line, column) = message.rsplit_once(" at Line: ")?.1.split_once(", Column: ")?;
     Some(offset_of(text, line.parse().ok()?, column.parse().ok()?))

@@ -21,7 +21,7 @@ fn time_type() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
-/// A text's microseconds with the day first, and with the month first. Unless a time `is_expected`, a version or a number has none.
+/// Parses text to microseconds, day first and month first. A version or a number is a time only if a time `is_expected`.
 pub(crate) fn readings(text: &str, is_expected: bool) -> [Option<i64>; 2] {
     let (text, parse) = (text.trim(), |text: &str| time::parse(text.as_bytes(), &TimeZone::UTC));
     match text.parse::<f64>() {
@@ -43,7 +43,7 @@ pub(crate) fn readings(text: &str, is_expected: bool) -> [Option<i64>; 2] {
     }
 }
 
-/// The time that a literal plainly is.
+/// Returns a literal's time, if it is unambiguously a time.
 pub(crate) fn of_literal(text: &str) -> Option<i64> {
     match readings(text, false) {
         [Some(first), Some(second)] if first != second => None,
@@ -51,7 +51,7 @@ pub(crate) fn of_literal(text: &str) -> Option<i64> {
     }
 }
 
-/// The same comparison or cast on times, if its text is meant as one.
+/// Rewrites a comparison or cast to work on times, if its text is meant as a time.
 pub(crate) fn rewrite(expr: &Expr, schema: &DFSchema, purpose: Purpose) -> Option<Expr> {
     let kind = |expr: &Expr| expr.get_type(schema).ok();
     let is_text = |expr: &Expr| expr.any_column_refs() && kind(expr).is_some_and(|kind| kind.is_string());
@@ -106,7 +106,7 @@ pub(crate) fn rewrite(expr: &Expr, schema: &DFSchema, purpose: Purpose) -> Optio
             *operand = has_time.then(|| cast(std::mem::take(operand), time_type()))?;
         }
     }
-    // A rule must not judge `soon` to be after a date. Elsewhere, what is no date is still compared as text.
+    // A rule must not judge `soon` to be after a date. Elsewhere, text that is not a date is still compared as text.
     if has_time || (purpose == Purpose::Rule && is_ordering && is_expected) {
         return Some(timed);
     }
@@ -145,7 +145,8 @@ impl ScalarUDFImpl for ReadTime {
         Ok(time_type())
     }
 
-    /// A date with two readings follows the others in its batch. An event's own outcome must not depend on those, so it has none.
+    /// An ambiguous date is read like the other dates in its batch. For `Purpose::Event` it is null, because an event's
+    /// result must not depend on other events.
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let texts = arrow::compute::cast(&call.args[0].to_array(call.number_rows)?, &DataType::Utf8)?;
         let texts = texts.as_string::<i32>();

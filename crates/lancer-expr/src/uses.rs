@@ -26,7 +26,7 @@ const OF_SPELLING: [&str; 13] = [
     "regexp_count",
     "regexp_instr",
 ];
-/// These do so if they are given a format.
+/// These functions look at the spelling only if they are given a format.
 const OF_FORMATS: [&str; 3] = ["is_timestamp", "to_date", "to_timestamp"];
 /// The other functions whose first argument is text.
 const OF_TEXT: [&str; 16] = [
@@ -51,21 +51,21 @@ const OF_TEXT: [&str; 16] = [
 /// One way of using a field.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
-    /// As a number, a time or a truth.
+    /// As a number, a time or a boolean.
     Value,
-    /// As it is, to tell it from others: in a `by`, or compared with a number in quotes.
+    /// Unchanged, to distinguish values: in a `by`, or compared with a quoted number.
     Identity,
-    /// Compared with a word, which only a value of the wrong type can be in a column of numbers.
+    /// Compared with a word. In a numeric column, only a value of the wrong type can match.
     Word,
     /// As text, as `like` and `is_email` do.
     Text,
-    /// As the very text that was written, as `length` and a regular expression do.
+    /// As the exact original text, as in `length` and regular expressions.
     Spelling,
     /// Only whether it is there.
     Presence,
 }
 
-/// Follows a walk from the top down, and knows what each expression is to the one around it.
+/// Tracks, during a top-down walk, how each expression is used by its parent.
 pub(crate) struct Uses(HashMap<*const Expr, Use>);
 
 impl Uses {
@@ -74,7 +74,7 @@ impl Uses {
         Self(HashMap::from([(top as _, whole)]))
     }
 
-    /// The use of an expression, which the walk has just reached.
+    /// Returns the use of the expression that the walk has just reached.
     pub(crate) fn enter(&mut self, expr: &Expr) -> Use {
         let own = self.0.remove(&(expr as _)).unwrap_or(Use::Value);
         let text = |expr: &Expr| {

@@ -15,11 +15,11 @@ use serde_json::Value;
 /// The content type of a query.
 pub const FORM: &str = "application/x-www-form-urlencoded";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// The lowest at which line protocol shrinks well: the level below has fixed Huffman codes.
+/// The lowest level at which line protocol shrinks well: the level below has fixed Huffman codes.
 const GZIP_LEVEL: u32 = 2;
-/// A passing fault that InfluxDB gives the status of a success.
+/// A transient error that InfluxDB reports with a success status.
 pub const BUSY: &str = "max-concurrent-queries limit exceeded";
-/// Refusals for good that InfluxDB gives the status of a passing fault.
+/// Permanent errors that InfluxDB reports with the status of a transient error.
 const PERMANENT: [&str; 3] = ["retention policy not found", "database not found", "partial write"];
 
 /// Why a call failed, by what to do next.
@@ -28,7 +28,7 @@ pub enum Failure {
     /// The same call may work later.
     #[error("{0}")]
     Passing(String),
-    /// It never will. With InfluxDB's status and its own words.
+    /// The call will never work. Holds InfluxDB's status and error message.
     #[error("{1}")]
     Refused(StatusCode, String),
 }
@@ -42,7 +42,7 @@ impl From<reqwest::Error> for Failure {
 }
 
 impl Failure {
-    /// Of an answer that is no success.
+    /// Classifies an unsuccessful response.
     pub fn of(status: StatusCode, body: &[u8]) -> Self {
         let error = serde_json::from_slice::<Outcome>(body).ok().and_then(|outcome| outcome.error);
         let message = error.unwrap_or_else(|| status.to_string());
@@ -73,15 +73,15 @@ impl Failure {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Series {
-    /// The measurement, or what `SHOW` lists them under.
+    /// The measurement, or the name that `SHOW` lists the rows under.
     pub name: String,
-    /// Those that the query groups by.
+    /// The tags that the query groups by.
     pub tags: BTreeMap<String, String>,
     /// The names of each row's values.
     pub columns: Vec<String>,
     /// The rows.
     pub values: Vec<Vec<Value>>,
-    /// Whether it has more of them.
+    /// Whether the series has more rows.
     partial: bool,
 }
 
@@ -162,13 +162,13 @@ impl Backend {
         &self.name
     }
 
-    /// A request under somebody else's credentials, or none.
+    /// Builds a request with the given credentials, or none, instead of the backend's.
     pub fn request(&self, method: Method, path: &str, authorization: Option<&str>) -> RequestBuilder {
         let request = self.http.request(method, format!("{}{path}", self.origin));
         authorization.into_iter().fold(request, |request, value| request.header(AUTHORIZATION, value))
     }
 
-    /// A GET under the credentials of its URL, which must succeed.
+    /// Sends a GET with the credentials from the backend's URL, and fails unless the status is a success.
     pub async fn get(&self, path: &str, patience: Duration) -> Result<Response, Failure> {
         send(self.request(Method::GET, path, self.authorization.as_deref()).timeout(patience)).await
     }
@@ -179,7 +179,7 @@ impl Backend {
         self.write_as(self.authorization.as_deref(), &parameters, gzipped).await
     }
 
-    /// Writes gzipped points under somebody else's credentials, or none.
+    /// Writes gzipped points with the given credentials, or none, instead of the backend's.
     pub async fn write_as(
         &self,
         authorization: Option<&str>,

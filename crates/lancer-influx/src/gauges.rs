@@ -70,7 +70,7 @@ impl Gauges {
         Ok(has_restarted)
     }
 
-    /// How the servers behind a URL are doing: those of a proxy, or else the one that it is.
+    /// Returns the status of the servers behind a URL: a proxy's backends, or else the single server.
     pub async fn survey(&mut self, backend: &Backend) -> Vec<BackendStatus> {
         let of_proxy = async { Ok::<_, Failure>(backend.get("/backends", PATIENCE).await?.json().await?) };
         let mut status = BackendStatus { backend: backend.name().to_owned(), ..BackendStatus::default() };

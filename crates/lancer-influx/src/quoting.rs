@@ -11,8 +11,8 @@ pub fn push_tag(series: &mut String, key: &str, value: &str) {
     }
 }
 
-/// A value as a tag holds it. A tag cannot be empty, hold a line break or end in a backslash, so text that is not
-/// plain, or that reads as another JSON value, is written as JSON, like everything else. No two values are the same tag.
+/// Encodes a value as a tag. A tag cannot be empty, hold a line break or end in a backslash, so text that is not plain, or
+/// that reads as another JSON value, is written as JSON, like everything else. No two values are the same tag.
 pub fn tag_value(value: &serde_json::Value) -> String {
     let is_plain = |text: &&str| {
         !text.is_empty()
@@ -22,12 +22,12 @@ pub fn tag_value(value: &serde_json::Value) -> String {
     value.as_str().filter(is_plain).map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// Text as a field's value.
+/// Quotes text as a field's value.
 pub fn string_value(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// A name in a query.
+/// Quotes a name for a query.
 pub fn identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }

@@ -44,15 +44,15 @@ struct Seen {
 /// The messages that have one template.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pattern {
-    /// Their first line, with `<*>` for what varies.
+    /// The messages' first line, with `<*>` for the parts that vary.
     pub template: String,
     /// How many there are.
     pub count: u64,
     /// The earliest and the latest of their times, if any has one.
     pub times_ms: Option<(i64, i64)>,
-    /// About how many are in each of equal steps from the earliest time of any pattern to the latest.
+    /// Approximate message counts in equal time steps, from the earliest time of any pattern to the latest.
     pub trend: [u64; TREND_STEPS],
-    /// The start of the first that was seen.
+    /// The start of the first message that was seen.
     pub example: String,
 }
 
@@ -61,7 +61,7 @@ pub struct Pattern {
 pub struct Patterns {
     /// The most frequent come first.
     pub all: Vec<Pattern>,
-    /// By a shape's number: the position of its pattern.
+    /// For each shape number, the index of its pattern.
     pub of_shapes: Vec<usize>,
 }
 
@@ -117,12 +117,12 @@ pub fn shape_hash(message: &str) -> u64 {
     let tokens = tokens::of(message);
     let has_words = tokens.iter().any(|token| token.kind == tokens::Kind::Word);
     let keys = tokens.iter().map(|token| merge::key(token, has_words));
-    // FNV-1a. The two bytes that part the tokens occur in no UTF-8 text.
+    // FNV-1a. The two bytes that separate the tokens occur in no UTF-8 text.
     keys.flat_map(|(follows_space, text)| text.bytes().chain([0xfe + u8::from(follows_space)]))
         .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
-/// The shortest span that has both.
+/// Returns the shortest span that covers both spans.
 fn span(a: Option<(i64, i64)>, b: Option<(i64, i64)>) -> Option<(i64, i64)> {
     a.into_iter().chain(b).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }

@@ -1,16 +1,16 @@
-//! Finding the shapes that are of one template.
+//! Finds the shapes that belong to the same template.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use crate::tokens::{Kind, Token, spell};
 
-/// A word is a value once so many take its place in shapes that are otherwise the same. Two or three are more often
-/// different events, such as `opened` and `closed`.
+/// A word is a value once this many different words take its place in shapes that are otherwise the same. Two or three are
+/// more often different events, such as `opened` and `closed`.
 const MANY: usize = 4;
-/// The first word is mostly the verb, and needs more.
+/// The threshold for the first word, which is higher because that word is usually the verb.
 const MANY_FIRST: usize = 8;
-/// With so many other words the same, two names of types are enough to make a value.
+/// If this many other words are the same, two different type names are enough to make a value.
 const ENOUGH_WORDS: usize = 4;
 const PREPOSITIONS: [&str; 9] = ["for", "from", "by", "to", "on", "of", "as", "in", "at"];
 const LEVELS: [&str; 7] = ["trace", "debug", "info", "notice", "warn", "error", "fatal"];
@@ -127,7 +127,7 @@ fn names_type(word: &Token) -> bool {
             .any(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
 }
 
-/// What of a token must be the same in one template. With `has_words` beside it, a doubtful one may be any value.
+/// Returns the part of a token that must match within a template. If `has_words`, a doubtful token counts as a value.
 pub(crate) fn key(token: &Token, has_words: bool) -> (bool, &str) {
     let is_value = token.kind == Kind::Value || (token.kind == Kind::Doubtful && has_words);
     (token.follows_space, if is_value { "" } else { &token.text })
@@ -149,7 +149,7 @@ fn gather<K: Eq + std::hash::Hash>(groups: Vec<Group>, mut key: impl FnMut(&Grou
 fn merge_words(mut groups: Vec<Group>, length: usize) -> Vec<Group> {
     let hasher = RandomState::new();
     let hash = |group: &Group, at: usize| hasher.hash_one((at, key(&group.tokens[at], true)));
-    // The sum of a group's hashes, less one of them, tells its other places apart in constant time.
+    // The sum of a group's hashes, minus one position's hash, identifies its other positions in constant time.
     let mut sums: HashMap<_, _> = groups
         .iter()
         .map(|group| (group.shapes[0], (0..length).map(|at| hash(group, at)).fold(0, u64::wrapping_add)))
@@ -187,7 +187,7 @@ fn tells_outcome(token: &Token) -> bool {
         && (is_level || ["ed", "ing", "Exception", "Error"].iter().any(|ending| token.text.ends_with(ending)))
 }
 
-/// Whether the one place in which some groups differ is that of a value.
+/// Whether the one position at which some groups differ holds a value.
 fn is_value(alike: &[&Group], at: usize) -> bool {
     let (count, tokens) = (alike.len(), &alike[0].tokens);
     if count < 2 || 2 * alike.iter().filter(|group| tells_outcome(&group.tokens[at])).count() >= count {

@@ -49,7 +49,7 @@ impl Token {
         self.kind != Kind::Mark && !self.text.starts_with(PAIRS.map(|(open, _)| open))
     }
 
-    /// A value in its place.
+    /// Returns the token with a wildcard in place of its text.
     pub(crate) fn blanked(&self) -> Self {
         let text =
             match PAIRS.iter().find(|(open, _)| self.kind != Kind::Mark && self.text.starts_with(*open)) {
@@ -64,7 +64,7 @@ pub(crate) fn spell(tokens: &[Token]) -> String {
     tokens.iter().flat_map(|token| [if token.follows_space { " " } else { "" }, &token.text]).collect()
 }
 
-/// Those of a message's first line.
+/// Tokenises a message's first line.
 pub(crate) fn of(message: &str) -> Vec<Token> {
     let line = message.trim().lines().next().unwrap_or_default();
     let mut parts = line[..line.floor_char_boundary(MAX_BYTES)].split("\u{1b}[");
@@ -111,7 +111,7 @@ fn cut(mut rest: &str, depth: usize) -> Vec<Token> {
     tokens
 }
 
-/// Whether the event's own text comes next, as in logfmt. Its words are no value, though they are in quotes.
+/// Whether the event's own text comes next, as in logfmt. That text is not a value, though it is in quotes.
 fn ends_with_text_key(tokens: &[Token]) -> bool {
     matches!(tokens, [.., key, mark] if ["msg", "message"].contains(&&*key.text) && &*mark.text == "=")
 }
@@ -126,7 +126,7 @@ fn enclosed(text: &str) -> Option<&str> {
     Some(&text[1..=end])
 }
 
-/// Such as `<none>`, if some text starts with one.
+/// Returns the tag, such as `<none>`, that the text starts with, if any.
 fn tag(text: &str) -> Option<&str> {
     let name = text.strip_prefix('<')?;
     let length = name.find(|c: char| !c.is_ascii_alphabetic()).filter(|at| name[*at..].starts_with('>'))?;
@@ -138,7 +138,7 @@ fn is_unspaced(c: char) -> bool {
     matches!(c, '\u{2e80}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{ff00}'..='\u{ffef}')
 }
 
-/// The length, kind and text of the token that some text starts with, which is no mark.
+/// The length, kind and text of the token that some text starts with, which is not punctuation.
 fn plain(text: &str, before: &[Token]) -> (usize, Kind, Box<str>) {
     let scheme = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric());
     let is_path = scheme.starts_with(":/") || scheme.starts_with(":\\") || text.starts_with('/');
@@ -180,7 +180,7 @@ fn plain(text: &str, before: &[Token]) -> (usize, Kind, Box<str>) {
     (word.len(), kind, word.into())
 }
 
-/// Whether a word is a number, an address or an id, and no name such as `ssh2` or `log4j`.
+/// Whether a word is a number, an address or an id, and not a name such as `ssh2` or `log4j`.
 fn is_value(word: &str) -> bool {
     let (digits, bare) =
         (word.bytes().filter(u8::is_ascii_digit).count(), word.trim_start_matches(['-', '+', '#', '.', '~']));
@@ -190,7 +190,7 @@ fn is_value(word: &str) -> bool {
         || (is_hex && (digits > 0 || bare.len() >= 8) && bare.contains(char::is_alphanumeric))
 }
 
-/// Values that follow each other are one, so that a list, a time or an address has one shape whatever its length.
+/// Appends a token. Adjacent values merge, so that a list, a time or an address has one shape whatever its length.
 fn push(tokens: &mut Vec<Token>, token: Token) {
     match &mut tokens[..] {
         // Such as `root:staff` after `=`, or `web.example.com:80`.

@@ -1,4 +1,4 @@
-//! When a shape's messages came, in a few counts, however long the time that they cover.
+//! A small histogram of when a shape's messages arrived, for a time span of any length.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ impl Trend {
         self.times_ms
     }
 
-    /// Adds each bucket to the one of `steps` that has its middle. They divide a span that has all the times.
+    /// Adds each bucket to the step that contains its midpoint. `steps` divide a span that covers all the times.
     pub(crate) fn spread(&self, (first_ms, last_ms): (i64, i64), steps: &mut [u64]) {
         for (bucket, count) in &self.counts {
             let middle = ((bucket << self.shift) + (1 << self.shift) / 2).clamp(first_ms, last_ms);

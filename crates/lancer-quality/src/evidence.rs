@@ -19,7 +19,7 @@ use crate::{Error, Job, Result};
 const MAX_EVENTS: u64 = 5_000_000;
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 
-/// Windows whose rows arrived at the same time share one read, and the latest come first.
+/// Gathers evidence for the failures, latest first. Windows whose rows arrived at the same time share one read.
 pub(crate) async fn gather(job: &Job, outcomes: &mut [Outcome]) -> Result<()> {
     let mut by_arrival = BTreeMap::<_, Vec<_>>::new();
     for outcome in outcomes.iter_mut().filter(|outcome| {
@@ -72,7 +72,7 @@ async fn read(
             || (*budget > 0 && reader.is_behind() && reader.position().clock_ms < arrivals.end))
         && !job.stop.is_cancelled()
     {
-        // It may be starved by streams that matter more, and its results should not wait for that.
+        // Higher-priority streams may starve this read, and the results should not wait for it.
         let turn = job.quality.turns.take_as(job.stream.spec.priority as u8, None);
         let Ok(mut turn) = tokio::time::timeout(PATIENCE, turn).await.map(Some) else {
             *budget = 0;

@@ -1,7 +1,7 @@
 //! The one budget that the exact counts of all of a node's rules share.
 //!
-//! Each worker and reducer holds a [`Share`]. While the budget is passed, the one that holds the most gives up its
-//! largest rule's window, which is then an `error`. So a hog fails, and its small neighbours do not.
+//! Each worker and reducer holds a [`Share`]. While the budget is exceeded, the largest holder gives up its largest rule's
+//! window, which is then an `error`. So a hog fails, and its small neighbours do not.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -29,7 +29,7 @@ impl Budget {
 }
 
 impl Share {
-    /// Takes note of what each of its rules holds. Returns the positions of those that must give up.
+    /// Records each rule's memory use. Returns the indexes of the rules that must give up their windows.
     pub(crate) fn settle(&self, mut sizes: Vec<usize>) -> Vec<usize> {
         let (mut held, limit, mut losers) = (lock(&self.0.held), self.0.limit.bytes as usize, Vec::new());
         held.remove(&self.1);
@@ -37,7 +37,7 @@ impl Share {
             held.values().fold((0, 0), |(sum, most), bytes| (sum + bytes, most.max(*bytes)));
         loop {
             let own: usize = sizes.iter().sum();
-            // A larger share gives up only when it next has events, so the others may pass the budget by half.
+            // A larger share gives up only when it next has events, so the others may exceed the budget by half.
             let is_over = own + others > if own >= largest { limit } else { limit + limit / 2 };
             match (0..sizes.len()).max_by_key(|at| sizes[*at]).filter(|at| is_over && sizes[*at] > 0) {
                 Some(at) => {
@@ -52,7 +52,7 @@ impl Share {
         }
     }
 
-    /// Why they must.
+    /// Returns the error for a rule that must give up its window.
     pub(crate) fn error(&self) -> String {
         format!(
             "the exact counts of all rules need over {} of memory; use `approx_distinct`, a shorter window, or a larger --rule-memory",

@@ -1,4 +1,4 @@
-//! One rule version's way through time: from the partitions' partials to judged windows.
+//! Advances one rule version through time, turning the partitions' partials into judged windows.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use crate::{Job, Result, decode, influx, slices_of};
 
 /// How many slices are taken in before each commit.
 pub(crate) const SLICES_AT_ONCE: usize = 32;
-/// The evidence of a larger window that is looked at again and again comes from its last slice.
+/// For a window with more rows that is judged repeatedly, evidence is read from its last slice only.
 const MAX_REREAD_ROWS: u64 = 1_000_000;
 
 /// How far one rule version has been judged.
@@ -28,7 +28,7 @@ pub(crate) struct Progress {
     pub(crate) next_ms: i64,
     judge: Judge,
     timeline: Timeline,
-    /// The start of a window of arrival time that it has only some slices of, and those.
+    /// The start of an incomplete arrival-time window, and the partials of its slices so far.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     open: Option<(i64, Partials)>,
     /// When the server came back, if it has been off.
@@ -46,7 +46,7 @@ pub(crate) struct Progress {
     is_untagged: bool,
 }
 
-/// A window that is whole.
+/// A complete window.
 pub(crate) struct Whole {
     pub(crate) moment: Moment,
     pub(crate) partial: Partial,
@@ -63,7 +63,7 @@ pub(crate) struct Outcome {
     pub(crate) judged: Judged,
     /// Whether it is still open, and these are only the failures that are certain.
     pub(crate) is_foreseen: bool,
-    /// Whether it is worth keeping.
+    /// Whether the outcome is worth storing.
     pub(crate) is_news: bool,
 }
 
@@ -72,7 +72,7 @@ impl Progress {
         Self { next_ms: version.from_ms, lost: version.is_original().then_some(0), ..Self::default() }
     }
 
-    /// Before its first slice, takes over what the last version of the same name has met.
+    /// Inherits the state of the previous version with the same name. Called before the first slice.
     pub(crate) fn succeed(
         &mut self,
         (version, rule): &(RuleVersion, Rule),
@@ -98,22 +98,22 @@ impl Progress {
         open + self.timeline.exact_bytes(rule) + self.judge.exact_bytes()
     }
 
-    /// Forgets all that the learned checks quote of events, because some have been erased.
+    /// Forgets all the event text that the learned checks hold, because some events have been erased.
     pub(crate) fn forget_values(&mut self) {
         self.judge.forget_values();
         self.timeline.forget_values();
         self.erased_ms = Some(now_ms());
     }
 
-    /// Lets go of the rows of its open windows, which will be errors.
+    /// Drops the rows of the open windows, which will be errors.
     pub(crate) fn fail(&mut self, error: &str) {
         self.open.iter_mut().for_each(|(_, partials)| partials.fail(error));
         self.timeline.fail(error);
         self.judge.fail(error);
     }
 
-    /// Goes back with arrival time, if a wrong clock has taken it past what the partitions have now passed.
-    /// Returns whether it did.
+    /// Rewinds progress if a wrong clock has put it ahead of the partitions' current arrival time. Returns whether it
+    /// rewound.
     pub(crate) async fn step_back(
         &mut self,
         catalog: &Catalog,
@@ -201,14 +201,14 @@ impl Progress {
                     processing_ms: (now_ms() - arrivals.end).max(0),
                     ..totals
                 });
-                // The window that a stream was created in is no measure of a whole one.
+                // The window in which a stream was created is partial, so it is not a baseline.
                 partial.is_cut_short |=
                     rule.learns() && moment.span.start < created_ms && created_ms < moment.span.end;
                 let mut judged = self.judge.judge(rule, &moment, &partial, &past, observed);
                 judged.results.iter_mut().for_each(|result| result.path.clone_from(&path));
                 past.extend(judged.memo.clone());
                 let whole = arrivals.start - (moment.span.start - judged.span.start)..arrivals.end;
-                // A thousand idle streams would otherwise fill the catalog with their built-in checks' news of nothing.
+                // A thousand idle streams would otherwise fill the catalog with their built-in checks' empty results.
                 let has_found = Verdict::worst(&judged.results).severity() > Verdict::Pass.severity();
                 let is_empty = |result: &RuleResult| {
                     result.group.is_empty()
@@ -273,7 +273,7 @@ impl Progress {
             let Some(grace_ms) = version.grace.map(|grace| grace.ms()) else {
                 let window = windows.containing(slice.start);
                 self.dark_until_ms = self.dark_until_ms.max(merged.dark_until_ms);
-                // What producers have kept meanwhile comes in a rush, which may reach into the next window.
+                // The events that producers held meanwhile arrive in a burst, which may reach into the next window.
                 let is_dark =
                     self.dark_until_ms.is_some_and(|until_ms| window.start <= until_ms + version.window.ms());
                 merged.rest.is_cut_short |= is_dark && rule.is_learned();
@@ -314,7 +314,7 @@ fn moment_of(version: &RuleVersion, span: Range<i64>) -> Moment {
     Moment { span, windows: Some(version.windows()), zone: version.zone.clone() }
 }
 
-/// Which arrivals to read for a window's evidence: those of its `whole` time, or only the `last`.
+/// Returns the arrival times to read again for a window's evidence: the `whole` window, or only the `last` slice.
 fn to_reread(judged: &Judged, whole: Range<i64>, last: Range<i64>) -> Range<i64> {
     if judged.results.iter().map(|result| result.rows).sum::<u64>() <= MAX_REREAD_ROWS { whole } else { last }
 }

@@ -60,11 +60,11 @@ const STORED: stored::Version = stored::Version(2);
 #[derive(Debug, Clone)]
 pub struct Quality {
     buffer: Buffer,
-    /// By priority.
+    /// Turns to run, granted by priority.
     turns: Turns,
     /// For paused workers, which only count events, and must not wait behind those that check them.
     skipping: Turns,
-    /// They give way to ingestion and delivery.
+    /// These threads yield to ingestion and delivery.
     threads: Threads,
     runs: SharedRuns,
     governor: Governor,
@@ -90,7 +90,7 @@ struct Job {
 }
 
 impl Job {
-    /// The number of the stream's last erasure, unless one of its checkpoints has dealt with that.
+    /// Returns the number of the stream's last erasure, unless the given checkpoint has already handled it.
     async fn unheard_erasures(&self, reader: &str, partition: u32) -> Result<Option<u32>> {
         let asked = self.stream.erasures;
         let catalog = self.quality.buffer.catalog();
@@ -103,7 +103,7 @@ impl Quality {
     /// By default, the memory for the exact counts of all rules: about three million values.
     pub const EXACT_MEMORY: lancer_model::Size = lancer_model::Size::mib(64);
 
-    /// An engine over the streams of a buffer. It cuts back when it is `max_lag` behind, and losing.
+    /// Creates an engine over a buffer's streams. It sheds load when it is `max_lag` behind and falling further behind.
     pub fn new(
         buffer: Buffer,
         runs: SharedRuns,
@@ -128,19 +128,19 @@ impl Quality {
         }
     }
 
-    /// The same engine, with so much memory for the exact counts of all its rules.
+    /// Sets the memory limit for the exact counts of all rules.
     #[must_use]
     pub fn with_exact_memory(self, limit: lancer_model::Size) -> Self {
         Self { exact: exact::Budget::new(limit), ..self }
     }
 
-    /// The same engine, with something to run its `query:` rules.
+    /// Sets the runner for `query:` rules.
     #[must_use]
     pub fn with_queries(self, queries: Queries) -> Self {
         Self { queries: Some(queries), ..self }
     }
 
-    /// Follows how it is coping.
+    /// Subscribes to the engine's overload state.
     pub fn strain(&self) -> watch::Receiver<Strain> {
         self.governor.strain.subscribe()
     }
@@ -218,7 +218,7 @@ fn encode(state: &impl Serialize) -> Result<Vec<u8>> {
     Ok(STORED.encode(state).map_err(lancer_catalog::Error::from)?.into())
 }
 
-/// A checkpoint that has never been committed has the default state.
+/// Decodes a checkpoint's state. A checkpoint that has never been committed has the default state.
 fn decode<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T> {
     if bytes.is_empty() {
         return Ok(T::default());
@@ -226,7 +226,7 @@ fn decode<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T> {
     Ok(STORED.decode(bytes).map_err(lancer_catalog::Error::from)?)
 }
 
-/// For state that can be done without if it is damaged, but not if it is in a later format.
+/// Fails if state is in a newer format. For state that may be discarded if it is merely damaged.
 fn refuse_newer(text: &str) -> Result<()> {
     Ok(STORED.refuse_newer(text).map_err(lancer_catalog::Error::from)?)
 }

@@ -9,10 +9,10 @@ use lancer_rules::{Memo, Past, Rule};
 use crate::judging::Whole;
 use crate::{Result, refuse_newer};
 
-/// About the most of a rule's stored history that its detectors learn from. They are given the newest.
+/// The approximate limit on the stored history that a rule's detectors learn from. The newest history is used.
 const MAX_LESSON_BYTES: usize = 8 << 20;
 
-/// The memos that judging these windows may look at, and the newest of those among the `lessons`.
+/// Loads the memos that may be needed to judge these windows, and the newest memos in the `lessons` range.
 pub(crate) async fn recall(
     catalog: &Catalog,
     stream: &Stream,

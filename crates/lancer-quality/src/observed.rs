@@ -19,7 +19,7 @@ impl Health {
         Self { survey, known: None }
     }
 
-    /// With the events that were ever lost or missing, and no time of processing.
+    /// Returns the stream's health, with the all-time total of lost or missing events and without a processing time.
     pub(crate) async fn read(&mut self, job: &Job) -> Result<Observed> {
         if let Some(known) = &self.known {
             return Ok(known.clone());

@@ -1,8 +1,8 @@
-//! Cutting back under overload, one step at a time, and undoing it.
+//! Sheds load under overload, one step at a time, and restores it.
 //!
-//! A backlog alone is no overload: it may be shrinking, or be waiting for something other than the processor.
-//! A step is taken when a worker is late, is falling further behind, and the rules are busy. It is undone when
-//! the events that are arriving would fit without it, at what they have lately cost.
+//! A backlog alone is no overload: it may be shrinking, or be waiting for something other than the processor. A step is
+//! taken when a worker is late, is falling further behind, and the rules are busy. It is undone when the events that are
+//! arriving would fit without it, at their recent cost.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub(crate) struct Governor {
     pub(crate) strain: watch::Sender<Strain>,
 }
 
-/// How one worker is doing.
+/// One worker's load measurements.
 #[derive(Debug)]
 pub(crate) struct Gauge {
     priority: Priority,
@@ -41,11 +41,11 @@ struct GaugeState {
     position: Position,
     /// When it was last seen to have read everything.
     caught_up_ms: i64,
-    /// In records, at the last look.
+    /// The backlog in records at the last reading.
     backlog: Option<u64>,
-    /// What it has finished since then.
+    /// The work finished since the last reading.
     work: Work,
-    /// When it began what it is doing now.
+    /// When the current work began.
     busy_since: Option<Instant>,
 }
 
@@ -61,7 +61,7 @@ struct Work {
 struct Reading {
     /// For each priority that has workers.
     work: [Option<Work>; 3],
-    /// The seconds that they have worked for, and that they could have.
+    /// The seconds that the workers were busy, and the seconds that were available.
     busy_s: f64,
     capacity: f64,
     busy_workers: usize,
@@ -69,7 +69,7 @@ struct Reading {
     is_losing: bool,
 }
 
-/// The decisions, with no clock.
+/// Decides the degradation step. It reads no clock.
 #[derive(Debug, Default)]
 struct Policy {
     step: Degradation,
@@ -84,7 +84,7 @@ impl Gauge {
         lock(&self.state).busy_since = Some(Instant::now());
     }
 
-    /// Takes note of some events, and of how many of them were checked.
+    /// Records finished events, and how many of them were checked.
     pub(crate) fn finish(&self, events: u64, checked: u64) {
         let mut state = lock(&self.state);
         let seconds = state.busy_since.take().map_or(0.0, |since| since.elapsed().as_secs_f64());
@@ -127,7 +127,7 @@ impl Work {
 }
 
 impl Governor {
-    /// A worker is watched for as long as it keeps this.
+    /// Creates a worker's gauge. The worker is monitored until it drops the gauge.
     pub(crate) fn gauge(&self, stream: &Stream, partition: &Partition, position: Position) -> Arc<Gauge> {
         let state =
             Mutex::new(GaugeState { position, caught_up_ms: stream.created_ms, ..GaugeState::default() });

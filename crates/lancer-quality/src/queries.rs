@@ -20,7 +20,7 @@ const POLL_MS: i64 = 2000;
 
 type Answer = BoxFuture<'static, Option<RuleResult>>;
 
-/// Runs a rule's query for a window. It gives `None` if that must wait, unless it is told that the wait is over.
+/// Runs a rule's query for a window. Returns `None` if the query must wait, unless the flag says that the wait is over.
 #[derive(Clone)]
 pub struct Queries(pub Arc<dyn Fn(RuleVersion, Range<i64>, bool) -> Answer + Send + Sync>);
 
@@ -48,7 +48,7 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
                 .get(&version.id)
                 .map_or(version.from_ms, |next_ms| now_ms.min(*next_ms).max(version.from_ms));
             let period = periods.containing(start_ms.max(now_ms - grace_ms - MAX_MISSED * length_ms));
-            // While the server was off no event could come, so their senders get the grace from its start.
+            // No event could arrive while the server was off, so the grace period counts from the server's start.
             let started_ms = now_ms - job.quality.started.elapsed().as_millis() as i64;
             let (window, due_ms) = (
                 periods.ending_with(&period, version.window.ms() / length_ms),

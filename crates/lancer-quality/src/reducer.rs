@@ -1,4 +1,4 @@
-//! The global reduce: has each window judged once, and commits its results with their alerts.
+//! The global reduce: judges each window once, and commits its results with their alerts.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -43,7 +43,7 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
             .map(|index| survey.of(QUALITY, index).position.clock_ms)
             .min()
             .unwrap_or(0);
-        // So that an idle stream costs one question, and not one for each rule.
+        // Asked once, so that an idle stream costs one catalog query instead of one per rule.
         let busy = catalog.versions_with_partials(job.stream.id).await?;
         let (mut outcomes, mut health, mut is_done) = (Vec::<Outcome>::new(), Health::new(survey), true);
         let deadline = tokio::time::Instant::now() + influx::PATIENCE;
@@ -59,7 +59,7 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
             is_done &= slices.is_empty() || (has_room && slices.len() < SLICES_AT_ONCE);
             if has_room && !slices.is_empty() {
                 progress.succeed(rule, job, &state.rules);
-                // Earlier partials that have not been merged are of a clock that has gone back.
+                // Earlier unmerged partials come from a clock that has gone back.
                 let first_ms =
                     merged.get(&version.id).copied().unwrap_or(version.from_ms.min(progress.next_ms));
                 let starts = first_ms..slices[slices.len() - 1].end;
@@ -104,7 +104,7 @@ pub(crate) async fn run(job: &Job) -> Result<()> {
             None => true,
         };
         if is_done {
-            // Workers on other nodes cannot tell it of their commits.
+            // Workers on other nodes cannot notify the reducer of their commits.
             let is_spread = job.own.len() < job.stream.partitions() as usize;
             let patience = match (is_spread, is_exported) {
                 (true, _) => POLL,

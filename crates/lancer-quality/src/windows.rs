@@ -27,7 +27,7 @@ pub(crate) struct OpenWindows {
     rules: Arc<[(RuleVersion, Rule)]>,
     /// For each rule, how arrival time is cut for it.
     slices: Vec<Windows>,
-    /// For each rule, its open window and what is known of it.
+    /// For each rule, its open window and its partials.
     open: Vec<(Range<i64>, Partials)>,
     /// Closed, and waiting for the next commit.
     pub(crate) closed: Vec<lancer_catalog::Partial>,
@@ -38,7 +38,7 @@ pub(crate) struct OpenWindows {
     share: Share,
     /// Whether a window has ended since the last commit, even an empty one.
     pub(crate) has_ended: bool,
-    /// With InfluxDB: what is to go in its full table, and the time that the last row was given.
+    /// With InfluxDB: the points for its full table, and the timestamp given to the last row.
     pub(crate) points: Option<Points>,
     last_point_ns: i64,
 }
@@ -101,7 +101,7 @@ impl OpenWindows {
             .min()
     }
 
-    /// Whether it is in the middle of some entries, and so cannot be committed.
+    /// Whether some entries are only partly checked, which prevents a commit.
     pub(crate) fn is_busy(&self) -> bool {
         !self.unchecked.is_empty()
     }
@@ -134,7 +134,7 @@ impl OpenWindows {
         Ok(self.unchecked.iter().map(Entry::accepted).sum())
     }
 
-    /// Checks as many of the events that it has taken as one turn allows. It blocks.
+    /// Checks as many of the taken events as one turn allows. Blocks.
     pub(crate) fn check(&mut self, decoder: &mut RowDecoder, evaluator: &mut Evaluator) -> Result<()> {
         let mut unchecked = std::mem::take(&mut self.unchecked);
         decoder.decode_some(&mut unchecked, |run| {
@@ -157,7 +157,7 @@ impl OpenWindows {
         }
     }
 
-    /// A window's path is chosen at its first events. After that it can only leave the table.
+    /// Chooses each window's path at its first events. After that, a window can only leave the table path.
     fn choose_paths(&mut self, checking: Checking) {
         let Some(points) = &self.points else { return };
         for (at, (window, partials)) in self.open.iter_mut().enumerate() {
@@ -197,9 +197,9 @@ impl OpenWindows {
         }
     }
 
-    /// The entries that are to be checked, of some within the open windows. Those take note of the rest.
+    /// Returns the entries to check, out of some within the open windows. The windows record the skipped entries.
     ///
-    /// A sample is of whole batches, so that the others need not even be unpacked. It has each window's first.
+    /// A sample is of whole batches, so that the others need not even be unpacked. It includes each window's first batch.
     fn choose(&mut self, entries: &[Entry], checking: Checking) -> Vec<Entry> {
         let mut is_first = self.covered().any(|(_, partials)| partials.sample.0 == 0);
         let mut is_chosen = || match checking {

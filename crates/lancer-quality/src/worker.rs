@@ -148,7 +148,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
     }
 }
 
-/// Waits for a turn to check in whatever way the load allows. `None` if it is asked to stop first.
+/// Waits for a turn, and returns it with the checking mode that the load allows. `None` if asked to stop first.
 async fn take_turn(job: &Job, mut last: Option<Turn>) -> Option<(Checking, Turn)> {
     let (quality, priority, mut strain) = (&job.quality, job.stream.spec.priority, job.quality.strain());
     loop {

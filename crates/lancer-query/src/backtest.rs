@@ -1,4 +1,4 @@
-//! What rules would have said of a stream's past.
+//! Backtests rules on a stream's past events.
 
 use std::sync::{Arc, Mutex};
 
@@ -18,8 +18,8 @@ use crate::{Engine, Error, Result, TIMEOUT, within};
 const MAX_RESULTS: usize = 100_000;
 
 impl Engine {
-    /// Judges the windows from the one that holds `since_ms` to the one that is open now. Returns the
-    /// results, rule by rule, and what their reader should know about them.
+    /// Judges the windows from the one that holds `since_ms` to the one that is open now. Returns the results, rule by rule,
+    /// and warnings about them.
     pub async fn backtest(
         &self,
         stream: Arc<Stream>,
@@ -118,7 +118,7 @@ async fn fold<S: Send + 'static>(
     add: fn(&mut S, &Rows),
 ) -> Result<S> {
     let state = Arc::new(Mutex::new(Some(state)));
-    // If the caller has gone, so has the state, and the reading stops.
+    // If the caller has gone, the state has been dropped, and reading stops.
     let weak = Arc::downgrade(&state);
     let add = move |rows: Rows| {
         let state = weak.upgrade().ok_or_else(|| Error::Failed("the backtest has ended".into()))?;

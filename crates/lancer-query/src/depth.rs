@@ -15,7 +15,7 @@ const MAX_TABLES: usize = 1000;
 /// What is within one pair of brackets.
 #[derive(Default)]
 struct Level {
-    /// In the expression so far: its own tokens, and those of its longest part in brackets.
+    /// The token counts of the current expression: at this level, and in its longest bracketed part.
     tokens: (usize, usize),
     longest: usize,
     is_in_from: bool,

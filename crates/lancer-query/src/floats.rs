@@ -12,7 +12,7 @@ pub(crate) fn json_options() -> EncoderOptions {
     EncoderOptions::default().with_encoder_factory(Arc::new(Spelling(lancer_decode::json_options())))
 }
 
-/// It holds the options for all other values.
+/// Holds the encoder options for all other values.
 #[derive(Debug)]
 struct Spelling(EncoderOptions);
 

@@ -49,23 +49,23 @@ const MAX_SQL_BYTES: usize = 64 << 10;
 const MAX_ROWS: u64 = 10_000_000;
 const TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_QUERIES: usize = 16;
-/// A client of PostgreSQL can leave a query waiting for minutes, so some are always kept for others.
+/// A PostgreSQL client can leave a query waiting for minutes, so some query slots are kept for other clients.
 const MAX_POSTGRES_QUERIES: usize = 12;
 const MAX_TAILS: usize = 32;
 
-/// Why there is no answer, or no more of it.
+/// Why a query failed, before or during its answer.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    /// The question is at fault, or is past a limit.
+    /// The request is invalid, or exceeds a limit.
     #[error("{0}")]
     Refused(String),
-    /// It names a stream that its token may not read, whether that exists or not.
+    /// The request names a stream that its token may not read, whether or not the stream exists.
     #[error("this token may not read a stream called `{0}`")]
     Forbidden(String),
-    /// Too many are being answered already.
+    /// Too many requests are running already.
     #[error("the server is already running its limit of {0}; try again shortly")]
     Busy(String),
-    /// Retention has overtaken the reading. A new snapshot will do better.
+    /// Retention deleted events before they were read. Retry with a new snapshot.
     #[error("the buffer was trimmed while it was being read; try again")]
     Trimmed,
     /// A file cannot be read.
@@ -190,7 +190,7 @@ impl Engine {
         self.start(request, None, grant).await
     }
 
-    /// The same for a client of PostgreSQL, which may also ask about the streams in PostgreSQL's own terms.
+    /// Like `query`, for a PostgreSQL client, which may also query PostgreSQL's catalog about the streams.
     pub async fn query_as_postgres(&self, sql: String, binding: Binding, grant: Grant) -> Result<Answer> {
         self.start(QueryRequest { sql, types: true }, Some(binding), grant).await
     }

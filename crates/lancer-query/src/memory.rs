@@ -22,7 +22,7 @@ const MEASURE_EVERY: Duration = Duration::from_millis(2);
 pub(crate) struct Pool {
     counted: FairSpillPool,
     most_growth: u64,
-    /// How many use it, and the size of the process before the first of them came.
+    /// The number of current users, and the size of the process before the first user started.
     users: Mutex<(usize, u64)>,
     /// When the size of the process was last read, and that size.
     measured: Mutex<(Instant, u64)>,
@@ -47,7 +47,7 @@ impl Pool {
     }
 }
 
-/// Zero where the system does not say.
+/// Returns the process's resident memory, or zero if the system does not report it.
 fn resident_bytes() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
@@ -72,7 +72,7 @@ impl MemoryPool for Pool {
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         if self.recent_bytes().saturating_sub(lock(&self.users).1) > self.most_growth {
-            // The usual kind of error would only make it spill.
+            // The usual kind of error would only make the query spill.
             return exec_err!(
                 "the process has grown by over the limit of {} MiB while queries ran; read fewer rows or shorter texts",
                 self.most_growth >> 20

@@ -7,7 +7,7 @@ use datafusion::error::DataFusionError;
 use lancer_model::suggest;
 use regex::Regex;
 
-/// What is rewritten, in order, and what takes its place.
+/// The patterns to rewrite, in order, each with its replacement.
 const REWRITES: [(&str, &str); 21] = [
     (
         r"^Operator ->>? is not yet supported.*",
@@ -78,7 +78,7 @@ pub(crate) fn of(error: &DataFusionError) -> String {
     })
 }
 
-/// What to add to an error, if the query has a stream's name that needs quotes without them.
+/// Returns a hint to add to an error, if the query has an unquoted stream name that needs quotes.
 pub(crate) fn quoting_hint<'a>(sql: &str, streams: impl Iterator<Item = &'a String>) -> String {
     let is_plain = |name: &str| !name.starts_with(|c: char| c.is_ascii_digit()) && !name.contains(['-', '.']);
     let mut bare = streams.filter(|name| {

@@ -93,7 +93,7 @@ pub fn query_offline(
     crate::threads()?.block_on(run)
 }
 
-/// Makes `1 / 2` a half, by multiplying the dividend by 1.0 first.
+/// Makes `1 / 2` equal 0.5, by multiplying the dividend by 1.0 first.
 pub(crate) fn divide_as_rules_do(statement: &mut Statement) {
     let Statement::Statement(query) = statement else { return };
     _ = ast::visit_expressions_mut(query, |expr| {

@@ -37,7 +37,7 @@ pub struct Held {
     pub entries: Vec<Entry>,
 }
 
-/// Gives a partition's stored set that comes after a key. Only the sinks know how those are stored. It may block.
+/// Returns the partition's next stored set after a key. Only the sinks know how sets are stored. May block.
 pub type NextHeld =
     fn(&Buffer, &Stream, u32, Option<(u64, u64)>) -> std::result::Result<Option<Held>, String>;
 
@@ -59,14 +59,14 @@ pub(crate) async fn register(engine: &Engine, context: &SessionContext, stream: 
     Ok(())
 }
 
-/// Some columns after that of the rule's name, which takes the place of any field that is called the same.
+/// Returns `columns` preceded by the rule-name column, which replaces any field of the same name.
 fn with_rule(columns: &Schema) -> Arc<Schema> {
     let own = columns.fields().iter().filter(|field| field.name() != RULE).cloned();
     Schema::new(Fields::from_iter([Field::new(RULE, DataType::Utf8, true).into()].into_iter().chain(own)))
         .into()
 }
 
-/// It blocks.
+/// Reads the quarantined events. Blocks.
 fn read(
     buffer: &Buffer,
     stream: &Arc<Stream>,

@@ -46,7 +46,7 @@ pub(crate) fn environment(spill_dir: &Path, memory: Size) -> Result<Arc<RuntimeE
     Ok(environment)
 }
 
-/// One statement that only reads.
+/// Parses a single read-only statement.
 pub(crate) fn parse(sql: &str) -> Result<Statement> {
     let mut statements = DFParser::parse_sql(sql)?;
     let Some(mut statement) =
@@ -63,7 +63,8 @@ pub(crate) fn parse(sql: &str) -> Result<Statement> {
     flow.is_continue().then_some(statement).ok_or_else(refusal)
 }
 
-/// Whether it is a `to_char` with a format in PostgreSQL's style, which would give that format itself for every row.
+/// Whether an expression is a `to_char` with a format in PostgreSQL's style, which would give that format itself for every
+/// row.
 fn formats_nothing(expr: &ast::Expr) -> bool {
     let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = expr
     else {
@@ -136,7 +137,7 @@ fn readable(engine: &Engine, grant: &Grant) -> Streams {
     streams
 }
 
-/// The same for a query that has been parsed. Its streams have only the events with a `_time` before any `until_ms`.
+/// Like `plan`, for a parsed query. With `until_ms`, its streams have only the events with an earlier `_time`.
 pub(crate) async fn start(
     engine: &Engine,
     environment: Arc<RuntimeEnv>,

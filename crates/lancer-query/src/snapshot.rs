@@ -19,16 +19,16 @@ use crate::scan::Share;
 use crate::stored::{Stored, StoredFile};
 use crate::{Engine, Error, Result};
 
-/// How often, and how many times, a query looks whether a new stream's sink has listed the files that it found.
+/// The interval and number of polls while a query waits for a new stream's sink to list the files that it found.
 const ADOPTION_POLL: (std::time::Duration, usize) = (std::time::Duration::from_millis(20), 100);
 
-/// Up to this much of the buffer's rows is kept from finding their columns, so that they are decoded only once.
+/// Up to this many bytes of the buffer's rows are kept after finding their columns, so that they are decoded only once.
 const MAX_HELD_BYTES: usize = 32 << 20;
 
 /// What a snapshot is for.
 #[derive(Debug, Clone)]
 pub(crate) struct Wants {
-    /// It may lack the files that have none of these times.
+    /// The snapshot may omit files that have no events in this range.
     pub(crate) times_us: RangeInclusive<i64>,
     /// The columns that will be read of the buffer, if those are known.
     pub(crate) held: Option<Projection>,
@@ -42,13 +42,13 @@ impl Wants {
 /// A stream's events as of one moment: committed files, and the stretches of the buffer after them.
 #[derive(Debug)]
 pub(crate) struct Snapshot {
-    /// With a schema that has room for all of them.
+    /// The stream, with a schema that covers all the snapshot's events.
     pub(crate) stream: Arc<Stream>,
     pub(crate) files: Vec<StoredFile>,
     pub(crate) warnings: Vec<String>,
     /// The columns that have been read, and found to have values in `_extra`.
     pub(crate) strays: Mutex<BTreeSet<String>>,
-    /// The positions of the files that somebody has been found to have taken away.
+    /// The indexes of the files that were found to be deleted.
     pub(crate) gone: Mutex<BTreeSet<usize>>,
     pub(crate) footers: Arc<Footers>,
     /// All the rows of the buffer, with the columns that were wanted.
@@ -63,7 +63,7 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    /// It is taken again if retention overtakes it.
+    /// Takes a snapshot, and retries if retention deletes events meanwhile.
     pub(crate) async fn take(engine: &Engine, stream: Arc<Stream>, wants: &Wants) -> Result<Self> {
         loop {
             match Self::take_once(engine, stream.clone(), wants).await {
@@ -79,7 +79,7 @@ impl Snapshot {
         let mut from = vec![Position::default(); partitions.len()];
         let (mut files, mut warnings) = (Vec::new(), Vec::new());
 
-        // The Parquet sink that has had the stream the longest, and one that holds all of it if there is any.
+        // The stream's oldest Parquet sink, preferring a sink that holds all of the stream.
         let parquet = stream.spec.sinks.iter().filter(|(_, sink)| sink.has_parquet());
         let oldest = parquet.min_by_key(|(name, sink)| {
             (
@@ -155,13 +155,13 @@ impl Snapshot {
         (0..self.files.len()).filter(|at| overlaps(self.files[*at].time_us)).collect()
     }
 
-    /// A file's parts, for up to so many threads.
+    /// Splits a file into parts for up to `threads` threads.
     pub(crate) fn shares(&self, file: usize, threads: usize) -> impl Iterator<Item = Share> + use<> {
         let of = (self.files[file].events as usize / ROW_GROUP_ROWS).clamp(1, threads);
         (0..of).map(move |turn| Share { file, turn, of })
     }
 
-    /// What to say once its rows have been read.
+    /// Returns the warnings to give once the rows have been read.
     pub(crate) fn later_warnings(&self) -> impl Iterator<Item = String> + use<> {
         let (gone, sink) = (lock(&self.gone).len(), self.sink.as_deref().unwrap_or_default());
         let of_files = (gone > 0).then(|| {
@@ -181,8 +181,8 @@ impl Snapshot {
         ))
     }
 
-    /// Only the events that arrived from a time on, and some before it: from the buffer if that goes
-    /// back so far, because it also knows what was malformed.
+    /// Narrows the snapshot to the events that arrived from `since_ms` on, plus some earlier. It uses the buffer if that
+    /// goes back far enough, because the buffer also has the malformed events.
     pub(crate) async fn since(mut self, since_ms: i64) -> Result<Self> {
         let mut starts = Vec::new();
         let mut is_all_buffered = true;
@@ -262,7 +262,7 @@ fn bad_filter(problem: impl std::fmt::Display) -> Error {
     Error::Failed(format!("the sink's `where` cannot be evaluated: {problem}"))
 }
 
-/// Waits a moment for a sink that has just begun, unless it is paused or failing.
+/// Waits briefly for a new sink to list its existing files, unless the sink is paused or failing.
 async fn has_adopted(catalog: &Catalog, stream: &Stream, sink: &str) -> Result<bool> {
     for _ in 0..ADOPTION_POLL.1 {
         let checkpoint = catalog.survey(stream.id).await?.of(sink, 0);

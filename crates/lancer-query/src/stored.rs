@@ -15,11 +15,11 @@ use crate::{Engine, Error, Result};
 /// A file with some of a stream's events.
 #[derive(Debug)]
 pub(crate) struct StoredFile {
-    /// About how many.
+    /// The approximate number of events.
     pub(crate) events: u64,
-    /// No `_time` in it is outside these.
+    /// The bounds of `_time` in the file.
     pub(crate) time_us: (i64, i64),
-    /// When the last of them arrived.
+    /// When the file's last event arrived.
     pub(crate) received_us: i64,
     place: Place,
 }
@@ -27,13 +27,13 @@ pub(crate) struct StoredFile {
 #[derive(Debug)]
 enum Place {
     Directory(Location, DataFile),
-    /// A scan with the start of its sink's `_channel`, and the file's position in it.
+    /// A table scan with its sink's `_channel` prefix, and the file's index in the scan.
     Table(Arc<(Scan, String)>, usize),
 }
 
 /// How a file can be read.
 pub(crate) enum Opened<'a> {
-    /// Somebody has taken it away.
+    /// The file has been deleted.
     Gone,
     /// In parts. In a table, the stream's rows are those whose `_channel` starts with this text.
     Seekable(SeekableFile, Option<&'a str>),
@@ -54,7 +54,7 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl Stored {
-    /// With at least the files that have events in some times.
+    /// Loads a sink's files, including at least the files with events in the given times.
     pub(crate) async fn of(
         engine: &Engine,
         stream: &Stream,
@@ -102,7 +102,8 @@ impl Stored {
         }
     }
 
-    /// The table is read after the checkpoints, so it has all that they have, and its marks say how much more.
+    /// Adds a table's files. The table is read after the checkpoints, so it has all that they cover, and its marks say how
+    /// much more.
     async fn add_table(
         &mut self,
         engine: &Engine,
@@ -131,7 +132,7 @@ impl Stored {
 }
 
 impl StoredFile {
-    /// What messages call it.
+    /// Returns the file's name in messages.
     pub(crate) fn name(&self) -> &str {
         match &self.place {
             Place::Directory(_, file) => &file.path,
@@ -146,7 +147,7 @@ impl StoredFile {
         }
     }
 
-    /// If it must be read whole, that is with some `columns`, and only by the thread that `is_first` of those that share it. It blocks.
+    /// Opens the file. If it must be read whole, only the thread that `is_first` reads it, with `columns`. Blocks.
     pub(crate) fn open(
         &self,
         footers: &Footers,

@@ -35,16 +35,16 @@ struct Sampler {
     show: Show,
 }
 
-/// Whether a search is of the stream with a name.
+/// Tests whether a search covers the stream with a given name.
 type IsSearched = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
 struct Followed {
-    /// Its place among the tails that the server runs at once.
+    /// This tail's slot in the server's limit on concurrent tails.
     _permit: OwnedSemaphorePermit,
-    /// Each with the position of its stream's sampler.
+    /// Each partition's reader, with the index of its stream's sampler.
     readers: Vec<(Partition, Reader, usize)>,
     samplers: Vec<Sampler>,
-    /// Which new streams join them, and what is looked for there.
+    /// Which new streams are followed too, and what to search for in them.
     newcomers: Option<(IsSearched, Wanted)>,
 }
 
@@ -74,7 +74,7 @@ impl Engine {
         self.follow(followed, head, stop).await
     }
 
-    /// The same for what a search finds in several streams.
+    /// Like `tail`, for the hits of a search in several streams.
     pub(crate) async fn follow_search(
         &self,
         (streams, is_searched): (Vec<Arc<Stream>>, IsSearched),
@@ -119,7 +119,7 @@ impl Engine {
 }
 
 impl Followed {
-    /// Past the limit it is refused here, before any reader is opened.
+    /// Takes a tail slot. Over the limit, the tail is refused here, before any reader is opened.
     fn new(engine: &Engine, newcomers: Option<(IsSearched, Wanted)>) -> Result<Self> {
         let permit = engine.0.tails.clone().try_acquire_owned();
         let permit = permit.map_err(|_| Error::Busy(format!("{MAX_TAILS} tails")))?;

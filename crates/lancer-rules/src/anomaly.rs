@@ -18,9 +18,9 @@ pub(crate) const HISTORY_MS: i64 = HISTORY_DAYS * Period::DAY.ms();
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Detectors {
-    /// Each with the start of its last window, and a detector by the position of its comparison.
+    /// For each group: the start of its last window, and its detectors by comparison index.
     groups: BTreeMap<GroupKey, (i64, BTreeMap<usize, Detector>)>,
-    /// Whether they have been shown the stored history.
+    /// Whether the detectors have learned from the stored history.
     is_taught: bool,
 }
 
@@ -29,7 +29,7 @@ impl Detectors {
         !self.is_taught
     }
 
-    /// The starts of the windows whose memos they have yet to learn from.
+    /// Returns the range of window starts whose memos the detectors have yet to learn from.
     pub(crate) fn lessons(&self, moment: &Moment) -> Option<Range<i64>> {
         (!self.is_taught).then(|| moment.span.start - HISTORY_MS..moment.span.start)
     }
@@ -79,7 +79,7 @@ impl Detectors {
         detectors.entry(at).or_default()
     }
 
-    /// Forgets the groups that have been away for the whole history, and past the limit those that have been away the longest.
+    /// Forgets the groups that have been absent for the whole history and, over the limit, the groups absent the longest.
     pub(crate) fn forget(&mut self, now_ms: i64) {
         let mut lasts = Vec::from_iter(self.groups.values().map(|(last_ms, _)| *last_ms));
         lasts.sort_unstable_by(|a, b| b.cmp(a));

@@ -25,7 +25,7 @@ use lancer_expr::{Compiled, Sql, column_at};
 /// Evaluates rules together. It follows the rows' schema as that grows.
 pub struct Evaluator {
     rules: Vec<(Rule, Cut)>,
-    /// For rows with some of their columns, and with all. A worker gets both kinds in turn.
+    /// One plan for rows with only some columns, and one for rows with all. A worker alternates between both kinds.
     plans: [Option<Plan>; 2],
 }
 
@@ -33,11 +33,11 @@ pub struct Evaluator {
 struct Plan {
     schema: SchemaRef,
     expressions: Vec<Compiled>,
-    /// In the order of their paths.
+    /// Sorted by path.
     texts: Vec<TextColumn>,
-    /// Each distinct way of sorting rows: a `by`, as positions in `expressions`, within windows.
+    /// Each distinct grouping of rows: a `by`, as indexes into `expressions`, within windows.
     groupings: Vec<(Vec<usize>, Cut, bool)>,
-    /// A rule that cannot be typed is an error alone.
+    /// A rule that fails type checking is an error, and does not affect the other rules.
     rules: Vec<Result<Steps, Problem>>,
 }
 
@@ -50,7 +50,7 @@ struct Steps {
 }
 
 impl Evaluator {
-    /// An evaluator of these rules, which are known by their positions from here on.
+    /// Creates an evaluator. From here on, rules are identified by their index in `rules`.
     pub fn new(rules: Vec<(Rule, Cut)>) -> Self {
         Self { rules, plans: Default::default() }
     }
@@ -68,7 +68,7 @@ impl Evaluator {
         }
     }
 
-    /// The same, if the learned checks can do with all the columns of only some rows.
+    /// Like `projection`, for when the learned checks need all columns for only some of the rows.
     pub fn named_columns(&self) -> Projection {
         let times = self
             .rules
@@ -94,7 +94,7 @@ impl Evaluator {
         }
     }
 
-    /// The rows as a table holds them for the rules at these positions, which must have a [`Rule::tabulation`].
+    /// Converts the rows to table form for the rules at these positions, which must have a [`Rule::tabulation`].
     pub fn tabulate(&mut self, rows: &Rows, positions: &[usize]) -> Sheet {
         let (pass, mut sheet) = (self.pass(rows), Sheet::default());
         for at in positions {
@@ -123,7 +123,7 @@ impl Evaluator {
     /// Shows the rows, with all their columns, to the cases that they belong to.
     pub(crate) fn investigate<'a>(&mut self, rows: &Rows, cases: impl IntoIterator<Item = &'a mut Case>) {
         let pass = self.pass(rows);
-        // A rule that fails here has been an error already, and evidence is not worth another.
+        // A rule that fails here has already reported an error, so a second error is ignored.
         cases.into_iter().filter(|case| !case.is_closed()).for_each(|case| _ = pass.investigate(case));
     }
 
@@ -183,7 +183,7 @@ impl Plan {
     }
 }
 
-/// One batch on its way through the rules, with what has been worked out so far.
+/// The evaluation of one batch, with the results computed so far.
 struct Pass<'a> {
     rules: &'a [(Rule, Cut)],
     plan: &'a Plan,
@@ -200,7 +200,7 @@ impl Pass<'_> {
         let mut states = states.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
         for ((window, key), rows) in selection.grouping.keys.iter().zip(selection.count(None)) {
             let states = states.iter_mut().filter_map(Iterator::next).collect();
-            // A window is there even if `where` lets none of its rows through.
+            // A window exists even if `where` rejects all its rows.
             let partial = partials.of(*window);
             if rows > 0 {
                 partial.add(key.clone(), Group { rows, late: 0, unsampled_rows: None, states }, rule);
@@ -264,7 +264,7 @@ impl Pass<'_> {
         self.values[at].get_or_init(evaluate).as_ref().map_err(String::clone)
     }
 
-    /// The values of an expression of one text that repeats. Whether it fails is left to the rows themselves.
+    /// Evaluates an expression once per distinct value of its one text column. Errors are left to row-by-row evaluation.
     fn by_value(&self, expression: &Compiled) -> Option<ArrayRef> {
         let (path, texts) = (expression.only_text(&self.rows.written)?, &self.plan.texts);
         let at = texts.binary_search_by(|text| text.path[..].cmp(path)).ok()?;

@@ -32,14 +32,14 @@ const MAX_MENDS: usize = 10;
 
 const MAX_KEYS: usize = 1_000_000;
 
-/// By a field's value as JSON: how many of the failing rows have it, and how many of the others.
+/// For each value of a field, as JSON: how many failing rows have the value, and how many other rows do.
 type Tally = HashMap<Vec<u8>, [usize; 2]>;
 
 /// One failing result, and what has been found out about it.
 #[derive(Debug)]
 pub(crate) struct Case {
     pub(crate) rule: usize,
-    /// The start of its window, or those of its steps.
+    /// The range that holds the start of its window, or the starts of a sliding window's steps.
     pub(crate) starts: Option<std::ops::Range<i64>>,
     pub(crate) group: Vec<Value>,
     value: Option<Number>,
@@ -77,12 +77,12 @@ impl Case {
         }
     }
 
-    /// Whether more rows would tell nothing more.
+    /// Whether the case needs no more rows.
     pub(crate) fn is_closed(&self) -> bool {
         self.rows_left == 0 || self.compared == [MAX_COMPARED; 2]
     }
 
-    /// Looks at the rows that are set in `members`: those of its window and group.
+    /// Examines the rows that are set in `members`, which are the rows of the case's window and group.
     pub(crate) fn examine(
         &mut self,
         rule: &Rule,

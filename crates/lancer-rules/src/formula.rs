@@ -24,7 +24,7 @@ pub(crate) enum Formula {
 #[derive(Debug, Clone)]
 pub(crate) struct Comparison {
     pub(crate) kind: Kind,
-    /// What is compared, and its text, which names its history.
+    /// The formula that is compared, and its text, which is the key of its history.
     pub(crate) subject: Formula,
     pub(crate) text: String,
 }
@@ -126,7 +126,7 @@ impl Parts {
     }
 }
 
-/// A call's arguments, without the `*` of `count(*)`. `None` if it has more, which would be ignored.
+/// Returns a call's arguments, without the `*` of `count(*)`. `None` if the call has other clauses, which would be ignored.
 fn arguments(call: &ast::Function) -> Option<Vec<&Expr>> {
     let FunctionArguments::List(list) = &call.args else { return None };
     let is_plain = list.duplicate_treatment.is_none()
@@ -149,7 +149,7 @@ fn arguments(call: &ast::Function) -> Option<Vec<&Expr>> {
 }
 
 impl Formula {
-    /// What it is measured in. A ratio is a percentage only if it has been multiplied by a hundred.
+    /// Returns the formula's unit. A ratio is a percentage only if it has been multiplied by a hundred.
     pub(crate) fn unit(&self, metrics: &[Metric], comparisons: &[Comparison]) -> Unit {
         match self {
             Self::Metric(at) => metrics[*at].function.unit(),
@@ -166,14 +166,15 @@ impl Formula {
         }
     }
 
-    /// Whether more hits give a higher value, if it counts one kind of hit and that can be told.
+    /// Whether more hits give a higher value. `None` unless the formula counts one kind of hit and the direction is clear.
     pub(crate) fn rises_with_hits(&self, metrics: &[Metric]) -> Option<bool> {
         let is_hits = |at: usize| matches!(metrics[at].function, Function::Hits(..));
         let [few, more] = [3_u64, 4].map(|hits| self.given(&|at| if is_hits(at) { hits } else { 10 }.into()));
         ((0..metrics.len()).filter(|at| is_hits(*at)).count() == 1).then_some(more? > few?)
     }
 
-    /// How many of its metrics have rows to blame together: all if it adds up counts of hits, and otherwise the first that has any.
+    /// Returns how many metrics supply the failing rows: all if the formula sums hit counts, otherwise only the first that
+    /// has any.
     pub(crate) fn blaming(&self, metrics: &[Metric]) -> usize {
         let are_hits = metrics.iter().all(|metric| matches!(metric.function, Function::Hits(..)));
         let sum = (1..=metrics.len() as u64).map(|at| at * at).sum::<u64>();

@@ -1,4 +1,4 @@
-//! From one batch's columns to a metric's state for each group.
+//! Computes a metric's state for each group from one batch's columns.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
@@ -25,7 +25,7 @@ pub(crate) struct Columns<'a> {
     pub(crate) values: Vec<ArrayRef>,
     /// Its first argument.
     pub(crate) first: Option<&'a Compiled>,
-    /// Whether the rows' arrival means anything: it does not in a file.
+    /// Whether the rows' arrival times are meaningful. In a file they are not.
     pub(crate) is_live: bool,
 }
 
@@ -112,7 +112,7 @@ impl Columns<'_> {
                 })
             }
             Function::Stddev => states(selection.split(&self.floats()?), |values| {
-                // From the first value, so that equal values have no spread at all.
+                // Measured from the first value, so that equal values have a variance of exactly zero.
                 let first = values.first().copied().unwrap_or_default();
                 let mean =
                     first + values.iter().map(|value| value - first).sum::<f64>() / values.len() as f64;
@@ -153,7 +153,7 @@ impl Columns<'_> {
         })
     }
 
-    /// The rows that are not skipped, unless that is all of them, and the hits.
+    /// Returns the rows that are not skipped (`None` if that is all rows), and the hits.
     pub(crate) fn hits(&self, hit: Hit) -> (Option<BooleanBuffer>, BooleanBuffer) {
         let wrong_type =
             || self.wrong_in(|name| self.metric.arguments[0].as_field().is_some_and(|field| field == name));
@@ -184,7 +184,7 @@ impl Columns<'_> {
         found.fold(BooleanBuffer::new_unset(self.rows.batch.num_rows()), |all, (_, rows)| &all | rows)
     }
 
-    /// The rows in which its argument needs such a value.
+    /// Returns the rows in which the metric's argument needs a value that has the wrong type.
     pub(crate) fn unusable(&self) -> BooleanBuffer {
         self.wrong_in(|name| self.first.is_some_and(|first| first.needs_value_of(name)))
     }
@@ -234,7 +234,7 @@ impl Columns<'_> {
         Ok((hashes, present))
     }
 
-    /// A value of the wrong type is told from others by its text.
+    /// Hashes one argument. A value of the wrong type is hashed by its text.
     fn hashes_of(&self, argument: usize) -> Result<(Vec<u128>, BooleanBuffer), ArrowError> {
         let (mut hashes, present) =
             (hash_column(&self.values[argument])?, is_present(&self.values[argument]));
@@ -251,7 +251,7 @@ impl Columns<'_> {
     }
 }
 
-/// Text as the numbers that it spells, for numbers in quotes. Among the `selected` rows, only an empty text may spell none.
+/// Parses text as numbers, to support quoted numbers. Among the `selected` rows, only empty text may fail to parse.
 pub(crate) fn numbers_in(
     texts: &ArrayRef,
     selected: &BooleanBuffer,
@@ -273,7 +273,8 @@ pub(crate) fn numbers_in(
     })
 }
 
-/// A number hashes alike in each type that holds it, so that a value is the same before and after its column widens.
+/// Hashes a column. A number has the same hash in every type, so that a value is the same before and after its column
+/// widens.
 fn hash_column(values: &ArrayRef) -> Result<Vec<u128>, ArrowError> {
     let of_integer = |value: i64| xxh3_128_with_seed(&value.to_le_bytes(), 1);
     let of_float = |value: f64| {

@@ -23,7 +23,7 @@ const MAX_SKEW_MS: i64 = 60_000;
 /// How rows are cut into windows.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cut {
-    /// They are not.
+    /// No windows: all rows are judged together.
     Whole,
     /// By `_received`.
     Arrival(Windows),
@@ -66,7 +66,7 @@ impl GroupKey {
         Arc::<str>::from("[]").into()
     }
 
-    /// The group of all those that there is no room for.
+    /// The `(other)` group, which holds all the groups over the limit.
     pub(crate) fn other(values: usize) -> Self {
         Arc::<str>::from(Value::from(vec!["(other)"; values]).to_string()).into()
     }
@@ -79,9 +79,9 @@ impl GroupKey {
 /// The groups of one batch's rows.
 #[derive(Debug)]
 pub(crate) struct Grouping {
-    /// Each with the start of its window, if it is in one.
+    /// Each group's key, with the start of its window if it has one.
     pub(crate) keys: Vec<(Option<i64>, GroupKey)>,
-    /// Each row's place in `keys`. `None` if there is only one.
+    /// Each row's index in `keys`. `None` if there is only one key.
     pub(crate) ids: Option<Vec<u32>>,
     /// See [`crate::Partials`].
     pub(crate) newest_ms: Option<i64>,
@@ -125,7 +125,7 @@ impl Grouping {
         Ok(Self { keys, ids: Some(ids), newest_ms: None })
     }
 
-    /// Splits each group by window. In a file, no time is too far ahead to be believed.
+    /// Splits each group by window. In a file, times are trusted however far in the future they are.
     pub(crate) fn cut(self, rows: &Rows, cut: &Cut, is_live: bool) -> Self {
         let Some(windows) = cut.windows() else { return self };
         let is_by_event = matches!(cut, Cut::Event(_));
@@ -161,7 +161,7 @@ impl Grouping {
     }
 }
 
-/// Cuts a long value, and makes `1.0` the same as `1`, so that groups outlast a column's widening.
+/// Truncates a long value, and makes `1.0` the same as `1`, so that groups outlast a column's widening.
 fn tidy(key: &mut Vec<u8>, start: usize) {
     cut(key, start, MAX_VALUE_BYTES);
     if key[start..].contains(&b'.') && key[start..].iter().all(|byte| b"-.0123456789".contains(byte)) {
@@ -170,7 +170,7 @@ fn tidy(key: &mut Vec<u8>, start: usize) {
     }
 }
 
-/// If the JSON value from `start` on is too long, makes it a string of its beginning.
+/// Replaces the JSON value from `start` on with a truncated string, if it is too long.
 pub(crate) fn cut(json: &mut Vec<u8>, start: usize, max_bytes: usize) {
     if json.len() - start > max_bytes {
         let value = String::from_utf8_lossy(&json.split_off(start)).into_owned();
@@ -197,7 +197,7 @@ impl Selection<'_> {
         counts
     }
 
-    /// For each group, the values of those of its rows that have one.
+    /// Returns each group's values, skipping the rows that have no value.
     pub(crate) fn split<T: Copy>(&self, (values, usable): &(impl AsRef<[T]>, BooleanBuffer)) -> Vec<Vec<T>> {
         let (values, mut groups) = (values.as_ref(), vec![Vec::new(); self.grouping.keys.len()]);
         let id_of = |row: usize| self.grouping.ids.as_ref().map_or(0, |ids| ids[row] as usize);
@@ -205,7 +205,8 @@ impl Selection<'_> {
         groups
     }
 
-    /// The rows of one group in the windows that start in a range, or in no window, if it has any.
+    /// Returns one group's rows in the windows that start within `starts`, or in no window. `None` if there are no such
+    /// rows.
     pub(crate) fn members(&self, starts: &Option<Range<i64>>, group: &[Value]) -> Option<BooleanBuffer> {
         let is_own = |(start, key): &(Option<i64>, GroupKey)| {
             starts

@@ -36,7 +36,7 @@ impl Back {
     }
 }
 
-/// What one window leaves for the comparisons of later ones.
+/// The values that one window stores for later windows to compare with.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Memo(pub(crate) BTreeMap<GroupKey, Remembered>);
 
@@ -78,9 +78,9 @@ pub struct Moment {
 }
 
 impl Moment {
-    /// The starts that the same window a period earlier may have, and the one that fits best. Whole
-    /// days go by the calendar, so a change of the clocks shifts nothing. A job never runs at quite
-    /// the same time twice, so for a whole input the nearest run within half the period counts.
+    /// Returns the possible starts of the same window a period earlier, and the best match. Whole days go by the calendar,
+    /// so a change of the clocks shifts nothing. A job never runs at quite the same time twice, so for a whole input the
+    /// nearest run within half the period counts.
     fn earlier(&self, back: Back) -> (Range<i64>, i64) {
         let middle = self.span.start.midpoint(self.span.end);
         let (target, slack) = match back {
@@ -103,7 +103,7 @@ impl Moment {
         }
     }
 
-    /// The rule's window that ends with it. That is longer than it only if the window slides.
+    /// Returns the rule's window that ends with this moment. Only a sliding window is longer than the moment.
     pub fn window(&self, rule: &Rule) -> Range<i64> {
         self.windows
             .as_ref()
@@ -126,7 +126,7 @@ impl Moment {
 }
 
 impl Rule {
-    /// The starts of the windows that judging this one may look at.
+    /// Returns the starts of the earlier windows that may be needed to judge `moment`.
     pub fn looks_back_to(&self, moment: &Moment) -> Vec<Range<i64>> {
         let of = |kind| match kind {
             Kind::Change(back) | Kind::Drift(back) => vec![moment.earlier(back).0],
@@ -147,8 +147,8 @@ impl Rule {
         self.comparisons.iter().map(|comparison| of(comparison.kind) + DAY_MS).max().unwrap_or(0)
     }
 
-    /// What its memos are stored under. It stays the same when only a threshold or a period changes,
-    /// provided that the rule has a name.
+    /// Returns the key of the rule's memos. The key stays the same when only a threshold or a period changes, provided that
+    /// the rule has a name.
     pub fn series(&self, window: Option<Period>) -> i64 {
         let subjects: Vec<_> = self.comparisons.iter().map(|comparison| &comparison.text).collect();
         let mut identity = vec![
@@ -165,17 +165,17 @@ impl Rule {
 }
 
 impl Memo {
-    /// As it is stored, under its format's version. Version 1 also said whether the rule had failed.
+    /// Encodes the memo under its format's version. Version 1 also said whether the rule had failed.
     pub fn encode(&self) -> String {
         serde_json::to_string(&BTreeMap::from([("2", self)])).unwrap_or_default()
     }
 
-    /// `None` if it is damaged, or from a newer Lancer.
+    /// Decodes a memo. `None` if it is damaged, or from a newer Lancer.
     pub fn decode(text: &str) -> Option<Self> {
         lancer_model::stored::Version(2).decode(text).ok()
     }
 
-    /// What one comparison left for a group.
+    /// Returns the value that one comparison stored for a group.
     pub(crate) fn of(&self, group: &GroupKey, comparison: usize) -> Option<&Recall> {
         self.0.get(group)?.recalls.get(comparison)?.as_ref()
     }

@@ -1,4 +1,4 @@
-//! Looking into a set of failures with one more read of their rows.
+//! Investigates a set of failures by reading their rows once more.
 
 use lancer_decode::Rows;
 use lancer_model::RuleSpec;
@@ -9,19 +9,19 @@ use crate::{Cut, Evaluator, Rule};
 
 /// The most sample rows of one failure.
 pub const MAX_SAMPLES: usize = 20;
-/// How many of one rule's failures are looked into at once, and how many samples they share.
+/// How many of one rule's failures are investigated at once, and how many samples they share.
 const MAX_CASES: usize = 50;
 const SAMPLES_OF_A_RULE: usize = 100;
 
-/// The failures among some results, until their rows have been seen.
+/// The failures among some results, held until their rows have been read.
 pub struct Inquiry {
     evaluator: Evaluator,
-    /// By the position of their result.
+    /// Each case, with the index of its result.
     cases: Vec<(usize, Case)>,
 }
 
 impl Inquiry {
-    /// Each result comes with the position of its rule.
+    /// Opens cases for the failures. Each result comes with the index of its rule.
     pub fn open<'a>(
         mut rules: Vec<(Rule, Cut)>,
         results: impl IntoIterator<Item = (usize, &'a RuleResult)>,
@@ -36,7 +36,7 @@ impl Inquiry {
             }
         }
         let mut cases = Vec::new();
-        // An incident of the learned checks is looked into as the failure of a rule that counts its rows.
+        // An incident of the learned checks is investigated as the failure of a rule that counts its rows.
         for (position, rule, result, culprits) in incidents.into_iter().take(MAX_CASES) {
             let Ok(counting) = Rule::parse(&RuleSpec::new(&format!("count_if({culprits}) = 0"))) else {
                 continue;
@@ -57,7 +57,7 @@ impl Inquiry {
         Self { evaluator: Evaluator::new(rules), cases }
     }
 
-    /// Whether more rows would tell nothing more.
+    /// Whether no case needs more rows.
     pub fn is_closed(&self) -> bool {
         self.cases.iter().all(|(_, case)| case.is_closed())
     }
@@ -67,7 +67,7 @@ impl Inquiry {
         self.evaluator.investigate(rows, self.cases.iter_mut().map(|(_, case)| case));
     }
 
-    /// Gives the failures their samples and causes. The results are those that it was opened with.
+    /// Gives the failures their samples and causes. `results` must be the results that were passed to `open`.
     pub fn conclude<'a>(self, results: impl IntoIterator<Item = &'a mut RuleResult>) {
         let mut cases = self.cases.into_iter().peekable();
         for (position, result) in results.into_iter().enumerate() {

@@ -1,4 +1,4 @@
-//! From a window's merged partial to its results.
+//! Turns a window's merged partial into results.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -40,7 +40,7 @@ pub struct Observed {
     pub processing_ms: i64,
     /// How many of its agents are silent, and how many it has, if that is known.
     pub agents: Option<(u64, u64)>,
-    /// Why each of its failing receivers fails, if it has any receiver.
+    /// The error of each failing receiver. `None` if the stream has no receivers.
     pub receivers: Option<Vec<String>>,
 }
 
@@ -55,7 +55,7 @@ pub struct Judged {
     pub memo: Option<(i64, Memo)>,
 }
 
-/// Judges one rule's windows in order, and carries from each to the next what it has met.
+/// Judges one rule's windows in order, and remembers the groups and fields that it has seen.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Judge {
     groups: BTreeMap<GroupKey, Met>,
@@ -80,7 +80,7 @@ struct Met {
 }
 
 impl Judge {
-    /// What a new version of a rule takes over from the judge of the `old` one.
+    /// Returns the state that a new version of a rule inherits from the judge of the `old` version.
     pub fn handed_over(&self, old: &Rule, new: &Rule) -> Self {
         let [old_spec, new_spec] = [old, new].map(Rule::spec);
         let has_same_windows =
@@ -94,17 +94,18 @@ impl Judge {
         }
     }
 
-    /// Tells the learned checks what users have said was expected.
+    /// Tells the learned checks which incidents users have marked as expected.
     pub fn hear(&mut self, stream: &Stream) {
         self.learned.iter_mut().for_each(|learned| learned.hear(stream));
     }
 
-    /// Has the learned checks forget all that they quote of events.
+    /// Makes the learned checks forget all text taken from events.
     pub fn forget_values(&mut self) {
         self.learned.iter_mut().for_each(|learned| learned.learner.forget_values());
     }
 
-    /// The starts of the windows whose memos it needs once, before it judges this one, beside those that the rule looks back to.
+    /// Returns the starts of the windows whose memos the anomaly detectors must first learn from, in addition to the rule's
+    /// look-back.
     pub fn lessons(&self, rule: &Rule, moment: &Moment) -> Option<Range<i64>> {
         self.detectors.lessons(moment).filter(|_| rule.has_anomaly_score())
     }
@@ -114,7 +115,7 @@ impl Judge {
         self.steps.exact_bytes()
     }
 
-    /// Lets go of the rows of a sliding window.
+    /// Drops the rows of a sliding window.
     pub fn fail(&mut self, error: &str) {
         self.steps.fail(error);
     }
@@ -153,7 +154,7 @@ impl Judge {
         } else if partial.is_paused && !rule.is_observed() {
             return alone(RuleResult { note: Some(PAUSED.into()), sampled: Some(0.0), ..blank });
         }
-        // A day's window has all the hours that it ever will.
+        // A window of a day or more already covers all of the rule's hours.
         let lacks_hours = !is_all_within && rule.row_hours().is_some() && rule.window < Some(Period::DAY);
         let window = Window {
             rule,
@@ -178,7 +179,7 @@ impl Judge {
         Judged { span, results, memo: is_kept.then_some((moment.span.start, memo)) }
     }
 
-    /// The groups of an open window whose failure is certain already, if there are more of those than when it was last asked.
+    /// Returns the groups of an open window that are already certain to fail, if there are more than at the last call.
     pub fn foresee(&mut self, rule: &Rule, moment: &Moment, partial: &Partial) -> Option<Judged> {
         if !rule.can_fail_early() || partial.error.is_some() || partial.is_degraded() {
             return None;
@@ -211,8 +212,8 @@ impl Judge {
 
     fn judge_groups(&mut self, window: Window<'_>, blank: &RuleResult) -> (Vec<RuleResult>, Memo) {
         let Window { rule, partial, .. } = window;
-        // With an `(other)` group, a key above those that are named may be in there rather than absent.
-        // And a group that a sample lacks may well have had rows.
+        // With an `(other)` group, a key above the named keys may be in that group rather than absent. And a group that a
+        // sample lacks may well have had rows.
         let is_sampled = partial.scale().is_some() && !rule.is_observed();
         let could_be_other =
             |key| is_sampled || (partial.other.is_some() && partial.groups.keys().last() < Some(key));
@@ -244,7 +245,7 @@ impl Judge {
         (results, memo)
     }
 
-    /// Takes note of the window's groups and fields. Returns the fields that are new, and those that have vanished.
+    /// Records the window's groups and fields. Returns the fields that are new, and those that have vanished.
     fn meet(&mut self, rule: &Rule, moment: &Moment, partial: &Partial) -> [Vec<Arc<str>>; 2] {
         self.groups.retain(|_, met| rule.by.is_empty() || moment.span.start - met.until_ms < GONE_MS);
         let mut fields = None;

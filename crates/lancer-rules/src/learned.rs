@@ -15,7 +15,7 @@ pub(crate) struct Learned {
     pub(crate) learner: Learner,
     /// The names of the incidents that are open.
     open: Vec<String>,
-    /// The number of the last "this is expected" that it has heard.
+    /// The number of the last "this is expected" that has been applied.
     heard: u32,
 }
 
@@ -88,7 +88,7 @@ impl Learned {
     }
 }
 
-/// SQL that is true of the rows which make a change, if some do.
+/// Returns a SQL predicate for the rows that caused a change, if any rows did.
 fn culprits(subject: &Subject, summary: &Summary) -> Option<String> {
     let roles = || Roles::of(summary.fields.keys().map(String::as_str));
     match subject {

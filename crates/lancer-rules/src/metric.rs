@@ -1,4 +1,4 @@
-//! The metrics, and what each takes.
+//! The metrics, and their arguments.
 
 use arrow::datatypes::Schema;
 use datafusion_sql::sqlparser::ast::Expr;
@@ -63,7 +63,7 @@ pub(crate) enum Unit {
     Seconds,
 }
 
-/// Each metric as it is written. The names in brackets say what it takes.
+/// Each metric as it is written. The names in brackets are its arguments.
 const FUNCTIONS: [(&str, Function); 31] = [
     ("count()", Function::Count),
     ("count_if(predicate)", Function::Hits(Hit::True, Scale::Count)),
@@ -182,7 +182,7 @@ impl Function {
         matches!(self, Self::Min | Self::Max | Self::Sum | Self::Avg | Self::Stddev | Self::Quantile(_))
     }
 
-    /// What it does with an argument that is just a field.
+    /// Returns how the function uses an argument that is a bare field.
     pub(crate) fn uses_as(self) -> Use {
         match self {
             Self::Hits(Hit::Missing, _) => Use::Presence,
@@ -222,13 +222,13 @@ impl Function {
         )
     }
 
-    /// Whether more rows never make it less.
+    /// Whether adding rows never lowers the metric.
     pub(crate) fn only_rises(self) -> bool {
         use Function::*;
         matches!(self, Count | Hits(_, Scale::Count) | Distinct | Duplicates | Max | Malformed)
     }
 
-    /// Whether a shorter time usually gives less of it.
+    /// Whether a shorter window usually gives a lower value.
     pub(crate) fn adds_up(self) -> bool {
         self.only_rises() || matches!(self, Self::Sum | Self::ApproxDistinct)
     }

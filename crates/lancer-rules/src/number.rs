@@ -25,7 +25,7 @@ impl Number {
         text.parse().ok().map(Self::Int).or_else(decimal).or_else(float)
     }
 
-    /// The number with these digits, of which so many are after the point.
+    /// Creates a number from its digits and its scale, the count of digits after the point.
     pub(crate) fn exact(digits: i128, scale: u8) -> Self {
         match scale {
             0 => Self::Int(digits),
@@ -42,7 +42,7 @@ impl Number {
         }
     }
 
-    /// The digits of both with as many after the point, and how many those are.
+    /// Returns the digits of both numbers at a common scale, and that scale.
     fn aligned(self, other: Self) -> Option<(i128, i128, u8)> {
         let ((a, a_scale), (b, b_scale)) = (self.digits()?, other.digits()?);
         let scale = a_scale.max(b_scale);
@@ -79,7 +79,7 @@ impl Number {
         exact.unwrap_or_else(|| Self::Float(self.as_float() * other.as_float()))
     }
 
-    /// `None` when dividing by zero.
+    /// Divides. `None` when dividing by zero.
     pub(crate) fn over(self, divisor: Self) -> Option<Self> {
         (divisor.as_float() != 0.0).then(|| Self::Float(self.as_float() / divisor.as_float()))
     }
@@ -112,7 +112,7 @@ impl PartialOrd for Number {
     }
 }
 
-/// A stored float is its bits, so that infinities survive.
+/// Stores a float as its bits, so that infinities survive.
 pub(crate) mod bits {
     use serde::{Deserialize, Deserializer, Serializer};
 

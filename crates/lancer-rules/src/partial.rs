@@ -1,4 +1,4 @@
-//! What is known of one rule over some rows.
+//! One rule's partial aggregate over some rows.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +13,12 @@ pub const MAX_GROUPS: usize = 1000;
 /// The most windows that one rule has rows in at once.
 const MAX_WINDOWS: usize = 100_000;
 
-/// A rule's state over some rows of one window. Partials of disjoint rows merge into that of them all.
+/// A rule's state over some rows of one window. Partials of disjoint rows merge into the partial of their union.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Partial {
     pub(crate) groups: BTreeMap<GroupKey, Group>,
     pub(crate) other: Option<Group>,
-    /// Events that have no row.
+    /// Malformed events, which have no row.
     pub malformed: u64,
     /// Why some of the rows could not be evaluated.
     pub(crate) error: Option<String>,
@@ -30,7 +30,7 @@ pub struct Partial {
     /// Whether events came while its rule was paused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_paused: bool,
-    /// Whether no event could come for some of its time, because its stream was not yet there or the server was off.
+    /// Whether events could not arrive for part of the window, because the stream did not exist yet or the server was off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cut_short: bool,
 }
@@ -51,22 +51,23 @@ pub(crate) struct Group {
 pub struct Partials {
     /// By the window's start.
     pub(crate) windows: BTreeMap<i64, Partial>,
-    /// What is in no window: everything if the rows are not cut, and otherwise those with no believable time.
+    /// The rows outside any window: all rows if there are no windows, otherwise the rows with no plausible time.
     pub rest: Partial,
-    /// The latest time of any row in `windows`, of those that were not still to come when they arrived.
+    /// The latest time of any row in `windows`, ignoring times that were in the future when the row arrived.
     pub(crate) newest_ms: Option<i64>,
-    /// If the server was off after these rows: until when. No event could come then, so that is no silence.
+    /// When the server came back, if it was off after these rows. No event could arrive meanwhile, so the gap is not
+    /// silence.
     pub dark_until_ms: Option<i64>,
     /// Until it is [extrapolated](Self::extrapolate): the events that were checked, and those left out of the sample.
     #[serde(default)]
     pub sample: (u64, u64),
-    /// With InfluxDB, once there are events: whether its full table is given them all.
+    /// With InfluxDB, once there are events: whether all of them are written to its full table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<lancer_model::influx::RulePath>,
 }
 
 impl Partial {
-    /// How many rows it is of.
+    /// Returns the number of rows.
     pub fn rows(&self) -> u64 {
         self.groups.values().chain(&self.other).map(|group| group.rows).sum()
     }
@@ -84,7 +85,7 @@ impl Partial {
         self.is_paused || self.unsampled_rows.is_some()
     }
 
-    /// If only a sample was checked: how many rows each of its rows stands for.
+    /// Returns how many rows each checked row represents, if only a sample was checked.
     pub(crate) fn scale(&self) -> Option<f64> {
         Some(1.0 + self.unsampled_rows? / self.rows().max(1) as f64)
     }
@@ -103,8 +104,8 @@ impl Partial {
         self.enforce_bound(rule);
     }
 
-    /// A group that is pushed out has [`MAX_GROUPS`] lower keys for good, here and in any merge. So a
-    /// group that is still named at the end has all its rows.
+    /// Adds a group. An evicted group always has [`MAX_GROUPS`] lower keys, here and in any merge, so a group that is still
+    /// named at the end has all its rows.
     pub(crate) fn add(&mut self, key: GroupKey, group: Group, rule: &Rule) {
         if self.error.is_some() {
             return;
@@ -117,7 +118,7 @@ impl Partial {
         }
     }
 
-    /// Gives up, and lets go of its memory, once its exact counts hold too many values.
+    /// Fails the partial, and frees its memory, once its exact counts hold too many values.
     pub(crate) fn enforce_bound(&mut self, rule: &Rule) {
         self.give_up_past(rule, self.exact_values(rule));
     }
@@ -162,7 +163,7 @@ impl Partial {
 }
 
 impl Group {
-    /// How many rows each of its rows stands for, unless it has none.
+    /// Returns how many rows each checked row represents. `None` if the group has no rows.
     pub(crate) fn scale(&self) -> Option<f64> {
         (self.rows > 0).then(|| 1.0 + self.unsampled_rows.unwrap_or(0.0) / self.rows as f64)
     }
@@ -185,7 +186,7 @@ impl Partials {
             .map_or(0, |_| self.windows.values().chain([&self.rest]).map(Partial::exact_bytes).sum())
     }
 
-    /// Lets go of its rows. Their windows will be errors.
+    /// Drops the rows. Their windows will be errors.
     pub fn fail(&mut self, error: &str) {
         self.windows.values_mut().chain([&mut self.rest]).for_each(|partial| partial.fail(error.to_owned()));
     }
@@ -195,12 +196,12 @@ impl Partials {
         self.windows.values_mut().chain([&mut self.rest]).for_each(Partial::forget_values);
     }
 
-    /// Whether it says nothing at all.
+    /// Whether the partials hold nothing.
     pub fn is_empty(&self) -> bool {
         self.windows.is_empty() && self.rest.is_empty()
     }
 
-    /// Takes the events that were left out of its sample to be like those that were checked.
+    /// Extrapolates from the sample, assuming that the unchecked events resemble the checked events.
     pub fn extrapolate(&mut self) {
         let (checked, left_out @ 1..) = std::mem::take(&mut self.sample) else { return };
         for partial in self.windows.values_mut().chain([&mut self.rest]) {
@@ -214,7 +215,7 @@ impl Partials {
         }
     }
 
-    /// Adds more of the same rule.
+    /// Merges in other partials of the same rule.
     pub fn merge(&mut self, other: Self, rule: &Rule) {
         other.windows.into_iter().for_each(|(start, partial)| self.of(Some(start)).merge(partial, rule));
         self.rest.merge(other.rest, rule);

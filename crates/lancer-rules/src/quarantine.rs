@@ -10,19 +10,19 @@ use crate::formula::Formula;
 use crate::metric::{Function, Scale};
 use crate::{Cut, Evaluator, Problem, Rule};
 
-/// How a rule tells the rows that fail it.
+/// How a rule identifies the rows that fail it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Blame {
-    /// They are its metric's hits.
+    /// The failing rows are the metric's hits.
     Hits,
-    /// They are the others.
+    /// The failing rows are the rows that are not hits.
     Misses,
-    /// Their own values are past its threshold.
+    /// The failing rows' own values violate the threshold.
     Values,
 }
 
 impl Rule {
-    /// `None` unless each row passes or fails by itself.
+    /// Returns how to identify failing rows. `None` unless each row passes or fails by itself.
     pub(crate) fn blame(&self) -> Option<Blame> {
         let Formula::Metric(at) = self.formula else { return None };
         let [caps, floors] =
@@ -38,18 +38,19 @@ impl Rule {
     }
 }
 
-/// Rows, under the name of the rule that keeps them out.
+/// Quarantined rows, each set with the name of the rule that it failed.
 type Held = Vec<(Arc<str>, Rows)>;
 
 /// Sorts a stream's rows by the rules that applied when they came in, so that every sink and every query agrees.
 #[derive(Default)]
 pub struct Quarantine {
-    /// The revision that brought the rules which it last used, their names, and their evaluator.
+    /// The rules last used: the revision that introduced them, their names, and their evaluator.
     current: Option<(u32, Vec<Arc<str>>, Evaluator)>,
 }
 
 impl Quarantine {
-    /// Of rows that came in under a revision: those that pass, and the others under the name of the first rule that they fail.
+    /// Splits rows that arrived under a revision into passing rows and held rows, by the name of the first rule that they
+    /// fail.
     pub fn sort(&mut self, stream: &Stream, revision: u32, mut rows: Rows) -> Result<(Rows, Held), String> {
         let (since, specs) = stream.quarantine_at(revision);
         let (_, names, evaluator) = match &mut self.current {
@@ -90,7 +91,8 @@ impl Quarantine {
     }
 }
 
-/// A row that a rule cannot judge is held too, since a release can undo that, and nothing can undo a delivery.
+/// Returns the rows to hold. These include rows that the rule cannot judge, since a hold can be undone but a delivery
+/// cannot.
 fn failing(evaluator: &mut Evaluator, rule: usize, rows: &Rows) -> BooleanBuffer {
     let count = rows.batch.num_rows();
     match evaluator.failing(rows, rule) {

@@ -1,4 +1,4 @@
-//! Working an expression out once for each distinct value of a text column, and not for each row.
+//! Evaluates an expression once for each distinct value of a text column, instead of once for each row.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -8,21 +8,21 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use lancer_decode::Dictionary;
 
-/// Fewer rows are not worth it.
+/// Smaller batches are not worth deduplicating.
 const MIN_ROWS: usize = 256;
 /// A column that did not repeat is left alone for this many batches.
 const REST_BATCHES: u8 = 63;
 
-/// A text column that expressions use by itself.
+/// A text column that is the only input of some expressions.
 pub(crate) struct TextColumn {
-    /// Its positions from the top down.
+    /// The column's index at each level of nesting, outermost first.
     pub(crate) path: Vec<usize>,
     resting: Cell<u8>,
 }
 
 /// One batch of such a column.
 pub(crate) struct Repeats {
-    /// Each value once. A null is the last.
+    /// The distinct values. Null comes last.
     pub(crate) values: ArrayRef,
     ids: UInt16Array,
 }
@@ -32,7 +32,7 @@ impl TextColumn {
         Self { path: path.to_vec(), resting: Cell::new(0) }
     }
 
-    /// `None` unless its values repeat.
+    /// Deduplicates the texts. `None` unless their values repeat.
     pub(crate) fn repeats(&self, texts: &StringArray) -> Option<Repeats> {
         if texts.len() < MIN_ROWS || self.resting.replace(self.resting.get().saturating_sub(1)) > 0 {
             return None;

@@ -1,4 +1,4 @@
-//! Judging rows that are all there: a file, a test, or a stream's past.
+//! Judges a complete set of rows: a file, a test, or a stream's past.
 
 use lancer_model::Zone;
 

@@ -13,11 +13,11 @@ use crate::number::Number;
 use crate::threshold::Threshold;
 use lancer_expr::{Compiled, Sql, Use};
 
-/// The most values that a rule's exact counts hold in one window: on a server, which checkpoints them,
-/// and offline. Each takes up to 40 bytes.
+/// The most values that a rule's exact counts hold in one window: on a server, which checkpoints them, and offline. Each
+/// value takes up to 40 bytes.
 const MAX_EXACT_VALUES: [usize; 2] = [1_000_000, 14_000_000];
 
-/// A rule whose syntax is right.
+/// A parsed rule.
 #[derive(Debug, Clone)]
 pub struct Rule {
     pub(crate) spec: RuleSpec,
@@ -116,7 +116,7 @@ impl Rule {
         rule
     }
 
-    /// How its time is cut: into its windows, or the steps by which those slide.
+    /// Returns how time is divided: into the rule's windows, or into steps if the windows slide.
     pub fn windows(&self) -> Option<Windows> {
         self.window.map(|window| Windows::new(self.spec.every.unwrap_or(window), &self.zone))
     }
@@ -126,7 +126,7 @@ impl Rule {
         self.window.zip(self.spec.every).map_or(1, |(window, every)| (window.ms() / every.ms()).max(1))
     }
 
-    /// Whether it holds the learned checks.
+    /// Whether this is the rule that runs the learned checks.
     pub fn is_learned(&self) -> bool {
         self.metrics[0].function == Function::Unusual
     }
@@ -153,7 +153,7 @@ impl Rule {
         }
     }
 
-    /// The hours outside which it leaves rows out. How old the newest event is depends on all rows.
+    /// Returns the hours outside which the rule ignores rows. The age of the newest event depends on all rows.
     pub(crate) fn row_hours(&self) -> Option<&Hours> {
         self.spec
             .during
@@ -161,7 +161,7 @@ impl Rule {
             .filter(|_| self.metrics.iter().all(|metric| metric.function != Function::Freshness))
     }
 
-    /// The rule for rows from files, which did not arrive at any time that matters.
+    /// Adapts the rule to rows from files, whose arrival times are meaningless.
     pub fn offline(self) -> Self {
         Self { is_live: false, is_by_event: true, ..self }
     }
@@ -222,12 +222,12 @@ impl Rule {
         })
     }
 
-    /// Whether it says how many malformed events there may be.
+    /// Whether the rule limits the number of malformed events.
     pub fn counts_malformed(&self) -> bool {
         self.metrics.iter().any(|metric| metric.function == Function::Malformed)
     }
 
-    /// What it says that can have no effect, with these windows and on this clock.
+    /// Returns warnings for the parts of the rule that have no effect with this window and clock.
     pub fn doubts(&self, window: Option<Period>, is_event_time: bool) -> Vec<Problem> {
         let check = &self.spec.check;
         let is_uneven = |comparison: &Comparison| match comparison.kind {
@@ -307,7 +307,7 @@ impl Rule {
         })
     }
 
-    /// `None` if it counts nothing exactly.
+    /// Returns the limit on values in exact counts. `None` if the rule counts nothing exactly.
     pub(crate) fn max_exact_values(&self) -> Option<usize> {
         let is_exact = self
             .metrics

@@ -43,11 +43,11 @@ pub(crate) struct Window<'a> {
     pub(crate) observed: Option<&'a Observed>,
     /// The fields that are new, and those that have vanished.
     pub(crate) changed_fields: &'a [Vec<Arc<str>>; 2],
-    /// Whether the rule saw only a part of it, so that a count may be too low for no other reason.
+    /// Whether the rule saw only part of the window, which alone may make a count too low.
     pub(crate) is_cut_short: bool,
 }
 
-/// All that one group's value may depend on, and what working it out leaves behind.
+/// The inputs to one group's value, and the by-products of computing it.
 pub(crate) struct Scope<'a> {
     window: Window<'a>,
     key: &'a GroupKey,
@@ -138,7 +138,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Of all the rows, as far as a sample can tell.
+    /// Returns the metric for all the rows, estimated if only a sample was checked.
     fn metric(&mut self, function: Function, state: &State) -> Option<Number> {
         let value = self.measure(function, state);
         let Some(scale) = self.scale else { return value };
@@ -159,7 +159,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Of the rows that were checked.
+    /// Returns the metric for only the rows that were checked.
     fn measure(&mut self, function: Function, state: &State) -> Option<Number> {
         let percent_of = |all: u64| Number::Float(state.number()?.as_float() * 100.0).over(all.into());
         let seconds = |ms: i64| Some(Number::Float(ms as f64 / 1000.0));

@@ -18,14 +18,15 @@ use crate::number::Number;
 /// The failing rows of one group.
 #[derive(Debug)]
 pub struct Selector {
-    /// They pass all of these.
+    /// The rows satisfy all these conditions.
     pub conditions: Vec<String>,
-    /// Of those, only the ones that share these expressions' values with another.
+    /// If set, only the rows that share these expressions' values with another row are selected.
     pub repeated: Option<String>,
 }
 
 impl Rule {
-    /// `None` if no rows are at fault, or the stored values cannot tell them. Where its metric blames no single row, it is the whole group.
+    /// Returns a selector of the failing rows: the whole group if the metric blames no single row. `None` if no rows are at
+    /// fault, or the stored values cannot identify them.
     pub fn selector(&self, result: &RuleResult, schema: &Schema) -> Option<Selector> {
         let spelled = |sql: &Sql| in_query(sql, schema);
         if self.is_learned() {
@@ -60,7 +61,7 @@ impl Rule {
         Some(Selector { conditions, repeated: None })
     }
 
-    /// The same rows as the evidence takes for a metric's culprits.
+    /// Returns SQL for the same rows that the evidence blames for a metric.
     fn blamed(&self, metric: &Metric, result: &RuleResult, schema: &Schema) -> Option<String> {
         let argument = metric.arguments.first().map(|sql| (sql, in_query(sql, schema)));
         let misfits = |sql: &Sql, role| {
@@ -130,7 +131,7 @@ fn needs_spelling(sql: &Sql, schema: &Schema) -> bool {
     sql.uses(Use::Value).iter().any(|(name, role)| *role == Use::Spelling && is_lost(name))
 }
 
-/// SQL for whether a test has no answer because a text spells no number or date.
+/// Returns SQL for whether a test is null because text does not parse as a number or a date.
 fn is_unreadable(sql: &Sql, test: &str, schema: &Schema) -> Option<String> {
     let fields = sql.uses(Use::Value);
     let is_read =
@@ -161,7 +162,7 @@ fn column(at: usize, schema: &Schema) -> Expr {
     if steps.len() == 1 { Expr::Identifier(steps.remove(0)) } else { Expr::CompoundIdentifier(steps) }
 }
 
-/// SQL for whether a field's value is in `_extra`, as one of the wrong type is.
+/// SQL for whether a field's value is in `_extra`, where values of the wrong type go.
 fn is_misfit(name: &str, schema: &Schema) -> Option<String> {
     Some(format!("(json_extract(_extra, {}) is not null)", json_path(column_named(name, schema)?, schema)))
 }
@@ -175,8 +176,8 @@ fn json_path(at: usize, schema: &Schema) -> String {
     quoted(&format!("${path}"))
 }
 
-/// An expression as a query spells it. A rule takes a dot for a step or for part of a name, and a field that has never come for null.
-/// Its divisions never round, and give null where a query's would fail, as do its casts.
+/// Translates a rule's expression to query SQL. In a rule, a dot is a separator or part of a name, and an unseen field is
+/// null. A rule's divisions never round, and its divisions and casts give null where a query's would fail.
 fn in_query(sql: &Sql, schema: &Schema) -> String {
     let (mut tree, uses) = (sql.ast.clone(), sql.uses(Use::Value));
     let parse = |text: String| Parser::new(&GenericDialect).try_with_sql(&text).ok()?.parse_expr().ok();

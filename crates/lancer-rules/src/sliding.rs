@@ -13,7 +13,7 @@ const MAX_SKETCH_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Steps {
-    /// Each with its start.
+    /// Each step's start and partial.
     held: VecDeque<(i64, Partial)>,
     /// The start of the first step that it was ever given.
     first_ms: Option<i64>,
@@ -24,7 +24,8 @@ impl Steps {
         self.first_ms.is_none()
     }
 
-    /// Takes the last step of the window that starts at `from_ms`. Returns that window's partial, and whether it lacks its first steps.
+    /// Adds the last step of the window that starts at `from_ms`. Returns that window's partial, and whether it lacks its
+    /// first steps.
     pub(crate) fn slide(
         &mut self,
         rule: &Rule,
@@ -51,7 +52,7 @@ impl Steps {
         self.held.iter().map(|(_, step)| step.exact_bytes()).sum()
     }
 
-    /// Lets go of its rows. The windows that have them will be errors.
+    /// Drops the rows. The windows that contain them will be errors.
     pub(crate) fn fail(&mut self, error: &str) {
         self.held.iter_mut().for_each(|(_, step)| step.fail(error.to_owned()));
     }

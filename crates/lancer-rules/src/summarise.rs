@@ -1,4 +1,4 @@
-//! From one batch's columns to what the learned checks see of them.
+//! Summarises one batch's columns for the learned checks.
 //!
 //! Nulls, levels and statuses are counted in every row. Values, sizes and messages are taken from a sample.
 
@@ -22,7 +22,7 @@ const SPARSEST: usize = 32;
 const SAMPLE_MESSAGES: usize = 16;
 const MAX_VALUE_BYTES: usize = 64;
 
-/// In small letters. The numbers are Bunyan's and Pino's.
+/// In lowercase. The numbers are Bunyan's and Pino's.
 pub(crate) const ERROR_LEVELS: [&str; 12] = [
     "error",
     "err",
@@ -37,7 +37,7 @@ pub(crate) const ERROR_LEVELS: [&str; 12] = [
     "50",
     "60",
 ];
-/// Names in small letters, without `_`, `.` and `@`. The likeliest comes first.
+/// Lowercase names, without `_`, `.` and `@`. The likeliest comes first.
 const LEVELS: [&str; 8] =
     ["level", "loglevel", "severity", "severitytext", "levelname", "lvl", "l", "priority"];
 const STATUSES: [&str; 8] = [
@@ -59,7 +59,7 @@ pub(crate) struct Roles<'a> {
 }
 
 impl<'a> Roles<'a> {
-    /// Among the fields that have values.
+    /// Finds the roles among the names of the fields that have values.
     pub(crate) fn of(names: impl Iterator<Item = &'a str> + Clone) -> Self {
         let spells = |name: &str, usual: &str| {
             name.bytes()
@@ -150,7 +150,7 @@ fn add_leaves<'a>(
     }
 }
 
-/// So many of some rows: one from each of equal stretches, at no fixed place, since events often come in turns.
+/// Picks `count` rows, one from each equal stretch. The offset varies, since events often come in repeating cycles.
 fn sample(rows: &[usize], count: usize) -> Vec<usize> {
     let count = count.min(rows.len());
     let pick = |at: usize| {
@@ -196,7 +196,7 @@ fn few<T: std::hash::Hash + Eq + ToString>(values: impl Iterator<Item = T>) -> O
 
 fn errors_in(levels: &ArrayRef) -> BooleanBuffer {
     let is_error = |level: &str| {
-        // Nearly all are told by their first letter.
+        // The first letter rules out nearly all levels.
         !matches!(level.as_bytes().first().map(u8::to_ascii_lowercase), Some(b'i' | b'd' | b'w' | b't'))
             && ERROR_LEVELS.iter().any(|error| level.eq_ignore_ascii_case(error))
     };

@@ -18,10 +18,10 @@ use crate::state::{State, Value};
 use crate::{Partial, Rule};
 use lancer_expr::Sql;
 
-/// Sums of floats differ by their order, by about this share.
+/// The relative error allowed, since a sum of floats depends on their order.
 const TOLERANCE: f64 = 1e-9;
 
-/// What a table must be asked for one rule.
+/// The tags and aggregates to query from a table for one rule.
 #[derive(Debug, Clone)]
 pub struct Tabulation {
     /// One for each `by`. Like fields, they hold only ASCII letters, digits, `_` and `.`.
@@ -70,7 +70,7 @@ fn tag_name(by: &Sql) -> String {
 }
 
 impl Rule {
-    /// How a table can work it out, or why none can.
+    /// Returns how a table can compute the rule, or why it cannot.
     pub fn tabulation(&self) -> Result<Tabulation, &'static str> {
         if self.spec.during.is_some() {
             return Err("it keeps to certain hours");
@@ -85,7 +85,7 @@ impl Rule {
         Ok(Tabulation { tags: self.by.iter().map(tag_name).collect(), aggregates })
     }
 
-    /// That of a metric, or the one that all its rows have.
+    /// Returns the name of a metric's field or, without a metric, of the field that all the rule's rows have.
     fn field_name(&self, metric: Option<&Metric>) -> String {
         let text = |sql: &Sql| sql.ast.to_string();
         let holds = metric.map(|metric| {

@@ -1,8 +1,8 @@
-//! When an event-time window is whole.
+//! Decides when an event-time window is complete.
 //!
-//! Partitions hand in their rows by slices of arrival time, and a slice is taken in only once every
-//! partition has passed it. So a partition holds a window open only while it has a backlog, and the
-//! watermark is a function of the log: a replay finds the same rows late.
+//! Partitions hand in their rows by slices of arrival time, and a slice is taken in only once every partition has passed it.
+//! So a partition holds a window open only while it has a backlog, and the watermark is a function of the log: a replay
+//! finds the same rows late.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,20 +18,20 @@ pub const MAX_EMPTY_WINDOWS: i64 = 1440;
 /// One rule's open event-time windows.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Timeline {
-    /// By start, each with when its first rows began to arrive.
+    /// The open windows by start, each with the time when its first rows began to arrive.
     open: BTreeMap<i64, (Partial, i64)>,
     /// Rows that came too late, to be reported with the next window.
     late: Partial,
     clocks: Option<Clocks>,
-    /// Until its first window closes, earlier rows are not late but another version's.
+    /// Set until the first window closes. Meanwhile, earlier rows are not late: they belong to another version of the rule.
     is_joining: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 struct Clocks {
-    /// How far event time has come: the newest event's, or further while none arrives.
+    /// The current event time: the newest event's time, or later while no events arrive.
     event_ms: i64,
-    /// The arrival time that this is as of.
+    /// The arrival time at which these clocks were last updated.
     arrival_ms: i64,
     /// The start of the next window to close.
     next_ms: i64,
@@ -54,10 +54,10 @@ impl Timeline {
         Self { is_joining: clocks.is_some(), clocks, ..Self::default() }
     }
 
-    /// Takes in the rows that arrived in a slice. Close the windows that are whole before the next.
+    /// Takes in the rows that arrived in a slice. Close the complete windows before the next call.
     ///
-    /// A rule that joins a stream under way gives the start of its first whole window as `joins_at`.
-    /// Unless the first rows are a backfill from long before, earlier windows are not its own.
+    /// A rule that joins a stream under way gives the start of its first whole window as `joins_at`. Unless the first rows
+    /// are a backfill from long before, earlier windows are not the rule's to judge.
     pub fn absorb(
         &mut self,
         rule: &Rule,
@@ -68,7 +68,7 @@ impl Timeline {
     ) {
         let clocks = match &mut self.clocks {
             Some(clocks) if !clocks.is_guessed || partials.is_empty() => {
-                // Rows that are all late say no more of the time than silence does.
+                // If all the rows are late, event time advances as it does during silence.
                 match partials.newest_ms.filter(|newest_ms| {
                     *newest_ms >= clocks.next_ms || (self.is_joining && *newest_ms > clocks.event_ms)
                 }) {
@@ -103,7 +103,7 @@ impl Timeline {
             partial.is_paused |= partials.rest.is_paused;
             partial.unsampled_rows = partial.unsampled_rows.or(partials.rest.unsampled_rows.map(|_| 0.0));
         }
-        // Rows with no time of their own go with the newest.
+        // Rows without a time go in the newest window.
         let now_ms = windows.containing(clocks.event_ms).start.max(clocks.next_ms);
         for (start, partial) in partials.windows.into_iter().chain([(now_ms, partials.rest)]) {
             if start >= clocks.next_ms {
@@ -153,7 +153,7 @@ impl Timeline {
         self.open.values_mut().for_each(|(partial, _)| partial.forget_values());
     }
 
-    /// Lets go of the rows of its open windows, which will be errors.
+    /// Drops the rows of the open windows, which will be errors.
     pub fn fail(&mut self, error: &str) {
         self.open.values_mut().for_each(|(partial, _)| partial.fail(error.to_owned()));
     }

@@ -1,4 +1,4 @@
-//! What each column is called, and what its cells are.
+//! Decides each column's name and type.
 //!
 //! A column is converted only if one reading fits all its cells, in all the files, and loses nothing. Only where a rule
 //! measures it is the majority enough. The other cells are then of the wrong type, and keep their text.
@@ -17,7 +17,7 @@ use crate::{Options, counted};
 #[derive(Debug)]
 pub(super) struct Column {
     pub(super) name: String,
-    /// Unless it is empty, or does not matter.
+    /// `None` if the column is empty, or does not matter.
     pub(super) kind: Option<Type>,
     pub(super) spelling: Spelling,
     pub(super) has_fixed_places: bool,
@@ -26,7 +26,7 @@ pub(super) struct Column {
 /// How a column's cells are read.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Spelling {
-    /// As they are, but for markers of a missing value if it has those.
+    /// As text, unchanged except for missing-value markers if `has_markers`.
     Text {
         has_markers: bool,
     },
@@ -62,7 +62,7 @@ impl Spelling {
     }
 }
 
-/// Whether a cell stands for a missing number, date or truth. Among words it is a word: `NA` is also Namibia.
+/// Whether a cell stands for a missing number, date or boolean. In a text column it stays text: `NA` is also Namibia.
 pub(super) fn is_marker(cell: &str) -> bool {
     cell.len() <= 4
         && ["\\N", "null", "NA", "N/A", "#N/A", "NaN", "NaT", "<NA>"]
@@ -77,12 +77,12 @@ pub(super) fn as_bool(cell: &str) -> Option<bool> {
         .map(|(_, truth)| truth)
 }
 
-/// The names of two columns are the same to people if they differ only in case and separators.
+/// Normalises a column name, so that names which differ only in case and separators are equal.
 pub(crate) fn essence(name: &str) -> String {
     name.chars().filter(|c| !" _-".contains(*c)).flat_map(char::to_lowercase).collect()
 }
 
-/// The columns that a header names. One that the rules spell otherwise gets their spelling.
+/// Returns the columns that a header names. If the rules spell a name differently, their spelling is used.
 pub(super) fn named(layout: &Layout, options: &Options) -> Vec<Column> {
     let name = |at: usize| {
         let name = layout
@@ -116,7 +116,8 @@ pub(super) fn named(layout: &Layout, options: &Options) -> Vec<Column> {
         .collect()
 }
 
-/// A file that was cut into parts has its header in only one of them. And a new stream gets the names of the first file.
+/// Shares column names among files. A file that was split has its header in only one part, and a new stream gets the names
+/// of the first file.
 fn share_names(sheets: &mut [(&str, &mut Sheet)], options: &Options) -> Result<(), String> {
     let (mut spellings, mut headers) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
     let shape = |sheet: &Sheet| (sheet.layout.width, sheet.layout.syntax.delimiter);
@@ -145,7 +146,7 @@ fn share_names(sheets: &mut [(&str, &mut Sheet)], options: &Options) -> Result<(
     Ok(())
 }
 
-/// Gives the columns of some files their types and spellings. Each file comes after its name.
+/// Gives the columns of some files their types and spellings. Each file is paired with its name.
 pub(crate) fn settle(
     sheets: &mut [(&str, &mut Sheet)],
     options: &Options,
@@ -186,7 +187,7 @@ fn is_version(name: &str) -> bool {
     name.to_lowercase().ends_with("version")
 }
 
-/// What has two readings: the decimal mark, or the order of day and month.
+/// An ambiguity: the decimal mark, or the order of day and month.
 #[derive(Clone, Copy, PartialEq)]
 enum Choice {
     Mark,
@@ -214,11 +215,11 @@ struct Part<'a> {
     file: &'a str,
     delimiter: u8,
     tally: &'a Tally,
-    /// What all the file's columns say of each choice.
+    /// The reading of each ambiguity that the file's columns favour overall.
     believed: [Option<usize>; 2],
 }
 
-/// A column of all the files.
+/// One column across all the files.
 struct Whole<'a> {
     name: &'a str,
     parts: &'a [Part<'a>],
@@ -322,7 +323,7 @@ impl Whole<'_> {
         Ok(reading)
     }
 
-    /// Text that looks like something else, which whoever sends it should know.
+    /// Reads the column as text although it looks like another type, with a warning if the rows are being sent.
     fn as_text(&self, reason: &str) -> Reading {
         if self.options.is_sent {
             (self.warn)(format!(
@@ -368,7 +369,7 @@ impl Whole<'_> {
         Ok(self.as_text(&stray))
     }
 
-    /// Each part's side of a choice, or else the question that the user must settle.
+    /// Returns each part's reading of an ambiguity, or else the question that the user must answer.
     fn sides(&self, choice: Choice, given: Option<usize>) -> Result<Vec<Option<usize>>, String> {
         let (doubt, mixture) = match choice {
             Choice::Mark => (
@@ -397,7 +398,7 @@ impl Whole<'_> {
             };
             let own = given.or(winner([votes].into_iter()));
             match own.or_else(around) {
-                // There, the commas of another column may as well be those of a list.
+                // In such a file, the commas in another column may just as well separate list items.
                 Some(1)
                     if own.is_none()
                         && choice == Choice::Mark
@@ -416,7 +417,7 @@ impl Whole<'_> {
         self.parts.iter().map(side).collect()
     }
 
-    /// A column that could be read in two ways is text, if nothing needs it.
+    /// Reads an ambiguous column as text, if nothing needs it.
     fn in_doubt(&self, question: String) -> Result<Reading, String> {
         let Self { name, options, .. } = *self;
         if options.is_sent || options.names(name) {
@@ -427,7 +428,7 @@ impl Whole<'_> {
         Ok(self.alike(Some(Type::String), Spelling::Doubtful))
     }
 
-    /// How many cells fit the sides that were taken.
+    /// Counts the cells that fit the chosen readings.
     fn fit(&self, choice: Choice, sides: &[Option<usize>]) -> u64 {
         let fit = |(part, side): (&Part<'_>, &Option<usize>)| {
             choice.votes(part.tally).readable - side.map_or(0, |side| choice.votes(part.tally).only[1 - side])

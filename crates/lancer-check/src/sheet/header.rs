@@ -17,7 +17,7 @@ pub(super) struct Line {
     /// Trimmed.
     pub(super) cells: Vec<String>,
     pub(super) text: String,
-    /// Where it is, with its line's end.
+    /// The row's byte range, including its line ending.
     pub(super) span: Range<usize>,
 }
 
@@ -27,7 +27,7 @@ impl Line {
         Vec::from_iter(self.cells.iter().take(5).map(|cell| format!("{cell:.40}"))).join(", ")
     }
 
-    /// A table's index may have no name.
+    /// Counts the non-empty cells. The first cell always counts, since a table's index column may have no name.
     fn filled(&self) -> usize {
         self.cells.iter().enumerate().filter(|(at, cell)| *at == 0 || !cell.is_empty()).count()
     }
@@ -43,7 +43,7 @@ enum Class {
     Word,
     Year,
     Number,
-    /// Another value that a name would not be: a date, an address, a truth.
+    /// Another value that is unlikely as a column name: a date, an address, a boolean.
     Other,
 }
 
@@ -101,7 +101,7 @@ fn contrasts(rows: &[Line]) -> Contrasts {
     all
 }
 
-/// Whether a row below that is the same as the first is the header again. In one column of words, it may be a value.
+/// Whether a later row that equals the first is a repeated header. In a single text column, it may be a value.
 pub(super) fn may_repeat(rows: &[Line]) -> bool {
     rows[0].cells.len() > 1 || contrasts(rows).words > 0
 }
@@ -186,8 +186,8 @@ pub(super) fn doubt(rows: &[&Line]) -> Option<String> {
     .then(|| format!("`{}` is read as a row; if it is the header, say so with --skip-lines", next.start()))
 }
 
-/// Whether text that nothing calls CSV has a header over even rows. Logs and prose have commas and bars too, but
-/// names are short, hold no time, and do not come again below.
+/// Whether text that is not declared as CSV has a header over rows of equal width. Logs and prose have commas and bars too,
+/// but names are short, hold no time, and do not come again below.
 pub(super) fn is_plainly_table(rows: &[Line]) -> bool {
     let width = usual_width(rows).0;
     let Some(at) =

@@ -1,4 +1,4 @@
-//! Telling a file's delimiter, and where its rows start, from its first MiB.
+//! Detects a file's delimiter, and where its rows start, from its first MiB.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -11,7 +11,7 @@ use super::numbers::{self, Decimal};
 use crate::Options;
 
 const SAMPLE_BYTES: usize = 1 << 20;
-/// The delimiter and the header are told from this many rows.
+/// The delimiter and the header are detected from this many rows.
 const SAMPLE_ROWS: usize = 100;
 /// Where two fit equally well, the earlier is the less likely to be part of the text.
 const DELIMITERS: [u8; 4] = *b"\t;|,";
@@ -33,7 +33,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// `None` if the text has no rows; or, unless it `is_certain` to be CSV, if it does not look it.
+    /// Detects the layout. `None` if the text has no rows, or if it does not look like CSV and `is_certain` is false.
     pub(crate) fn of(
         text: impl Read,
         quoting: Quoting,
@@ -79,7 +79,7 @@ impl Layout {
         if width > MAX_COLUMNS {
             return Err(io::Error::other(format!("it has {width} columns, and the limit is {MAX_COLUMNS}")));
         }
-        // The header shows whether spaces are the file's habit, or a value's own.
+        // The header shows whether spaces are the file's padding, or part of a value.
         let models = if has_header { &rows[..1] } else { &rows[..] };
         let pieces = || {
             models.iter().flat_map(|row| {

@@ -1,8 +1,8 @@
 //! CSV, as people and spreadsheets really save it.
 //!
-//! A file's [`layout`] is told from its start. Then all of it is read once, to see that its quotes make sense and to
-//! [`tally`] what its cells could be. The [`columns`] are settled from the tallies of all the files together.
-//! What cannot be told is refused, with the option that settles it.
+//! A file's [`layout`] is detected from its start. Then all of it is read once, to see that its quotes make sense and to
+//! [`tally`] what its cells could be. The [`columns`] are settled from the tallies of all the files together. An ambiguous
+//! file is refused, with the option that settles it.
 
 mod columns;
 mod header;
@@ -29,14 +29,14 @@ use self::reader::Census;
 use self::tally::Tally;
 use crate::Options;
 
-/// What a text file cannot always say of itself.
+/// The options that cannot always be detected from a text file.
 #[derive(Debug, Clone, Default)]
 pub struct CsvOptions {
-    /// What is between fields.
+    /// The field delimiter.
     pub delimiter: Option<u8>,
     /// How a field holds a delimiter or a quote.
     pub quoting: Option<Quoting>,
-    /// What is before a fraction.
+    /// The decimal mark.
     pub decimal: Option<Decimal>,
     /// Whether `01/02/2026` is in January or in February.
     pub date_order: Option<DateOrder>,
@@ -49,7 +49,7 @@ pub struct CsvOptions {
 }
 
 impl CsvOptions {
-    /// Whether an option is given that only CSV has a use for.
+    /// Whether a CSV-only option is given.
     pub fn says_csv(&self) -> bool {
         self.delimiter.is_some() || self.quoting.is_some() || self.has_header.is_some()
     }
@@ -68,7 +68,7 @@ pub(crate) struct Sheet {
 }
 
 impl Sheet {
-    /// `None` if the text has no rows; or, unless it `is_certain` to be CSV, if it does not look it.
+    /// Reads a whole file. `None` if the text has no rows, or if it does not look like CSV and `is_certain` is false.
     pub(crate) fn survey(
         open: &dyn Fn() -> Result<Text, InputError>,
         options: &Options,
@@ -109,7 +109,7 @@ impl Sheet {
         Ok(Some(sheet))
     }
 
-    /// It stops at a quote that makes no sense, which is then in the census.
+    /// Reads and tallies the rows. It stops at a misplaced quote, which is recorded in the census.
     fn read(text: Text, layout: Layout, options: &Options) -> io::Result<Self> {
         let (columns, layout) = (columns::named(&layout, options), Arc::new(layout));
         let tally = |Column { name, .. }: &Column| {
@@ -140,7 +140,7 @@ impl Sheet {
         Reader::new(text, self.layout.clone()).up_to(self.census.last_line)
     }
 
-    /// What its reader should know about it.
+    /// Returns notes about the file for the user.
     pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
         let escapes = self.layout.syntax.quoting == Quoting::Backslash;
         let escapes = escapes.then(|| {
@@ -149,7 +149,7 @@ impl Sheet {
         self.layout.notes.iter().cloned().chain(escapes).chain(self.census.notes(self.layout.lines_above))
     }
 
-    /// What a stream needs to know to take more such rows.
+    /// Returns the format that a stream needs to accept more such rows.
     pub(crate) fn format(&self) -> Csv {
         Csv {
             columns: self.names().map(str::to_owned).collect(),

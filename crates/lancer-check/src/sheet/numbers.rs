@@ -3,7 +3,7 @@
 use lancer_formats::{Value, is_plain_number};
 use lancer_model::{MAX_DIGITS, Type};
 
-/// A column with no more places than this is exact, as money must be. More are a float's.
+/// A column with at most this many decimal places is exact, as money must be. With more, it is a float.
 const MAX_EXACT_PLACES: u8 = 6;
 
 /// The mark before a fraction. The other one may group thousands.
@@ -35,7 +35,7 @@ fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Writes a number as JSON, or as `inf`. After `None`, what was written is of no use.
+/// Writes a number as JSON, or as `inf`. On `None`, the output must be discarded.
 fn write(text: &str, decimal: Decimal, json: &mut Vec<u8>) -> Option<()> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     if unsigned.eq_ignore_ascii_case("inf") || unsigned.eq_ignore_ascii_case("infinity") {
@@ -170,7 +170,8 @@ pub(super) fn readings(text: &str) -> [Option<String>; 2] {
     })
 }
 
-/// Whether a readable number would lose something as one: `02134`, `+4930123456`, `555 123 456`, `12E2`, an address, or too many digits.
+/// Whether text would lose information if read as a number: `02134`, `+4930123456`, `555 123 456`, `12E2`, an address, or
+/// too many digits.
 pub(super) fn is_code(text: &str) -> bool {
     let digits = || text.bytes().filter(u8::is_ascii_digit);
     matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+' | b'-', b'0', b'0'..=b'9', ..])
@@ -184,7 +185,7 @@ pub(super) fn is_code(text: &str) -> bool {
         || (is_digits(text.trim_start_matches('-')) && text.parse::<i64>().is_err())
 }
 
-/// What some numbers need of their column.
+/// The digits that a column needs in order to hold some numbers.
 #[derive(Debug, Default, Clone, Copy)]
 pub(super) struct Shape {
     /// The most digits before the point.
@@ -197,7 +198,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// That of one number in JSON.
+    /// Returns the shape of one JSON number.
     #[inline]
     pub(super) fn of(json: &str) -> Self {
         let json = json.strip_prefix('-').unwrap_or(json).as_bytes();
@@ -236,7 +237,8 @@ impl Shape {
         self.has_zeros && self.places.0 == self.places.1 && matches!(self.kind(true), Type::Decimal(..))
     }
 
-    /// Their type. Unless they must be exact, fractions of several lengths are floats, which are shown as they were written.
+    /// Returns the column's type. Unless `is_exact`, fractions of several lengths are floats, which are shown as they were
+    /// written.
     pub(super) fn kind(self, is_exact: bool) -> Type {
         match self.places {
             _ if self.is_float => Type::Float,

@@ -14,7 +14,7 @@ use crate::counted;
 /// A chunk has a place for every cell, however short its rows are.
 const CHUNK_CELLS: usize = 256 << 10;
 
-/// What a file's lines have been, so far.
+/// Statistics of the lines read so far.
 #[derive(Debug, Default, Clone, Copy)]
 pub(super) struct Census {
     /// The line of the last row that has a value, and whether that is called a total.
@@ -53,7 +53,7 @@ impl Census {
         })
     }
 
-    /// A quote around whole rows is right only in a file that plainly quotes its cells.
+    /// Fails if quotes span whole rows, unless the file clearly quotes its cells.
     pub(super) fn require_plain_breaks(&self, delimiter: u8) -> io::Result<()> {
         let is_right = |lines| {
             self.quoted + self.swallowing_rows > 3

@@ -80,7 +80,7 @@ impl Records {
         tally.add_integers(integers, longest);
     }
 
-    /// Gives a column's cell in each row that is not malformed, after its line.
+    /// Calls `each` with the line number and the column's cell, for each row that is not malformed.
     #[inline]
     fn each_of(&self, column: usize, mut each: impl FnMut(u64, &str)) {
         for (row, line) in self.lines.iter().enumerate().filter(|(row, _)| self.flaw_of(*row).is_none()) {
@@ -88,7 +88,7 @@ impl Records {
         }
     }
 
-    /// Gives each row's fields: the wanted ones at least.
+    /// Gives each row's fields, including at least the wanted fields.
     pub(crate) fn fields<'a>(
         &'a self,
         sheet: &'a Sheet,
@@ -118,7 +118,7 @@ impl Records {
         })
     }
 
-    /// A column as it was written, in the rows that are not malformed. `None` if that is what it holds anyway.
+    /// Returns a column's original text, in the rows that are not malformed. `None` if the column already holds that text.
     pub(crate) fn written(&self, sheet: &Sheet, name: &str) -> Option<ArrayRef> {
         let (at, mut texts) = (sheet.names().position(|own| own == name)?, StringBuilder::new());
         let spelling =

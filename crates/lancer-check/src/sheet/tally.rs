@@ -15,7 +15,7 @@ const YEAR_MS: i64 = 31_556_952_000;
 /// A cell, and the line that it is on.
 pub(super) type Example = Option<(u64, String)>;
 
-/// What some cells say of a choice between two readings.
+/// The evidence from some cells for each of two readings.
 #[derive(Debug, Default, Clone)]
 pub(super) struct Votes {
     /// How many can be read at all.
@@ -27,7 +27,7 @@ pub(super) struct Votes {
 }
 
 impl Votes {
-    /// False if the cell can be read neither way.
+    /// Counts a cell's vote. Returns false if the cell can be read neither way.
     #[inline]
     fn add(&mut self, is_read: [bool; 2], do_differ: bool, line: u64, cell: &str) -> bool {
         match is_read {
@@ -45,9 +45,9 @@ impl Votes {
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
-    /// Whether it is of all the rows.
+    /// Whether the tally covers all the rows.
     pub(super) is_whole: bool,
-    /// Whether it may have a type even if some cells are not of it.
+    /// Whether the column may get a type even if some cells do not fit it.
     takes_strays: bool,
     /// The cells that are neither empty nor a marker such as `NA`, and those that are a marker.
     pub(super) cells: u64,
@@ -56,7 +56,7 @@ pub(super) struct Tally {
     pub(super) padded: u64,
     pub(super) bools: u64,
     pub(super) numbers: Votes,
-    /// By the decimal mark.
+    /// The numbers' shape under each decimal mark.
     pub(super) shapes: [Shape; 2],
     pub(super) dates: Votes,
     /// Whether a number may be a code, such as `02134`; and whether a date may be a version, such as `22.04.10`.
@@ -66,7 +66,7 @@ pub(super) struct Tally {
     pub(super) has_short_years: bool,
     /// Whether a number is spelled in a way that a cast would not read.
     pub(super) has_marks: bool,
-    /// How many are none of those, and the first.
+    /// How many cells fit none of the types above, and the first such cell.
     words: u64,
     pub(super) word: Example,
 }
@@ -81,7 +81,7 @@ impl Tally {
         self.words >= ENOUGH_WORDS && !self.takes_strays
     }
 
-    /// Adds cells once it [`Self::is_text`].
+    /// Adds cells to a column for which [`Self::is_text`] is true.
     #[inline]
     pub(super) fn add_words<'a>(&mut self, cells: impl Iterator<Item = &'a [u8]>) {
         for cell in cells {

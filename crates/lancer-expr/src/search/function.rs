@@ -9,7 +9,7 @@ use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImp
 
 use super::Search;
 
-/// The last queries that were parsed, since each batch would otherwise compile its own.
+/// A cache of recently parsed queries, so that each batch need not compile its query again.
 static RECENT: Mutex<Vec<(String, Arc<Search>)>> = Mutex::new(Vec::new());
 const MAX_RECENT: usize = 32;
 

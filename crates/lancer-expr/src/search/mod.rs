@@ -21,10 +21,10 @@ pub use words::Keys;
 
 use crate::{is_present, is_true};
 
-/// Lancer's own columns that words are not looked for in.
+/// Lancer's own columns, which are not searched for words.
 const PROVENANCE: [&str; 4] = ["_time", "_received", "_producer", "_seq"];
 
-/// What to look for.
+/// A parsed search query.
 #[derive(Debug, Clone)]
 pub struct Search(Node);
 
@@ -33,9 +33,9 @@ enum Node {
     All(Vec<Node>),
     Any(Vec<Node>),
     Not(Box<Node>),
-    /// In any field.
+    /// Matches in any field.
     Text(Phrase),
-    /// A dotted name, what must hold for it, and all that as text, for a stream that has no such field.
+    /// A dotted name, the test for that field, and the whole term as plain text for a stream that has no such field.
     Field(String, Test, Phrase),
 }
 
@@ -67,13 +67,13 @@ impl Search {
         self.0.select(rows)
     }
 
-    /// The dotted names of the fields that it names, and that are not among some columns.
+    /// Returns the dotted field names in the search that are not among `columns`.
     pub fn unknown_fields(&self, columns: &Fields) -> Vec<&str> {
         let names = self.terms().into_iter().flatten();
         names.filter(|name| at_path(&no_rows(columns), name, &is_present).is_none()).collect()
     }
 
-    /// Those of some columns that it looks at. It chooses the same rows without the others.
+    /// Returns the subset of `columns` that the search reads. The other columns do not affect which rows match.
     pub fn reads(&self, columns: &Fields) -> Fields {
         let names = Vec::from_iter(self.terms().into_iter().flatten());
         let looks_anywhere = self.terms().contains(&None) || !self.unknown_fields(columns).is_empty();
@@ -189,7 +189,8 @@ fn at_path(object: &StructArray, path: &str, select: Select<'_>) -> Option<Boole
     })
 }
 
-/// Text that is compared with a number is read as one. A constant that is not of the values' type matches none.
+/// Compares values with a constant. Text compared with a number is parsed as a number. A constant of another type matches
+/// nothing.
 fn compare(values: &ArrayRef, order: Order, constant: &str) -> BooleanBuffer {
     let is_exact = (values.data_type().is_integer() && constant.parse::<i64>().is_ok())
         || (matches!(order, Order::Equal | Order::Unequal) && values.data_type().is_string());

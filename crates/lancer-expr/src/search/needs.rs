@@ -10,22 +10,22 @@ use super::strays::EXTRA;
 use super::words::{continues_word, has_keys, key_of_number, words};
 use super::{Node, Order, PROVENANCE, Phrase, Search, Test, at_path, in_scalars};
 
-/// Each key costs a read for each row group, and the longest words tell the most.
+/// Each key costs a read for each row group, and the longest words are the most selective.
 const MAX_KEYS_OF_TEXT: usize = 4;
 
 /// A condition on the keys of an index.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Needs {
-    /// It has this key.
+    /// The index has this key.
     Key(u64),
     /// All of these hold.
     All(Vec<Needs>),
-    /// One of these holds.
+    /// At least one of these holds.
     Any(Vec<Needs>),
 }
 
 impl Needs {
-    /// What every index meets.
+    /// The condition that every index meets.
     pub const NOTHING: Self = Self::All(Vec::new());
 
     /// Whether the values of a top-level column are in an index.
@@ -33,7 +33,7 @@ impl Needs {
         !PROVENANCE.contains(&column)
     }
 
-    /// Some text has these words.
+    /// The condition that some text contains the words of `text`.
     pub fn text(text: &str) -> Self {
         let mut keys = Vec::new();
         words(text, |key, len| keys.push((Reverse(len), key)));
@@ -42,12 +42,12 @@ impl Needs {
         Self::All(keys.into_iter().take(MAX_KEYS_OF_TEXT).map(|(_, key)| Self::Key(key)).collect())
     }
 
-    /// Some number is equal to this.
+    /// The condition that some number equals `number`.
     pub fn number(number: f64) -> Self {
         Self::Key(key_of_number(number))
     }
 
-    /// Whether an index meets it. `may_have` must be true for each of its keys.
+    /// Whether an index meets the condition. `may_have` must be true for every key in the index.
     pub fn is_met(&self, may_have: &impl Fn(u64) -> bool) -> bool {
         match self {
             Self::Key(key) => may_have(*key),
@@ -70,7 +70,7 @@ impl Needs {
 }
 
 impl Search {
-    /// What it needs of an index of rows with these columns.
+    /// Returns the condition that an index of rows with these columns must meet for the search to match.
     pub fn needs(&self, columns: &Fields) -> Needs {
         self.0.needs(&new_empty_array(&DataType::Struct(columns.clone())))
     }
@@ -119,7 +119,7 @@ impl Node {
     }
 }
 
-/// A scalar of one of these types has some text, or is the number that it spells.
+/// The condition that a scalar of one of these types contains `text`, or equals `text` read as a number.
 fn of_value(text: &str, is_prefix: bool, kinds: &[DataType]) -> Needs {
     let need = |kind: &DataType| match (kind, text.parse()) {
         (DataType::Utf8, _) if is_prefix => Needs::text(text.trim_end().trim_end_matches(continues_word)),

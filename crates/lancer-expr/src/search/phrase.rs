@@ -12,7 +12,7 @@ use super::words::continues_word;
 pub(super) struct Phrase {
     pattern: Regex,
     pub(super) text: String,
-    /// Whether a word may go on after it.
+    /// Whether the phrase may end in the middle of a word.
     pub(super) is_prefix: bool,
     pub(super) is_number: bool,
 }
@@ -30,7 +30,8 @@ impl Phrase {
         Ok(Self { pattern, text: text.to_owned(), is_prefix, is_number: text.parse::<f64>().is_ok() })
     }
 
-    /// The scalars that have it. A number or a truth value must be all of it. Unless its field `is_named`, a time has nothing.
+    /// Returns the scalars that contain the phrase. Numbers and booleans must match whole. Times match only if their field
+    /// `is_named`.
     pub(super) fn find(&self, values: &ArrayRef, is_named: bool) -> BooleanBuffer {
         let kind = values.data_type();
         let is_whole = kind.is_numeric() || *kind == DataType::Boolean;
@@ -41,7 +42,7 @@ impl Phrase {
         }
     }
 
-    /// It searches all the values as one text, which is far faster than one at a time.
+    /// Searches all the values as one text, which is far faster than one at a time.
     fn find_in(&self, texts: &StringArray, is_whole: bool) -> BooleanBuffer {
         let (ends, mut found) = (texts.value_offsets(), BooleanBufferBuilder::new(texts.len()));
         found.append_n(texts.len(), false);

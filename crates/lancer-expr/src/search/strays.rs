@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 pub(super) const EXTRA: &str = "_extra";
 
-/// For each row, the text there of the field with a dotted name. Escapes stay as they are, which is how an index has them.
+/// Returns each row's text in `_extra` for a dotted field name. Escapes are kept, as they are in an index.
 pub(super) fn at_path(rows: &StructArray, path: &str) -> Option<ArrayRef> {
     let extra = rows
         .column_by_name(EXTRA)?

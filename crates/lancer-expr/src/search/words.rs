@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use wide::i8x16;
 
-/// The bit that makes an ASCII letter small, in every byte. Digits have it already.
+/// The bit that makes an ASCII letter lowercase, in every byte. Digits have it already.
 const SMALL: u64 = u64::MAX / 255 * 0x20;
 const RECENT: usize = 4096;
 
@@ -22,23 +22,23 @@ pub(super) fn continues_word(c: char) -> bool {
     c.is_alphanumeric() && !stands_alone(c)
 }
 
-/// Gathers the keys of values. A key that came shortly before is mostly left out.
+/// Collects the keys of values. Most repeats of a recent key are dropped.
 pub struct Keys {
     all: Vec<u64>,
     recent: Box<[u64; RECENT]>,
-    /// The part of the values that it is being given. It is in each key's last byte.
+    /// The number of the part whose values are being added. It is stored in each key's last byte.
     pub part: u8,
 }
 
 impl Default for Keys {
     fn default() -> Self {
-        // No key can be in these places, so none is taken for a repeat at first.
+        // No real key can be in a slot with its initial value, so no key is mistaken for a repeat at first.
         Self { all: Vec::new(), recent: Box::new(std::array::from_fn(|at| (at as u64 + 1) << 8)), part: 0 }
     }
 }
 
 impl Keys {
-    /// A key as it is gathered in some part.
+    /// Returns a key with its last byte set to `part`.
     #[inline]
     pub fn in_part(key: u64, part: u8) -> u64 {
         key & !0xff | u64::from(part)
@@ -48,7 +48,7 @@ impl Keys {
     fn add(&mut self, key: u64) {
         let key = Self::in_part(key, self.part);
         let is_repeat = std::mem::replace(&mut self.recent[(key >> 8) as usize % RECENT], key) == key;
-        // With no branch, which the processor could not predict.
+        // Branchless, because the processor could not predict this branch.
         self.all.push(key);
         self.all.truncate(self.all.len() - usize::from(is_repeat));
     }
@@ -82,7 +82,7 @@ impl Keys {
         }
     }
 
-    /// Each key at least once.
+    /// Returns all the keys, possibly with repeats.
     pub fn finish(self) -> Vec<u64> {
         self.all
     }
@@ -98,8 +98,8 @@ pub(super) fn key_of_number(number: f64) -> u64 {
     mix(mix(bits ^ 0xa409_3822_299f_31d0))
 }
 
-/// Gives `each` the key and the length of every word, and of every two Chinese or Japanese characters side by side.
-/// A pair tells far more than its characters, which nearly every row group has.
+/// Gives `each` the key and the length of every word, and of every two Chinese or Japanese characters side by side. A pair
+/// is far more selective than single characters, which nearly every row group has.
 pub(super) fn words(text: &str, mut each: impl FnMut(u64, usize)) {
     let (mut word, mut previous) = (String::new(), None);
     let mut end = |word: &mut String| {
@@ -122,17 +122,17 @@ pub(super) fn words(text: &str, mut each: impl FnMut(u64, usize)) {
             end(&mut word);
             previous = Some(c);
         } else {
-            // There and back, since some letters have several small forms or several capitals.
+            // Converts to uppercase and back, since some letters have several lowercase or uppercase forms.
             word.extend(c.to_lowercase().flat_map(char::to_uppercase).flat_map(char::to_lowercase));
         }
     }
     end(&mut word);
 }
 
-/// The same keys for a stretch of ASCII, which it looks at 64 bytes at a time.
+/// Gives `each` the same keys as `words` for a range of ASCII, scanning 64 bytes at a time.
 #[inline]
 fn ascii_words(bytes: &[u8], Range { start: mut at, end }: Range<usize>, mut each: impl FnMut(u64)) {
-    // Where a word began that has not ended yet.
+    // The start of the unfinished word, if any.
     let mut open = None;
     while at < end {
         let len = (end - at).min(64);
@@ -179,7 +179,7 @@ fn load(bytes: &[u8], at: usize) -> u64 {
     }
 }
 
-/// A hash of its own, because a library's would need each word copied in small letters first.
+/// Hashes a word. The hash is custom, because a library's would need a lowercase copy of each word.
 #[inline]
 fn key_of(bytes: &[u8], Range { start: mut at, end }: Range<usize>) -> u64 {
     let mut key = 0x243f_6a88_85a3_08d3;

@@ -8,7 +8,7 @@ use super::season::{Misses, Season};
 use super::view::{Context, DEVIATION_PER_DISTANCE, Limits, View};
 use super::{DAY_MS, HISTORY_DAYS, Observation, Scored, THRESHOLD};
 
-/// Of how many windows each view is a mean. Each list starts with the value alone.
+/// How many windows each view averages. Each list starts with the single value.
 const PLAIN_WINDOWS: [u32; 3] = [1, 6, 24];
 const SEASONAL_WINDOWS: [u32; 2] = [1, 12];
 /// The fewest values that give a score.
@@ -17,7 +17,7 @@ const MIN_VALUES: u8 = 8;
 const MEMORY_DAYS: f64 = 10.0;
 /// Averages span at least this many windows, however long the windows are.
 const MEMORY_WINDOWS: f64 = 35.0;
-/// The season can fail a value only if its mean miss is under this share of the series' spread.
+/// The season can fail a value only if its mean error is under this share of the series' spread.
 const USEFUL_SEASON: f64 = 0.8;
 /// Within this many deviations of a useful season, a value passes even if it is the highest in weeks.
 const SEASON_DEVIATIONS: f64 = 4.0;
@@ -33,7 +33,7 @@ const RETURN_DAYS: f64 = 7.0;
 /// Larger values count as this, which leaves room for differences and limits.
 const MAX_VALUE: f64 = 1e302;
 
-/// What is known of one series.
+/// The learned model of one series.
 ///
 /// The stored form names its version. Reading another version fails: replay the history into a new detector.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -92,7 +92,7 @@ struct State {
     at_ms: i64,
     /// The time since learning started. Unlike `at_ms`, it never goes back.
     age_ms: i64,
-    /// How many values there have been, up to `MIN_VALUES`.
+    /// How many values have been seen, up to `MIN_VALUES`.
     values: u8,
     /// How many values it has learned from, with old ones counting for less.
     weight: f64,
@@ -204,7 +204,7 @@ impl State {
             windows: 1,
             weight: self.weight,
             today,
-            // A jump holds the noise of two values.
+            // The difference between two values includes the noise of both.
             noise: DEVIATION_PER_DISTANCE * self.jitter / SQRT_2,
             step: observation.step,
             floor: MIN_RELATIVE_DEVIATION * whole.centre.abs(),
@@ -295,7 +295,7 @@ impl State {
         }
     }
 
-    /// Takes a value that passed into the averages.
+    /// Adds a value that passed to the averages.
     fn learn(&mut self, frame: &Frame, value: f64, jump: f64, elapsed_ms: i64) {
         let kept = 1.0 - (days(elapsed_ms) / MEMORY_DAYS).min(1.0 / MEMORY_WINDOWS);
         // The last value or an earlier day may have been a huge incident, which must not count as noise.

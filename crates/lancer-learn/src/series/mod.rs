@@ -46,13 +46,13 @@ pub struct Observation {
     pub earlier: [Option<f64>; SEASON_DAYS.len()],
 }
 
-/// What a [`Detector`] makes of a value.
+/// A [`Detector`]'s result for one value.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Scored {
     /// From 0 up. It is under [`THRESHOLD`] for a usual value.
     pub score: f64,
     /// The lowest and the highest value that were expected.
     pub expected: (f64, f64),
-    /// If the score comes from a mean, and not from this value alone: of how many windows.
+    /// How many windows were averaged, if the score comes from a mean and not from this value alone.
     pub mean_of: Option<u32>,
 }

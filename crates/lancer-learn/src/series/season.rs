@@ -18,7 +18,7 @@ const OLDEST_RECENT_DAY: u64 = 14;
 pub(super) struct Season {
     /// The median of recent days of the same kind: working days, or weekends.
     pub(super) likeliest: f64,
-    /// From `low` to `high` is as expected. The range reaches to the median of the same weekday.
+    /// The expected range is `low` to `high`. It extends to the median of the same weekday.
     pub(super) low: f64,
     pub(super) high: f64,
     /// One day alone can excuse a value. It cannot fail a value, because that day may have been the odd one.
@@ -78,10 +78,10 @@ pub(super) struct Misses {
     pub(super) weight: f64,
     pub(super) mean: f64,
     level: f64,
-    /// Of level and miss, each as a multiple of its mean.
+    /// The covariance of level and miss, each as a multiple of its mean.
     #[serde(rename = "cov")]
     covariance: f64,
-    /// Of the level, as a multiple of its mean.
+    /// The variance of the level, as a multiple of its mean.
     #[serde(rename = "var")]
     variance: f64,
 }

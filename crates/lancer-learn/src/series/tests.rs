@@ -21,7 +21,7 @@ fn weekday(local_ms: i64) -> u8 {
     (local_ms.div_euclid(DAY_MS) + 3).rem_euclid(7) as u8
 }
 
-/// So many windows, where `value` is given each one's index and local time.
+/// Builds a series of windows. `value` is given each window's index and local time.
 fn windows_in(
     local: fn(i64) -> i64,
     length_ms: i64,

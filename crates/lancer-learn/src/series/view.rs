@@ -30,7 +30,7 @@ const MIN_DEVIATION: f64 = 1e-12;
 /// What a view needs to know of the series in order to set its limits.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Context {
-    /// Of how many windows the view is a mean.
+    /// How many windows the view averages.
     pub(super) windows: u32,
     /// How many values it has learned from, with old ones counting for less.
     pub(super) weight: f64,
@@ -100,7 +100,7 @@ impl View {
         self.mean
     }
 
-    /// Takes a value into the mean, whose weights fall exponentially.
+    /// Adds a value to the exponentially weighted mean.
     pub(super) fn push(&mut self, value: f64, context: &Context) {
         let share = 2.0 / f64::from(context.windows + 1);
         self.mean = if context.windows == 1 { value } else { self.mean + share * (value - self.mean) };
@@ -111,7 +111,8 @@ impl View {
         self.mean = self.centre;
     }
 
-    /// While the series fails, the record excuses nothing, so that an incident is not cut into several.
+    /// Returns the view's limits. While the series fails, the record peak does not widen them, so that an incident is not
+    /// cut into several.
     pub(super) fn limits(&self, context: &Context, is_failing: bool) -> Limits {
         let limit = |is_above: bool| {
             let usual = self.usual_limit(is_above, context);
@@ -156,12 +157,12 @@ impl View {
         }
     }
 
-    /// Takes the mean into the spread, with the given share of the weight.
+    /// Updates the spread from the current mean, with weight `share`.
     pub(super) fn learn_spread(&mut self, share: f64) {
         self.spread += share * ((self.mean - self.centre).abs() - self.spread);
     }
 
-    /// Takes the mean into the centre, with the given share of the weight.
+    /// Updates the centre from the current mean, with weight `share`.
     pub(super) fn learn_centre(&mut self, share: f64) {
         self.centre += share * (self.mean - self.centre);
     }

@@ -17,9 +17,9 @@ pub(super) struct Fields(BTreeMap<String, Checks>);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Checks {
-    /// The windows since it first came.
+    /// The number of windows since the field first appeared.
     age: u64,
-    /// The windows with rows since it last came.
+    /// The number of non-empty windows since the field last appeared.
     absent: u64,
     nulls: Proportion,
     values: Values,
@@ -44,18 +44,18 @@ impl Fields {
             let field = summary.fields.get(name).unwrap_or(&absent);
             checks.absent = if field.present > 0 { 0 } else { checks.absent + u64::from(summary.rows > 0) };
             checks.observe(name, field, rows, context, signals);
-            // A field of a weekly job stays.
+            // Long enough to keep the fields of a weekly job.
             checks.absent < 8 * context.pace.lasting()
         });
     }
 
-    /// The value that sets a change of volume apart, in words.
+    /// Describes the field value that best explains a change of volume.
     pub fn mover(&self, is_up: bool, clump: f64) -> Option<String> {
         let movers = self.0.iter().filter_map(|(name, checks)| checks.values.mover(name, is_up, clump));
         movers.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, text)| text)
     }
 
-    /// Takes a change of a field as usual.
+    /// Accepts a change of a field as the new baseline.
     pub fn accept(&mut self, key: &Key) {
         let Some(checks) = self.0.get_mut(&key.field) else { return };
         match key.kind {

@@ -1,4 +1,4 @@
-//! Remembers changes, to tell those that are no news: a user expects them, or they come on a schedule.
+//! Remembers changes, to suppress the changes that a user expects or that recur on a schedule.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,11 +18,11 @@ const PERIODS: [i64; 9] = [15, 20, 30, 60, 120, 180, 240, 360, 720];
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Reason {
-    /// It happened.
+    /// The change happened before.
     Seen,
-    /// A user said that it is expected.
+    /// A user marked the change as expected.
     Expected,
-    /// It would undo a change that was taken as usual.
+    /// The change would undo an earlier change that became the baseline.
     Return,
 }
 
@@ -50,7 +50,7 @@ impl Habits {
         self.0.push(Habit { key, reason, size, local_ms });
     }
 
-    /// Why a change that begins now is no news, if it is none.
+    /// Returns the reason to suppress a change that begins now, if there is a reason.
     pub fn excuse(&mut self, key: &Key, size: f64, local_ms: i64, pace: Pace) -> Option<Reason> {
         self.0.retain(|habit| {
             local_ms - habit.local_ms < if habit.reason == Reason::Return { WEEK_MS } else { MEMORY_MS }
@@ -65,7 +65,7 @@ impl Habits {
         if let Some(at) = self.0.iter().position(|habit| covers(habit) && habit.reason == Reason::Return) {
             return Some(self.0.remove(at).reason);
         }
-        // A stream that may be silent at night must not be at noon.
+        // Silence that is expected at night is not excused at noon.
         let is_due = |habit: &Habit| {
             !key.kind.is_loss_of_rows() || off_cycle(local_ms - habit.local_ms).abs() <= HOUR_MS
         };

@@ -9,7 +9,7 @@ use super::signal::{Key, Kind, Signal};
 /// The most incidents that are open, and the most changes of each. Further changes join the latest, or wait.
 const MAX_OPEN: usize = 8;
 const MAX_PARTS: usize = 2 * super::MAX_FIELDS;
-/// The most changes that an incident shows, and the most of ended incidents that can still be expected.
+/// The most changes that an incident shows, and the most changes of ended incidents that a user can still mark as expected.
 const MAX_SHOWN: usize = 12;
 const MAX_ENDED: usize = 24;
 
@@ -55,7 +55,7 @@ impl Incidents {
         self.open.iter().flat_map(|open| &open.parts).any(|part| part.trace.key == *key)
     }
 
-    /// Takes a signal of the window `now`.
+    /// Adds a signal from the window `now`.
     pub fn add(&mut self, signal: Signal, now: u64, local_ms: i64, pace: Pace) {
         let mut parts = self.open.iter_mut().flat_map(|open| &mut open.parts);
         if let Some(part) = parts.find(|part| part.trace.key == signal.key) {
@@ -87,7 +87,7 @@ impl Incidents {
         }
     }
 
-    /// The changes that have lasted so long that they are the new normal. Silence takes seven times as long.
+    /// The changes that have lasted so long that they become the baseline. Silence takes seven times as long.
     pub fn lasting(&self, now: u64, pace: Pace) -> Vec<Trace> {
         let limit = |part: &Part| pace.lasting() * if part.trace.key.kind == Kind::Silence { 7 } else { 1 };
         let parts = self.open.iter().flat_map(|open| &open.parts);
@@ -116,7 +116,8 @@ impl Incidents {
         (incidents, over)
     }
 
-    /// Takes the changes of the latest incident of a name, each with whether it goes on in the window `now`.
+    /// Removes and returns the changes of the latest incident with this name, each with whether it continues in the window
+    /// `now`.
     pub fn take(&mut self, name: &str, now: u64) -> Vec<(Trace, bool)> {
         let ended = self.ended.extract_if(.., |(ended, _)| ended == name);
         let mut traces = Vec::from_iter(ended.map(|(_, trace)| (trace, false)));

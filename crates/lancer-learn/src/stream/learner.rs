@@ -16,7 +16,7 @@ use super::{Findings, Incident, Subject, Summary, Window};
 /// Times are cut to this range, about 30,000 years, so that their differences cannot overflow.
 const MAX_MS: i64 = 1 << 50;
 
-/// What is known of one stream.
+/// The learned model of one stream.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Learner {
     /// `None` until the stream has had rows.
@@ -26,9 +26,9 @@ pub struct Learner {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Stream {
-    /// The windows that were seen.
+    /// The number of windows seen.
     age: u64,
-    /// The start and the length of the latest.
+    /// The start and the length of the latest window.
     start_ms: i64,
     length_ms: i64,
     volume: Volume,
@@ -58,7 +58,7 @@ impl Learner {
         ended.map(|incidents| Findings { incidents, expected_rows: None }).or(findings)
     }
 
-    /// Takes the latest incident of this name, open or lately ended, as usual from now on. The next window ends it.
+    /// Accepts the latest incident with this name, open or recently ended, as normal from now on. The next window ends it.
     pub fn expect(&mut self, name: &str) {
         let Some(stream) = &mut self.stream else { return };
         for (trace, goes_on) in stream.incidents.take(name, stream.age - 1) {
@@ -169,7 +169,7 @@ impl Stream {
         signals
     }
 
-    /// Takes a change as usual, `for_good` or for this once. A return from it will be no change either.
+    /// Accepts a change as normal, `for_good` or just this once. A return to the earlier state is not reported either.
     fn accept(&mut self, trace: &Trace, for_good: bool) {
         match trace.key.kind {
             Kind::Silence | Kind::FewerRows | Kind::MoreRows => {
@@ -180,7 +180,7 @@ impl Stream {
             Kind::NewPattern => self.patterns.accept(),
             _ => self.fields.accept(&trace.key),
         }
-        // A flood that is taken for this once stays a surge, whose end is no fall.
+        // A flood that is accepted just this once stays a surge, so its end is not reported as a fall.
         let is_surge = trace.key.kind == Kind::MoreRows && !for_good;
         if let (Some(kind), Some((_, usual)), false) = (trace.key.kind.opposite(), trace.size, is_surge) {
             self.habits.add(

@@ -8,7 +8,7 @@ use super::pace::{PROOF, Pace};
 
 /// The numbers of windows that are summed to find a fall. The longest is for streams with few rows.
 const SPANS: [usize; 4] = [1, 2, 3, 10];
-/// A fall is to this part of the level or less. It lies between a halving and an ordinary dip.
+/// A fall is a drop to this fraction of the level or less. It lies between a halving and an ordinary dip.
 const FALL: f64 = 0.68;
 /// Above so many rows, a window varies more from changes in demand (5%) than from counting.
 const COUNTING_ROWS: f64 = 400.0;
@@ -24,7 +24,7 @@ pub(super) struct Level {
     trend: f64,
     /// For each of the [`SPANS`], the variance as a multiple of that of independent rows.
     dispersions: [f64; 4],
-    /// How many windows the dispersions rest on.
+    /// How many windows the dispersions are based on.
     weight: f64,
     /// The dispersion and its weight when rows were few. Clumps only show then, so it is kept for the next night.
     sparse: (f64, f64),
@@ -61,7 +61,7 @@ impl Level {
         self.rows
     }
 
-    /// How many rows count as one.
+    /// Returns the clump size: how many rows count as one independent observation.
     pub fn clump(&self) -> f64 {
         self.dispersions[0].max(self.sparse.0 / (1.0 + self.rows / COUNTING_ROWS))
     }
@@ -108,7 +108,7 @@ impl Level {
     pub fn observe(&mut self, rows: f64, pace: Pace) -> Option<(Step, f64, f64)> {
         self.recent.truncate(SPANS[3] + 6);
         self.recent.push_front([rows, self.rows, self.trend].map(|number| number as f32));
-        // Long windows give chance a sixtieth of the tries, or fewer.
+        // Long windows have at most a sixtieth as many chances of a false alarm.
         let proof = if pace.is_long() { PROOF - 60_f64.ln() } else { PROOF };
         // A window with few rows says little about the noise.
         let weight = (self.rows / 5.0).min(1.0);

@@ -32,7 +32,7 @@ pub use summary::{Field, MAX_FIELDS, MAX_MESSAGES, MAX_VALUES, Share, Summary, m
 /// One window of a stream.
 #[derive(Debug, Clone, Copy)]
 pub struct Window<'a> {
-    /// Its start, in milliseconds since the epoch. Some may be left out, as when the server is off.
+    /// The window's start, in milliseconds since the epoch. Windows may be skipped, as when the server is off.
     pub start_ms: i64,
     /// Its length.
     pub length_ms: i64,
@@ -40,7 +40,7 @@ pub struct Window<'a> {
     pub week_ms: i64,
     /// How many rows it has.
     pub rows: u64,
-    /// What they, or a sample of them, are like.
+    /// A summary of the rows, or of a sample of them.
     pub summary: &'a Summary,
 }
 
@@ -64,7 +64,7 @@ pub enum Subject {
     Scale {
         /// The field.
         field: String,
-        /// An absolute value that parts the new numbers from the usual ones.
+        /// An absolute value that separates the new numbers from the usual ones.
         boundary: f64,
         /// Whether the new numbers are above it.
         is_larger: bool,
@@ -91,7 +91,7 @@ pub struct Incident {
     pub changes: Vec<Change>,
 }
 
-/// What a [`Learner`] makes of a window.
+/// A [`Learner`]'s result for one window.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Findings {
     /// The incidents that are open, and those that this window ends.

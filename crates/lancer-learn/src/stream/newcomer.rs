@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::pace::{Context, PROOF};
 
-/// The windows in which a newcomer can prove common. After them it is a known rarity.
+/// The number of windows in which a newcomer can prove common. After that it counts as known and rare.
 const TRIAL_WINDOWS: u32 = 10;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Newcomer {
-    /// Its rows, and the most of them in one window.
+    /// The newcomer's rows in total, and the most in one window.
     pub count: u64,
     most: u64,
     /// All the rows since it first came.
@@ -21,7 +21,7 @@ pub(super) struct Newcomer {
 }
 
 impl Newcomer {
-    /// Takes a window with some rows, of which `count` are its own.
+    /// Adds a window of `rows` rows, of which `count` have the newcomer.
     pub fn add(&mut self, count: u64, rows: u64) {
         self.count += count;
         self.most = self.most.max(count);

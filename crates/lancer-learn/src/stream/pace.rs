@@ -5,7 +5,7 @@ pub(super) const HOUR_MS: i64 = 60 * MINUTE_MS;
 pub(super) const DAY_MS: i64 = 24 * HOUR_MS;
 pub(super) const WEEK_MS: i64 = 7 * DAY_MS;
 
-/// The windows that are only learned from, counted from the first that has rows.
+/// How many windows are used only for learning, counted from the first that has rows.
 pub const HISTORY_WINDOWS: u64 = 60;
 /// The log-likelihood ratio that proves a change. Chance gives it less than once in a million windows.
 pub(super) const PROOF: f64 = 13.0;
@@ -22,12 +22,12 @@ impl Pace {
         self.0 >= HOUR_MS
     }
 
-    /// How many windows a change must last, if that is `short` for short windows.
+    /// Returns how many windows a change must last: `short` for short windows, otherwise 1.
     pub fn patience(self, short: u32) -> u32 {
         if self.is_long() { 1 } else { short }
     }
 
-    /// The windows after which a change is the new normal: a day's worth, within limits.
+    /// Returns the number of windows after which a change becomes the baseline: a day's worth, within limits.
     pub fn lasting(self) -> u64 {
         (DAY_MS / self.0).clamp(14, 1440) as u64
     }
@@ -37,7 +37,7 @@ impl Pace {
         if self.is_long() { 2 } else { 10 }
     }
 
-    /// What is left of a record a window later. It halves in two weeks, so a weekly event stays in mind.
+    /// Returns the decay factor per window for a record. A record halves in two weeks, so a weekly event is remembered.
     pub fn fading(self) -> f64 {
         1.0 - 0.05 / self.lasting() as f64
     }
@@ -55,7 +55,8 @@ pub(super) struct Context {
     pub room: f64,
     /// The rows of the window, of which the summary may be a sample.
     pub rows: f64,
-    /// By what factor the volume has ebbed lately, at least 1. What stays behind grows as a share by as much.
+    /// The factor by which the volume has recently dropped, at least 1. The share of the remaining rows grows by the same
+    /// factor.
     pub ebb: f64,
     /// How many rows count as one, because rows come in clumps.
     pub clump: f64,
@@ -70,7 +71,7 @@ pub(super) struct Context {
 }
 
 impl Context {
-    /// For shares, which are soon learned: the mix of a long job is the usual one while it runs.
+    /// Returns the context for shares, which are learned quickly: a long job's mix is the baseline while the job runs.
     pub fn for_shares(&self) -> Self {
         let extra = if self.is_settled { 0.0 } else { self.extra };
         Self { extra, is_stale: self.is_stale || self.is_turning, ..*self }
@@ -85,7 +86,7 @@ impl Context {
         self.extra > 0.2
     }
 
-    /// Whether something that has been there for some windows is a fixture, and no passing job.
+    /// Whether something that has been there for some windows is permanent, and not from a temporary job.
     pub fn is_established(&self, windows: u64) -> bool {
         self.is_ready() && windows >= (self.age * 2 / 3).min(self.pace.lasting())
     }

@@ -25,16 +25,16 @@ const MANY_SHAPES: usize = 4;
 pub(super) struct Patterns {
     /// The known shapes. Those that came lately are nearer the front.
     shapes: Vec<u32>,
-    /// Likewise for examples, by their shapes.
+    /// Example messages with their shapes, also most recent first.
     examples: Vec<(u32, String)>,
     trials: Vec<Trial>,
     /// All the rows that were seen.
     seen: f64,
-    /// The most messages that a new shape had without being news. It fades.
+    /// The most messages that a new shape had without being reported. It decays.
     record: f64,
     /// The part of recent windows that had a new shape. The longer the tail, the more often one of them repeats by chance.
     tail: f64,
-    /// How many patterns were reported. It fades.
+    /// How many patterns were reported. The count decays.
     novelty: f64,
     /// The windows in which nothing is reported, while erased examples are collected again.
     muted: u64,
@@ -184,7 +184,7 @@ impl Patterns {
         }
     }
 
-    /// Takes the reported patterns as known.
+    /// Marks the reported patterns as known.
     pub fn accept(&mut self) {
         for trial in Vec::from_iter(self.trials.extract_if(.., |trial| trial.newcomer.is_reported)) {
             self.remember(trial.shape, &trial.text);

@@ -12,17 +12,17 @@ const BATCH_ROWS: f64 = 20.0;
 /// A pause is a run of empty windows.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Pauses {
-    /// The length of the current pause, and the rows that came between the last one and it.
+    /// The length of the current pause, and the rows that arrived since the previous pause.
     pub current: u64,
     rows: f64,
     /// The length of the last pause, and how many before it were as long.
     last: (u64, u32),
-    /// The longest pause. It fades.
+    /// The longest pause. It decays over time.
     longest: f64,
 }
 
 impl Pauses {
-    /// Takes a window. A pause that it ends is learned, unless that `was_incident`.
+    /// Adds a window. If it ends a pause, the pause is learned, unless the pause `was_incident`.
     pub fn add(&mut self, rows: f64, pace: Pace, was_incident: bool) {
         self.longest *= pace.fading();
         if rows == 0.0 {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Share;
 use super::pace::{Context, EVIDENCE_KEPT, PROOF};
 
-/// The usual share rests on this many windows, or on as many rows as hold this many clumps of the rarer kind.
+/// The usual share is based on this many windows, or on as many rows as hold this many clumps of the rarer kind.
 const MEMORY: f64 = 10.0;
 /// A change is over after this many windows with rows that are near the usual share.
 const CALM_WINDOWS: u32 = 3;
@@ -29,7 +29,7 @@ pub(super) enum Test {
 }
 
 impl Test {
-    /// The least share that is a change from a usual one.
+    /// Returns the lowest share that counts as a change from `usual`.
     fn bar(self, usual: f64) -> f64 {
         // Equal steps in the arcsine of a share's root are equally hard to get by chance.
         let turned = |(sine, cosine): (f64, f64)| match usual.sqrt() < cosine {
@@ -57,13 +57,13 @@ impl Test {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Proportion {
     usual: f32,
-    /// The lowest that the usual share has been. It fades. A share that falls back to it is no news.
+    /// The lowest that the usual share has been. It decays. A share that falls back to this value is not reported.
     least: f32,
-    /// The rows that the usual share rests on.
+    /// The number of rows that the usual share is based on.
     weight: f32,
-    /// The variance as a multiple of that of independent rows, and the windows that this rests on.
+    /// The variance as a multiple of that of independent rows, and the windows that this is based on.
     dispersion: (f32, f32),
-    /// Downwards and upwards: the most rows a window that made a change which soon passed, as a small job does. It fades.
+    /// Downwards and upwards: the most rows per window in a short-lived change, such as a small job causes. It decays.
     passing: [f32; 2],
     #[serde(default, skip_serializing_if = "Option::is_none")]
     run: Option<Run>,
@@ -76,7 +76,7 @@ struct Run {
     /// Its rows. Once it is proven, only the latest.
     rows: Share,
     windows: u32,
-    /// The windows that were far enough to be a change, and the most rows of one beyond the usual share.
+    /// How many windows deviated enough to be a change, and the most rows beyond the usual share in any of them.
     far: (u32, f32),
     /// Once it is proven: the latest windows that were near the usual share, and their rows.
     calm: Option<(u32, Share)>,
@@ -172,7 +172,7 @@ impl Proportion {
         self.shift().is_some()
     }
 
-    /// Takes the share as it is now, if it has changed.
+    /// Accepts the current share as the baseline, if it has changed.
     pub fn accept(&mut self) {
         if let Some(run) = self.run.take_if(|run| run.calm.is_some()) {
             (self.usual, self.weight) = (run.rows.fraction() as f32, run.rows.of as f32);
@@ -211,7 +211,7 @@ impl Proportion {
         let ratio = divergence(share, usual) - if share < bar { divergence(share, bar) } else { 0.0 };
         let dispersion = f64::from(self.dispersion.0).max(context.clump.min(7.0)) * unit(count, usual);
         let evidence = count * ratio / (dispersion * (1.0 + count / weight.max(1.0)));
-        // No window counts for so much that fewer than the needed windows are proof.
+        // Caps each window's evidence, so that proof takes at least the required number of windows.
         let windows = (0..context.pace.patience(test.patience())).map(|age| EVIDENCE_KEPT.powi(age as i32));
         let most = 1.04 * PROOF / windows.sum::<f64>();
         (evidence.min(most), bar)
@@ -257,7 +257,7 @@ impl Proportion {
             run.calm = Some((windows + 1, calm));
         } else {
             let passing = &mut self.passing[usize::from(run.is_up)];
-            // Only part of it is learned, so that it takes a few times to make the same change no news.
+            // Only part of the change is learned, so it must recur a few times before it is no longer reported.
             *passing = passing.max(run.far.1.min(*passing + run.far.1 / 3.0));
             (self.weight, self.run) = (self.weight.min(calm.of as f32), None);
             self.learn(calm, windows + 1, context);

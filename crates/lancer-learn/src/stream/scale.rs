@@ -12,12 +12,12 @@ use super::{Share, Subject};
 
 /// A factor of ten in magnitudes, which is halfway from dollars to cents.
 const TENFOLD: f64 = 6.64;
-/// The usual size rests on this many windows, or on this many rows if that is more.
+/// The usual size is based on this many windows, or on this many rows if that is more.
 const MEMORY: (f64, f64) = (20.0, 200.0);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Scale {
-    /// The usual mean of the magnitudes, and the rows that it rests on.
+    /// The usual mean of the magnitudes, and the rows that it is based on.
     center: (f32, f32),
     /// The mean of the magnitudes in the latest window.
     latest: f32,
@@ -25,7 +25,7 @@ pub(super) struct Scale {
     lowest: f32,
     /// How far the magnitudes in a window usually are from their mean.
     spread: f32,
-    /// Whether it has been reset and grown again. Then it has no scale.
+    /// Whether the field is a counter: it has been reset and grown again. A counter has no scale.
     is_counter: bool,
     large: Proportion,
     small: Proportion,
@@ -84,7 +84,7 @@ impl Scale {
             .or_else(|| Some(self.signal(name, smaller?, false)))
     }
 
-    /// Takes the numbers as they are now, if they have changed.
+    /// Accepts the current scale as the baseline, if it has changed.
     pub fn accept(&mut self) {
         if self.large.has_changed() || self.small.has_changed() {
             self.restart();

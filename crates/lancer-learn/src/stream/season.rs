@@ -10,12 +10,12 @@ use super::pace::{HOUR_MS, PROOF, Pace};
 const WEEK: usize = 168;
 /// Two weeks, and the hours around them that a comparison looks at.
 const HOURS: usize = 2 * WEEK + 24;
-/// Hours fall short at this part of the least that was usual. One week may well have half the rows of another.
+/// Hours fall short at this fraction of the usual minimum. One week may well have half the rows of another.
 const SHORT: f64 = 0.3;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Season {
-    /// The rows a window in each past hour, newest first, as steps of 9%. 0 is for an hour that is not known.
+    /// The rows per window in each past hour, newest first, as steps of 9%. 0 is for an hour that is not known.
     hours: VecDeque<u16>,
     /// The current hour, counted in local time.
     hour: i64,
@@ -23,28 +23,28 @@ pub(super) struct Season {
     windows: u32,
     /// Whether the current hour had an incident, and so is not learned.
     is_spoiled: bool,
-    /// The rows a window of the last three hours as they were, incident or not, newest first.
+    /// The actual rows per window in the last three hours, incident or not, newest first.
     latest: VecDeque<f64>,
-    /// The hours for which no shortfall is reported, because the volume has a new normal.
+    /// The hours for which no shortfall is reported, because the volume has a new baseline.
     paused_hours: usize,
-    /// While hours fall short: their rows a window, and the least that was usual.
+    /// While hours fall short: their rows per window, and the usual minimum.
     pub shortfall: Option<(f64, f64)>,
 }
 
 impl Season {
-    /// The rows a window, some hours before the current one.
+    /// Returns the rows per window `hours` before the current hour.
     fn ago(&self, hours: usize) -> Option<f64> {
         let step = *self.hours.get(hours.checked_sub(1)?).filter(|step| **step > 0)?;
         Some((f64::from(step - 1) / 8.0).exp2() / 16.0 - 1.0 / 16.0)
     }
 
-    /// The rows a window that were usual some hours before this time, and at this time: a week ago, or else a day ago.
+    /// Returns the usual rows per window some hours before this time, and at this time: a week ago, or else a day ago.
     pub fn step(&self, hours: usize) -> Option<(f64, f64)> {
         let at = |lag: usize| Some((self.ago(lag + hours)?, self.ago(lag)?));
         match (at(WEEK), at(2 * WEEK)) {
             (Some(last), Some(earlier)) => {
                 let [one, other] = [last, earlier].map(|(before, now)| ((now + 1.0) / (before + 1.0)).ln());
-                // A large step that only one of the weeks had is no season.
+                // A large step that only one of the weeks had is not seasonal.
                 let calmer = if one.abs() < other.abs() { last } else { earlier };
                 let mean = (last.0.midpoint(earlier.0), last.1.midpoint(earlier.1));
                 Some(if (one - other).abs() > 0.4 { calmer } else { mean })
@@ -96,12 +96,13 @@ impl Season {
         }
     }
 
-    /// Takes the volume as it is now, until a week of it is known.
+    /// Accepts the current volume: reports no shortfall until a week of it has been learned.
     pub fn pause(&mut self) {
         self.paused_hours = WEEK + 2;
     }
 
-    /// One hour shows a morning that does not come. Three show a missing batch job, wherever in them it runs.
+    /// Looks for a shortfall. One hour shows a missing morning rise. Three hours show a missing batch job, whenever in them
+    /// it runs.
     fn judge(&mut self, clump: f64) {
         let was_short = self.shortfall.take();
         if self.paused_hours > 0 {
@@ -123,7 +124,7 @@ impl Season {
         }
     }
 
-    /// The fewest rows a window over some hours up to this time, give or take an hour, in the last two weeks.
+    /// Returns the fewest rows per window over some hours up to this time, give or take an hour, in the last two weeks.
     fn least(&self, span: usize) -> Option<f64> {
         let mean =
             |lag: usize| Some((0..span).map(|at| self.ago(lag + at)).sum::<Option<f64>>()? / span as f64);

@@ -1,4 +1,4 @@
-//! Tells the fields whose values are replaced in the ordinary course of things, such as versions, dates and hosts.
+//! Recognises the fields whose values are routinely replaced, such as versions, dates and hosts.
 
 /// The last words of the names of such fields.
 const NAMES: [&str; 22] = [
@@ -26,7 +26,7 @@ const NAMES: [&str; 22] = [
     "pid",
 ];
 
-/// Such as `app_version`, `appVersion` or `k8s.pod.name`.
+/// Whether a field's name suggests such values, as `app_version`, `appVersion` and `k8s.pod.name` do.
 pub(super) fn is_serial_name(name: &str) -> bool {
     let mut spaced = String::new();
     let mut follows_lowercase = false;
@@ -48,7 +48,7 @@ pub(super) fn is_serial_value(value: &str) -> bool {
     digits > 3 || (digits == 3 && value.len() > 7) || value.as_bytes().windows(3).any(is_dotted)
 }
 
-/// The value that a count would have had before this one, such as `web-08` for `web-09`, or `23` for the hour `0`.
+/// Returns the previous value in a numbered sequence, such as `web-08` for `web-09`, or `23` for the hour `0`.
 pub(super) fn predecessor(value: &str) -> Option<String> {
     let stem = value.trim_end_matches(|letter: char| letter.is_ascii_digit());
     let digits = &value[stem.len()..];

@@ -45,7 +45,7 @@ impl Kind {
     }
 }
 
-/// Tells one change from another, from window to window.
+/// Identifies a change across windows.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Key {
     pub kind: Kind,

@@ -28,12 +28,12 @@ pub struct Summary {
     pub messages: BTreeMap<u64, (String, u64)>,
 }
 
-/// Some rows among others.
+/// A count of rows out of a total.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Share {
     /// The rows that are counted.
     pub hits: u64,
-    /// The rows that could have been.
+    /// The rows that could have been counted.
     pub of: u64,
 }
 
@@ -97,7 +97,7 @@ impl Share {
         self.of += other.of;
     }
 
-    /// The hits as a fraction, which is 0 of no rows.
+    /// Returns the hits as a fraction, or 0 if there are no rows.
     pub(super) fn fraction(self) -> f64 {
         self.hits as f64 / self.of.max(1) as f64
     }

@@ -12,12 +12,12 @@ const STEEPEST: f64 = 1.06;
 /// A surge that has become small is taken into the level after this many windows.
 const SMALL_WINDOWS: u64 = 10;
 
-/// The default is for windows that were not seen.
+/// The default value stands for windows that were not seen.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Surge {
-    /// All the rows a window, averaged over the last few.
+    /// The total rows per window, averaged over the last few windows.
     mean: f64,
-    /// The rows a window that came abruptly.
+    /// The rows per window that were added abruptly.
     jump: f64,
     /// The jump before a second job started on top of the first.
     under: f64,
@@ -27,7 +27,7 @@ pub(super) struct Surge {
     pub steady: u64,
 }
 
-/// What a window makes of a surge. Each has the level to go on with.
+/// The state of a surge after a window. Each variant holds the level to continue with.
 pub(super) enum Course {
     Lasts(f64),
     /// Its rows have gone.
@@ -45,7 +45,7 @@ impl Surge {
         Self { age: self.age + windows, ..self }
     }
 
-    /// The fewest rows a window that the traffic beneath it has. A job's own speed may grow by half.
+    /// Returns a lower bound on the rows per window beneath the surge. A job's own speed may grow by half.
     fn base(self) -> f64 {
         self.mean - 1.5 * self.jump
     }
@@ -62,7 +62,7 @@ impl Surge {
             let most = if before.jump == 0.0 { level * drift } else { level * drift.min(2.0) };
             return Course::Over(rows.max(level / drift).max(before.base().min(level)).min(most));
         }
-        // The end of so few rows will be no fall. Nor will that of a burst which is ebbing away, or is being outgrown.
+        // The end of so few rows will not look like a fall. Nor will the end of a burst that is fading or being outgrown.
         let extra = self.jump.min(self.mean - level);
         let is_ebbing = extra < self.jump / 3.0;
         let is_small = extra < 0.3 * level || (extra < level && (is_ebbing || self.base() > level));

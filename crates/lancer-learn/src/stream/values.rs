@@ -13,20 +13,20 @@ use super::{Field, MAX_VALUES, Subject};
 const MAX_KNOWN: usize = MAX_VALUES + 8;
 /// A value matters from this share on. Of rarer values only a hash is kept.
 const COMMON: f32 = 0.02;
-/// A value is missed from this share on.
+/// From this share on, a value's absence is noticed.
 const MISSED: f32 = 0.04;
 /// A field that has had about two common new values in recent weeks is one that keeps getting them.
 const RESTLESS: f32 = 1.2;
-/// The usual shares rest on this many windows, or on this many rows if that is more.
+/// The usual shares are based on this many windows, or on this many rows if that is more.
 const MEMORY: (f32, f32) = (15.0, 200.0);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Values {
     known: Vec<Value>,
-    /// The rows that the shares rest on, and all that were seen.
+    /// The number of rows that the shares are based on, and the total seen.
     weight: f32,
     seen: f64,
-    /// How often common new values came. It fades.
+    /// How often common new values came. The count decays.
     novelty: f32,
     /// Whether its values are versions, dates or the like. They only serve to explain a change of volume.
     is_serial: bool,
@@ -132,7 +132,7 @@ impl Values {
             };
             let at = find(text).unwrap_or(self.known.len());
             if at == self.known.len() {
-                // A count that moves on takes the place of the last one. One more member of a set does not.
+                // The next number in a sequence replaces the previous number. A new member of a set does not.
                 let is_next = predecessor(text).and_then(|last| find(&last)).is_some_and(|last| {
                     self.known[last].share > 0.5 && self.seen > 0.0 && text.parse::<u8>().is_ok()
                 });
@@ -229,7 +229,7 @@ impl Values {
         }
     }
 
-    /// The value whose share has moved the most with the volume, if by far: how far, and in words.
+    /// Returns the value whose share has moved the most with the volume, if by a lot: the distance and a description.
     pub fn mover(&self, name: &str, is_up: bool, clump: f64) -> Option<(f64, String)> {
         if self.novelty >= RESTLESS || (is_up && self.is_serial) {
             return None;
@@ -252,7 +252,7 @@ impl Values {
         Some((distance, format!("{name} {text} {verb} from {} to {}", percent(usual), percent(now))))
     }
 
-    /// Takes the new values as known, or the vanished ones as free to come and go.
+    /// Marks the new values as known, or the vanished values as optional.
     pub fn accept(&mut self, kind: Kind) {
         for value in &mut self.known {
             match (kind, value.standing) {
@@ -274,7 +274,7 @@ impl Value {
         self.steady = if self.share < COMMON { 1 } else { self.steady + 1 };
         let expected = rows as f64 * (1.0 - context.extra) * f64::from(self.share) / context.ebb;
         if self.standing == Standing::Vanished {
-            // A straggler is no return.
+            // A few stragglers do not count as a return.
             if self.count > 0 && self.count as f64 >= expected / 10.0 {
                 (self.standing, self.missed) = (Standing::Returned, (0.0, 0));
             }

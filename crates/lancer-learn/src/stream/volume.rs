@@ -31,9 +31,9 @@ pub(super) struct Volume {
     latest: VecDeque<f64>,
     /// The level, averaged over about 20 windows. In a fall, the rows that are left.
     slow_level: f64,
-    /// The most rows that some windows in a row all had. It fades.
+    /// The highest row count sustained over consecutive windows. It decays.
     peak: f64,
-    /// The part of the windows outside surges that had rows, lately.
+    /// The recent fraction of windows outside surges that had rows.
     busy: f64,
     state: State,
     /// The windows since the state began.
@@ -47,7 +47,7 @@ enum State {
     Usual,
     Surge(Surge),
     Flood,
-    /// With the level before it.
+    /// Holds the level before the fall.
     Fall(f64),
 }
 
@@ -121,7 +121,7 @@ impl Volume {
         if self.state == State::Usual {
             self.busy += (f64::from(rows > 0.0) - self.busy) / (age + 1).min(pace.lasting()) as f64;
         }
-        // If nearly all rows come in surges, those are the stream.
+        // If nearly all rows come in surges, the surges are the normal traffic.
         let is_surge = self.state != State::Usual && self.busy > 0.02;
         let was_away = before != State::Usual && self.state_age == 0 && self.busy > 0.02;
         let steady = if let State::Surge(surge) = self.state { surge.steady } else { 0 };
@@ -149,7 +149,7 @@ impl Volume {
         (self.state, self.state_age) = (state, 0);
     }
 
-    /// The least of the latest windows, as many as a change must last.
+    /// Returns the fewest rows in the latest windows, over as many windows as a change must last.
     fn sustained(&self, pace: Pace) -> f64 {
         self.latest.iter().take(pace.patience(3) as usize).copied().fold(f64::MAX, f64::min)
     }
@@ -180,7 +180,7 @@ impl Volume {
         }
     }
 
-    /// Returns whether its rows have become part of the level.
+    /// Follows a surge, and returns whether its rows have become part of the level.
     fn follow_surge(&mut self, rows: f64, mut surge: Surge, pace: Pace, age: u64) -> bool {
         // Few batch jobs run for over three hours. A young stream has no level that is worth holding so long.
         let longest = ((3 * HOUR_MS / pace.0).clamp(2, 180) as u64).min(age / 3 + 1);
@@ -254,7 +254,7 @@ impl Volume {
         Some(Signal::new(kind, "", Subject::Volume, text).sized(now + 1.0, usual + 1.0))
     }
 
-    /// Takes the volume as it is now. If that is `for_good`, earlier weeks are no measure for it.
+    /// Accepts the current volume as the baseline. If `for_good`, it is not compared with earlier weeks.
     pub fn accept(&mut self, pace: Pace, for_good: bool) {
         if for_good && (self.season.shortfall.is_some() || matches!(self.state, State::Fall(_))) {
             self.season.pause();

@@ -1,6 +1,6 @@
 //! Numbers and values as people read them.
 
-/// With two significant digits, or whole from 10 on.
+/// Formats a number with two significant digits, or as an integer from 10 up.
 pub(super) fn number(number: f64) -> String {
     if !(1e-6..1e15).contains(&number) {
         return if number == 0.0 { "0".to_owned() } else { format!("{number:.1e}") };
@@ -14,7 +14,7 @@ pub(super) fn number(number: f64) -> String {
     text.char_indices().map(|(at, digit)| format!("{}{digit}", comma(at))).collect()
 }
 
-/// An estimate, of which only two digits mean anything.
+/// Formats an estimate, rounded to two significant digits.
 pub(super) fn rough(estimate: f64) -> String {
     let unit = 10_f64.powf((estimate.max(1.0).log10().floor() - 1.0).max(0.0));
     number(if unit > 1.0 { (estimate / unit).round() * unit } else { estimate })
@@ -24,7 +24,7 @@ pub(super) fn percent(fraction: f64) -> String {
     format!("{}%", number((fraction * 1e4).round() / 100.0))
 }
 
-/// The first few, in quotes.
+/// Lists the first few values, in quotes.
 pub(super) fn list(values: &[String]) -> String {
     let shown = Vec::from_iter(values.iter().take(3).map(|value| format!("{value:?}"))).join(", ");
     match values.len() {

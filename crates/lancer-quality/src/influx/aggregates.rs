@@ -18,11 +18,11 @@ use crate::judging::Whole;
 /// InfluxDB looks for continuous queries to run once a second.
 const SETTLE_MS: i64 = 1300;
 
-/// By a window's start and a group's tags.
+/// Aggregates by window start and group tags.
 type Aggregates = HashMap<(i64, Vec<String>), Vec<Option<f64>>>;
 
-/// Gives the windows of the job's rule at this position their paths, and those on the table path their aggregates.
-/// `is_untagged` is whether the rule's last window had too many groups for it.
+/// Sets the path of each window of the job's rule at this index, and reads the aggregates of windows on the table path.
+/// `is_untagged` is whether the rule's last window had too many groups for InfluxDB.
 pub(crate) async fn read_windows(
     influx: &Influx,
     job: &Job,

@@ -14,11 +14,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{CQ, Influx, LINES_AT_ONCE_BYTES};
 use crate::{Job, Result};
 
-/// The groups of one stream's rules that get a series of their own.
+/// How many groups of one stream's rules get a series of their own.
 const MAX_SERIES: usize = 2000;
 const PAGES_AT_ONCE: usize = 10;
 
-/// How far the copy has come. What it writes follows from this and the results, so a replay writes the same points.
+/// The export's progress. The points depend only on this state and the results, so a replay writes the same points.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Export {
     cursor: ResultsCursor,

@@ -12,7 +12,7 @@ use super::{Influx, SURVEY_INTERVAL};
 
 pub(super) const STREAM: &str = "lancer-influxdb";
 
-/// Sends them for ever.
+/// Sends the servers' figures to the health stream, forever.
 pub(super) async fn report(influx: &Influx, buffer: &Buffer) {
     let (producer, mut sent, mut refused, mut told) =
         (ProducerId(fastrand::u128(..)), 0, HashMap::new(), None);

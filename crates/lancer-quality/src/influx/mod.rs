@@ -1,9 +1,9 @@
 //! The table path: rules as continuous queries in InfluxDB.
 //!
-//! Workers write a stream's events to the full table as [`points`], and the leader keeps the [`schema`] in step with
-//! the rules. The reducer reads each window's [`aggregates`], and the results of both paths go to the CQ table by
-//! [`export`]. A worker keeps its own partials throughout. They say when the table has all of a window, and stand in
-//! for it when it has not; so no change of path can lose or double a window, and InfluxDB can hold up no alert.
+//! Workers write a stream's events to the full table as [`points`], and the leader keeps the [`schema`] in step with the
+//! rules. The reducer reads each window's [`aggregates`], and the results of both paths go to the CQ table by [`export`]. A
+//! worker keeps its own partials throughout. The partials show whether the table has a complete window, and replace it if
+//! not; so no change of path can lose or double a window, and InfluxDB can hold up no alert.
 
 mod aggregates;
 mod export;
@@ -59,11 +59,11 @@ struct State {
     large: BTreeSet<StreamId>,
     backends: Vec<BackendStatus>,
     rests_until: Option<Instant>,
-    /// InfluxDB's words, if it refused the last call.
+    /// InfluxDB's error message, if it refused the last call.
     refusal: Option<String>,
     /// Whether the database and its retention policies are known to exist.
     is_prepared: bool,
-    /// Points that InfluxDB has refused for good.
+    /// Points that InfluxDB has refused permanently.
     refused: u64,
 }
 
@@ -78,12 +78,12 @@ impl Influx {
         })))
     }
 
-    /// How its servers were last doing.
+    /// Returns the last known status of the InfluxDB servers.
     pub fn backends(&self) -> Vec<BackendStatus> {
         self.state().backends.clone()
     }
 
-    /// How many of this node's points it has refused for good.
+    /// Returns how many of this node's points InfluxDB has refused permanently.
     pub fn refused(&self) -> u64 {
         self.state().refused
     }
@@ -147,7 +147,7 @@ impl Influx {
         )
     }
 
-    /// Makes a call, a few times if need be. `None` if it fails, or InfluxDB is being left alone.
+    /// Makes a call, with a few retries. `None` if it fails, or during the back-off after a failure.
     async fn call<T, F: Future<Output = Result<T, Failure>>>(&self, call: impl Fn() -> F) -> Option<T> {
         if self.is_resting() {
             return None;
@@ -190,7 +190,7 @@ impl Influx {
         self.call(|| self.0.backend.query(&self.0.database, statements)).await
     }
 
-    /// Points that it drops are counted, and are not sent again.
+    /// Writes points. Points that InfluxDB drops are counted, and are not sent again.
     async fn write(&self, policy: &str, lines: String) -> Option<()> {
         let body = blocking(move || gzip(lines.as_bytes())).await;
         let write = || {

@@ -20,12 +20,12 @@ use tokio::time::Instant;
 use super::{FULL, Influx, LINES_AT_ONCE_BYTES, SLOW, UNTAGGED, measurement, streaming, tabulation};
 use crate::Job;
 
-/// A `by` with more values is no tag. Past the most series, neither is the one that has the most values.
+/// A `by` with more values than this is not used as a tag. Over `MAX_SERIES`, the tag with the most values is dropped too.
 const MAX_TAG_VALUES: usize = 200;
 const MAX_SERIES: usize = 5000;
 /// A window must be judged before its first points expire.
 const MAX_AGE_MS: i64 = FULL.1.ms() - 300_000;
-/// A worker that has waited this long for InfluxDB, without catching up, goes on without it until it has.
+/// A worker that has waited this long for InfluxDB without catching up skips InfluxDB until it has caught up.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 
 pub(crate) struct Points {
@@ -35,14 +35,14 @@ pub(crate) struct Points {
     /// For each rule, its tags if it can take the table path.
     tags: Vec<Option<Vec<String>>>,
     guard: Guard,
-    /// The time of the last point that the table had when this began. `None` until it has been asked.
+    /// The time of the table's last point when this writer started. `None` until InfluxDB has been asked.
     stored_ns: Option<i64>,
-    /// Not yet written: each with its time.
+    /// The lines not yet written, each with its time.
     lines: Vec<(i64, String)>,
     waited: Duration,
 }
 
-/// Keeps the series of one partition few.
+/// Limits the number of series in one partition.
 #[derive(Default)]
 struct Guard {
     /// Each tag's values, until they are too many.
@@ -163,7 +163,7 @@ impl Points {
         )
     }
 
-    /// Each row's time, after that of the last row before them.
+    /// Returns a unique time for each row, each later than the previous row's.
     pub(crate) fn times_ns(rows: &Rows, last_ns: &mut i64) -> Vec<i64> {
         let next = |received_us: &i64| {
             *last_ns = (*last_ns + 1).max(received_us * 1000);
@@ -180,7 +180,7 @@ impl Guard {
         known.take_if(|known| known.len() > MAX_TAG_VALUES);
     }
 
-    /// If there is no room for a series, it gives up a tag.
+    /// Whether a series fits within the limit. If it does not, a tag is dropped.
     fn admits(&mut self, series: &str) -> bool {
         if self.series.contains(series) {
             return true;

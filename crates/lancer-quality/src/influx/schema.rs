@@ -20,10 +20,10 @@ const STATEMENTS_AT_ONCE: usize = 20;
 
 /// One rule version's continuous query. Its `n`th aggregate goes in the field `a{n}`.
 pub(super) struct Query {
-    /// Of the query, and of the measurement that it writes.
+    /// The name of both the query and the measurement that it writes.
     pub(super) name: String,
     pub(super) tabulation: Tabulation,
-    /// `lancer_cq` and that measurement.
+    /// The target measurement, qualified with `lancer_cq`.
     target: String,
     source: String,
     window_ms: i64,
@@ -41,7 +41,7 @@ impl Query {
         })
     }
 
-    /// What it runs, or the same for some windows.
+    /// Returns the query's `SELECT`, optionally limited to a time span.
     pub(super) fn select(&self, span_ms: Option<&Range<i64>>) -> String {
         let Self { tabulation, target, source, window_ms, .. } = self;
         let aggregates = tabulation
@@ -63,12 +63,13 @@ impl Query {
         )
     }
 
-    /// What it has written for some windows.
+    /// Returns a `SELECT` that reads the query's output for a time span.
     pub(super) fn read(&self, span_ms: &Range<i64>) -> String {
         format!("SELECT * FROM {} {} GROUP BY *", self.target, within(span_ms))
     }
 
-    /// Each window is run twice, so that a row which was written before the window's last points is mended.
+    /// Returns the statement that creates the query. Each window is run twice, to correct a row written before the window's
+    /// last points.
     fn create(&self, database: &str) -> String {
         let (name, database, resample_ms) = (&self.name, identifier(database), 2 * self.window_ms);
         format!(
@@ -89,7 +90,7 @@ fn is_own(name: &str) -> bool {
     })
 }
 
-/// Creates the database and the retention policies that are missing. One that exists is the operator's to alter.
+/// Creates the database and the retention policies that are missing. Existing ones are left for the operator to alter.
 pub(super) async fn prepare(influx: &Influx) -> Result<(), Failure> {
     if influx.state().is_prepared {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Putting the values of `$1` and those after it into a parsed query. None is ever read as SQL.
+//! Substitutes the values of `$1`, `$2` and so on into a parsed query. No value is ever parsed as SQL.
 
 use std::ops::ControlFlow;
 
@@ -100,11 +100,11 @@ impl Parameter {
     }
 }
 
-/// A binding's parameters, and how much of them has been put in.
+/// A binding's parameters, and how many bytes have been substituted so far.
 struct Filler<'a>(&'a [Parameter], usize);
 
 impl Filler<'_> {
-    /// Puts in what `spell` makes of the parameter, if `expr` stands for one.
+    /// Replaces `expr` with the result of `spell`, if `expr` is a parameter.
     fn fill(&mut self, expr: &mut Expr, spell: impl Fn(&Parameter) -> Result<Expr>) -> ControlFlow<Error> {
         let Some(at) = position_of(expr) else { return ControlFlow::Continue(()) };
         let value =
@@ -150,7 +150,7 @@ impl VisitorMut for Filler<'_> {
         }
     }
 
-    /// In PostgreSQL, the present has a zone.
+    /// In PostgreSQL, `now()` has a time zone.
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         if matches!(expr, Expr::Function(call) if ["now", "current_timestamp"].contains(&plain_name(&call.name).as_str()))
         {

@@ -74,7 +74,7 @@ const TABLES: [(&str, &str); 16] = [
     ),
 ];
 
-/// The other tables that clients name without their schema. Any name besides may be a stream's, or a query's own.
+/// The other tables that clients name without their schema. Any other name may be a stream's, or a query's own.
 const EMPTY: [&str; 10] = [
     "pg_collation",
     "pg_depend",
@@ -154,7 +154,7 @@ pub(crate) async fn answer(
         return Ok(None);
     }
     let (is_empty, headings) = (has_no_rows(&query.body), name_columns(&mut query.body));
-    // A count of nothing is still a row.
+    // A `count` over no rows still returns a row.
     if is_empty && headings.iter().all(|(_, is_count)| !is_count) {
         let fields = Vec::from_iter(headings.iter().map(|_| Field::new("", DataType::Utf8, true)));
         let names = headings.into_iter().map(|(name, _)| name).collect();

@@ -26,7 +26,7 @@ pub(super) fn expand(template: &str, arguments: &[Expr]) -> Result<Expr> {
     replace_each(&mut expr, |part| position_of(part).map(argument).transpose()).map(|()| expr)
 }
 
-/// Puts what `other` gives in the place of each expression, from the innermost out.
+/// Replaces each expression with the result of `other`, innermost first.
 fn replace_each(
     within: &mut impl ast::VisitMut,
     other: impl Fn(&mut Expr) -> Result<Option<Expr>>,
@@ -38,7 +38,7 @@ fn replace_each(
     flow.break_value().map_or(Ok(()), Err)
 }
 
-/// What a call of one of PostgreSQL's functions comes to.
+/// Returns the SQL template that replaces a call of a PostgreSQL function.
 fn template_of(function: &str) -> Option<String> {
     let case = |value: &str, arms: &mut dyn Iterator<Item = (String, String)>| {
         let arms = String::from_iter(arms.map(|(when, then)| format!(" when {when} then {then}")));
@@ -69,7 +69,7 @@ fn template_of(function: &str) -> Option<String> {
     })
 }
 
-/// The last part of a name, in small letters.
+/// The last part of a name, in lowercase.
 pub(super) fn plain_name(name: &ast::ObjectName) -> String {
     name.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase()).unwrap_or_default()
 }
@@ -79,14 +79,14 @@ pub(super) fn translate(query: &mut ast::Statement, oid_of: &dyn Fn(&str) -> i64
     replace_each(query, |expr| replacement(expr, oid_of))
 }
 
-/// What takes the place of an expression, unless that can stay or has been mended where it is.
+/// Returns an expression's replacement. `None` if it can stay, or was fixed in place.
 fn replacement(expr: &mut Expr, oid_of: &dyn Fn(&str) -> i64) -> Result<Option<Expr>> {
     let (template, arguments) = match expr {
         Expr::Subquery(query) if has_no_rows(&query.body) => (NO_TEXT.into(), Vec::new()),
         Expr::Exists { subquery, negated } if has_no_rows(&subquery.body) => {
             (negated.to_string(), Vec::new())
         }
-        // DataFusion takes a subquery that refers to the query around it only if that is plainly one row.
+        // DataFusion accepts a correlated subquery only if it clearly returns one row.
         Expr::Subquery(query) => {
             if let ast::SetExpr::Select(select) = &mut *query.body
                 && let [SelectItem::UnnamedExpr(value) | SelectItem::ExprWithAlias { expr: value, .. }] =

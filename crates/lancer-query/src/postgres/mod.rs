@@ -41,13 +41,14 @@ pub const SETTINGS: [(&str, &str); 13] = [
 pub struct Statement {
     /// Without the semicolon.
     pub sql: String,
-    /// Its first few words, in small letters.
+    /// Its first few words, in lowercase.
     pub words: Vec<String>,
-    /// The number of its highest `$1`.
+    /// The highest parameter number that the statement uses.
     pub parameters: usize,
 }
 
-/// The statements of a text, without any that are empty. A text that is not SQL is one, whose fault is told when it is run.
+/// Splits a text into its non-empty statements. Text that is not SQL becomes one statement, whose error is reported when it
+/// runs.
 pub fn statements(sql: &str) -> Vec<Statement> {
     let Ok(tokens) = Tokenizer::new(&GenericDialect, sql).with_unescape(false).tokenize_with_location()
     else {

@@ -36,7 +36,7 @@ impl Type {
         [Bool, Bytea, Int8, Text, Json, Float8, Date, Timestamp, Timestamptz, Numeric]
     };
 
-    /// For one of Lancer's, such as `decimal(12,2)`. Lists, maps and structs are JSON.
+    /// Returns the PostgreSQL type for a Lancer type, such as `decimal(12,2)`. Lists, maps and structs are JSON.
     pub fn of(name: &str) -> Self {
         match name.split(['(', '<']).next().unwrap_or(name) {
             "bool" => Self::Bool,

@@ -29,7 +29,7 @@ use super::members::path_of;
 pub(super) struct Bounds(Vec<Condition>);
 
 struct Condition {
-    /// Of the condition as it is [flattened](flatten), since DataFusion knows no statistics of members.
+    /// Built from the [flattened](flatten) condition, since DataFusion has no statistics for struct members.
     predicate: PruningPredicate,
     paths: Vec<Path>,
 }
@@ -37,7 +37,8 @@ struct Condition {
 /// A column's name, and those of the members on the way to a leaf.
 type Path = Vec<String>;
 
-/// A condition on columns that stand for its leaves, those columns, and the path of each. They are named by their positions.
+/// Rewrites a condition to use one column per leaf, named by position. Returns the condition, the columns, and each leaf's
+/// path.
 pub(super) fn flatten(
     condition: &Expr,
     columns: &DFSchema,
@@ -59,7 +60,7 @@ pub(super) fn flatten(
 
 impl Condition {
     fn new(condition: &Expr, columns: &DFSchema, props: &ExecutionProps) -> Option<Self> {
-        // DataFusion casts the bounds, which are bounds no more unless the cast keeps the order of all values.
+        // DataFusion casts the bounds, which stay valid only if the cast preserves order.
         let breaks_order = |part: &Expr| match part {
             Expr::Cast(Cast { expr, .. }) => Ok(!matches!(
                 (expr.get_type(columns)?, part.get_type(columns)?),
@@ -74,7 +75,8 @@ impl Condition {
         (!predicate.always_true()).then_some(Self { predicate, paths })
     }
 
-    /// A value that did not fit its column is in `_extra`, where the query must see it to warn of it. No time is.
+    /// Whether pruning is safe despite values in `_extra`, which the query must see to warn of them. Times are never in
+    /// `_extra`.
     fn holds_with_strays(&self) -> bool {
         self.paths.iter().all(|path| ["_time", "_received"].contains(&path[0].as_str()))
     }
@@ -85,7 +87,7 @@ impl Bounds {
         Self(conditions.iter().filter_map(|condition| Condition::new(condition, columns, props)).collect())
     }
 
-    /// Those of some row groups in which a row may pass.
+    /// Returns the given row groups that may contain a matching row.
     pub(super) fn groups(
         &self,
         file: &SeekableFile,
@@ -102,7 +104,7 @@ impl Bounds {
         groups
     }
 
-    /// Takes out of a row group's `chosen` rows the pages in which none can pass.
+    /// Removes from a row group's `chosen` rows the pages in which no row can match.
     pub(super) fn narrow(
         &self,
         chosen: &mut BooleanBuffer,
@@ -140,7 +142,7 @@ fn leaf_at(footer: &ParquetMetaData, path: &[impl AsRef<str>]) -> Option<usize> 
     })
 }
 
-/// The same, if the file has it with a given type.
+/// Like `leaf_at`, but only if the file stores the leaf with the given type.
 pub(super) fn typed_leaf(file: &SeekableFile, path: &[impl AsRef<str>], kind: &DataType) -> Option<usize> {
     let mut stored = &DataType::Struct(file.schema().fields().clone());
     for name in path {
@@ -150,7 +152,7 @@ pub(super) fn typed_leaf(file: &SeekableFile, path: &[impl AsRef<str>], kind: &D
     leaf_at(file.footer(), path).filter(|_| is_same_type(stored, kind))
 }
 
-/// No `_time` in a row group is later.
+/// Returns an upper bound on `_time` in a row group.
 pub(super) fn latest_us(file: &SeekableFile, group: usize) -> i64 {
     let leaf = typed_leaf(file, &["_time"], &DataType::Timestamp(TimeUnit::Microsecond, None));
     match leaf.and_then(|leaf| file.footer().row_group(group).column(leaf).statistics()) {
@@ -175,7 +177,7 @@ struct Stretches<'a> {
 
 enum Kind<'a> {
     Groups(&'a [usize]),
-    /// Of one leaf in a row group, with the number of rows in each.
+    /// The pages of one leaf in a row group, with the number of rows in each page.
     Pages(usize, &'a [u64]),
 }
 
@@ -223,7 +225,7 @@ impl Stretches<'_> {
         facts.ok().filter(|facts| facts.len() == self.num_containers())
     }
 
-    /// Parquet's bounds leave out NaN, which SQL here takes for the greatest of all numbers.
+    /// Returns the bounds. Parquet's bounds leave out NaN, which SQL here treats as the greatest number.
     fn bounds(&self, column: &Column, fact: Fact) -> Option<ArrayRef> {
         let bounds = self.facts(column, fact)?;
         if !bounds.data_type().is_floating() {

@@ -23,7 +23,7 @@ use crate::Result;
 /// A larger dictionary, as it is stored, may have about as many values as a batch has rows.
 const MAX_DICTIONARY_BYTES: i64 = 16 << 10;
 
-/// The type of text that keeps its dictionary.
+/// Returns the type of dictionary-encoded text.
 pub(crate) fn coded_text() -> DataType {
     DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
 }
@@ -41,9 +41,9 @@ pub(super) fn small_dictionary(file: &SeekableFile, group: usize, path: &[String
     (chunk.data_page_offset() - chunk.dictionary_page_offset()? <= MAX_DICTIONARY_BYTES).then_some(leaf)
 }
 
-/// A filter in two parts.
+/// A filter split into conditions on dictionaries, and the rest.
 pub(super) struct Coded {
-    /// Each with the path of its one leaf, and the schema that has that leaf alone.
+    /// Each condition, with the path of its one leaf and a schema of only that leaf.
     conditions: Vec<(Vec<String>, SchemaRef, Arc<dyn PhysicalExpr>)>,
     /// The other conditions.
     rest: Arc<Filter>,
@@ -63,7 +63,7 @@ fn is_of_one_text(condition: &Expr, columns: &DFSchema) -> bool {
 }
 
 impl Coded {
-    /// `None` unless some of a filter's conditions are of that kind.
+    /// Splits a filter. `None` unless some of its conditions compare one text leaf with constants.
     pub(super) fn new(
         conditions: &[Expr],
         table: &Schema,
@@ -108,7 +108,7 @@ impl Coded {
                 let leaf =
                     leaf.inspect(|values| nulls = NullBuffer::union(nulls.as_ref(), values.nulls())).last();
                 let texts = leaf.unwrap_or(batch.column(0)).as_dictionary::<Int32Type>();
-                // The last is the answer for a null.
+                // The last entry is the result for null.
                 let values = concat(&[texts.values(), &new_null_array(&DataType::Utf8, 1)])?;
                 let count = values.len();
                 let answers = condition

@@ -23,11 +23,11 @@ type Test = Box<dyn Fn(&RecordBatch) -> BooleanBuffer + Send + Sync>;
 
 /// Conditions that must all hold, and what they ask of statistics and of a word index.
 pub(crate) struct Filter {
-    /// Those that it looks at.
+    /// The columns that the filter reads.
     pub(super) columns: SchemaRef,
     pub(super) bounds: Bounds,
     pub(super) needs: Needs,
-    /// Another way to the same rows.
+    /// An equivalent filter that works on dictionaries.
     pub(super) coded: Option<Coded>,
     condition: Option<Arc<dyn PhysicalExpr>>,
     test: Option<Test>,
@@ -49,7 +49,7 @@ pub(super) fn compile(
 }
 
 impl Filter {
-    /// Of conditions on a table with these columns, whose types have been made to agree.
+    /// Creates a filter from conditions on a table with these columns. Their types must already be coerced.
     pub(crate) fn new(conditions: &[Expr], table: &Schema, props: &ExecutionProps) -> Result<Self> {
         let names =
             BTreeSet::from_iter(conditions.iter().flat_map(Expr::column_refs).map(|column| &column.name));
@@ -67,7 +67,7 @@ impl Filter {
         })
     }
 
-    /// The same, with a `test` that looks at some `columns` too, and passes no row unless an index meets its `needs`.
+    /// Adds a `test` that reads `columns`, and that passes no row unless the index meets its `needs`.
     pub(crate) fn and(
         self,
         columns: &Fields,
@@ -89,7 +89,7 @@ impl Filter {
         self.condition.is_none() && self.test.is_none()
     }
 
-    /// The rows that pass, of a batch with its columns.
+    /// Returns the rows that pass. The batch must have the filter's columns.
     pub(super) fn select(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
         let passing = match &self.condition {
             Some(condition) => is_true(&condition.evaluate(batch)?.into_array(batch.num_rows())?),

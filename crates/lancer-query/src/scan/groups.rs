@@ -14,10 +14,10 @@ use super::coded::{coded_text, small_dictionary};
 use super::{EXTRA, Each, Scan, Share, bounds, has_types, keep, names_of};
 use crate::Result;
 
-/// The most that the filter's columns hold while they wait for the others. Another writer's row groups can be far larger.
+/// The most bytes of filter columns held until the other columns are read. Another writer's row groups can be far larger.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
-/// A file, and in a table what the `_channel` of the stream's rows starts with.
+/// A file and, in a table, the `_channel` prefix of the stream's rows.
 type Source<'a> = (&'a SeekableFile, Option<&'a str>);
 
 impl Scan {
@@ -26,7 +26,7 @@ impl Scan {
         let may_have_strays = self.finds_strays && self.all_read().contains(EXTRA);
         let has_strays = |group| may_have_strays && bounds::has_values(footer, group, EXTRA);
         let groups = Vec::from_iter((share.turn..footer.num_row_groups()).step_by(share.of));
-        // Keys are of the values as they were stored, which a change of type may have changed.
+        // Index keys come from the stored values, which a change of type may have altered.
         let is_comparable = has_types(file.schema().fields(), self.filter.columns.fields());
         let needs = if is_comparable { &self.filter.needs } else { &lancer_expr::Needs::NOTHING };
         let mut groups = file.meeting(needs, &self.filter.bounds.groups(file, groups, &has_strays))?;
@@ -95,7 +95,8 @@ impl Scan {
         Ok(())
     }
 
-    /// Those of the columns that it gives, and that are not read `first`. Text keeps a small dictionary, if it is wanted so.
+    /// Returns the leaves of the output columns that are not read `first`. Text keeps a small dictionary if that was
+    /// requested.
     fn later_leaves(&self, file: &SeekableFile, group: usize, first: &BTreeSet<String>) -> Leaves {
         let names = names_of(&self.columns).filter(|name| !first.contains(name)).collect();
         let coded = self.columns.fields().iter().filter(|field| *field.data_type() == coded_text());
@@ -107,7 +108,7 @@ impl Scan {
     }
 }
 
-/// Those of some `rows` that have passed. `passing` has a bit for each of them in turn, after the first `skipped`.
+/// Returns the subset of `rows` that passed. `passing` has a bit for each of those rows in turn, after the first `skipped`.
 pub(super) fn within(
     rows: &BooleanBuffer,
     skipped: usize,

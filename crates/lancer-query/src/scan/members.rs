@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use parquet::file::metadata::ParquetMetaData;
 
-/// By a top-level column's name: the paths, from that name on, whose leaves are wanted. Of any other column, all are.
+/// The wanted member paths, by top-level column name. A column that is not listed is read whole.
 #[derive(Debug, Default)]
 pub(crate) struct Members(BTreeMap<String, BTreeSet<Vec<String>>>);
 
@@ -25,7 +25,8 @@ pub(super) fn path_of(expr: &Expr) -> Option<Vec<String>> {
 }
 
 impl Members {
-    /// Those that a plan uses of a table's columns. The plan must not have been optimised, so that it names all that it passes on.
+    /// Finds the members of a table's columns that a plan uses. The plan must not have been optimised, so that it names all
+    /// that it passes on.
     pub(crate) fn of(plan: &LogicalPlan, columns: &Fields) -> datafusion::error::Result<Self> {
         let whole = |plan: &LogicalPlan| {
             Vec::from_iter(plan.schema().fields().iter().map(|field| vec![field.name().clone()]))

@@ -41,11 +41,11 @@ const EXTRA: &str = "_extra";
 #[derive(Clone)]
 pub(crate) struct Scan {
     pub(crate) snapshot: Arc<Snapshot>,
-    /// The columns of the rows that it gives.
+    /// The scan's output columns.
     pub(crate) columns: SchemaRef,
     pub(crate) members: Arc<Members>,
     pub(crate) filter: Arc<Filter>,
-    /// With this, it may leave out rows that cannot be among the newest.
+    /// If set, the scan may skip rows that cannot be among the newest.
     pub(crate) newest: Option<Arc<Newest>>,
     /// Whether it tells the snapshot which of its columns have values in `_extra`.
     pub(crate) finds_strays: bool,
@@ -60,23 +60,23 @@ pub(crate) struct Share {
     pub(crate) of: usize,
 }
 
-/// Takes rows. It is also given empty batches, so that it can end a scan that finds nothing.
+/// The callback for rows. It also gets empty batches, so that it can end a scan that finds nothing.
 pub(crate) type Each<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
 impl Scan {
-    /// Of all rows, with all the members of some columns.
+    /// Creates a scan of all rows, with all the members of the given columns.
     pub(crate) fn new(snapshot: Arc<Snapshot>, columns: &Projection) -> Self {
         let (columns, (members, filter)) =
             (arrow_schema(&snapshot.stream.schema, columns), Default::default());
         Self { snapshot, columns, members, filter, newest: None, finds_strays: false }
     }
 
-    /// The columns that decide which rows it gives.
+    /// Returns the columns that decide which rows the scan outputs.
     fn deciding(&self) -> BTreeSet<String> {
         names_of(&self.filter.columns).chain(self.newest.as_ref().map(|_| "_time".into())).collect()
     }
 
-    /// All the columns that it reads. With any of the events' own, that may be `_extra` too.
+    /// Returns all the columns that the scan reads. If any is an event's own field, `_extra` may be included.
     fn all_read(&self) -> BTreeSet<String> {
         let mut names = self.deciding();
         names.extend(names_of(&self.columns));
@@ -113,14 +113,14 @@ impl Scan {
         })
     }
 
-    /// What it gives of some rows that have all the columns that it reads.
+    /// Returns the scan's output for a batch that has all the columns that the scan reads.
     fn sift(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let mut waiting = [(batch.clone(), self.passing(batch, None)?)];
         self.narrow(&mut waiting)?;
         keep(&self.give(batch)?, &waiting[0].1)
     }
 
-    /// Of the rows that are chosen in some batches, leaves only those that may be among the newest, if only those are wanted.
+    /// Deselects the rows that cannot be among the newest, if only the newest are wanted.
     fn narrow(&self, batches: &mut [(RecordBatch, BooleanBuffer)]) -> Result<()> {
         let Some(newest) = &self.newest else { return Ok(()) };
         let time = arrow_schema(&self.snapshot.stream.schema, &Projection::Only(["_time".to_owned()].into()));
@@ -130,7 +130,7 @@ impl Scan {
         timed.collect::<Result<Vec<_>>>().map(|mut timed| newest.narrow(&mut timed))
     }
 
-    /// Some rows with the columns that it gives.
+    /// Converts a batch to the scan's output columns.
     fn give(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let column = |field: &arrow::datatypes::FieldRef| {
             let (values, wanted) = (batch.column_by_name(field.name()), field.data_type());
@@ -148,7 +148,7 @@ impl Scan {
         Ok(RecordBatch::try_new_with_options(self.columns.clone(), columns, &options)?)
     }
 
-    /// The rows that pass its filter, and whose `_channel` starts with any `channel`.
+    /// Returns the rows that pass the filter, and whose `_channel` starts with `channel` if that is given.
     fn passing(&self, batch: &RecordBatch, channel: Option<&str>) -> Result<BooleanBuffer> {
         let own = channel.map(|prefix| {
             let names = batch.column_by_name(CHANNEL_COLUMN).and_then(|names| names.as_string_opt::<i32>());

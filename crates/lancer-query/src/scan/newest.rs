@@ -11,7 +11,7 @@ use lancer_tasks::lock;
 #[derive(Debug)]
 pub(crate) struct Newest {
     count: usize,
-    /// Once there are `count` of them, the earliest is the last.
+    /// Once there are `count` times, the last is the earliest.
     times_us: Mutex<Vec<i64>>,
 }
 
@@ -20,17 +20,17 @@ pub(crate) fn times_us(batch: &RecordBatch) -> &[i64] {
 }
 
 impl Newest {
-    /// For so many rows.
+    /// Creates a tracker of the newest `count` rows.
     pub(crate) fn new(count: usize) -> Self {
         Self { count: count.max(1), times_us: Mutex::default() }
     }
 
-    /// No earlier row is among the newest.
+    /// Returns the time before which no row is among the newest.
     pub(crate) fn floor_us(&self) -> i64 {
         lock(&self.times_us).get(self.count - 1).copied().unwrap_or(i64::MIN)
     }
 
-    /// Takes note of the chosen rows of some batches, and leaves chosen only those that may be among the newest.
+    /// Records the times of the selected rows, and deselects the rows that cannot be among the newest.
     pub(super) fn narrow(&self, batches: &mut [(RecordBatch, &mut BooleanBuffer)]) {
         let floor_us = self.floor_us();
         let chosen = batches.iter().flat_map(|(batch, rows)| {

@@ -17,11 +17,11 @@ use crate::answer::Lines;
 use crate::scan::{Filter, Scan};
 use crate::snapshot::Snapshot;
 
-/// They are looked for in the files whose times come this near, or whose last arrival does. A line with no time of its own
-/// is filed by its arrival, which may be long after the times of the lines around it.
+/// Context is looked for in the files whose times, or last arrival, are this close to the hit. A line with no time of its
+/// own is filed by its arrival, which may be long after the times of the lines around it.
 const REACH_US: i64 = 3_600_000_000;
 
-/// By stream, producer and sequence, and the bytes of them all.
+/// The context events by stream, producer and sequence, and their total bytes.
 type Around = (BTreeMap<(i64, String, i64), Hit>, usize);
 
 /// Sends each hit in its place among up to `count` events on either side.

@@ -13,7 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::scan::times_us;
 use crate::{Error, Result};
 
-/// The most text that a search holds, of events that may yet be overtaken or that wait for their context.
+/// The most text that a search holds, of events that newer hits may still displace, or that wait for their context.
 const MAX_HELD_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
@@ -52,7 +52,7 @@ fn unshowable(error: impl std::fmt::Display) -> Error {
     Error::Failed(format!("cannot show an event: {error}"))
 }
 
-/// Some rows of a batch.
+/// Makes hits from some rows of a batch.
 pub(super) fn of(
     batch: &RecordBatch,
     stream: &Arc<Stream>,
@@ -81,7 +81,7 @@ pub(super) fn of(
 }
 
 impl Hit {
-    /// `distance` is how many events it comes after the one that matched.
+    /// Returns the hit's answer line. `distance` is how many events it comes after the matching event.
     pub(super) fn line(self, distance: i64) -> Result<RowsLine> {
         let cells =
             [to_raw_value(self.stream.name()), to_raw_value(&distance), RawValue::from_string(self.event)];
@@ -112,7 +112,8 @@ impl Pending {
         require_room(self.bytes)
     }
 
-    /// Those that are later than a time, or all, the newest first. If they `are_held`, they still count against the limit on memory.
+    /// Takes the hits later than `us`, or all hits, newest first. If they `are_held`, they still count against the memory
+    /// limit.
     pub(super) fn take_after(&mut self, us: Option<i64>, are_held: bool) -> Vec<Hit> {
         let mut ready = Vec::new();
         while let Some(last) = self.hits.last_entry().filter(|last| Some(last.key().0) > us) {

@@ -31,7 +31,7 @@ const DEFAULT_LIMIT: usize = 1000;
 const MAX_LIMIT: usize = 100_000;
 const MAX_CONTEXT: u32 = 1000;
 
-/// What is looked for, and when its events are.
+/// A search, and its time range.
 #[derive(Clone)]
 pub(crate) struct Wanted {
     search: Search,
@@ -39,7 +39,7 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
-    /// The lines for those of some rows that match, in their own order.
+    /// Returns the answer lines for the matching rows, in row order.
     pub(crate) fn lines(&self, batch: &RecordBatch, stream: &Arc<Stream>) -> Result<Vec<RowsLine>> {
         let (times, chosen) = (times_us(batch), self.search.select(&batch.clone().into()));
         let rows = chosen.set_indices().filter(|row| self.times_us.contains(&times[*row]));
@@ -59,7 +59,8 @@ impl Wanted {
 }
 
 impl Engine {
-    /// Starts a search of the streams that a grant may read. One that follows goes on until it is dropped, or `stop` is asked.
+    /// Starts a search of the streams that a grant may read. With `follow`, it runs until it is dropped or `stop` is
+    /// requested.
     pub async fn search(&self, request: SearchRequest, grant: Grant, stop: Stop) -> Result<Answer> {
         let SearchRequest { query, streams: patterns, since, until, context, limit, follow, summary } =
             request;

@@ -16,13 +16,13 @@ use crate::{Error, Result};
 type Each = dyn Fn(&RecordBatch, &Arc<Stream>) -> Result<()> + Send + Sync;
 
 pub(super) struct Sources {
-    /// Takes the rows, on several threads at once. Once it has been dropped, those threads stop.
+    /// The callback for rows, called on several threads at once. Those threads stop once it is dropped.
     each: Arc<Each>,
-    /// By the latest time in their files.
+    /// The unread file parts, sorted by the latest time in their files.
     unread: Vec<(i64, Arc<Scan>, Share)>,
-    /// Those that are being read, with their times. The latest is the first.
+    /// The parts being read, with their times, latest first.
     reading: VecDeque<(i64, JoinHandle<Result<()>>)>,
-    /// How many it reads side by side. It starts with one, since the newest file often has all that is wanted.
+    /// How many parts are read in parallel. It starts at one, since the newest file often has enough hits.
     at_once: usize,
 }
 
@@ -41,13 +41,13 @@ impl Sources {
         }
     }
 
-    /// Reads a scan's buffer, and notes its files that have some times.
+    /// Reads a scan's buffer, and queues its files that overlap `times_us`.
     pub(super) async fn add(&mut self, scan: Scan, times_us: &RangeInclusive<i64>) -> Result<()> {
         let files = scan.snapshot.files_during(times_us);
         self.add_files(scan, files).await
     }
 
-    /// The same, with the files at some positions.
+    /// Like `add`, for the files at the given indexes.
     pub(super) async fn add_files(&mut self, scan: Scan, files: Vec<usize>) -> Result<()> {
         scan.read_buffer(self.taker(&scan)).await?;
         let (snapshot, scan) = (scan.snapshot.clone(), Arc::new(scan));
@@ -58,7 +58,7 @@ impl Sources {
         Ok(())
     }
 
-    /// No unread event is later than this. `None` once all have been read.
+    /// Returns an upper bound on the times of unread events. `None` once all have been read.
     pub(super) fn unread_us(&self) -> Option<i64> {
         self.reading.front().map(|(last_us, _)| *last_us).or(self.unread.last().map(|(last_us, ..)| *last_us))
     }

@@ -1,4 +1,4 @@
-//! Grouping by text that is stored in dictionaries. A row's places in those give its group, so no row is hashed.
+//! Grouping by text that is stored in dictionaries. A row's dictionary codes give its group, so no row is hashed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -33,7 +33,8 @@ pub(super) fn as_coded(field: &FieldRef, names: &BTreeSet<String>) -> FieldRef {
 
 /// A plan with the same result, if `step` groups a stream's rows by columns of text that it has no other use for.
 ///
-/// The scan gives those as dictionaries, and the groups are of views, which DataFusion hashes and compares the fastest.
+/// The scan returns those columns as dictionaries, and the group keys are string views, which DataFusion hashes and compares
+/// the fastest.
 pub(super) fn by_codes(step: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     let LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, schema, .. }) = step else {
         return Ok(None);
@@ -66,7 +67,7 @@ pub(super) fn by_codes(step: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     Ok(Some(LogicalPlan::Projection(Projection::try_new(as_before, grouped.into())?)))
 }
 
-/// Has each batch summed up by its codes, in the steps that [`by_codes`] has left with no other key.
+/// Pre-aggregates each batch by its dictionary codes, in the steps that [`by_codes`] has left with no other key.
 pub(crate) fn sum_up_batches(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     // A recursive query resets its steps before each round, and would miss those inside `Sums`.
     if plan.exists(|step| Ok(step.downcast_ref::<RecursiveQueryExec>().is_some()))? {

@@ -30,7 +30,7 @@ use crate::snapshot::{Snapshot, Wants};
 
 /// A table smaller than this is read by one thread, and so in order.
 const EVENTS_PER_THREAD: u64 = 250_000;
-/// On S3 and HDFS a thread mostly waits, so there is one for each so many files, up to the most.
+/// On S3 and HDFS a thread mostly waits, so one thread is used per this many files, up to `MAX_REMOTE_THREADS`.
 const REMOTE_FILES_PER_THREAD: usize = 16;
 pub(crate) const MAX_REMOTE_THREADS: usize = 8;
 /// How many batches of up to half a megabyte a thread reads ahead. With few, it mostly waits to be woken.
@@ -43,7 +43,7 @@ pub(crate) struct StreamTable {
     stream: StreamId,
     schema: SchemaRef,
     bound: Option<(Arc<Snapshot>, Arc<Members>)>,
-    /// If the query takes only so many rows, the newest first.
+    /// The row limit, if the query takes only the newest rows.
     newest: Option<usize>,
     /// The columns of text that it gives as dictionaries.
     coded: BTreeSet<String>,
@@ -78,7 +78,7 @@ fn times_of_all(filters: &[Expr]) -> RangeInclusive<i64> {
     first..=last
 }
 
-/// A plan as it is written, with only the events of its streams whose `_time` is before an instant.
+/// Restricts an unoptimised plan to the events whose `_time` is before `until_ms`.
 pub(crate) fn until(written: LogicalPlan, until_ms: i64) -> Result<LogicalPlan> {
     let limited = written.transform_up_with_subqueries(|step| {
         let Some((scan, table)) = StreamTable::of(&step) else { return Ok(Transformed::no(step)) };
@@ -134,7 +134,7 @@ pub(crate) fn bind(
     Ok(bound?.data)
 }
 
-/// A plan that need give only its newest rows, if it has a row for each of a stream's, with `_time` as its column `at`.
+/// Rewrites a plan to return only its newest rows, if it has one row per stream row and `_time` is its column `at`.
 fn only_newest(plan: &LogicalPlan, at: Option<usize>, count: usize) -> Option<LogicalPlan> {
     let (input, at) = match (plan, at?) {
         (LogicalPlan::SubqueryAlias(alias), at) => (&alias.input, Some(at)),

@@ -7,12 +7,12 @@ use datasketches::hll::{HllSketch, HllType, HllUnion};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// 2^15 registers give a standard error of 0.57%, so that 2% is three and a half of them.
+/// 2^15 registers give a standard error of 0.57%, so that 2% is 3.5 standard errors.
 const LG_REGISTERS: u8 = 15;
 /// Up to this many values, an approximate count is exact, and smaller than the sketch would be.
 const MAX_FEW: usize = 1024;
 
-/// Every value's hash. Two of a billion values share one with a chance below 10^-20.
+/// Every value's hash. Among a billion values, the chance of a collision is below 10^-20.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Exact(foldhash::HashSet<u128>);
 
@@ -21,7 +21,7 @@ impl Exact {
         self.0.len()
     }
 
-    /// A slot is a hash and a control byte, and an eighth of them stay empty.
+    /// Returns the memory used. A slot is a hash and a control byte, and an eighth of the slots stay empty.
     pub(crate) fn bytes(&self) -> usize {
         self.0.capacity() * 17 * 8 / 7
     }
@@ -88,7 +88,7 @@ impl Approximate {
         }
     }
 
-    /// The composite estimate is the one that does not depend on the order of the values.
+    /// Returns the composite estimate, which does not depend on the order of the values.
     pub(crate) fn estimate(&self) -> u64 {
         match self {
             Self::Few(few) => few.len() as u64,

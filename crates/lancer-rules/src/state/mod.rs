@@ -1,4 +1,4 @@
-//! What is known of one metric over some rows. States merge in any order and grouping.
+//! One metric's aggregate state over some rows. States merge in any order and grouping.
 
 mod distinct;
 mod spread;
@@ -56,7 +56,7 @@ impl State {
                 Function::Min | Function::Max | Function::Freshness => {}
                 _ => *a = a.plus(b),
             },
-            // Chan, Golub and LeVeque's formula, which loses nothing to a large mean.
+            // Chan, Golub and LeVeque's formula, which stays precise when the mean is large.
             (Value::Moments(mean, squares), Value::Moments(other_mean, other_squares)) => {
                 let distance = other_mean - *mean;
                 *squares += other_squares + distance * distance * mine * theirs / (mine + theirs);
@@ -77,7 +77,7 @@ impl State {
         if let Value::Number(number) = self.value { Some(number) } else { None }
     }
 
-    /// The memory of the values that it holds one by one.
+    /// Returns the memory used by the set of an exact count.
     pub(crate) fn exact_bytes(&self) -> usize {
         if let Value::Exact(set) = &self.value { set.bytes() } else { 0 }
     }
@@ -92,7 +92,7 @@ impl State {
         (16 * self.used as usize).min(most)
     }
 
-    /// How many values it holds one by one.
+    /// Returns the number of values in the set of an exact count.
     pub(crate) fn exact_values(&self) -> usize {
         if let Value::Exact(set) = &self.value { set.len() } else { 0 }
     }

@@ -20,7 +20,7 @@ type Points = Vec<(f64, u64)>;
 pub(crate) enum Spread {
     /// Sorted and without repeats once it has been merged.
     Few(Points),
-    /// With the least and the greatest value, which no quantile passes.
+    /// A sketch, with the minimum and maximum that bound every quantile.
     Many(Box<DdSketch>, [f64; 2]),
 }
 
@@ -113,7 +113,7 @@ impl Spread {
         points
     }
 
-    /// Between two values it is on the line from one to the other, as SQL's `percentile_cont` is.
+    /// Returns a quantile, interpolating linearly between two values as SQL's `percentile_cont` does.
     pub(crate) fn quantile(&self, q: f64) -> Option<f64> {
         let points = self.points();
         let rank = q * total(&points).checked_sub(1)? as f64;
@@ -126,8 +126,8 @@ impl Spread {
         })
     }
 
-    /// The counts of both in the same bins: the baseline's tenths, or, if it repeats a few values, each
-    /// of those and one bin for all others.
+    /// Counts both distributions in the same bins: the baseline's deciles or, if it has few values, a bin for each and one
+    /// for the rest.
     pub(crate) fn binned_with(&self, baseline: &Self) -> Vec<[u64; 2]> {
         // Rounding must not put the same value on both sides of an edge.
         let is_rounded = matches!(self, Self::Many(..)) || matches!(baseline, Self::Many(..));

@@ -1,4 +1,4 @@
-//! What each metric and option means, and what each mistake is told.
+//! What each metric and option means, and the error for each mistake.
 
 use super::*;
 

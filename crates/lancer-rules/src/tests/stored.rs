@@ -1,8 +1,8 @@
-//! Partials and memos as they are stored. These texts are never made again.
+//! Partials and memos as they are stored. These fixtures are never regenerated.
 
 use super::*;
 
-/// What each state is of.
+/// The events that each state was computed from.
 const EVENTS: [&str; 4] = [
     r#"{"n":1,"x":0.5,"s":"a"}"#,
     r#"{"n":2,"x":1.5,"s":"b"}"#,
@@ -74,7 +74,7 @@ fn a_partial_of_version_1_has_its_value_and_merges_with_a_new_one() {
 #[test]
 fn a_sketch_of_version_1_knows_its_values_when_they_come_again() {
     let rule = rule(json!("approx_distinct(n) > 0"));
-    // Of the numbers from 0 on. The first lists its registers, and the second has them all.
+    // Sketches of the numbers from 0 up. The first is sparse, and the second has all its registers.
     for (values, sketch) in [
         (1100, include_str!("../../../lancer/tests/stored/1/sketches/1100.json")),
         (5000, include_str!("../../../lancer/tests/stored/1/sketches/5000.json")),

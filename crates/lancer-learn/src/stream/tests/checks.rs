@@ -169,7 +169,7 @@ fn long_windows_follow_the_season() {
     for (length_ms, windows) in [(HOUR, 21 * 24 + 11), (DAY, 10 * 7 + 2)] {
         let mut feed = Feed::new(length_ms);
         feed.usual.rows = if length_ms == DAY { 1.0 } else { 200.0 };
-        // With hours, the first weekend is news.
+        // With hourly windows, the first weekend is reported.
         assert!(feed.run_timed(windows, week).len() <= usize::from(length_ms == HOUR));
         let halved = |shape: &mut Shape, time| {
             week(shape, time);

@@ -8,7 +8,7 @@ pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
 
-/// What a window is like, before chance.
+/// A window's parameters, before random noise.
 #[derive(Debug, Clone)]
 pub struct Shape {
     pub rows: f64,
@@ -59,7 +59,7 @@ impl Feed {
         }
     }
 
-    /// One that has had 70 quiet windows.
+    /// Creates a feed that has had 70 quiet windows.
     pub fn steady(length_ms: i64) -> Self {
         let mut feed = Self::new(length_ms);
         feed.quiet(70);
@@ -76,7 +76,7 @@ impl Feed {
         self.run_timed(windows, |shape, _| change(shape))
     }
 
-    /// The change is also given the time since the first Monday's midnight.
+    /// Like `run`, but `change` is also given the time since the first Monday's midnight.
     pub fn run_timed(&mut self, windows: usize, change: impl Fn(&mut Shape, i64)) -> Vec<String> {
         let mut opened = Vec::new();
         for _ in 0..windows {

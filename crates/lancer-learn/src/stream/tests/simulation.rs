@@ -23,7 +23,7 @@ const FAULTS: [Fault; 9] = [
 ];
 /// A fault counts for the target if the healthy stream is expected to have so many rows in each of its three windows.
 const ENOUGH_ROWS: f64 = 500.0;
-/// The figures are also given for these, of which 0 is no condition.
+/// The figures are given for each of these row minimums. 0 means no minimum.
 const CONDITIONS: [f64; 3] = [ENOUGH_ROWS, 100.0, 0.0];
 
 #[derive(Default)]
