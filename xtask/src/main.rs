@@ -28,7 +28,7 @@ enum Task {
     },
     /// Measure the optimised build beside its peers; needs Linux, and `duckdb` and `rsyslogd` on the PATH
     Bench(bench::Flags),
-    /// Run real servers through hundreds of faults; needs root on Linux, iproute2, libfaketime and `duckdb`
+    /// Run real servers through hundreds of faults; needs root on Linux, iproute2, libfaketime, `sqlite3` and `duckdb`
     Chaos(chaos::Flags),
     /// Take each fsync and fence out in turn, and see the simulation notice
     Sabotage(sabotage::Flags),

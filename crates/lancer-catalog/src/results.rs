@@ -70,8 +70,8 @@ pub(crate) fn present_until_ms() -> i64 {
     clock::now_ms() + clock::SLACK_MS
 }
 
-/// Stores findings. An existing window is replaced, unless a clock passed it again with no rows. PostgreSQL's text holds no
-/// NUL.
+/// Stores findings. An existing window is replaced, unless a clock has passed it twice: then each result with rows is kept.
+/// PostgreSQL's text holds no NUL.
 pub(crate) async fn store(
     tx: &mut AnyConnection,
     stream: StreamId,
@@ -99,14 +99,7 @@ pub(crate) async fn store(
             if *version > 0 && results.iter().all(|result| result.rows + result.late == 0) {
                 continue;
             }
-            let delete = select!(
-                "DELETE FROM results WHERE stream = $1 AND version = $2 AND end_ms = $3 RETURNING severity",
-                stream.0,
-                version,
-                end_ms
-            );
-            let (was,) = delete.fetch_one(&mut *tx).await?;
-            verdicts::add(tx, (stream, zone), window, was, -1).await?;
+            make_way(tx, (stream, zone), window).await?;
             insert().execute(&mut *tx).await?;
         }
         verdicts::add(tx, (stream, zone), window, severity, 1).await?;
@@ -120,6 +113,43 @@ pub(crate) async fn store(
         upsert.execute(&mut *tx).await?;
     }
     Ok(())
+}
+
+/// Frees the key of a window that already has a result.
+async fn make_way(
+    tx: &mut AnyConnection,
+    (stream, zone): (StreamId, &Zone),
+    window: &WindowResults,
+) -> Result<()> {
+    let WindowResults { version, end_ms, closed_ms, .. } = window;
+    let query = select!(
+        "SELECT closed_ms, end_ms, version, rule, body, packed FROM results
+         WHERE stream = $1 AND version = $2 AND end_ms = $3",
+        stream.0,
+        version,
+        end_ms
+    );
+    let old = parse(query.fetch_one(&mut *tx).await?)?;
+    if *version > 0 && old.closed_ms == *closed_ms && old.results.iter().any(|result| result.rows > 0) {
+        // It is the verdict on other events, so it moves to a free millisecond just before.
+        let update = sql!(
+            "UPDATE results SET end_ms = (
+                 SELECT min(end_ms) - 1 FROM results WHERE stream = $1 AND version = $2 AND end_ms > $3 - 1000
+             ) WHERE stream = $1 AND version = $2 AND end_ms = $3",
+            stream.0,
+            version,
+            end_ms
+        );
+        return Ok(update.execute(tx).await.map(drop)?);
+    }
+    let delete = sql!(
+        "DELETE FROM results WHERE stream = $1 AND version = $2 AND end_ms = $3",
+        stream.0,
+        version,
+        end_ms
+    );
+    delete.execute(&mut *tx).await?;
+    verdicts::add(tx, (stream, zone), window, Verdict::worst(&old.results).severity() as i64, -1).await
 }
 
 /// Encodes results as the columns `body` and `packed`.

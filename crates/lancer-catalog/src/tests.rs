@@ -246,6 +246,12 @@ async fn old_results_become_daily_rollups_which_last_for_400_days(place: Place) 
     let days: Vec<_> =
         catalog.rollups(stream.id, None, "").await.unwrap().into_iter().map(|daily| daily.day).collect();
     assert_eq!(days, ["1970-01-02"]);
+
+    // A wrong clock passes one window three times.
+    let mut locked = catalog.lock_alerts(stream.id).await.unwrap();
+    locked.add(Findings { results: vec![window(3); 3], memos: vec![] }, None).await.unwrap();
+    locked.commit(None, vec![]).await.unwrap();
+    assert_eq!(catalog.results(stream.id, None, (0, 0, 0)).await.unwrap().len(), 3);
 }
 
 async fn rollups_and_agents_of_version_1_open_whole(place: Place) {

@@ -74,7 +74,7 @@ pub async fn results(client: &Client, output: Output, flags: Flags) -> Result<Ex
     print(output, &results, flags.samples)?;
     if results.is_empty() && output == Output::Table {
         eprintln!(
-            "No results. A rule has its first once its first whole window has ended; --all shows the built-in checks."
+            "No results. A rule gets its first result when its first whole window ends; --all shows the built-in checks."
         );
     }
     Ok(if flags.exit_code { worst(&results) } else { Exit::Success })

@@ -1,12 +1,14 @@
 //! Whether the catalog levels off. It keeps two weeks of history, so here a month passes in a few minutes.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 
 use super::eventually;
 use super::site::{MAX_SKEW_SECONDS, STREAM, Shape, Site};
+use crate::bench::process::run;
 use crate::services::kafka;
 
 const SPEC: &str = "
@@ -34,6 +36,7 @@ pub fn check(site: &Site) -> Result<()> {
         server.stop(Signal::TERM)?;
         sizes.push(bytes_in_use(site)?);
         server.set_clock(MAX_SKEW_SECONDS + day * 86_400)?;
+        pretend_it_ran_until(site, jiff::Timestamp::now().as_second() + MAX_SKEW_SECONDS + day * 86_400)?;
         server.start()?;
         eventually("the server", || site.ask(&["status"]))?;
         site.ask(&["send", "aged", &events.to_string_lossy()])?;
@@ -47,6 +50,15 @@ pub fn check(site: &Site) -> Result<()> {
     println!("{}: kB of catalog after 10, 20 and 30 days: {tenth}, {twentieth}, {last}", site.shape);
     ensure!(last <= twentieth + twentieth / 10, "the catalog has not levelled off");
     Ok(())
+}
+
+/// A server deletes nothing because of a mere jump of the clock, so its catalog must say that the day has really passed.
+fn pretend_it_ran_until(site: &Site, second: i64) -> Result<()> {
+    let sql = format!("UPDATE clock SET settled_ms = {0}, proved_ms = {0}", second * 1000);
+    match &site.postgres {
+        Some(url) => site.psql(url, &sql).map(drop),
+        None => run(Command::new("sqlite3").arg(site.catalog_file()).arg(sql)).map(drop),
+    }
 }
 
 fn bytes_in_use(site: &Site) -> Result<u64> {

@@ -24,7 +24,7 @@ pub(super) async fn begin(source: &mut Source, others: &mut Vec<Source>) -> Resu
     if !others.is_empty() && matches!(source.request.relation, Relation::Query(_)) {
         // A query's tables are not known, and a lock on all tables keeps blocking the server after its wait has timed out.
         source.warnings.push(
-            "it was read by one connection, because several see the same rows only of a --table".into(),
+            "the query was read by one connection; MySQL can share a snapshot between several only for a --table".into(),
         );
         others.clear();
     } else if !others.is_empty() {

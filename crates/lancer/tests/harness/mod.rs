@@ -5,6 +5,7 @@ mod agent;
 mod certificates;
 mod files;
 mod hook;
+mod manual;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -20,7 +21,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 #[allow(unused_imports, reason = "each test target uses a part of it")]
-pub use {agent::Agent, certificates::Authority, files::*, hook::Hook};
+pub use {agent::Agent, certificates::Authority, files::*, hook::Hook, manual::*};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

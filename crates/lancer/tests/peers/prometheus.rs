@@ -18,6 +18,12 @@ fn promtool_passes_the_metrics_and_the_alerts_name_only_metrics_that_exist() {
     let page = server.get("/metrics").1;
     Outcome::of(Command::new("promtool").args(["check", "metrics"]), page.as_bytes()).ok();
 
+    for line in
+        ["lancer_acknowledgement_seconds_count 1", r#"lancer_sink_commit_seconds_count{type="files"} "#]
+    {
+        assert!(page.contains(line), "there is no {line}");
+    }
+
     let rules = std::fs::read_to_string(RULES).unwrap();
     let names =
         rules.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("lancer_"));

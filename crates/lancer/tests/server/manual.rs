@@ -1,7 +1,5 @@
 //! The manual's examples are run.
 
-use std::process::Command;
-
 use crate::harness::*;
 
 const README: &str = include_str!("../../../../README.md");
@@ -17,24 +15,6 @@ const SINKS: &str = include_str!("../../../../docs/sinks.md");
 const FILES: &str = include_str!("../../../../docs/checking-files.md");
 const TUTORIAL: &str = include_str!("../../../../docs/tutorial.md");
 const MIGRATING: &str = include_str!("../../../../docs/migrating.md");
-
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
-    page.split("```")
-        .skip(1)
-        .step_by(2)
-        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
-        .collect()
-}
-
-/// Runs commands as a reader would, and returns what they print.
-fn run_script(commands: &str, server: &Server, folder: &Folder) -> String {
-    // No loop must wait for ever.
-    let prelude = r#"lancer() { "$BINARY" "$@"; }; sleep() { [ $SECONDS -lt 120 ] && command sleep "$1"; }"#;
-    let mut shell = Command::new("bash");
-    shell.args(["-ec", &format!("{prelude}\n{commands}")]).current_dir(&folder.0).env("no_proxy", "*");
-    shell.env("BINARY", env!("CARGO_BIN_EXE_lancer")).env("LANCER_SERVER", &server.http);
-    Outcome::of(&mut shell, b"").ok().stdout
-}
 
 /// Each row of a table that has an example in its last column but one, and its value in the last.
 #[test]
