@@ -125,15 +125,18 @@ const COLUMNS: Column<StreamOverview>[] = [
     title: "Loss",
     kind: "number",
     hint: "Events that went missing before the gateway, or that the worst sink lost",
-    cell: ({ loss_percent }) => (
-      <span class={loss_percent ? "bad" : "faint"}>{orNone(loss_percent, percent)}</span>
-    ),
+    cell: ({ loss_percent, rate }) =>
+      rate === null && !loss_percent ? (
+        <Unknown />
+      ) : (
+        <span class={loss_percent ? "bad" : "faint"}>{orNone(loss_percent, percent)}</span>
+      ),
   },
   {
     title: "Delay",
     kind: "number",
     hint: "From an event's own time to its commit, at the slowest sink",
-    cell: ({ delay_ms }) => orNone(delay_ms, duration),
+    cell: ({ delay_ms, rate }) => (rate === null ? <Unknown /> : orNone(delay_ms, duration)),
   },
   {
     title: "Sink lag",

@@ -24,7 +24,9 @@ export function useLoaded<T>(load: Load<T>, repeats = false): Live<T> {
     function settle(outcome: { data?: T; failure?: Failure }): void {
       if (stop.signal.aborted) return;
       setAnswer((last) => ({ ...(last.load === load && { data: last.data }), load, ...outcome }));
-      const waitMs = Math.max(SHORTEST_WAIT_MS, WAIT_PER_LOAD * (performance.now() - startedMs));
+      // The time until a failure says nothing of the query's cost, and the page must recover soon after the server.
+      const costMs = outcome.failure ? 0 : performance.now() - startedMs;
+      const waitMs = Math.max(SHORTEST_WAIT_MS, WAIT_PER_LOAD * costMs);
       if (repeats && outcome.failure?.mayPass !== false)
         timer = window.setTimeout(() => setRound(round + 1), waitMs);
     }

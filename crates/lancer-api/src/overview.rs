@@ -122,7 +122,7 @@ pub(crate) async fn glance(api: &Api, streams: &[Arc<Stream>]) -> Result<Vec<(St
             problems: problems.iter().map(|problem| problem.text.clone()).collect(),
             rate: is_counted.then(|| accepted as f64 * 1000.0 / counted_ms.max(1000) as f64),
             minutes: flows[..MINUTES].iter().map(|flow| flow.counts.get(Count::Accepted)).collect(),
-            loss_percent: flow.loss_percent(),
+            loss_percent: flow.loss_percent().filter(|percent| is_counted || *percent > 0.0),
             delay_ms: flows.iter().rev().find_map(|flow| flow.delay_ms).filter(|_| is_counted),
             sink_lag: is_counted.then(|| totals.sink_lag(stream)),
             rules,

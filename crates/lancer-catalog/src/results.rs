@@ -115,13 +115,12 @@ pub(crate) async fn store(
     Ok(())
 }
 
-/// Frees the key of a window that already has a result.
-async fn make_way(
-    tx: &mut AnyConnection,
-    (stream, zone): (StreamId, &Zone),
-    window: &WindowResults,
-) -> Result<()> {
-    let WindowResults { version, end_ms, closed_ms, .. } = window;
+async fn window_at(
+    connection: &mut AnyConnection,
+    stream: StreamId,
+    version: i64,
+    end_ms: i64,
+) -> Result<Option<WindowResults>> {
     let query = select!(
         "SELECT closed_ms, end_ms, version, rule, body, packed FROM results
          WHERE stream = $1 AND version = $2 AND end_ms = $3",
@@ -129,7 +128,17 @@ async fn make_way(
         version,
         end_ms
     );
-    let old = parse(query.fetch_one(&mut *tx).await?)?;
+    query.fetch_optional(connection).await?.map(parse).transpose()
+}
+
+/// Frees the key of a window that already has a result.
+async fn make_way(
+    tx: &mut AnyConnection,
+    (stream, zone): (StreamId, &Zone),
+    window: &WindowResults,
+) -> Result<()> {
+    let WindowResults { version, end_ms, closed_ms, .. } = window;
+    let Some(old) = window_at(tx, stream, *version, *end_ms).await? else { return Ok(()) };
     if *version > 0 && old.closed_ms == *closed_ms && old.results.iter().any(|result| result.rows > 0) {
         // It is the verdict on other events, so it moves to a free millisecond just before.
         let update = sql!(
@@ -183,14 +192,7 @@ impl Catalog {
 
     /// Whether a rule version has judged a window, and found rows in it.
     pub async fn has_judged_rows(&self, stream: StreamId, version: i64, end_ms: i64) -> Result<bool> {
-        let query = select!(
-            "SELECT closed_ms, end_ms, version, rule, body, packed FROM results
-             WHERE stream = $1 AND version = $2 AND end_ms = $3",
-            stream.0,
-            version,
-            end_ms
-        );
-        let window = query.fetch_optional(&self.readers).await?.map(parse).transpose()?;
+        let window = window_at(&mut *self.readers.acquire().await?, stream, version, end_ms).await?;
         Ok(window.is_some_and(|window| window.results.iter().any(|result| result.rows > 0)))
     }
 

@@ -259,7 +259,7 @@ struct FormatSettings {
 /// Only for the files that `lancer check` reads. `lancer apply` refuses these.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum FileFormat {
+enum InputFormat {
     Auto,
     Ndjson,
     Jsonl,
@@ -274,7 +274,7 @@ impl utoipa::PartialSchema for Format {
         let names = ObjectBuilder::new()
             .schema_type(utoipa::openapi::Type::String)
             .enum_values(Some(Self::PLAIN.iter().map(Self::name)));
-        let others = [FormatSettings::name(), FileFormat::name()].map(Ref::from_schema_name);
+        let others = [FormatSettings::name(), InputFormat::name()].map(Ref::from_schema_name);
         others.into_iter().fold(OneOfBuilder::new().item(names), OneOfBuilder::item).into()
     }
 }
@@ -282,7 +282,7 @@ impl utoipa::PartialSchema for Format {
 impl ToSchema for Format {
     fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
         schemas.push((FormatSettings::name().into(), <FormatSettings as utoipa::PartialSchema>::schema()));
-        schemas.push((FileFormat::name().into(), <FileFormat as utoipa::PartialSchema>::schema()));
+        schemas.push((InputFormat::name().into(), <InputFormat as utoipa::PartialSchema>::schema()));
         FormatSettings::schemas(schemas);
     }
 }

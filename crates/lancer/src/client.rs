@@ -33,6 +33,9 @@ pub struct Flags {
     pub client_key: Option<PathBuf>,
 }
 
+const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(20);
+
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
@@ -122,7 +125,10 @@ impl Client {
             cause if cause.contains("corrupt message") => anyhow!("{server} does not speak TLS; use http://"),
             cause => Unreachable(server.clone(), cause).into(),
         };
-        let response = request.send().await.map_err(unreachable)?;
+        let response = tokio::select! {
+            response = request.send() => response.map_err(unreachable)?,
+            () = self.freezes() => bail!("{server} has stopped answering; a change may or may not have been made"),
+        };
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -136,6 +142,18 @@ impl Client {
             ),
         )
         .into())
+    }
+
+    /// Returns once the server does not answer its health check. A request itself, such as a flush, may rightly take long.
+    async fn freezes(&self) {
+        let mut url = self.base.clone();
+        url.path_segments_mut().iter_mut().for_each(|segments| _ = segments.pop_if_empty().push("healthz"));
+        loop {
+            tokio::time::sleep(HEALTH_INTERVAL).await;
+            if tokio::time::timeout(HEALTH_TIMEOUT, self.http.get(url.clone()).send()).await.is_err() {
+                return;
+            }
+        }
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {

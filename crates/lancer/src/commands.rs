@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use lancer_model::Period;
 use lancer_model::api::{AgentStatus, Audit, ColumnInfo, QueryRequest, Removal, RowsLine};
+use lancer_model::cluster::{NodeReport, NodeStatus, Role};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -64,7 +65,7 @@ pub async fn status(client: &Client, output: Output) -> Result<()> {
         Output::Table => {
             output::list(
                 output,
-                &status.nodes,
+                &Vec::from_iter(status.nodes.iter().map(node_row)),
                 &["node", "state", "roles", "degradation", "busy_percent", "lag_s", "version"],
             )?;
             writeln!(io::stdout())?;
@@ -98,6 +99,15 @@ pub async fn status(client: &Client, output: Output) -> Result<()> {
         "checking",
     ];
     output::list(output, &status.streams, &columns)
+}
+
+/// Only a node that is up and runs rules has a load to show.
+fn node_row(status: &NodeStatus) -> Value {
+    let NodeReport { node, roles, version, .. } = &status.report;
+    match status.state == "up" && roles.contains(&Role::Quality) {
+        true => json!(status),
+        false => json!({"node": node, "state": status.state, "roles": roles, "version": version}),
+    }
 }
 
 pub async fn flush(client: &Client, stream: Option<String>) -> Result<()> {

@@ -33,7 +33,10 @@ pub async fn run(client: &Client, output: Output, Flags { stream, filter, yes }:
         }
     };
     let mut report = ask(false).await?;
-    say(format!("{} events of stream {stream} match", report.matched))?;
+    say(match report.matched {
+        1 => format!("1 event of stream {stream} matches"),
+        count => format!("{count} events of stream {stream} match"),
+    })?;
     if yes || (report.matched > 0 && is_confirmed()?) {
         report = ask(true).await?;
         say(format!(

@@ -66,7 +66,11 @@ fn a_missing_role_is_told_of_and_its_work_waits() {
     assert!(gateway.run(&["status"]).stderr.contains("no node has the collector role"));
     gateway.run(&["flush"]).fails_with("no collector");
     let row = gateway.view("overview")[0].take();
-    assert!(row["health"] == "unknown" && row["rate"].is_null() && row["sink_lag"].is_null(), "{row}");
+    assert!(
+        row["health"] == "unknown"
+            && ["rate", "sink_lag", "loss_percent"].iter().all(|key| row[key].is_null()),
+        "{row}"
+    );
 
     let collector = cluster.node("out", "collector", &[]);
     gateway.flush();

@@ -116,3 +116,10 @@ fn dead_letters_are_the_oldest_of_all_sinks_and_a_replay_tells_of_each_sink() {
     server.apply(&spec("b: {type: files}")).ok();
     assert!(!server.view("overview")[0]["problems"].to_string().contains("dead letter"));
 }
+
+#[test]
+fn a_command_gives_up_on_a_frozen_server() {
+    let server = Server::new();
+    freeze(server.pid());
+    server.run(&["status"]).fails_with("has stopped answering");
+}

@@ -230,6 +230,21 @@ fn a_row_that_the_table_refuses_is_a_dead_letter_until_it_is_replayed() {
     }
 }
 
+/// 6,000 short rows of 25 columns are more values than MySQL takes in one statement.
+#[test]
+fn many_values_are_all_inserted_and_text_that_is_too_long_is_never_cut() {
+    for database in Database::each() {
+        database.run("create table events (code varchar(3), letter char(2))");
+        let server = server_with(&database.sink("events"));
+        let more = String::from_iter((0..18).map(|at| format!(r#","c{at}":null"#)));
+        let event = |code: &str| format!("{{\"code\":\"{code}\",\"letter\":\"ab\"{more}}}\n");
+        server.send("s", event("abcd").replace("null", "1") + &event("abc").repeat(6000));
+        server.flush();
+        assert_eq!(server.ledger("s", "out"), [6000, 1, 0, 0, 0]);
+        assert_eq!(database.run("select count(*), max(code), max(letter) from events"), ["6000|abc|ab"]);
+    }
+}
+
 #[test]
 fn a_replay_of_several_transactions_repeats_no_row_wherever_it_is_cut_short() {
     let database = Database::on(Service::Postgres);
