@@ -103,12 +103,7 @@ pub(crate) async fn metrics(
         });
     }
     for ((stream, state), count) in agents {
-        page.add(
-            "agents",
-            "Agents, by stream and state.",
-            &[("stream", &stream), ("state", &state.to_string())],
-            count,
-        );
+        page.add("agents", "Agents, by stream and state.", &[("stream", &stream), ("state", state)], count);
     }
     let streams = api.streams(&caller);
     for (stream, (overview, _)) in streams.iter().zip(crate::overview::glance(&api, &streams).await?) {
@@ -167,7 +162,7 @@ async fn add_stream(
     }
     for verdict in Verdict::BY_SEVERITY {
         let labels = [labels[0], ("verdict", &verdict.to_string())];
-        let rules = overview.rules.get(&verdict).map_or(0, |rules| *rules as u64);
+        let rules = overview.rules.get(&verdict).copied().unwrap_or(0);
         page.add("rules", "Rules, by the verdict of their last window.", &labels, rules);
     }
     if stream.is_checked() {

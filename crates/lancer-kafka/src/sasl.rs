@@ -18,19 +18,19 @@ const MAX_ITERATIONS: u32 = 100_000;
 pub(crate) enum Sasl {
     Password(Credentials),
     /// The provider, and the extensions sent with each token, each followed by the byte 1.
-    OAuth(oauth::Provider, String),
-    Msk(msk::Signer),
+    OAuth(Box<oauth::Provider>, String),
+    Msk(Box<msk::Signer>),
 }
 
 impl Sasl {
     pub(crate) fn new<'a>(brokers: &str, get: impl Fn(&str) -> Option<&'a str>) -> Result<Self, String> {
         let name = get("sasl.mechanism").or(get("sasl.mechanisms")).unwrap_or("PLAIN");
         if name.eq_ignore_ascii_case("AWS_MSK_IAM") {
-            return msk::Signer::new(brokers, get).map(Self::Msk);
+            return msk::Signer::new(brokers, get).map(Box::new).map(Self::Msk);
         } else if name.eq_ignore_ascii_case("OAUTHBEARER") {
             let pairs = get("sasl.oauthbearer.extensions").into_iter().flat_map(|pairs| pairs.split(','));
             let extensions = pairs.map(|pair| format!("{}\x01", pair.trim())).collect();
-            return Ok(Self::OAuth(oauth::Provider::new(get)?, extensions));
+            return Ok(Self::OAuth(Box::new(oauth::Provider::new(get)?), extensions));
         }
         let mechanism = Mechanism::named(name)?;
         let (user, password) = get("sasl.username")

@@ -72,10 +72,11 @@ impl Sample {
 }
 
 type Labels = Vec<(&'static str, String)>;
+type Series = Vec<(Labels, Sample)>;
 
 /// The help text and the series of each metric, by its name.
 #[derive(Debug, Default)]
-pub struct MetricsPage(BTreeMap<&'static str, (&'static str, Vec<(Labels, Sample)>)>);
+pub struct MetricsPage(BTreeMap<&'static str, (&'static str, Series)>);
 
 impl MetricsPage {
     /// The media type of the page.

@@ -25,6 +25,7 @@ pub(crate) struct StoredFile {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "most files are in directories")]
 enum Place {
     Directory(Location, DataFile),
     /// A table scan with its sink's `_channel` prefix, and the file's index in the scan.

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Result, ensure};
+use lancer_model::api::Audit;
 
 use super::eventually;
 use super::site::{STREAM, Site};
@@ -30,7 +31,13 @@ pub fn take_and_check(site: &Site) -> Result<()> {
         serve.stdout(Stdio::null()).stderr(fs::File::create(site.logs.join("restored.log"))?).spawn()?;
     let check = || {
         eventually("the restored server", || site.ask_at(ADDRESS, &["flush"]))?;
-        site.ask_at(ADDRESS, &["audit", STREAM, "--verify"])?;
+        let mut audit = Command::new(&site.lancer);
+        audit.args(["audit", STREAM, "--verify", "--output", "json", "--server", ADDRESS]);
+        let audit: Audit = serde_json::from_slice(&audit.output()?.stdout)?;
+        // A full disk can refuse one batch and take the next. The sender fills that gap on the running server, but not here.
+        // Those events were not acknowledged, and the queries below look for all that were.
+        let problems = Audit { missing: 0, ..audit }.problems();
+        ensure!(problems.is_empty(), "a restored backup fails its audit: {problems:?}");
         for (sender, least) in acknowledged.into_iter().enumerate() {
             let sql = format!(
                 "select count(*) - count(distinct n) as repeats, count(*) filter (where n < {least}) as early from {STREAM} where sender = {sender}"

@@ -23,8 +23,11 @@ impl Drop for Running {
     }
 }
 
-/// Starts an agent with a flow for each of `flows`: 1,000 numbers with some headers, to an Avro sink with some settings.
-fn agent(folder: &Folder, flows: &[(&str, &[(&str, &str)], &str)]) -> Running {
+/// An Avro sink's address, the headers of its events, and more of its settings.
+type Flow<'a> = (&'a str, &'a [(&'a str, &'a str)], &'a str);
+
+/// Starts an agent that sends 1,000 numbers through each flow.
+fn agent(folder: &Folder, flows: &[Flow<'_>]) -> Running {
     let names = Vec::from_iter((0..flows.len()).map(|at| format!("f{at}"))).join(" ");
     let mut settings = format!("a.sources = {names}\na.channels = {names}\na.sinks = {names}\n");
     for (at, (address, headers, more)) in flows.iter().enumerate() {

@@ -19,7 +19,7 @@ pub(super) fn encode(columns: &[Column<'_>], row: usize, channel: &str) -> Vec<u
             (Type::Bool, Some(truth)) => push(Some(if truth == "true" { b"1" } else { b"0" })),
             (Type::Float, Some(number)) => push(Some(number.strip_suffix(".0").unwrap_or(number).as_bytes())),
             (Type::Timestamp, Some(time)) => push(Some(datetime(time).as_bytes())),
-            (Type::Binary, Some(_)) => push(Some(&column.bytes(row).unwrap_or_default())),
+            (Type::Binary, Some(_)) => push(column.bytes(row)),
             (_, Some(text)) => push(Some(text.as_bytes())),
         }
     }
