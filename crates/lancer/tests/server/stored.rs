@@ -109,7 +109,6 @@ fn a_catalog_of_version_5_opens_with_its_template_its_audit_log_and_its_grown_st
     server.start(&[]);
     assert!(server.run(&["audit-log", "orders", "-o", "json"]).ok().stdout.contains("+partitions: 3"));
     assert!(server.apply("template: shop\nowner: new").ok().stdout.contains("stream orders: changed"));
-    server.post("orders", &[("Idempotency-Key", "first")], "{\"n\":0}\n{\"n\":1}\n{\"n\":2}\n");
     server.run(&["resume", "orders"]).ok();
     server.flush();
     assert_eq!(numbers(&server.warehouse("orders"), "n"), Vec::from_iter(0..9));
