@@ -64,6 +64,8 @@ fn groups_give_scopes_and_a_code_works_once_and_only_with_its_verifier_and_nonce
     let admin: serde_json::Value = serde_json::from_slice(&std::fs::read(&saved).unwrap()).unwrap();
     let admin = admin[format!("http://{}/", server.http)].as_str().unwrap();
 
+    // A sign-in ends the saved one, and Ole's must go on.
+    std::fs::remove_file(&saved).unwrap();
     login(&server, "ana.web.staff").ok();
     server.apply("stream: web-a\nrules: [count() > 0]").ok();
     server.run(&["get", "billing"]).ok();
@@ -74,6 +76,7 @@ fn groups_give_scopes_and_a_code_works_once_and_only_with_its_verifier_and_nonce
     assert_eq!(column(&log, "action"), ["apply", "sign in"]);
     server.run(&["token", "revoke", "ana@example.com", "--token", admin]).ok();
     server.run(&["get"]).fails_with("signs in again");
+    login(&server, "ana.web").ok();
     login(&server, "ana.web").ok();
     server.run(&["logout"]).ok();
     assert_eq!(column(&server.json(&["token", "list", "--token", admin]), "name"), ["ole@example.com"]);
