@@ -128,7 +128,7 @@ func TestSpoolVectors(t *testing.T) {
 				var b wire.Batch
 				b, at, err = disk.Next(at)
 				check(t, err)
-				equal(t, "a batch", b, wire.Batch(v.Batches[i].Hex).WithDropped(lost-carried))
+				equal(t, "a batch", b, wire.Batch(v.Batches[i].Hex).AfterLoss(lost-carried))
 				carried = lost
 			}
 			b, _, err := disk.Next(at)

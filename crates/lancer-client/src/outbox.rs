@@ -33,8 +33,6 @@ struct State {
     untold: u64,
     /// The newest event that found no room. It is kept so that there is always an event to carry the count of drops.
     aside: Option<Vec<u8>>,
-    /// No batch says that sequences from this one on have been acknowledged.
-    held_at: Option<u64>,
 }
 
 impl Outbox {
@@ -76,12 +74,6 @@ impl Outbox {
                 "there is no room for more events, so the newest are dropped; the ledger will count them as missing",
             );
         }
-    }
-
-    /// Stops the server from counting a gap whose events a batch has already reported as lost.
-    pub(crate) fn hide_gaps(&self) {
-        let mut state = lock(&self.state);
-        state.held_at = state.held_at.or(Some(self.progress.borrow().acknowledged));
     }
 
     /// Takes a new id with this prefix for the events that are not sealed yet, so that they can go to a new partition.
@@ -142,7 +134,7 @@ impl Outbox {
     }
 
     fn queue(&self, state: &mut State, events: &mut BatchBuilder, envelope: &Envelope, note: Option<Note>) {
-        let lowest_unacked = state.held_at.unwrap_or(self.progress.borrow().acknowledged).min(state.next_seq);
+        let lowest_unacked = self.progress.borrow().acknowledged.min(state.next_seq);
         let (producer, earlier) = state.successor.unwrap_or((envelope.producer(), 0));
         let envelope = envelope.clone().with_producer(producer);
         let sealed = events.seal(&envelope, state.next_seq - earlier, lowest_unacked.saturating_sub(earlier));

@@ -1,5 +1,7 @@
 //! Manifests, which list files, and manifest lists, which list manifests.
 
+use std::ops::RangeInclusive;
+
 use apache_avro::types::Value;
 use arrow::datatypes::DataType;
 use serde_json::{Value as Json, json};
@@ -284,6 +286,18 @@ impl Manifest {
     /// How many files of the table it lists.
     pub(crate) fn live_files(&self) -> i64 {
         self.files[Status::Existing as usize] + self.files[Status::Added as usize]
+    }
+
+    /// Whether it may list a file whose partition field number `at`, an `int`, has a value in a range.
+    pub(crate) fn may_have(&self, at: usize, values: &RangeInclusive<i64>) -> bool {
+        let Some(summary) = self.partitions.as_ref().and_then(|all| all.get(at)) else { return true };
+        let int = |bound: &Option<Vec<u8>>| Some(i32::from_le_bytes(bound.as_deref()?.try_into().ok()?));
+        match summary.bounds.each_ref().map(int) {
+            [Some(least), Some(most)] if !summary.has_null => {
+                i64::from(least) <= *values.end() && *values.start() <= i64::from(most)
+            }
+            _ => true,
+        }
     }
 
     /// Whether it names files that have been taken away.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::schema::{Kind, Schema, id_of};
 use crate::{Error, Metadata, Result};
 
-const DAY_US: i64 = 86_400_000_000;
+pub(crate) const DAY_US: i64 = 86_400_000_000;
 
 /// One way in which a table's files are divided.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +89,11 @@ impl Spec {
         let next_id = table.partition_specs.iter().map(|spec| spec.spec_id + 1).max().unwrap_or(0);
         let same = table.partition_specs.iter().find(|spec| spec.fields == fields);
         Self { spec_id: same.map_or(next_id, |spec| spec.spec_id), fields }
+    }
+
+    /// Returns the position of the partition field that is the day of a column.
+    pub(crate) fn day_of(&self, column: i32) -> Option<usize> {
+        self.fields.iter().position(|field| field.source_id == column && field.transform == "day")
     }
 
     /// Reads the partition values from the first row of a file that was written under this spec. It blocks.

@@ -1,6 +1,7 @@
 //! Reading a table: which files it has, and their rows.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -14,7 +15,8 @@ use lancer_files::{Batches, ParquetFile, RangedFile, edited, file_name};
 use lancer_tasks::blocking;
 
 use crate::commit::MAX_ENTRIES;
-use crate::manifest::{DATA, POSITION_DELETES};
+use crate::manifest::{DATA, Manifest, POSITION_DELETES};
+use crate::partition::DAY_US;
 use crate::schema::id_of;
 use crate::storage::Storage;
 use crate::{DataFile, Error, Result, Schema, Table, unreadable};
@@ -47,12 +49,29 @@ pub struct Scan {
 impl Table {
     /// Lists its files, with what is known of the columns that have these ids.
     pub async fn scan(&mut self, ids: &[i32]) -> Result<Scan> {
-        self.scan_some(ids, i64::MAX).await
+        self.scan_some(ids, |_| true).await
+    }
+
+    /// Like `scan`, but skips the manifests whose partitions show that the column `time` has no value in a range.
+    pub async fn scan_during(
+        &mut self,
+        ids: &[i32],
+        time: i32,
+        times_us: &RangeInclusive<i64>,
+    ) -> Result<Scan> {
+        let days = times_us.start().div_euclid(DAY_US)..=times_us.end().div_euclid(DAY_US);
+        let specs = self.metadata.partition_specs.iter();
+        let fields =
+            HashMap::<_, _>::from_iter(specs.filter_map(|spec| Some((spec.spec_id, spec.day_of(time)?))));
+        self.scan_some(ids, |manifest| {
+            fields.get(&manifest.spec_id).is_none_or(|at| manifest.may_have(*at, &days))
+        })
+        .await
     }
 
     /// Like `scan`, for only the small manifests, which are the latest. This does not get slower as the table grows.
     pub async fn scan_latest(&mut self, ids: &[i32]) -> Result<Scan> {
-        self.scan_some(ids, MAX_ENTRIES as i64 / 2).await
+        self.scan_some(ids, |manifest| manifest.live_files() < MAX_ENTRIES as i64 / 2).await
     }
 
     /// Lists the files of all its snapshots, to be read with the rows that other writers have deleted. A file that the
@@ -67,12 +86,10 @@ impl Table {
         Ok(Scan { deleted: HashMap::new(), ..scan })
     }
 
-    async fn scan_some(&mut self, ids: &[i32], below: i64) -> Result<Scan> {
+    async fn scan_some(&mut self, ids: &[i32], is_wanted: impl Fn(&Manifest) -> bool) -> Result<Scan> {
         let (manifests, mut files) = (self.current_manifests().await?, Vec::new());
         let mut deleted = HashMap::<_, Vec<_>>::new();
-        for manifest in
-            manifests.iter().filter(|manifest| manifest.content != DATA || manifest.live_files() < below)
-        {
+        for manifest in manifests.iter().filter(|manifest| manifest.content != DATA || is_wanted(manifest)) {
             let url = Arc::<str>::from(manifest.path.as_str());
             for mut entry in self.entries(manifest).await? {
                 if !entry.file.format.eq_ignore_ascii_case("parquet") {

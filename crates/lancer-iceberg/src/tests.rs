@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray,
+    TimestampMicrosecondArray,
 };
 use lancer_files::{Encodings, ParquetWriter, Store};
 use tempfile::TempDir;
 
 use super::*;
+use crate::partition::DAY_US;
 
 fn rows<const COLUMNS: usize>(columns: [(&str, ArrayRef); COLUMNS]) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
@@ -121,6 +123,28 @@ async fn metadata_stays_small_and_a_writer_that_slept_through_it_commits_nothing
     }
     assert_eq!(table.scan(&[]).await.unwrap().files.len(), 60);
     assert_eq!(std::fs::read_dir(dir.path().join("table/data")).unwrap().count(), 60);
+}
+
+#[tokio::test]
+async fn a_scan_of_some_times_reads_only_the_manifests_of_their_days() {
+    let at = |us| rows([("t", Arc::new(TimestampMicrosecondArray::from(vec![us]).with_timezone("UTC")))]);
+    let dir = TempDir::new().unwrap();
+    let mut table = open(&dir, &at(0)).await;
+    // One file is not partitioned, so its manifest is always read.
+    let unpartitioned = draft(&table, &at(9 * DAY_US)).await;
+    append(&mut table, &unpartitioned).await;
+    for day in -1..3 {
+        let (layout, file) = draft(&table, &at(day * DAY_US + 5)).await;
+        let spec = Spec::of(table.metadata(), &layout.schema, Some("t"), &[]);
+        let added = &[DataFile { spec_id: spec.spec_id, partition: vec![Datum::Int(day)], ..file }];
+        let change = Change { layout: Some(&layout), spec: Some((&spec, true)), added, ..Change::default() };
+        assert_eq!(table.commit(&change).await.unwrap(), Outcome::Done);
+    }
+    for (times_us, files) in
+        [(-1..=-1, 2), (0..=DAY_US, 3), (3 * DAY_US..=i64::MAX, 1), (i64::MIN..=i64::MAX, 5)]
+    {
+        assert_eq!(table.scan_during(&[], 1, &times_us).await.unwrap().files.len(), files, "{times_us:?}");
+    }
 }
 
 #[tokio::test]

@@ -44,6 +44,31 @@ fn a_checkpoint_of_version_2_keeps_what_its_rules_have_learned() {
 }
 
 #[test]
+fn a_streams_first_window_takes_the_events_that_a_wrong_clock_dates_earlier() {
+    let (minute, first_ms) = (60_000, 1_800_000_000_000);
+    let spec =
+        serde_json::json!({"stream": "s", "built_in_checks": false, "rules": [{"check": "row_count > 0"}]});
+    let stream =
+        Stream::create(lancer_model::StreamId(1), serde_json::from_value(spec).unwrap(), first_ms).unwrap();
+    let rules =
+        Arc::from_iter(stream.rules.iter().map(|version| (version.clone(), rule_of(version).unwrap())));
+    for (begins_empty, windows) in [(true, vec![first_ms]), (false, vec![])] {
+        let share = exact::Budget::new(lancer_model::Size { bytes: 1 << 20 }).share();
+        let mut open = windows::OpenWindows::restore(
+            Arc::clone(&rules),
+            begins_empty,
+            first_ms - 2 * minute,
+            &[],
+            None,
+            share,
+        )
+        .unwrap();
+        open.miss_until(first_ms - 2 * minute).and_then(|()| open.advance(first_ms + minute)).unwrap();
+        assert_eq!(Vec::from_iter(open.closed.iter().map(|partial| partial.window_ms)), windows);
+    }
+}
+
+#[test]
 fn a_newer_memo_is_refused_and_a_damaged_one_is_not() {
     assert!(refuse_newer(r#"{"3":{}}"#).unwrap_err().to_string().contains("format version 3"));
     assert!(refuse_newer(r#"{"1":{"[]"#).is_ok());

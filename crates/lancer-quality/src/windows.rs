@@ -27,6 +27,8 @@ pub(crate) struct OpenWindows {
     rules: Arc<[(RuleVersion, Rule)]>,
     /// For each rule, how arrival time is cut for it.
     slices: Vec<Windows>,
+    /// Whether the stream's events all arrived after its creation, whatever the clock says. A source topic has older events.
+    pub(crate) begins_empty: bool,
     /// For each rule, its open window and its partials.
     open: Vec<(Range<i64>, Partials)>,
     /// Closed, and waiting for the next commit.
@@ -50,10 +52,18 @@ pub(crate) struct State<P> {
     last_point_ns: i64,
 }
 
+/// Returns the time at which a rule counts a record. A rule that a stream has had from the start covers all of the stream's
+/// events, so its first window also takes those that a wrong clock dates earlier.
+fn counted_at(version: &RuleVersion, begins_empty: bool, time_ms: i64) -> i64 {
+    // A partition with no records has the time 0.
+    if begins_empty && version.is_original() && time_ms > 0 { time_ms.max(version.from_ms) } else { time_ms }
+}
+
 impl OpenWindows {
     /// The windows that were open at a checkpoint.
     pub(crate) fn restore(
         rules: Arc<[(RuleVersion, Rule)]>,
+        begins_empty: bool,
         clock_ms: i64,
         state: &[u8],
         points: Option<Points>,
@@ -62,11 +72,15 @@ impl OpenWindows {
         let State::<Partials> { open: mut partials, last_point_ns } = decode(state)?;
         let slices = Vec::from_iter(rules.iter().map(slices_of));
         let open = |((version, _), slices): (&(RuleVersion, _), &Windows)| {
-            (slices.containing(clock_ms), partials.remove(&version.id).unwrap_or_default())
+            (
+                slices.containing(counted_at(version, begins_empty, clock_ms)),
+                partials.remove(&version.id).unwrap_or_default(),
+            )
         };
         Ok(Self {
             open: rules.iter().zip(&slices).map(open).collect(),
             slices,
+            begins_empty,
             rules,
             closed: Vec::new(),
             stepped_back: Vec::new(),
@@ -238,10 +252,12 @@ impl OpenWindows {
 
     fn advance_rule(&mut self, at: usize, time_ms: i64) -> Result<()> {
         let (version, rule) = &self.rules[at];
+        let time_ms = counted_at(version, self.begins_empty, time_ms);
         if !self.open[at].0.contains(&time_ms) {
             let next = (self.slices[at].containing(time_ms), Partials::default());
             let (window, mut partial) = std::mem::replace(&mut self.open[at], next);
-            self.stepped_back.extend((time_ms < window.start).then_some((version.id, self.open[at].0.start)));
+            let back_to_ms = self.open[at].0.start.max(version.from_ms);
+            self.stepped_back.extend((time_ms < window.start).then_some((version.id, back_to_ms)));
             partial.extrapolate();
             // A running server puts a tick in every slice.
             partial.dark_until_ms = Some(self.open[at].0.start)

@@ -42,6 +42,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
     let claim = catalog.claim(job.stream.id, QUALITY, partition.index()).await?;
     let mut windows = OpenWindows::restore(
         job.rules.clone(),
+        job.stream.spec.source.is_none(),
         claim.position.clock_ms,
         &claim.state,
         Points::new(job, partition.index()),
@@ -203,7 +204,10 @@ async fn resume(
     from: Position,
     windows: &mut OpenWindows,
 ) -> Result<Reader> {
-    let first_ms = job.rules.iter().map(|(version, _)| version.from_ms).min().unwrap_or(0);
+    let first_of = |version: &RuleVersion| {
+        if windows.begins_empty && version.is_original() { 0 } else { version.from_ms }
+    };
+    let first_ms = job.rules.iter().map(|(version, _)| first_of(version)).min().unwrap_or(0);
     let reader = partition.reader(Start::Since(from, first_ms), Depth::Events).await?;
     let at = reader.position();
     if at.events > from.events && at.clock_ms >= first_ms {

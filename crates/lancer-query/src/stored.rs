@@ -76,7 +76,9 @@ impl Stored {
         let ends = (0..partitions).map(|index| survey.of(sink, index).position).collect();
         let mut stored = Self { files: Vec::new(), ends, warnings: Vec::new() };
         match spec.kind {
-            SinkType::Iceberg => stored.add_table(engine, stream, (sink, spec)).await.map_err(failed)?,
+            SinkType::Iceberg => {
+                stored.add_table(engine, stream, (sink, spec), times_us).await.map_err(failed)?
+            }
             _ => stored.add_directory(engine.0.locations.of(stream, sink, spec), sink, listed),
         }
         Ok(stored)
@@ -110,6 +112,7 @@ impl Stored {
         engine: &Engine,
         stream: &Stream,
         (sink, spec): (&str, &SinkSpec),
+        times_us: &RangeInclusive<i64>,
     ) -> lancer_iceberg::Result<()> {
         let address = Address::of_sink(&engine.0.locations, stream, sink, spec)?;
         let Some(mut table) = address.open(&engine.0.locations.scratch()).await? else { return Ok(()) };
@@ -120,7 +123,10 @@ impl Stored {
         }
         let [time, received] =
             ["_time", "_received"].map(|name| table.metadata().schema().id(name).unwrap_or(0));
-        let scan = Arc::new((table.scan(&[time, received]).await?, stream.channel_prefix(sink)));
+        let scan = Arc::new((
+            table.scan_during(&[time, received], time, times_us).await?,
+            stream.channel_prefix(sink),
+        ));
         let stored = |(at, live): (usize, &lancer_iceberg::LiveFile)| StoredFile {
             events: live.file.rows,
             time_us: live.file.range(time).unwrap_or((i64::MIN, i64::MAX)),

@@ -255,6 +255,15 @@ impl Batch {
         Self::seal(Header { labels_len, ..self.header }, bytes)
     }
 
+    /// Returns the same batch, changed so that the server counts the `lost` numbered events just before it, once.
+    ///
+    /// If its producer sent earlier events, the server sees a gap, and the batch says that the gap will not be filled. Otherwise
+    /// the batch reports the events as dropped.
+    pub fn after_loss(&self, lost: u64) -> Self {
+        let batch = if lost < self.header.first_seq { self.clone() } else { self.with_dropped(lost) };
+        Self::seal(Header { lowest_unacked: self.header.first_seq, ..batch.header }, batch.bytes.to_vec())
+    }
+
     /// The identity and the counts.
     pub fn header(&self) -> &Header {
         &self.header

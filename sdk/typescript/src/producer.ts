@@ -225,25 +225,40 @@ export abstract class BaseProducer {
   readonly #send: () => Promise<void> = oneAtATime(async () => {
     if (this.#state === "closed") return;
     const entries = await this.#queue.entries();
-    for (const entry of entries) if (!(await this.#deliver(entry))) return;
+    const damaged = new Map<string, number>();
+    for (const entry of entries) if (!(await this.#deliver(entry, damaged))) return;
+    for (const [producer, events] of damaged) {
+      this.#unrecorded += events;
+      // A later batch under this id would show the server a gap as well.
+      if (producer === this.#id) [this.#id, this.#nextSeq] = [newProducerId(this.#sender.idPrefix), 0];
+    }
     if (this.#holding) void this.#seal();
     else if (entries.length > 0 && this.#unrecorded === 0 && this.#recordedWhileFull === 0) {
       this.#reporter.clear("queue-full", "store-damaged");
     }
   });
 
-  /** False if the producer was closed first. */
-  async #deliver(entry: Entry): Promise<boolean> {
+  /**
+   * False if the producer was closed first. `damaged` has each producer's events that were lost since its last
+   * delivered batch. The server counts a gap between two batches itself, so only other losses are reported.
+   */
+  async #deliver(entry: Entry, damaged: Map<string, number>): Promise<boolean> {
     const batch = await this.#queue.read(entry);
     if (batch === undefined) return true;
-    const lost = batch === "damaged" ? entry.events + entry.dropped : await this.#sender.deliver(batch);
+    const lost = batch === "damaged" ? 0 : await this.#sender.deliver(batch);
     if (lost === undefined) return false;
     // Of the producers that find a loss, the one that removes the batch counts it.
     if (!(await this.#queue.remove(entry))) return true;
-    if (batch !== "damaged") this.#count(lost);
-    else {
+    const before = damaged.get(entry.producer) ?? 0;
+    if (batch === "damaged") {
+      damaged.set(entry.producer, before + entry.events);
+      this.#dropped += entry.events;
       const message = `dropped ${entry.events} events of the damaged batch ${entry.name}; the rest is sent`;
-      this.#drop(lost, "store-damaged", message);
+      this.#drop(entry.dropped, "store-damaged", message);
+    } else {
+      damaged.delete(entry.producer);
+      if (before >= entry.seq) this.#unrecorded += before;
+      this.#count(lost);
     }
     return true;
   }

@@ -175,6 +175,27 @@ test("a damaged batch is counted, and the rest is sent, an abandoned draft too",
   assert.match(errors[0].message, /dropped 10 events/);
 });
 
+test("a damaged batch between two others is left to the server to count as a gap", async (t) => {
+  const lancer = await startLancer(t);
+  const [url, directory] = [await serve(t, () => [503]), scratch()];
+  const earlier = produce(t, { url }, { directory }).producer;
+  for (const n of range(0, 3)) {
+    earlier.log({ n });
+    while (stored(directory).filter(({ path }) => path.endsWith(".ndjson")).length <= n) await earlier.flush(10);
+  }
+  assert.equal(await earlier.close(0), false);
+  const middle = stored(directory).find(({ path }) => fs.readFileSync(path).includes(":1}")).path;
+  fs.writeFileSync(middle, fs.readFileSync(middle, "utf8").replace(":1}", ":7}"));
+
+  const { producer, codes } = produce(t, lancer, { directory });
+  await flush(producer);
+  producer.log({ n: 3 });
+  await flush(producer);
+  assert.deepEqual(await lancer.numbers(), [0, 2, 3]);
+  assert.deepEqual(codes(), ["store-damaged"]);
+  assert.equal((await lancer.audit()).missing, 0, "the gap counts after a minute");
+});
+
 test("without a store, events are sent from memory", async (t) => {
   const lancer = await startLancer(t);
   const directory = join(scratch(), "a-file");

@@ -39,8 +39,7 @@ pub(crate) struct Spool {
     pub(crate) taken: u64,
     pub(crate) sendable: u64,
     pub(crate) acked: u64,
-    /// Whether a batch has had to report events that could not be read.
-    pub(crate) is_damaged: bool,
+
     /// Problems to report. The spool's owner drains this list.
     pub(crate) problems: Vec<String>,
 }
@@ -108,7 +107,7 @@ impl Spool {
             taken: 0,
             sendable: 0,
             acked: 0,
-            is_damaged: false,
+
             problems,
         };
         let mut oldest = None;
@@ -281,11 +280,10 @@ impl Spool {
             let Some((head, batch)) = head.zip(batch.flatten()) else { continue };
             let lost = head.first - std::mem::replace(&mut cursor.read, head.first + u64::from(head.events));
             if lost > 0 {
-                self.is_damaged = true;
                 self.problems.push(format!("the spool in {} is damaged, and {lost} of its events are lost; the ledger will count them as missing", self.dir.display()));
             }
             return Ok(Some(Entry {
-                batch: Some(if lost > 0 { batch.with_dropped(lost) } else { batch }),
+                batch: Some(if lost > 0 { batch.after_loss(lost) } else { batch }),
                 note: None,
                 end: cursor.read,
             }));

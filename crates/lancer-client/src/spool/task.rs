@@ -91,9 +91,6 @@ fn step(spool: &mut Spool, outbox: &Outbox, sending: &Queue, acked: u64) -> io::
     while sending.bytes() <= outbox.options.max_unacked_bytes
         && let Some(entry) = spool.next()?
     {
-        if spool.is_damaged {
-            outbox.hide_gaps();
-        }
         sending.push(entry);
     }
     released.and(written)

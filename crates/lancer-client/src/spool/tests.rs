@@ -34,9 +34,6 @@ fn the_shared_vectors_are_recovered_with_their_losses() {
                 .iter()
                 .map(|at| &vectors["batches"][at.as_u64().unwrap() as usize]),
         );
-        let own_drops =
-            expected.clone().filter(|batch| batch["labels"].to_string().contains("dropped")).count() as u64
-                * 3;
         assert!(
             found
                 .iter()
@@ -45,12 +42,9 @@ fn the_shared_vectors_are_recovered_with_their_losses() {
             "{}",
             case["name"]
         );
-        assert_eq!(
-            found.iter().map(|batch| u64::from(batch.header().dropped)).sum::<u64>() - own_drops,
-            case["lost"],
-            "{}",
-            case["name"]
-        );
+        let reported = spool.problems.iter().filter_map(|problem| problem.split_once("is damaged, and "));
+        let lost = reported.map(|(_, rest)| rest.split(' ').next().unwrap().parse::<u64>().unwrap());
+        assert_eq!(lost.sum::<u64>(), case["lost"], "{}", case["name"]);
     }
 }
 

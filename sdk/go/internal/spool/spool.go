@@ -158,7 +158,7 @@ func (d *Disk) Next(c Cursor) (wire.Batch, Cursor, error) {
 			}
 			if len(e.batch) > 0 && e.before >= c.events {
 				d.lose(c.events, e.before)
-				return e.batch.WithDropped(e.before - c.events), Cursor{e.before + e.events, s.number, e.end}, nil
+				return e.batch.AfterLoss(e.before - c.events), Cursor{e.before + e.events, s.number, e.end}, nil
 			}
 		}
 		end.offset = s.size

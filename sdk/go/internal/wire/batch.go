@@ -138,6 +138,21 @@ func (b Batch) WithDropped(n uint64) Batch {
 	return finish(slices.Concat(b[:b.labelsAt()], labels, b[b.payloadAt():]), len(labels))
 }
 
+// AfterLoss returns the batch, changed so that the server counts the n numbered events that were lost just
+// before it, once. If its producer sent earlier events, the server sees a gap, and the batch says that the gap
+// will not be filled. Otherwise the batch reports the events as dropped. It leaves b as it is.
+func (b Batch) AfterLoss(n uint64) Batch {
+	if n == 0 {
+		return b
+	}
+	if n >= b.FirstSeq() {
+		b = b.WithDropped(n)
+	}
+	b = slices.Clone(b)
+	le.PutUint64(b[unackedAt:], b.FirstSeq())
+	return finish(b, b.payloadAt()-b.labelsAt())
+}
+
 func (b Batch) labelsAt() int  { return headerLen + int(b[streamLenAt]) }
 func (b Batch) payloadAt() int { return b.labelsAt() + int(le.Uint16(b[labelsLenAt:])) }
 
