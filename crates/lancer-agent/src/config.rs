@@ -123,7 +123,7 @@ pub struct Config {
     pub inputs: Vec<Input>,
 }
 
-/// One thing to read. It has one of `files`, `syslog`, `lines` and `journal`.
+/// One input. It has exactly one of `files`, `syslog`, `lines` and `journal`.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
@@ -243,13 +243,13 @@ impl Config {
         let (urls, taken) = (self.urls()?, ["host", "file", "format", "written", "prefix", "dropped"]);
         ensure!(
             !urls.is_empty() && urls.iter().all(|url| url.scheme() == urls[0].scheme()),
-            "give at least one server; and either all with https, or none"
+            "give at least one server, and do not mix http and https"
         );
         ensure!(!self.inputs.is_empty(), "there is nothing to read; give `inputs`, or --stream and --file");
-        ensure!(self.spool >= Size::mib(1), "the least spool is 1MiB");
+        ensure!(self.spool >= Size::mib(1), "`spool` must be at least 1MiB");
         ensure!(
             self.rate_limit.events != Some(0) && self.rate_limit.bytes.is_none_or(|size| size.bytes > 0),
-            "a rate limit is more than 0"
+            "a rate limit must be more than 0"
         );
         ensure!(
             self.labels.len() <= MAX_LABELS
@@ -257,11 +257,11 @@ impl Config {
                     .labels()
                     .iter()
                     .all(|(name, value)| (1..256).contains(&name.len()) && (1..256).contains(&value.len())),
-            "there are at most {MAX_LABELS} labels, and each, like the host, has 1 to 255 bytes"
+            "give at most {MAX_LABELS} labels; each label's name and value, and the host, must have 1 to 255 bytes"
         );
         ensure!(
             self.labels.keys().all(|name| !taken.contains(&name.as_str())),
-            "the labels {} are the agent's own",
+            "the labels {} are reserved for the agent",
             taken.join(", ")
         );
         ensure!(
@@ -274,7 +274,7 @@ impl Config {
                 .journal
                 .as_ref()
                 .is_none_or(|journal| journals.insert((&input.stream, journal.key())))),
-            "a stream reads a journal once; list all its `units` in one input"
+            "two inputs of one stream read the same journal; list all the `units` in one input"
         );
         self.inputs.iter().try_for_each(|input| {
             input.source().map(drop).with_context(|| format!("in an input of stream {}", input.stream))
@@ -307,7 +307,7 @@ impl Config {
         };
         self.servers
             .iter()
-            .map(|text| parse(text).context("a server is a URL such as http://127.0.0.1:7070"))
+            .map(|text| parse(text).context("`server` must be a URL such as http://127.0.0.1:7070"))
             .collect()
     }
 
@@ -376,22 +376,22 @@ impl Input {
                     .map_err(|error| anyhow!("`multiline`: {error}"))?;
                 ensure!(
                     self.encoding.is_none_or(Charset::is_ascii_compatible),
-                    "`encoding` cannot be UTF-16, which is known by its byte-order mark, or ISO-2022-JP"
+                    "`encoding` cannot be UTF-16, which is detected from its byte-order mark, or ISO-2022-JP"
                 );
                 Source::Files(
                     Files::new(&self.files, &self.exclude, self.format.clone(), first_line, self.encoding)?
                         .into(),
                 )
             }
-            _ if is_routed => bail!("{{namespace}}, {{pod}} and {{container}} are for `files` alone"),
-            _ if self.encoding.is_some() => bail!("`encoding` is for `files` alone"),
+            _ if is_routed => bail!("{{namespace}}, {{pod}} and {{container}} apply only to `files`"),
+            _ if self.encoding.is_some() => bail!("`encoding` applies only to `files`"),
             _ if self.multiline.is_some() || !self.exclude.is_empty() || self.format == Some(Layout::Csv) => {
-                bail!("`multiline`, `exclude` and csv are for `files` alone")
+                bail!("`multiline`, `exclude` and csv apply only to `files`")
             }
             (true, Some(address), None, None) => Source::Socket(Protocol::Syslog, address),
             (true, None, Some(address), None) => Source::Socket(Protocol::Lines, address),
             (true, None, None, Some(journal)) => Source::Journal(journal.clone()),
-            _ => bail!("an input has one of `files`, `syslog`, `lines` and `journal`"),
+            _ => bail!("an input needs exactly one of `files`, `syslog`, `lines` and `journal`"),
         })
     }
 }

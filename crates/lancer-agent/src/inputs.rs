@@ -85,7 +85,8 @@ impl Inputs {
         Ok(())
     }
 
-    /// Starts a tail for each new stream that files are routed to, and for each with a spool, to count its vanished files.
+    /// Starts a tail for each new stream that files are routed to. A routed stream with a spool gets a tail even if it has
+    /// no files, so that its vanished files are counted.
     pub fn follow_routes(&mut self, config: &Config, outlets: &watch::Sender<Outlets>) {
         let mut streams = BTreeSet::new();
         for input in &config.inputs {

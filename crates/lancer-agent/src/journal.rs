@@ -1,6 +1,6 @@
-//! systemd's journal, read through `journalctl`, whose file format only systemd's own code follows from release to release.
+//! Reads systemd's journal through `journalctl`, because the journal's file format changes between releases.
 //!
-//! Entries and the cursor after them are one write to the spool.
+//! Entries and the cursor after them go to the spool in one atomic write.
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -82,7 +82,7 @@ impl Journal {
         let (mut line, mut events, [most_events, most_bytes]) =
             (Vec::new(), BatchBuilder::default(), feed.limiter.batch_limits());
         while output.read_until(b'\n', &mut line).await? > 0 && line.ends_with(b"\n") {
-            // Notices such as `-- No entries --` are no entries.
+            // Skip notices such as `-- No entries --`.
             let Ok(mut entry) = serde_json::from_slice::<Map<String, Value>>(&std::mem::take(&mut line))
             else {
                 continue;
@@ -103,7 +103,7 @@ impl Journal {
                 feed.outlet.set_problem(&self.key(), None);
             }
         }
-        bail!("journalctl has ended, with {}", child.wait().await?)
+        bail!("journalctl exited with {}", child.wait().await?)
     }
 }
 

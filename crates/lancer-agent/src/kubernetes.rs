@@ -146,7 +146,7 @@ impl Pods {
             let url = Url::parse(&url)
                 .ok()
                 .filter(|url| url.scheme() == "https")
-                .context("`api` is a URL with https")?;
+                .context("`api` must be an https:// URL")?;
             let tls = Tls::from_files(Some(&settings.service_account.join("ca.crt")), None, None)?;
             anyhow::Ok((http_client(Some(tls))?, url))
         };
@@ -188,7 +188,7 @@ impl Pods {
                 }
                 Err(_) if lock(&self.failed_at).replace(Instant::now()).is_some() => {}
                 Err(error) => say(&format!(
-                    "cannot ask Kubernetes about pods, so new ones get no node, workload or labels: {}",
+                    "cannot ask Kubernetes about pods, so new pods' events get no node, workload or labels: {}",
                     error.root_cause()
                 )),
             }

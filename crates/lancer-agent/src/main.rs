@@ -32,7 +32,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-/// How often the config file and the token are looked at.
+/// How often the config file and the token are reloaded.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a stopping agent waits for each step.
 const GRACE: Duration = Duration::from_secs(2);

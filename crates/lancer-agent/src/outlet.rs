@@ -28,7 +28,7 @@ const LOST_KEY: &[u8] = b"lost";
 
 pub struct Outlet {
     pub producer: Producer,
-    /// The spool's notes, as they will be once all that is queued is in it.
+    /// The spool's notes, including the notes that are queued and not yet written.
     pub notes: Mutex<BTreeMap<Vec<u8>, Vec<u8>>>,
     pub files: AtomicU64,
     pub unread_bytes: AtomicU64,
@@ -168,7 +168,7 @@ impl Outlet {
     /// Stores what is in memory, and gives the server a moment to take the rest.
     pub async fn close(&self, grace: Duration) {
         if timeout(grace, self.producer.sync()).await.is_err() {
-            self.say("its spool did not take what is in memory. Lines of files will be read again, and those from sockets are lost");
+            self.say("cannot write the events in memory to the spool before stopping. Lines from files will be read again; events from sockets are lost");
         }
         if timeout(grace, self.producer.flush()).await != Ok(Ok(())) {
             self.say(&format!("{} events wait in its spool for the next start", self.report("").spooled));
@@ -217,7 +217,8 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// Waits for the rate limit, unless the input is stopping, and for room. If this is cancelled, nothing has been taken.
+    /// Queues a batch. Waits for the rate limit, unless the input is stopping, and for room.
+    /// If this is cancelled, `events` is unchanged.
     pub async fn send(&self, events: &mut BatchBuilder, labels: &[(&str, &str)], note: Option<Note>) {
         if let Some(turn) = Some(self.limiter.reserve(events)).filter(|turn| *turn > Instant::now()) {
             self.stop.run_until_cancelled(sleep_until(turn)).await;

@@ -36,7 +36,7 @@ impl Route {
         };
         if !template.0.iter().all(is_known) {
             bail!(
-                "a stream's name may have {{namespace}}, {{pod}}, {{container}}, {{host}} and the agent's `labels`"
+                "the only fields that a stream's name may have are {{namespace}}, {{pod}}, {{container}}, {{host}} and the agent's `labels`"
             );
         }
         let route = Self(template);

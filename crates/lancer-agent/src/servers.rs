@@ -67,7 +67,7 @@ pub async fn keep_in_touch(
             for (stream, report) in
                 reports.iter().filter(|(stream, report)| is_current(stream) || report.spooled > 0)
             {
-                // A failure is ignored: the next report replaces this one, and a server that gets no reports says so itself.
+                // A failure is ignored: the next report replaces this one, and the server flags an agent that is silent.
                 _ =
                     ask(request(&client, &config, url, Method::POST, &["streams", stream, "agents"])
                         .json(report))

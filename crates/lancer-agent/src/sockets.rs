@@ -58,7 +58,7 @@ impl Listener {
             "unixgram" => Self::Unixgram(UnixDatagram::bind(vacated(place))?),
             _ => {
                 return Err(io::Error::other(
-                    "an address is unix:PATH, unixgram:PATH, tcp:HOST:PORT or udp:HOST:PORT",
+                    "the address must be unix:PATH, unixgram:PATH, tcp:HOST:PORT or udp:HOST:PORT",
                 ));
             }
         };
@@ -122,7 +122,7 @@ fn prefix_of(peer: Option<SocketAddr>) -> String {
 }
 
 impl Intake {
-    /// Waits for something until the feed is asked to stop, and then only until `deadline`, which this sets.
+    /// Waits for `work`. Once the feed is asked to stop, sets `deadline` to [`DRAIN`] from now and waits only until then.
     async fn wait<T>(&self, deadline: &mut Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
         let mut work = std::pin::pin!(work);
         if deadline.is_none()
@@ -147,7 +147,7 @@ impl Intake {
                 }
                 Ok(_) if std::mem::replace(&mut has_refused, true) => {}
                 Ok(_) => self.feed.outlet.say(&format!(
-                    "a listener has its limit of {MAX_CONNECTIONS} connections, and closes more"
+                    "a listener has reached its limit of {MAX_CONNECTIONS} connections, so new connections are closed"
                 )),
                 Err(_) => sleep(Duration::from_millis(100)).await,
             }
@@ -192,7 +192,7 @@ impl Intake {
                 if len > MAX_DATAGRAM_BYTES && self.feed.outlet.cut.fetch_add(1, Relaxed) == 0 {
                     self.feed
                         .outlet
-                        .say("a datagram is over the limit of 256 KiB; the rest of such a one is lost");
+                        .say("a datagram is over the limit of 256 KiB; such datagrams are truncated");
                 }
                 self.protocol
                     .messages(&buffer[..len.min(MAX_DATAGRAM_BYTES)])
@@ -213,7 +213,7 @@ impl Intake {
         let format = self.format.get_or_init(|| self.protocol.format_of(events.contents()));
         let labels = [(PREFIX_LABEL, "peer"), (FORMAT_LABEL, format.name()), (WRITTEN_LABEL, "syslog")];
         let labels = &labels[..if self.protocol == Protocol::Syslog { 3 } else { 2 }];
-        // With a full spool this would wait for ever, and so would a reload.
+        // When stopping, give up after `DRAIN`. Otherwise a full spool would block a reload for ever.
         if self.wait(&mut None, self.feed.send(&mut events, labels, None)).await.is_none()
             && events.events() > 0
         {

@@ -13,8 +13,8 @@ fn bad_settings_are_named() {
         ("inputs: [{stream: s, files: '[a'}]", "is not a glob"),
         ("inputs: [{stream: s, files: a, multiline: '('}]", "`multiline`"),
         ("inputs: [{stream: ../s, files: a}]", "../s"),
-        ("inputs: [{stream: s, lines: 'pipe:x'}]", "an address is"),
-        ("spool: 1KiB\ninputs: [{stream: s, files: a}]", "the least spool"),
+        ("inputs: [{stream: s, lines: 'pipe:x'}]", "the address must be"),
+        ("spool: 1KiB\ninputs: [{stream: s, files: a}]", "`spool` must be at least"),
         (
             "labels: {a: v, b: v, c: v, d: v, e: v, f: v, g: v, h: v, i: v, j: v, k: v}\ninputs: [{stream: s, files: a}]",
             "at most 10 labels",
@@ -22,7 +22,7 @@ fn bad_settings_are_named() {
         (long_label.as_str(), "1 to 255 bytes"),
         ("labels: {a: ''}\ninputs: [{stream: s, files: a}]", "1 to 255 bytes"),
         ("labels: {'': v}\ninputs: [{stream: s, files: a}]", "1 to 255 bytes"),
-        ("server: ftp://x\ninputs: [{stream: s, files: a}]", "a server is a URL"),
+        ("server: ftp://x\ninputs: [{stream: s, files: a}]", "`server` must be a URL"),
     ] {
         std::fs::write(dir.path().join("agent.yaml"), yaml).unwrap();
         let mut agent = Command::new(env!("CARGO_BIN_EXE_lancer-agent"));

@@ -1,4 +1,4 @@
-//! Agents: their reports, and which of them need looking at.
+//! Agents: their reports, and their health.
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -59,7 +59,7 @@ pub(crate) async fn report(
 ) -> Result<StatusCode> {
     lancer_wire::check_name(&stream).map_err(Error::invalid)?;
     if report.host.is_empty() || serde_json::json!(report).to_string().len() > MAX_REPORT_BYTES {
-        return Err(Error::invalid("a report names its host, and is at most 4 KiB"));
+        return Err(Error::invalid("an agent's report must have a `host`, and be at most 4 KiB"));
     }
     if let Some((stream, lost)) = api.buffer.catalog().stream(&stream).zip(report.lost.as_ref()) {
         api.buffer.catalog().count_agent_loss(&stream, lost).await?;
@@ -68,7 +68,7 @@ pub(crate) async fn report(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Forgets a host that has gone for good.
+/// Forgets the agent of a host that has been retired.
 #[utoipa::path(delete, path = "/v1/agents/{host}", params(("host" = String, Path)), responses((status = NO_CONTENT)))]
 pub(crate) async fn forget(State(api): State<Api>, Path(host): Path<String>) -> Result<StatusCode> {
     let was_known = api.buffer.catalog().forget_agent(&host).await?;

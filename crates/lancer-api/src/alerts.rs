@@ -107,14 +107,14 @@ pub(crate) async fn silence(
             timestamp(if period.ms() == 0 { 0 } else { now_ms().saturating_add(period.ms()) })
         }
         (None, Some(until)) => until,
-        _ => return Err(Error::invalid("a silence has either `for`, such as \"2h\", or `until`")),
+        _ => return Err(Error::invalid("a silence needs either `for`, such as \"2h\", or `until`")),
     };
     let silence = Silence { rule, group, until, comment };
     let alerts = load(&api, &stream).await?;
     if silence.until.as_millisecond() <= now_ms() {
         if !alerts.silences().iter().any(|old| (&old.rule, &old.group) == (&silence.rule, &silence.group)) {
             return Err(Error::invalid(
-                "there is no silence of just that rule and group; `lancer silence STREAM --list` shows them",
+                "there is no silence with exactly that rule and group; `lancer silence STREAM --list` lists the silences",
             ));
         }
     } else {
@@ -131,11 +131,11 @@ pub(crate) async fn silence(
             .collect();
         if let Some(key) = silence.group.keys().find(|key| !keys.contains(key)) {
             return Err(Error::invalid(format!(
-                "no such rule is grouped by `{key}`{}",
+                "no matching rule is grouped by `{key}`{}",
                 suggest(key, keys.iter().map(String::as_str))
             )));
         } else if serde_json::json!(silence).to_string().len() > MAX_SILENCE_BYTES {
-            return Err(Error::invalid("a silence is at most 20 KiB; shorten its comment"));
+            return Err(Error::invalid("a silence can be at most 20 KiB; shorten its comment"));
         }
     }
     let locked = api.buffer.catalog().lock_alerts(stream.id).await?;
@@ -180,7 +180,7 @@ pub(crate) async fn expected(
         changes = vec![change];
     } else if changes.is_empty() {
         return Err(Error::invalid(format!(
-            "the learned checks of stream {name} have no open incident; name one that has ended"
+            "the learned checks of stream {name} have no open incident; to mark an incident that has ended, name its change"
         )));
     }
     let told = changes.clone();
@@ -211,7 +211,8 @@ pub(crate) async fn stranded(api: &Api, new: &Stream) -> Result<Vec<String>> {
                 heir.name(),
                 if silences > 0 { " and its silences" } else { "" }
             )),
-            _ => (silences > 0).then(|| format!("rule `{name}` is gone, so its silences cover nothing")),
+            _ => (silences > 0)
+                .then(|| format!("rule `{name}` is removed, so its silences no longer match any alert")),
         });
     }
     Ok(warnings)
@@ -226,7 +227,7 @@ fn check_room(alerts: &Alerts, silence: &Silence, if_absent: bool) -> Result<()>
         return Err(Error(StatusCode::CONFLICT, "that rule and group have a silence already".into()));
     } else if is_new && silence.until.as_millisecond() > now_ms && in_force().count() >= MAX_SILENCES {
         return Err(Error::invalid(format!(
-            "a stream has at most {MAX_SILENCES} silences; lift one, or silence a whole rule in place of its groups"
+            "a stream can have at most {MAX_SILENCES} silences; lift one, or silence a whole rule in place of its groups"
         )));
     }
     Ok(())
@@ -265,17 +266,21 @@ pub(crate) async fn delete_receiver(State(api): State<Api>, Path(name): Path<Str
     if let Some(stream) = api.buffer.catalog().streams().values().find(|stream| stream.spec.notifies(&name)) {
         return Err(Error(
             StatusCode::CONFLICT,
-            format!("stream {} notifies receiver {name}; change that first", stream.name()),
+            format!(
+                "stream {} notifies receiver {name}; remove it from the stream's `notify` first",
+                stream.name()
+            ),
         ));
     }
     api.buffer.catalog().delete_receiver(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Sends a receiver a made-up alert.
-#[utoipa::path(post, path = "/v1/receivers/{receiver}/test", params(("receiver" = String, Path)), responses((status = NO_CONTENT), (status = BAD_GATEWAY, description = "It was not taken")))]
+/// Sends a test alert to a receiver.
+#[utoipa::path(post, path = "/v1/receivers/{receiver}/test", params(("receiver" = String, Path)), responses((status = NO_CONTENT), (status = BAD_GATEWAY, description = "The receiver did not accept the alert")))]
 pub(crate) async fn test_receiver(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
-    let refused =
-        |cause| Error(StatusCode::BAD_GATEWAY, format!("receiver {name} did not take the message: {cause}"));
+    let refused = |cause| {
+        Error(StatusCode::BAD_GATEWAY, format!("receiver {name} did not accept the test alert: {cause}"))
+    };
     api.notifier.test(&find(&api, &name).await?).await.map(|()| StatusCode::NO_CONTENT).map_err(refused)
 }

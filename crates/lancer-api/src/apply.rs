@@ -30,7 +30,7 @@ pub(crate) async fn apply(
     let conflict = |name: &str| {
         Error(
             StatusCode::CONFLICT,
-            format!("somebody has changed {name} meanwhile; look at that change first"),
+            format!("somebody has changed {name} meanwhile; review that change, and apply again"),
         )
     };
     let present = Arc::new(Present { receivers: catalog.receivers().await?, ..Present::of(&api, &caller) });
@@ -120,8 +120,8 @@ async fn check_queries(
     let mut warnings = Vec::new();
     for (spec, sql) in stream.spec.rules.iter().filter_map(|rule| Some((rule, rule.query.as_ref()?))) {
         let (rule, inputs) = (spec.name(), lancer_query::inputs_of(sql)?);
-        // An admin may have written this very rule, over streams that its owners cannot read.
-        // A longer period would show them other rows.
+        // An admin may have written the rule over streams that the editor cannot read. The editor may keep it, but
+        // only unchanged: even a longer window would reveal other rows.
         let has_rule = |old: Arc<Stream>| {
             old.spec.time.zone == stream.spec.time.zone
                 && old.spec.rules.iter().any(|old| old.without_actions() == spec.without_actions())

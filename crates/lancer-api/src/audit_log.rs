@@ -34,14 +34,14 @@ impl Deed {
     }
 }
 
-/// A response, with the changes that its request made. Without them, the request's address is logged.
+/// A response, with the changes that its request made. Without them, the entry keeps what the request's URL names.
 pub(crate) type Logged<T> = (Extension<Vec<Deed>>, Json<T>);
 
 pub(crate) fn logged<T>(deeds: impl IntoIterator<Item = Deed>, answer: T) -> Logged<T> {
     (Extension(deeds.into_iter().collect()), Json(answer))
 }
 
-/// One request's place in the log.
+/// The key, author and action of one request's entries in the log.
 pub(crate) struct Record {
     key: (i64, i64),
     by: Option<String>,

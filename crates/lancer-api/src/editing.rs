@@ -37,7 +37,7 @@ pub(crate) struct Change<'a> {
     pub(crate) templates: &'a Templates,
 }
 
-/// The key to point at, and what only an admin can do.
+/// The YAML key that the error points at, and the action that needs an admin.
 type Refusal = (String, String);
 
 impl Change<'_> {
@@ -49,7 +49,7 @@ impl Change<'_> {
         let advice = match &self.base.extends {
             Some(template) if self.new.extends.is_none() => format!("; add `extends: {template}`"),
             _ if self.is_creation => String::new(),
-            _ => "; `lancer get` shows what it has now".to_owned(),
+            _ => "; `lancer get` shows the stream's current settings".to_owned(),
         };
         let message = format!("in stream {}, only an admin can {what}{advice}", self.new.stream);
         Err(Denial::Forbidden(document.blame(Part::Stream, &format!("{key}:"), 0, message).to_string())

@@ -20,12 +20,12 @@ use crate::{Api, Named, Result};
 
 const NDJSON: &str = "application/x-ndjson";
 
-/// Takes events: NDJSON, a JSON array, concatenated or pretty-printed objects, or lines of text; plain,
+/// Accepts events: NDJSON, a JSON array, concatenated or pretty-printed objects, or lines of text; plain,
 /// gzip or zstd. All are stored or none, and the answer comes once they are durable.
 #[utoipa::path(
     post,
     path = "/v1/streams/{stream}/events",
-    params(("stream" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "The same key and events again are delivered once")),
+    params(("stream" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key and events is delivered only once")),
     request_body(content = String, content_type = "application/x-ndjson"),
     responses(
         (status = OK, body = Accepted),
@@ -36,18 +36,18 @@ const NDJSON: &str = "application/x-ndjson";
 #[expect(dead_code, reason = "the gateway serves this route; it is only described here")]
 fn post_events() {}
 
-/// Takes OpenTelemetry logs, in Protobuf or JSON.
+/// Accepts OpenTelemetry logs, in Protobuf or JSON.
 #[utoipa::path(
     post,
     path = "/v1/logs",
-    params(("X-Lancer-Stream" = Option<String>, Header, description = "Their stream; `otlp` by default")),
+    params(("X-Lancer-Stream" = Option<String>, Header, description = "The stream for the logs; `otlp` by default")),
     request_body(content = String, content_type = "application/x-protobuf"),
     responses((status = OK))
 )]
 #[expect(dead_code, reason = "the gateway serves this route; it is only described here")]
 fn post_logs() {}
 
-/// Takes documents as Elasticsearch does. Each index names a stream.
+/// Accepts documents as Elasticsearch's bulk API does. Each index names a stream.
 #[utoipa::path(
     post,
     path = "/elasticsearch/_bulk",

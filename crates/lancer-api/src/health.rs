@@ -17,7 +17,7 @@ pub(crate) async fn ready(State(api): State<Api>) -> Result<&'static str> {
         return Err(Error::unavailable("the server is stopping"));
     }
     api.buffer.check_health().await?;
-    // A cluster's gateways go on without their catalog, and must not all be taken out of service with it.
+    // A cluster's gateways keep working without the catalog, so its outage must not mark them all unready.
     if api.buffer.catalog().node().is_none() {
         api.buffer.catalog().ping().await?;
     }

@@ -89,7 +89,7 @@ pub(crate) async fn dead_letters(
     sinks::choose(&stream, options.sink.as_ref())?;
     let limit = options.limit.unwrap_or(100);
     if limit > MAX_DEAD_LETTERS {
-        return Err(Error::invalid(format!("the limit is at most {MAX_DEAD_LETTERS}")));
+        return Err(Error::invalid(format!("`limit` must be at most {MAX_DEAD_LETTERS}")));
     }
     Ok(Json(api.collector.dead_letters(&stream, options.sink.as_deref(), limit).await?))
 }

@@ -80,7 +80,7 @@ pub(crate) async fn metrics(
     );
     page.add(
         "shared_decodes_total",
-        "Times that a reader took rows that another had decoded.",
+        "Times that a reader reused rows that another reader had decoded.",
         &[],
         api.collector.runs().reused(),
     );
@@ -90,11 +90,16 @@ pub(crate) async fn metrics(
         let labels = [("receiver", &*status.receiver)];
         page.add(
             "messages_waiting",
-            "Alert messages that a receiver has not taken yet.",
+            "Alert messages that are waiting to be delivered to a receiver.",
             &labels,
             status.waiting,
         );
-        page.add("messages_dropped_total", "Alert messages that were given up.", &labels, status.dropped);
+        page.add(
+            "messages_dropped_total",
+            "Alert messages that were dropped without being delivered.",
+            &labels,
+            status.dropped,
+        );
     }
     let mut agents = BTreeMap::new();
     for status in crate::agents::statuses(&api, &caller).await? {
@@ -179,7 +184,7 @@ async fn add_stream(
         let (counts, labels) = (survey.counts(sink), [labels[0], ("sink", sink)]);
         for (name, help, count) in [
             ("sink_delivered_total", "Events delivered.", Count::Delivered),
-            ("sink_replayed_total", "Dead letters that a replay has dealt with.", Count::Replayed),
+            ("sink_replayed_total", "Dead letters that a replay has delivered or filtered.", Count::Replayed),
             (
                 "sink_filtered_total",
                 "Events that the stream's `filter` or the sink's `where` left out.",
@@ -187,7 +192,7 @@ async fn add_stream(
             ),
             ("sink_lost_total", "Events skipped at the quota, or damaged on disk.", Count::Lost),
             ("sink_late_total", "Delivered events that arrived after their hour's grace.", Count::Late),
-            ("sink_untimed_total", "Delivered events with no believable time.", Count::Untimed),
+            ("sink_untimed_total", "Delivered events with no plausible time.", Count::Untimed),
             (
                 "sink_unparsed_total",
                 "Delivered events with text that a `parse` could not read.",

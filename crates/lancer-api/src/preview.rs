@@ -54,7 +54,7 @@ pub(crate) async fn preview(
     blocking(compare).await
 }
 
-/// The buffer's last records with events, cut to that many events, the oldest first.
+/// Returns the buffer entries that hold the newest [`EVENTS`] events, the oldest first.
 async fn newest(api: &Api, stream: &Stream) -> Result<Vec<Entry>> {
     let mut all = Vec::new();
     for partition in api.buffer.partitions(stream).await?.iter() {

@@ -123,7 +123,7 @@ pub(crate) fn problems(
         counted(rules(Verdict::Warn).filter(is_own).count() as u64, "rule warns", "rules warn"),
     );
 
-    // An alert outlasts its rule's last failure until its group has been seen to pass, which takes events.
+    // An alert keeps firing until its group passes, which cannot happen while the group has no events.
     let is_unjudged = |alert: &&Alert| {
         alert.state == AlertState::Firing
             && !is_told(&alert.result.rule)
@@ -134,8 +134,7 @@ pub(crate) fn problems(
         Unknown,
         Harm::Slight,
         0.0,
-        counted(waiting, "alert fires", "alerts fire")
-            .map(|text| text + ", until new events are seen to pass"),
+        counted(waiting, "alert fires", "alerts fire").map(|text| text + ", until new events pass the rule"),
     );
 
     let most = |count: fn(Counts) -> u64| totals.of_sinks(stream).map(count).max().unwrap_or(0);

@@ -43,7 +43,7 @@ pub(crate) async fn release(
     Ok(Json(reports.ok_or_else(|| Error::unavailable("the server is stopping"))??))
 }
 
-/// Deletes quarantined events for good, and counts them as `quarantine_discarded`.
+/// Deletes quarantined events permanently, and counts them as `quarantine_discarded`.
 #[utoipa::path(post, path = "/v1/streams/{stream}/quarantine/discard", operation_id = "discard_quarantined", params(("stream" = String, Path), Which), responses((status = OK, body = Vec<QuarantineReport>)))]
 pub(crate) async fn discard(
     State(api): State<Api>,

@@ -28,7 +28,7 @@ pub(crate) fn fill_in(
     stored.into_iter().for_each(|stored| spec.keep_secrets_of(stored));
     if let Some(key) = spec.hidden_secret() {
         let problem = format!(
-            "`{key}` has *** in place of a secret that this stream does not hold; write it out in full"
+            "`{key}` has *** in place of a secret, but the stream has no stored secret to restore; write it out in full"
         );
         return Err(document.blame(Part::Stream, "***", 0, problem).into());
     }

@@ -31,11 +31,11 @@ pub(crate) async fn report(
         None | Some("yesterday") => today.saturating_sub(1.day()),
         Some("today") => today,
         Some(day) => {
-            day.parse().map_err(|_| Error::invalid(format!("`{day}` is not a day; write one as {today}")))?
+            day.parse().map_err(|_| Error::invalid(format!("`{day}` is not a day; write it like {today}")))?
         }
     };
     if !(today.saturating_sub(366.days())..=today.saturating_add(1.day())).contains(&date) {
-        let why = if date > today { "that day is still to come" } else { "they are kept for a year" };
+        let why = if date > today { "that day is in the future" } else { "reports are kept for a year" };
         return Err(Error::invalid(format!("there is no report of {date}; {why}")));
     }
     Ok(Json(

@@ -32,7 +32,7 @@ pub(crate) struct Options {
     /// Only windows that closed this recently. By default an hour or the longest window; for daily results, 30 days.
     #[param(value_type = Option<String>)]
     since: Option<Period>,
-    /// Also the built-in checks that found nothing.
+    /// Include the results of built-in checks that did not fail.
     #[serde(default)]
     all: bool,
     /// Include the sample rows of failures.
@@ -286,7 +286,7 @@ pub(crate) async fn backtest(
     let base = &target.spec;
     if !named.stream.is_empty() && named.masked().transform != base.masked().transform {
         warnings.push(
-            "only the rules are tried: past events keep the `transform` that they were read with".into(),
+            "only the rules are backtested: past events keep the `transform` that they were read with".into(),
         );
     }
     // A file with only rules takes the settings that it leaves out from the stream.
@@ -309,11 +309,9 @@ pub(crate) async fn backtest(
         ))
     };
     let (queries, checks): (Vec<_>, Vec<_>) = spec.rules.iter().partition(|rule| rule.query.is_some());
-    warnings.extend(
-        queries
-            .iter()
-            .map(|rule| format!("`{}` is a query, and is not tried; `lancer query` runs one", rule.name())),
-    );
+    warnings.extend(queries.iter().map(|rule| {
+        format!("`{}` is a query rule, which a backtest skips; run its SQL with `lancer query`", rule.name())
+    }));
     let rules = checks.into_iter().map(prepare).collect::<Result<_>>()?;
     let (results, more) = api.engine.backtest(target, rules, spec.time.zone, now_ms() - since.ms()).await?;
     warnings.extend(more);

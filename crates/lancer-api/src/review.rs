@@ -83,8 +83,9 @@ impl Present {
         let Contents { mut streams, mut templates, receivers } = read_all(files)?;
         if let Some(editor) = self.editor.as_ref().filter(|_| !templates.is_empty() || !receivers.is_empty())
         {
-            let advice =
-                |denial| format!("{denial}, which templates and receivers need; apply only your streams");
+            let advice = |denial| {
+                format!("{denial}, which is needed to apply templates and receivers; apply only your streams")
+            };
             editor
                 .require_any(Scope::Admin)
                 .map_err(|denial| lancer_auth::Denial::Forbidden(advice(denial)))?;
@@ -166,7 +167,9 @@ impl Present {
         for (document, at) in documents.iter_mut().zip(first..) {
             let has_patterns = !document.spec.patterns.is_empty();
             if let Some((pattern, other)) = plan.templates.rival_of(&plan.applied[at].name) {
-                let problem = format!("template {other} also has `match: {pattern}`; only one can");
+                let problem = format!(
+                    "template {other} also has `match: {pattern}`; a pattern can belong to only one template"
+                );
                 return Err(document.blame(Part::Stream, "match:", 0, problem).into());
             }
             document.instantiate(EXAMPLE, &plan.templates)?;
@@ -392,7 +395,7 @@ pub(crate) fn check_rules(document: &Document<'_>, stream: &Stream) -> Result<Ve
                 return refuse("input:", "`input:` is only for `lancer check`, which reads whole inputs");
             }
             Some(_) if spec.every.is_none() => {
-                return refuse("query:", "on a server, a query says how often it runs, as in `every: 1h`");
+                return refuse("query:", "on a server, a query rule needs a schedule, as in `every: 1h`");
             }
             Some(sql) => match lancer_query::inputs_of(sql) {
                 Err(error) => return refuse("query:", &error.to_string()),

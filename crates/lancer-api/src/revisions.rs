@@ -76,7 +76,7 @@ pub(crate) async fn suggestion(
     let (mut spec, schema) = (stream.spec.masked(), &stream.schema);
     for (at, column) in schema.columns().iter().enumerate().filter(|(_, column)| !column.declared) {
         let name = schema.path(at);
-        // A whole number may have a fraction tomorrow, and only a column that is not declared widens for that.
+        // Integer columns stay undeclared, so that they can still widen if a fraction arrives.
         let may_widen = matches!(column.kind, Type::Int) || column.kind.to_string().contains("<int>");
         if column.kind != Type::Struct && !may_widen && name == schema.key_path(at) && !name.starts_with('_')
         {

@@ -1,4 +1,4 @@
-//! Signing in through the company's provider, and signing out.
+//! Signing in through an OpenID Connect provider, and signing out.
 
 use axum::extract::State;
 use axum::http::StatusCode;

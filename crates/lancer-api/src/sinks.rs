@@ -1,4 +1,4 @@
-//! Reviewing a stream's sinks before they are applied, and steering them afterwards.
+//! Reviewing a stream's sinks before they are applied, and the routes that control them.
 
 use std::time::Duration;
 
@@ -52,7 +52,7 @@ pub(crate) fn check(
         Collector::check_sink(sink).map_err(|problem| document.blame(part, "", 0, problem))?;
         if let Some(was) = old.and_then(|old| old.spec.sinks.get(name)).filter(|was| was.kind != sink.kind) {
             let message = format!(
-                "sink {name} is of type {}, and its ledger is of what is there; give the new one another name",
+                "sink {name} is of type {}, and its type cannot change; give the new sink another name",
                 was.kind
             );
             return Err(document.blame(part, "type:", 0, message).into());
@@ -86,7 +86,7 @@ fn check_directory(
         && !sink.url.as_ref().is_some_and(is_anywhere)
     {
         return Err(format!(
-            "in a cluster, a `{}` sink needs a `url`: s3://, hdfs://, or the whole path of a directory that every node shares",
+            "in a cluster, a `{}` sink needs a `url`: s3://, hdfs://, or the absolute path of a directory that every node shares",
             sink.kind
         ));
     }
@@ -98,7 +98,7 @@ fn check_directory(
     let mut others = all.filter(|(other, spec)| *other != name && spec.has_directory());
     match others.find(|(other, spec)| is_same_place(other, spec)) {
         Some((other, _)) => Err(format!(
-            "sink {other} writes to the same directory, which would then hold events twice; keep that name, or choose another `url`"
+            "sink {other} writes to the same directory, which would then hold events twice; keep that sink's name, or choose another `url`"
         )),
         None => Ok(()),
     }
@@ -138,7 +138,7 @@ pub(crate) async fn stranded_events(api: &Api, spec: &StreamSpec) -> Result<Vec<
         let (name, pending, held) =
             (&spec.stream, counts.pending, counts.quarantined - counts.quarantine_discarded);
         warnings.extend((pending > 0).then(|| format!(
-            "sink {sink} of stream {name} has {pending} events pending, which it may never get; `lancer flush` delivers them before such a change"
+            "sink {sink} of stream {name} has {pending} events pending, which may never be delivered; `lancer flush` delivers them before such a change"
         )));
         warnings.extend((held > 0).then(|| format!(
             "sink {sink} of stream {name} has {held} events in quarantine, which can be released to it only if it is added again"
@@ -193,7 +193,7 @@ pub(crate) async fn resume(
     set_paused(api, stream, which, false).await
 }
 
-/// Gives each sink its own dead letters again, and returns once it has delivered them or set them aside anew.
+/// Retries each sink's dead letters, and returns once they are delivered or have become dead letters again.
 #[utoipa::path(post, path = "/v1/streams/{stream}/dead-letters/replay", params(("stream" = String, Path), Which), responses((status = OK, body = Vec<Replay>)))]
 pub(crate) async fn replay(
     State(api): State<Api>,
@@ -205,7 +205,7 @@ pub(crate) async fn replay(
     Ok(Json(replayed.ok_or_else(|| Error::unavailable("the server is stopping"))??))
 }
 
-/// Deletes dead letters for good, and counts them as `discarded`. Without `sink`, those of removed sinks go too.
+/// Deletes dead letters permanently, and counts them as `discarded`. Without `sink`, this includes removed sinks.
 #[utoipa::path(post, path = "/v1/streams/{stream}/dead-letters/discard", params(("stream" = String, Path), Which), responses((status = OK, body = Vec<Discard>)))]
 pub(crate) async fn discard(
     State(api): State<Api>,
@@ -239,7 +239,7 @@ pub(crate) async fn hour(
             .and_then(|clock| stream.spec.time.zone.0.to_timestamp(clock).ok()),
     };
     let instant = instant
-        .ok_or_else(|| Error::invalid(format!("`{hour}` is not an hour; write one as 2026-12-01T08")))?;
+        .ok_or_else(|| Error::invalid(format!("`{hour}` is not an hour; write it like 2026-12-01T08")))?;
     if stream.spec.sinks.is_empty() {
         return Err(Error::invalid(format!("stream {} has no sink to wait for", stream.name())));
     }

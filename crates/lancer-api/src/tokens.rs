@@ -32,11 +32,11 @@ pub(crate) async fn create(
     permit.check().map_err(Error::invalid)?;
     if is_first && !permit.scopes.contains(&Scope::Admin) {
         return Err(Error::invalid(
-            "from its first token on, this server asks everyone for one; so make an admin's first, with --scope admin",
+            "once a token exists, every request needs one, so the first token must be an admin token; use --scope admin",
         ));
     } else if expires_in.is_some_and(|period| period.ms() < 1000) {
         return Err(Error::invalid(
-            "a token lasts at least 1s; leave out the expiry for one that never expires",
+            "a token must last at least 1s; leave out the expiry for a token that never expires",
         ));
     }
     let info = TokenInfo::new(Grant::new(&name, permit), expires_in);
@@ -50,7 +50,7 @@ pub(crate) fn describe(TokenInfo { grant, expires, .. }: &TokenInfo) -> String {
 }
 
 /// Revokes a token, or every sign-in of a person. Connections and tails that use it end too.
-#[utoipa::path(delete, path = "/v1/tokens/{token}", params(("token" = String, Path, description = "Its name")), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/v1/tokens/{token}", params(("token" = String, Path, description = "The token's name")), responses((status = NO_CONTENT)))]
 pub(crate) async fn revoke(
     State(api): State<Api>,
     Path(name): Path<String>,

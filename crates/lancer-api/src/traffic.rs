@@ -44,8 +44,9 @@ pub(crate) async fn traffic(
         .into_iter()
         .find(|step_ms| since_ms <= MAX_POINTS * step_ms);
     let step_ms = step_ms.filter(|_| since_ms + shift_ms <= HISTORY_MS && shift_ms % 60_000 == 0);
-    let step_ms = step_ms
-        .ok_or_else(|| Error::invalid("`shift` is whole minutes, and with `since` it is at most 14d"))?;
+    let step_ms = step_ms.ok_or_else(|| {
+        Error::invalid("`shift` must be whole minutes, and `since` plus `shift` must be at most 14d")
+    })?;
     let now_ms = now_ms();
     let times_ms =
         (now_ms - since_ms) / step_ms * step_ms - shift_ms..(now_ms / step_ms + 1) * step_ms - shift_ms;

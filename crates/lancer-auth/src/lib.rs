@@ -19,7 +19,7 @@ use lancer_model::now_ms;
 pub use oidc::{Oidc, OidcSettings, SignInError};
 use serde::Deserialize;
 
-/// Why a caller is not let in, or may not do what they ask.
+/// Why a caller is not authenticated, or not authorised.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Denial {
     /// The caller needs a valid token.
@@ -81,7 +81,7 @@ struct Shared {
     oidc: Option<Oidc>,
 }
 
-/// Someone who has been let in.
+/// An authenticated caller.
 #[derive(Debug, Clone)]
 pub struct Caller {
     /// What they may do.
@@ -156,11 +156,11 @@ impl Access {
             )),
             Some(_) if hash == self.0.admin => Ok(admin("the first admin")),
             Some(None) if self.0.oidc.is_some() => Err(Denial::Unknown(
-                "the token is wrong, has been revoked, or is of a sign-in that has ended; `lancer login` signs in again",
+                "the token is wrong, has been revoked, or belongs to a sign-in that has ended; sign in again with `lancer login`",
             )),
             Some(None) => Err(Denial::Unknown("the token is wrong, or has been revoked")),
             Some(Some(token)) if token.has_expired() => Err(Denial::Unknown(match token.is_session {
-                true => "the sign-in has expired; sign in again, as with `lancer login`",
+                true => "the sign-in has expired; sign in again with `lancer login`",
                 false => "the token has expired",
             })),
             Some(Some(token)) => Ok(Caller {
@@ -213,7 +213,7 @@ impl Access {
         Ok(caller)
     }
 
-    /// Refuses what another site's page could have made a browser send, where no token would stop it.
+    /// Refuses cross-origin requests to the management API. Without tokens, also refuses unknown hosts and unlisted origins.
     pub fn check_page(&self, headers: &HeaderMap, door: Door) -> Result<(), Denial> {
         let (web, is_open) = (&self.0.web, !self.needs_tokens());
         // DNS rebinding: a page can point its own host name at loopback, and then has the same origin.
@@ -221,7 +221,7 @@ impl Access {
             text(headers, header::HOST).filter(|host| is_open && web.is_loopback && !self.is_own_host(host))
         {
             return Err(Denial::Forbidden(format!(
-                "this server has no tokens, so it answers only to localhost, not to {host:?}; name that with --public-url"
+                "this server has no tokens, so it answers only to localhost, not to {host:?}; allow that host with --public-url"
             )));
         }
         match (self.foreign_origin(headers), door) {

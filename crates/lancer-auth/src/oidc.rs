@@ -104,14 +104,14 @@ impl Oidc {
     /// Checks the settings, whose `client_secret` has been resolved. The provider is not asked until somebody signs in.
     pub fn new(settings: OidcSettings) -> Result<Self, String> {
         let issuer = IssuerUrl::new(settings.issuer.clone()).ok().filter(|issuer| is_private(issuer.url()));
-        let issuer = issuer.ok_or("`issuer` is an https:// URL, or an http:// one on loopback")?;
+        let issuer = issuer.ok_or("`issuer` must be an https:// URL, or an http:// URL on loopback")?;
         if settings.groups.is_empty() {
             return Err("`groups` is empty, so nobody could sign in".into());
         } else if settings
             .session
             .is_some_and(|length| !(1000..=30 * Period::DAY.ms()).contains(&length.ms()))
         {
-            return Err("`session` is from 1s to 30d".into());
+            return Err("`session` must be from 1s to 30d".into());
         }
         for (group, permit) in &settings.groups {
             permit.check().map_err(|problem| format!("group {group}: {problem}"))?;

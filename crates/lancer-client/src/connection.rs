@@ -83,7 +83,7 @@ impl Sender {
                 return progress.send_modify(|progress| progress.failure = Some(Error::Unreachable(reason)));
             }
             progress.send_modify(|progress| progress.waiting = Some(reason));
-            // The jitter keeps a restarted server from meeting all its clients at once.
+            // The jitter stops all clients from reconnecting to a restarted server at once.
             sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             backoff = (backoff * 2).min(LAST_BACKOFF);
         }
@@ -99,7 +99,7 @@ impl Sender {
         self.outbox.resume();
     }
 
-    /// Runs one connection, from batch number `first` on. Sets `heard` once the server deals with a batch.
+    /// Runs one connection, from batch number `first` on. Sets `heard` on the first `Ack` or `Paused`.
     async fn converse(
         &self,
         address: &str,

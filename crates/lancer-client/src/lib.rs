@@ -54,7 +54,7 @@ pub struct Options {
     pub labels: Vec<(String, String)>,
     /// The token sent to the server when connecting.
     pub token: Option<String>,
-    /// Without it, the connection is plain TCP.
+    /// The TLS settings. Without them, the connection is plain TCP.
     pub tls: Option<Tls>,
     /// A directory for this stream alone. Each batch is synced there before it is sent, and one that a
     /// process leaves behind is sent by the next.
@@ -118,7 +118,7 @@ pub struct Progress {
     pub spooled: u64,
     /// Events that earlier processes left in the spool, and that are not yet acknowledged.
     pub earlier: u64,
-    /// Events that [`Producer::try_send`] had no room for.
+    /// Events that [`Producer::try_send`] had no room for, or that were passed to [`Producer::count_dropped`].
     pub dropped: u64,
     /// Why the spool takes nothing, while it is full or failing.
     pub spool_trouble: Option<String>,
@@ -298,7 +298,7 @@ fn labelled<'a>(
     mut labels: impl Iterator<Item = (&'a str, &'a str)>,
 ) -> Result<Envelope, Error> {
     let labelled = labels.try_fold(envelope, |envelope, (key, value)| envelope.with_label(key, value));
-    labelled.ok_or_else(|| Error::Start("a label is over 255 bytes, or all are over 64 KiB".into()))
+    labelled.ok_or_else(|| Error::Start("a label is over 255 bytes, or the labels total over 64 KiB".into()))
 }
 
 fn target(addresses: &str, token: Option<String>) -> Target {
@@ -313,7 +313,7 @@ fn target(addresses: &str, token: Option<String>) -> Target {
     }
 }
 
-/// No lock here is held over a change that a panic could leave half made.
+/// Locks a mutex even if it is poisoned. No state here can be left half changed by a panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -33,7 +33,7 @@ struct State {
     untold: u64,
     /// The newest event that found no room. It is kept so that there is always an event to carry the count of drops.
     aside: Option<Vec<u8>>,
-    /// No batch says that sequences from this one on have been acknowledged.
+    /// If set, batches report this as the lowest unacknowledged sequence. See [`Outbox::hide_gaps`].
     held_at: Option<u64>,
 }
 
@@ -158,7 +158,7 @@ impl Outbox {
         }
     }
 
-    /// Sees to it that no event waits longer than the linger time for its batch to fill.
+    /// Seals the open batch once its first event has waited for the linger time.
     pub(crate) async fn seal_lingering(self: Arc<Self>) {
         loop {
             self.opened.notified().await;

@@ -64,7 +64,7 @@ impl Queue {
         number
     }
 
-    /// Waits for the entry with this number. `None` if it has left.
+    /// Waits for the entry with this number. `None` if it has been released, or has no batch.
     pub(crate) async fn batch(&self, number: u64) -> Option<Batch> {
         loop {
             let pushed = self.pushed.notified();
@@ -78,7 +78,7 @@ impl Queue {
         }
     }
 
-    /// Lets go of every entry numbered below `number`, and returns the `end` of the last.
+    /// Removes every entry numbered below `number`, and returns the `end` of the last.
     pub(crate) fn release(&self, number: u64) -> Option<u64> {
         let (mut state, mut end) = (lock(&self.state), None);
         while state.gone < number

@@ -69,7 +69,7 @@ impl Permit {
         if self.scopes.is_empty() || !(1..=1000).contains(&self.streams.len()) {
             return Err("give at least one scope, and 1 to 1,000 streams".into());
         } else if self.scopes.contains(&Scope::Admin) && self.streams != ["*"] {
-            return Err("the admin scope is for all streams".into());
+            return Err("the admin scope is for all streams, and cannot be limited to some".into());
         }
         match self.streams.iter().find(|pattern| lancer_wire::check_name(&pattern.replace('*', "x")).is_err())
         {

@@ -247,7 +247,7 @@ pub struct Audit {
     pub accepted: u64,
     /// Repeats that were dropped.
     pub duplicates: u64,
-    /// Gaps in what producers numbered, and what they say they dropped: a lower bound on loss before the gateway.
+    /// Gaps in producers' sequence numbers, plus the drops that they report: a lower bound on loss before the gateway.
     pub missing: u64,
     /// Of `missing`: the events whose count is estimated from the bytes that agents could not read.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -259,14 +259,15 @@ pub struct Audit {
     pub sinks: BTreeMap<String, SinkAudit>,
 }
 
-/// What became of a stream's events at one sink. The first six add up to `accepted`.
+/// What became of a stream's events at one sink. `delivered`, `dead_lettered`, `filtered`, `pending`, `lost` and
+/// `quarantined` add up to `accepted`.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize, ToSchema)]
 pub struct SinkAudit {
     /// In the sink.
     pub delivered: u64,
     /// Set aside, with their bytes and a reason.
     pub dead_lettered: u64,
-    /// Left out by `where`, or gone from the buffer before the sink existed.
+    /// Left out by the stream's `filter` or the sink's `where`, or gone from the buffer before the sink existed.
     pub filtered: u64,
     /// In the buffer, and on their way.
     pub pending: u64,

@@ -1,10 +1,10 @@
 //! The server's time, which follows the system clock but does not trust a jump.
 //!
-//! Three things rest on it, each needing more proof than the last:
+//! Three things depend on the time, and each needs more certainty than the one before:
 //!
 //! - [`now_ms`] gives arrival times. After a jump it goes on from the uptime until the new time has lasted for
 //!   [`PROOF_MS`]. At start-up there is no uptime to go by, so a clock that is ahead is followed as a guess.
-//! - Hours are marked only while the time is no such guess: see [`unsettled_until_ms`].
+//! - Hours are marked only while the time is not a guess: see [`unsettled_until_ms`].
 //! - [`proved_ms`] decides what is old enough to delete. It closes a gap slowly, so a clock that stays wrong for
 //!   hours still cannot empty a warehouse.
 
@@ -129,7 +129,7 @@ impl Clock {
                 span(since_ms + PROOF_MS - self.up_ms)
             )),
             None => self.is_guess().then(|| format!(
-                "by the system clock the server was stopped for {}; in case the clock is wrong, no hour is marked until {:.0}",
+                "by the system clock the server was stopped for {}; in case the clock is wrong, no hour is marked complete until {:.0}",
                 span(self.offset_ms - self.least_offset_ms),
                 timestamp(self.guess_until_ms + self.offset_ms)
             )),

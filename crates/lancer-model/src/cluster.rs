@@ -14,7 +14,7 @@ use crate::units::serde_as_text;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
 #[schema(rename_all = "snake_case")]
 pub enum Role {
-    /// Takes events.
+    /// Accepts events.
     Gateway,
     /// Delivers events, and keeps the ledger.
     Collector,
@@ -175,7 +175,7 @@ pub struct StreamStatus {
     pub stream: String,
     /// Its priority.
     pub priority: Priority,
-    /// Its class.
+    /// Its tier, which depends on its rate.
     pub tier: Tier,
     /// Events a second, as last measured. Null while no node reads it.
     pub rate: Option<u64>,

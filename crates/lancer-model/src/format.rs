@@ -336,7 +336,7 @@ impl FromStr for Delimiter {
         match text.as_bytes() {
             b"tab" | b"\\t" => Ok(Self(b'\t')),
             [byte] if !b"\"\r\n".contains(byte) => Ok(Self(*byte)),
-            _ => Err("a delimiter is one ASCII character, or tab".into()),
+            _ => Err("a delimiter must be one ASCII character, or tab".into()),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Which partition a producer's batches go to, in a stream that may have gained partitions.
 //!
-//! A retry must meet its original, so a producer's partition never changes. An ordinary id maps to one of the
-//! partitions that its stream was created with. Each time that a stream grows, it gets a new prefix for ids, and an id
-//! with that prefix maps to one of the partitions that the stream had from then on. Gateways offer the newest prefix
-//! to producers, which use it in a new id for the events that they have not numbered yet.
+//! Deduplication needs a retry in the same partition as its original, so a producer's partition never changes. An
+//! ordinary id maps to one of the partitions that its stream was created with. Each time that a stream grows, it gets a
+//! new prefix for ids, and an id with that prefix maps to one of the partitions that the stream had from then on.
+//! Gateways offer the newest prefix to producers, which use it in a new id for the events that they have not numbered yet.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 

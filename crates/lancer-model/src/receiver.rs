@@ -163,14 +163,14 @@ impl ReceiverSpec {
             [PagerDuty(self::PagerDuty { severity: Some(severity), .. })]
                 if !["critical", "error", "warning", "info"].contains(&severity.as_str()) =>
             {
-                Err("a `severity` is critical, error, warning or info")
+                Err("`severity` must be critical, error, warning or info")
             }
             [one] if !matches!(one, Webhook(_)) && one.into_hook().is_ok_and(|hook| hook.body.is_some()) => {
                 Err("only a `webhook` takes a `body`")
             }
             [one] => Ok(one),
             _ => Err(
-                "a receiver has exactly one of webhook, slack, lark, dingtalk, wecom, teams, pagerduty, email and alertmanager",
+                "a receiver needs exactly one of webhook, slack, lark, dingtalk, wecom, teams, pagerduty, email and alertmanager",
             ),
         }
     }

@@ -112,7 +112,7 @@ pub struct RuleSpec {
     pub notify: Option<Vec<String>>,
 }
 
-/// Reads a number of windows. The error explains that, because other tools take a duration here.
+/// Reads a number of windows. The error says that it is a count, because other tools take a duration here.
 fn windows<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
     struct Count(u32);
     impl std::str::FromStr for Count {
@@ -135,12 +135,12 @@ impl RuleSpec {
         Self { check: check.to_owned(), ..Self::default() }
     }
 
-    /// What results call the rule: its name, or else its check.
+    /// What results call the rule: its name, or else its query or its check.
     pub fn name(&self) -> &str {
         self.name.as_deref().or(self.query.as_deref()).unwrap_or(&self.check)
     }
 
-    /// Whether two rules differ in no more than their thresholds and their names.
+    /// Whether two rules measure the same thing: they have the same metric or query, `input`, `where` and `by`.
     pub fn measures_as(&self, other: &Self) -> bool {
         let metric = |rule: &Self| rule.check.rfind(')').map(|end| rule.check[..end].to_owned());
         (metric(self), &self.query, &self.input, &self.filter, &self.by)

@@ -19,7 +19,7 @@ pub struct SinkSpec {
     /// What kind of store it is.
     #[serde(rename = "type")]
     pub kind: SinkType,
-    /// The store's URL. Without it, files go under the data directory. A directory's URL may contain fields, like `index`.
+    /// The store's URL. Without it, files go under the data directory. A directory's URL may contain a `{field}`.
     #[serde(default, alias = "path", skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// Kafka's brokers, in place of a `url`.
@@ -50,7 +50,7 @@ pub struct SinkSpec {
     /// The field whose value is a Kafka record's key, or the start of an HBase row key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// The database or HBase table. The stream's name by default. It may contain fields, like `index`. With an Iceberg
+    /// The database or HBase table. The stream's name by default. It may contain a `{field}`. With an Iceberg
     /// `catalog` it is `NAMESPACE.NAME`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
@@ -160,7 +160,7 @@ impl SinkSpec {
         require(
             !self.brokers.iter().any(|broker| broker.contains(['@', '?'])),
             "brokers",
-            "each is HOST:PORT; give credentials in `properties`, or in a `url`",
+            "each broker must be HOST:PORT; give credentials in `properties`, or in a `url`",
         )?;
         require(
             self.hive.as_ref().is_none_or(|hive| !hive.table.contains('{') && self.routes().is_none()),
@@ -176,13 +176,13 @@ impl SinkSpec {
         require(
             self.retention.is_none_or(is_kept),
             "retention",
-            "it is at least an hour, and at least the `grace`",
+            "`retention` must be at least an hour, and at least the `grace`",
         )?;
         let names: BTreeSet<_> = self.partition_by.iter().map(|field| partition_name(field)).collect();
         require(
             self.partition_by.len() <= MAX_PARTITION_COLUMNS && names.len() == self.partition_by.len(),
             "partition_by",
-            &format!("it takes up to {MAX_PARTITION_COLUMNS} different fields"),
+            &format!("`partition_by` takes up to {MAX_PARTITION_COLUMNS} different fields"),
         )?;
         require(
             names.iter().all(|name| name.len() <= 50 && name != "dt" && name != "hour" && !name.is_empty()),
@@ -206,18 +206,18 @@ impl SinkSpec {
                 require(
                     is_url && !catalog.contains('@'),
                     "catalog",
-                    "it is a URL such as https://HOST/api/catalog; credentials go in `properties`",
+                    "`catalog` must be a URL such as https://HOST/api/catalog; credentials go in `properties`",
                 )?;
                 require(
                     self.table.as_ref().is_some_and(is_name),
                     "catalog",
-                    "it needs a `table`, written NAMESPACE.NAME",
+                    "a sink with a `catalog` needs a `table`, written NAMESPACE.NAME",
                 )?;
             }
             None => require(
                 self.table.is_none(),
                 "table",
-                "it needs a `catalog`; Lancer's own catalog calls the table lancer.STREAM",
+                "`table` needs a `catalog`; Lancer's own catalog calls the table lancer.STREAM",
             )?,
         }
         let has_field = |url: &String| url.replace("${", "").contains('{');
@@ -229,12 +229,12 @@ impl SinkSpec {
         require(
             !self.partition_by.iter().any(|field| field.ends_with(')')),
             "partition_by",
-            "it takes the names of fields, and no functions; a table is always partitioned by day",
+            "`partition_by` takes the names of fields, and no functions; a table is always partitioned by day",
         )?;
         require(
             self.snapshots.is_none_or(|kept| (1..=10_000).contains(&kept)),
             "snapshots",
-            "it is from 1 to 10000",
+            "`snapshots` must be from 1 to 10000",
         )
     }
 

@@ -56,7 +56,7 @@ pub struct StreamSpec<F: Default = Format> {
     /// Capacity that is reserved for expected peaks in traffic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reserve: Vec<Reservation>,
-    /// How many logs the stream is spread over. The number can be raised, but never lowered.
+    /// How many partitions the stream's buffer has. The number can be raised, but never lowered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partitions: Option<u32>,
     /// Where an event's time is found.
@@ -349,7 +349,7 @@ impl fmt::Display for Zone {
 
 serde_as_text!(Zone, "Asia/Shanghai");
 
-/// The most that a stream takes in a second, on average.
+/// A limit on the average rate of events.
 #[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct RateLimit {
@@ -365,7 +365,7 @@ pub struct RateLimit {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct BufferSpec {
-    /// The most disk that the stream may take.
+    /// The most disk space that the stream's buffer may use.
     pub quota: Size,
     /// How long delivered events are kept, while there is room.
     pub retention: Period,

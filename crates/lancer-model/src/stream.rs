@@ -1,4 +1,4 @@
-//! A stream as the catalog keeps it: its spec, and what Lancer must remember of earlier ones.
+//! A stream as the catalog keeps it: its spec, and what Lancer must remember of its earlier specs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -359,7 +359,7 @@ impl Stream {
         format!("{}/{sink}/", self.name())
     }
 
-    /// Whether any rule, built-in or its own, reads it.
+    /// Whether it has a current rule, built-in or its own, other than `query:` rules.
     pub fn is_checked(&self) -> bool {
         self.rules.iter().any(|rule| rule.until_ms.is_none() && rule.spec.query.is_none())
     }

@@ -35,7 +35,7 @@ impl FromStr for Template {
     fn from_str(mut text: &str) -> Result<Self, String> {
         if text.is_empty() || text.starts_with('{') || text.contains("${") {
             return Err(
-                "a name starts with text of its own, and may have fields, as in `logs-{service}`".into()
+                "a name must start with fixed text, which fields may follow, as in `logs-{service}`".into()
             );
         }
         let mut pieces = Vec::new();

@@ -61,8 +61,11 @@ fn mistakes_are_placed_and_explained() {
         ),
         ("stream: a\nformat: jsno", "s.yaml:2:9: `jsno` is not a format; did you mean `json`?"),
         ("stream: a\nwindow: 60", "s.yaml:2:9: `60` is not a length of time"),
-        ("stream: a\nwindow: 367d", "s.yaml:2:1: a window is a whole number of seconds, from 1s to 366d"),
-        ("stream: a\nwindow: 500ms", "s.yaml:2:1: a window is a whole number of seconds"),
+        (
+            "stream: a\nwindow: 367d",
+            "s.yaml:2:1: a window must be a whole number of seconds, from 1s to 366d",
+        ),
+        ("stream: a\nwindow: 500ms", "s.yaml:2:1: a window must be a whole number of seconds"),
         ("stream: a\ntime: {zone: Mars}", "s.yaml:2:14: `Mars` is not a time zone"),
         ("stream: a\n---\nstream: ../b", "s.yaml:3:9: \"../b\" is not a valid name"),
         ("stream: a\nrules:\n - count() > 0\n - count() > 0", "s.yaml:4:4: two rules are called"),

@@ -231,19 +231,18 @@ impl TransformSpec {
         {
             return refuse(
                 "transform:",
-                format!("`parse` and `redact` each have at most {MAX_PATTERNS} patterns"),
+                format!("`parse` and `redact` can each have at most {MAX_PATTERNS} patterns"),
             );
         } else if fields().count() > MAX_FIELDS {
-            return refuse("transform:", format!("a transform names at most {MAX_FIELDS} fields"));
+            return refuse("transform:", format!("a transform can name at most {MAX_FIELDS} fields"));
         } else if let Some(field) =
             fields().find(|field| field.is_empty() || field.matches('.').count() >= 16)
         {
-            return refuse(field, "a field has a name, and is at most 16 levels deep".into());
+            return refuse(field, "a field's name cannot be empty, and can be at most 16 levels deep".into());
         } else if let Some(field) = self.hidden().find(|field| field.contains('*')) {
             return refuse(
                 field,
-                "a `*` would match only a key with a `*` in it; name the whole object, or each of its keys"
-                    .into(),
+                "`*` is not a wildcard here; name the whole object, or each of its keys".into(),
             );
         } else if let Some(field) = self
             .rename

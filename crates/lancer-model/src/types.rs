@@ -108,7 +108,7 @@ impl FromStr for Type {
                     .then_some(Self::Decimal(precision, scale))
             };
             return read().ok_or_else(|| {
-                format!("a decimal has 1 to {MAX_DIGITS} digits, and some of them after the point, as in decimal(12,2)")
+                format!("a decimal needs a precision of 1 to {MAX_DIGITS} digits and a scale no larger than that, as in decimal(12,2)")
             });
         }
         NAMES.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind).ok_or_else(|| {

@@ -104,7 +104,7 @@ fn parse_part<T: DeserializeOwned>(
             SerdeUnknownField { field, expected, .. } => unknown("key", field, expected),
             SerdeUnknownVariant { variant, expected, .. } => unknown("value", variant, expected),
             Budget { breach: BudgetBreach::Documents { documents, .. }, .. } => {
-                format!("a file has at most {} documents; split it", documents - 1)
+                format!("a file can have at most {} documents; split it", documents - 1)
             }
             other => {
                 let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
@@ -292,7 +292,7 @@ impl<F: Default> Document<'_, F> {
         match (template, patterns.iter().find(is_bad)) {
             (Some(_), _) if !stream.is_empty() => refuse(
                 "template:",
-                &"a document has `stream` or `template`; a stream takes a template with `extends`",
+                &"a document has `stream` or `template`, not both; to use a template in a stream, write `extends`",
             ),
             (None, _) if !patterns.is_empty() => refuse("match:", &"only a template has `match`"),
             (_, Some(bad)) => {
@@ -331,7 +331,7 @@ impl<F: Default> Document<'_, F> {
             spec.buffer.quota >= MIN_QUOTA,
             Part::Stream,
             "quota:",
-            &format_args!("the least quota is {MIN_QUOTA}"),
+            &format_args!("the quota must be at least {MIN_QUOTA}"),
         )?;
         require(
             spec.sinks.len() <= MAX_SINKS,
@@ -352,11 +352,16 @@ impl<F: Default> Document<'_, F> {
             Part::Stream,
             "reserve:",
             &format_args!(
-                "there are at most {MAX_RESERVATIONS} reservations, each with its `from` before its `until`"
+                "give at most {MAX_RESERVATIONS} reservations, each with its `from` before its `until`"
             ),
         )?;
         let limits = [spec.rate_limit.events, spec.rate_limit.bytes.map(|size| size.bytes)];
-        require(!limits.contains(&Some(0)), Part::Stream, "rate_limit:", &"a rate limit is more than 0")?;
+        require(
+            !limits.contains(&Some(0)),
+            Part::Stream,
+            "rate_limit:",
+            &"a rate limit must be more than 0",
+        )?;
         Schema::default()
             .declare(&spec.schema, &Format::Json, &spec.transform)
             .and_then(|()| spec.transform.check(&spec.schema))
@@ -376,7 +381,7 @@ impl<F: Default> Document<'_, F> {
                 rule.check.is_empty() == rule.query.is_some(),
                 part,
                 "",
-                &"a rule has either a `check:` or a `query:`",
+                &"a rule needs either a `check:` or a `query:`",
             )?;
             let is_bare = rule.filter.is_none()
                 && rule.warn.is_none()
@@ -388,14 +393,19 @@ impl<F: Default> Document<'_, F> {
                 rule.query.is_none() || is_bare,
                 part,
                 "query:",
-                &"a query takes no `where`, `by`, `warn`, `min_rows`, `quarantine` or `input`; say that in its SQL",
+                &"a query takes no `where`, `by`, `warn`, `min_rows`, `quarantine` or `input`; put such conditions in its SQL",
             )?;
-            require(rule.fire_after != Some(0), part, "for:", &"`for` is a number of windows, from 1")?;
+            require(
+                rule.fire_after != Some(0),
+                part,
+                "for:",
+                &"`for` is a number of windows, and must be at least 1",
+            )?;
             require(
                 rule.resolve_after != Some(0),
                 part,
                 "resolve_after:",
-                &"`resolve_after` is a number of windows, from 1",
+                &"`resolve_after` is a number of windows, and must be at least 1",
             )?;
             let has_use = rule.grace.is_none() || spec.grace_of(rule).is_some();
             require(has_use, part, "grace:", &"`grace` is for event time; add `clock: event`")?;
@@ -443,7 +453,7 @@ fn point(file: &SourceFile, offset: usize, message: impl fmt::Display) -> Mistak
 /// Fails unless windows can have this length.
 pub fn check_window(window: Period) -> Result<(), &'static str> {
     let holds = (1000..=366 * Period::DAY.ms()).contains(&window.ms()) && window.ms() % 1000 == 0;
-    holds.then_some(()).ok_or("a window is a whole number of seconds, from 1s to 366d")
+    holds.then_some(()).ok_or("a window must be a whole number of seconds, from 1s to 366d")
 }
 
 /// Fails unless a rule's window can slide by its `every`, if it has one.
@@ -455,15 +465,15 @@ pub fn check_step(window: Period, rule: &RuleSpec) -> Result<(), String> {
         && window >= Period::DAY
         && window.ms() % (7 * Period::DAY.ms()) != 0;
     match check_window(step) {
-        Err(_) => Err("`every` is a whole number of seconds, from 1s to 366d".into()),
+        Err(_) => Err("`every` must be a whole number of seconds, from 1s to 366d".into()),
         Ok(()) if window.ms() % step.ms() != 0 => Err(format!(
-            "the window, {window}, is not a multiple of `every`; give the rule a `window` that is"
+            "the window, {window}, is not a multiple of `every`; change `window` or `every`"
         )),
         Ok(()) if window.ms() / step.ms() > MAX_STEPS => {
             Err(format!("a window slides in at most {MAX_STEPS} steps; make `every` longer"))
         }
         Ok(()) if has_uneven_hours => Err(
-            "with `during`, a sliding window is shorter than a day, or whole weeks; others would have fewer hours on some days".into(),
+            "with `during`, a sliding window must be shorter than a day, or whole weeks; otherwise the hours that it covers would vary from day to day".into(),
         ),
         Ok(()) => Ok(()),
     }

@@ -34,7 +34,7 @@ pub fn create_dir_synced(dir: &Path) -> io::Result<()> {
     let (dir, device) = (dir.canonicalize()?, dir.metadata()?.dev());
     let is_beside = |parent: &&Path| parent.metadata().is_ok_and(|facts| facts.dev() == device);
     dir.ancestors().skip(1).take_while(is_beside).try_for_each(|parent| match sync_dir(parent) {
-        // Nothing of ours was made there.
+        // This process cannot have created an entry in such a directory.
         Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
         synced => synced,
     })

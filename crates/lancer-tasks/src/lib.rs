@@ -19,7 +19,7 @@ pub use threads::Threads;
 pub use tokio_util::sync::CancellationToken as Stop;
 pub use turns::{Turn, Turns};
 
-/// Runs `work` on a thread where it may block. A panic in it goes on in the caller.
+/// Runs `work` on a thread where it may block. A panic in it is propagated to the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use crate::{cores, lock};
 
-/// Linux gives such a thread about a tenth of what it gives another that wants the same core.
+/// On a busy core, Linux gives a thread of this niceness about a tenth of the time of an ordinary thread.
 const NICENESS: i32 = 10;
 
 thread_local! {
@@ -50,7 +50,7 @@ impl Threads {
         Self { is_yielding: true, ..Self::new(name) }
     }
 
-    /// Like [`blocking`](crate::blocking).
+    /// Runs `work` on one of the pool's threads. A panic in it is propagated to the caller.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let (done, outcome) = oneshot::channel();
         let job = Box::new(move || {

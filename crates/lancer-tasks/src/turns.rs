@@ -1,4 +1,4 @@
-//! Turns at the processor.
+//! Turns: permits that limit how many readers use the processor at once.
 //!
 //! A reader takes a turn before it loads a piece of its backlog, and keeps it until that piece is
 //! dealt with. So memory in flight grows with the cores and not with the streams, and a flooding
@@ -60,7 +60,7 @@ impl Turns {
         self.join(0, HEAD_START * priority.into(), None).await
     }
 
-    /// Joins the queue with a rank before releasing the `last` turn, so that the turn cannot go to a higher rank.
+    /// Joins the queue with a rank before releasing the `last` turn, so that no waiter of a later rank gets the turn first.
     pub async fn take_as(&self, rank: u8, last: Option<Turn>) -> Turn {
         self.join(rank, Duration::ZERO, last).await
     }

@@ -1,4 +1,4 @@
-//! Whom a client trusts, and how it proves who it is.
+//! Client-side TLS: trusted certificates, and client certificates.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -55,8 +55,9 @@ impl Tls {
         Ok(Self(Arc::new(match identity {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => {
-                let key = PrivateKeyDer::from_pem_slice(key)
-                    .map_err(|_| unusable("there is no private key in PEM without a passphrase"))?;
+                let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| {
+                    unusable("found no private key; it must be in PEM format, without a passphrase")
+                })?;
                 builder.with_client_auth_cert(certificates(certificate)?, key).map_err(unusable)?
             }
         })))
@@ -75,11 +76,11 @@ fn unusable(cause: impl ToString) -> Error {
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
     let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
-    all.filter(|all| !all.is_empty()).ok_or_else(|| unusable("there is no certificate in PEM"))
+    all.filter(|all| !all.is_empty()).ok_or_else(|| unusable("found no certificate in PEM format"))
 }
 
 /// The usual checks, except that a server may also present a trusted certificate itself. `openssl req -x509` marks its
-/// certificates as CAs, which the usual checks refuse for a server.
+/// certificates as CAs, which the usual checks refuse for a server. Such a certificate's host name is not checked.
 #[derive(Debug)]
 struct Verifier {
     trusted: Vec<CertificateDer<'static>>,

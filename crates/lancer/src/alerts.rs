@@ -19,7 +19,7 @@ pub struct SilenceFlags {
     /// Only the alerts of groups with this value; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     group: Vec<(String, String)>,
-    /// For how long; 0 lifts an earlier silence of the same rule and group
+    /// How long the silence lasts; 0 lifts an earlier silence of the same rule and group
     #[arg(long = "for", value_name = "TIME", required_unless_present = "list")]
     period: Option<Period>,
     /// The reason for the silence
@@ -40,7 +40,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 pub enum Receivers {
     /// Print a receiver as YAML, without its secrets
     Get { receiver: String },
-    /// Send a made-up alert to a receiver
+    /// Send a test alert to a receiver
     Test { receiver: String },
     /// Delete a receiver that no stream notifies
     Delete { receiver: String },
@@ -93,7 +93,7 @@ pub async fn silence(client: &Client, output: Output, flags: SilenceFlags) -> Re
         (_, 0) => Ok(writeln!(io::stdout(), "stream {}: the silence is lifted", flags.stream)?),
         _ => Ok(writeln!(
             io::stdout(),
-            "stream {}: silenced until {until:.0}; that covers {} of its alerts now",
+            "stream {}: silenced until {until:.0}; the silence covers {} current alerts",
             flags.stream,
             covered.len()
         )?),
@@ -108,7 +108,7 @@ pub async fn expected(client: &Client, output: Output, stream: &str, change: Opt
         Output::Json => output::document(&changes),
         _ => Ok(writeln!(
             io::stdout(),
-            "stream {stream}: from its next window, this is usual: {}",
+            "stream {stream}: from the next window on, these changes count as normal: {}",
             output::printable(&changes.join(", "))
         )?),
     }
@@ -131,7 +131,7 @@ pub async fn receivers(client: &Client, output: Output, command: Option<Receiver
         }
         Some(Receivers::Test { receiver }) => {
             client.send(client.request(Method::POST, &["receivers", &receiver, "test"])).await?;
-            Ok(writeln!(io::stdout(), "receiver {receiver}: it took the message")?)
+            Ok(writeln!(io::stdout(), "receiver {receiver}: the test alert was delivered")?)
         }
         Some(Receivers::Delete { receiver }) => {
             client.send(client.request(Method::DELETE, &["receivers", &receiver])).await?;

@@ -87,9 +87,9 @@ pub fn backup(Flags { dir, data_dir }: Flags) -> Result<()> {
 pub fn restore(Flags { dir, data_dir }: Flags) -> Result<()> {
     let manifest = Manifest::read(&dir)?;
     let _lock = data_dir::lock(&data_dir)?;
-    require_empty(&data_dir).context("a restore overwrites nothing")?;
+    require_empty(&data_dir).context("cannot restore over existing files")?;
 
-    // The directory may be a mount point, so it is filled from within.
+    // The directory may be a mount point, so the copy is staged inside it and not renamed onto it.
     create_dir_synced(&data_dir.join(SCRATCH))?;
     let staging = tempfile::tempdir_in(data_dir.join(SCRATCH))?;
     let open = |Entry { path, .. }: &Entry| {

@@ -46,7 +46,9 @@ pub struct Client {
 
 /// The server could not be reached at all.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot reach Lancer at {0} ({1}); start it with `lancer serve`, or name another with --server")]
+#[error(
+    "cannot reach Lancer at {0} ({1}); start it with `lancer serve`, or give another address with --server"
+)]
 pub struct Unreachable(String, String);
 
 /// The server refused the request.
@@ -117,10 +119,10 @@ impl Client {
         let server = self.base.origin().ascii_serialization();
         let unreachable = |error| match anyhow::Error::new(error).root_cause().to_string() {
             cause if cause.contains("peer certificate") => {
-                anyhow!("cannot trust {server} ({cause}); give its authority's certificate with --ca-cert")
+                anyhow!("cannot trust {server} ({cause}); give its CA certificate with --ca-cert")
             }
             cause if cause.contains("CertificateRequired") => {
-                anyhow!("{server} asks for a certificate; give one with --client-cert")
+                anyhow!("{server} requires a client certificate; give one with --client-cert")
             }
             cause if cause.contains("corrupt message") => anyhow!("{server} does not speak TLS; use http://"),
             cause => Unreachable(server.clone(), cause).into(),
@@ -144,7 +146,7 @@ impl Client {
         .into())
     }
 
-    /// Returns once the server does not answer its health check. A request itself, such as a flush, may rightly take long.
+    /// Returns once the server does not answer its health check. Requests have no timeout, since a flush may take long.
     async fn freezes(&self) {
         let mut url = self.base.clone();
         url.path_segments_mut().iter_mut().for_each(|segments| _ = segments.pop_if_empty().push("healthz"));

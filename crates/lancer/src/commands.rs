@@ -130,7 +130,7 @@ pub async fn query(client: &Client, output: Output, sql: String) -> Result<()> {
     Ok(printer.map_or(Ok(()), Printer::finish)?)
 }
 
-/// Follows a stream. A tail never ends, so JSON is one object a line. So is a table, with only the event's own fields.
+/// Follows a stream. JSON output is one object a line. Table output is the same, without nulls and Lancer's own columns.
 pub async fn tail(
     client: &Client,
     output: Output,
@@ -246,7 +246,7 @@ pub async fn audit(
     }
     if audit.unjudged > 0 {
         eprintln!(
-            "warning: {} events may be repeats: they came from producers that had been forgotten",
+            "warning: {} events may be duplicates: the server no longer had their producers' deduplication state",
             audit.unjudged
         );
     }

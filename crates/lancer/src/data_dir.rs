@@ -15,7 +15,7 @@ pub const MOVED: &str = "moved";
 /// Emptied at each start.
 pub const SCRATCH: &str = "tmp";
 
-/// Locks the directory until the file is closed, which the system does however the process ends.
+/// Locks the directory until the returned file is closed, or the process ends.
 pub fn lock(data_dir: &Path) -> Result<File> {
     try_lock(data_dir).with_context(|| format!("cannot use {} as the data directory", data_dir.display()))
 }

@@ -12,7 +12,7 @@ use crate::output::{self, Output};
 #[derive(clap::Args)]
 pub struct Flags {
     stream: String,
-    /// Which events, such as "user_id = 42"
+    /// A SQL predicate that selects the events, such as "user_id = 42"
     #[arg(long = "where", value_name = "SQL")]
     filter: String,
     /// Erase them without asking
@@ -44,9 +44,9 @@ pub async fn run(client: &Client, output: Output, Flags { stream, filter, yes }:
             report.matched
         ))?;
     } else if report.matched > 0 {
-        say("Nothing was erased. Add --yes to erase them for good.".into())?;
+        say("Nothing was erased. Add --yes to erase them permanently.".into())?;
     }
-    report.unreached.iter().for_each(|place| output::warn(&format!("not reached: {place}")));
+    report.unreached.iter().for_each(|place| output::warn(&format!("copies may remain: {place}")));
     match output {
         Output::Table => Ok(()),
         Output::Json => output::document(&report),
@@ -58,7 +58,7 @@ pub async fn run(client: &Client, output: Output, Flags { stream, filter, yes }:
 fn is_confirmed() -> io::Result<bool> {
     let mut answer = String::new();
     if io::stdin().is_terminal() && io::stderr().is_terminal() {
-        eprint!("Erase them for good? Type yes: ");
+        eprint!("Erase them permanently? Type yes: ");
         io::stdin().read_line(&mut answer)?;
     }
     Ok(answer.trim().eq_ignore_ascii_case("yes"))

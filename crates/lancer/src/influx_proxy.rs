@@ -17,7 +17,7 @@ pub struct Flags {
     /// Where to serve InfluxDB's HTTP API
     #[arg(long, default_value = "127.0.0.1:7086", value_name = "ADDR")]
     listen: String,
-    /// Each replica: http://[USER:PASSWORD@]HOST:PORT. The credentials are an admin's, for filling continuous queries
+    /// Each replica: http://[USER:PASSWORD@]HOST:PORT. Give an admin's credentials, which backfill continuous queries
     #[arg(long = "backend", required = true, num_args = 1.., value_name = "URL")]
     backends: Vec<String>,
     /// Where writes wait until every replica has them
@@ -34,7 +34,7 @@ pub struct Flags {
 pub fn run(flags: Flags) -> Result<()> {
     let address = serve::address("--listen", &flags.listen)?.context("--listen cannot be off")?;
     let backends = flags.backends.iter().map(|url| backend(url)).collect::<Result<Vec<_>>>()?;
-    ensure!(flags.spool_size.bytes >= 1 << 20, "--spool-size is at least 1MiB");
+    ensure!(flags.spool_size.bytes >= 1 << 20, "--spool-size must be at least 1MiB");
     let names = backends.iter().map(Backend::name).collect::<Vec<_>>().join(", ");
     serve::prepare_process();
     let key_file = flags.key_file.unwrap_or_else(|| flags.data_dir.join("key"));

@@ -71,11 +71,11 @@ pub async fn login(client: &Client, Flags { port, no_browser }: Flags) -> Result
     let url = Url::parse(&url)
         .ok()
         .filter(|url| url.scheme().starts_with("http"))
-        .context("the server gave no web address")?;
+        .context("the server did not return a valid sign-in URL")?;
     eprintln!("Sign in at this address:\n\n  {url}\n");
     let (answers, mut queries) = mpsc::channel(16);
     if no_browser || io::stdin().is_terminal() {
-        eprintln!("If your browser is on another machine, paste the address that it ends at here.");
+        eprintln!("If your browser is on another machine, paste the URL that it is redirected to here.");
         let answers = answers.clone();
         let query_of = |line: String| line.split_once('?').map(|(_, query)| query.trim().to_owned());
         std::thread::spawn(move || {
@@ -97,7 +97,7 @@ pub async fn login(client: &Client, Flags { port, no_browser }: Flags) -> Result
     }
 
     let code = tokio::time::timeout(PATIENCE, code_of(&mut queries, &state)).await;
-    let code = code.map_err(|_| anyhow!("nobody has signed in within 10 minutes"))??;
+    let code = code.map_err(|_| anyhow!("the sign-in was not completed within 10 minutes"))??;
     let finish = client.request(Method::POST, &["login", "finish"]).json(&SignInProof {
         code,
         redirect_uri,
@@ -128,7 +128,7 @@ async fn code_of(queries: &mut mpsc::Receiver<String>, state: &str) -> Result<St
             });
         }
     }
-    bail!("the browser has not come back")
+    bail!("the browser was not redirected back to Lancer")
 }
 
 async fn end(client: &Client, token: String) -> Result<()> {
@@ -141,7 +141,9 @@ pub async fn logout(client: &Client) -> Result<()> {
     let token = saved_token(client.server()).context("you are not signed in to this server")?;
     save(client.server(), None)?;
     if let Err(error) = end(client, token).await {
-        output::warn(&format!("the token is forgotten here, but the server has not ended it: {error}"));
+        output::warn(&format!(
+            "the token was deleted from this machine, but could not be revoked on the server: {error}"
+        ));
     }
     Ok(writeln!(io::stdout(), "Signed out")?)
 }

@@ -116,7 +116,7 @@ enum ClientCommand {
     /// Delete a stream; the data in its sinks stays
     Delete {
         stream: String,
-        /// Even if events are still pending
+        /// Delete the stream even if events are still pending
         #[arg(long)]
         force: bool,
     },
@@ -163,7 +163,7 @@ enum ClientCommand {
         /// The change, as its alert names it, such as 'nulls in user_id' [default: every open incident]
         change: Option<String>,
     },
-    /// Show a day's volume, loss and rule results, beside a day, a week and a month before
+    /// Show a day's volume, loss and rule results, compared with a day, a week and a month before
     Report {
         /// Such as 2026-12-01, or today [default: yesterday]
         #[arg(long)]
@@ -199,7 +199,7 @@ enum ClientCommand {
         /// Only this object of the contract
         #[arg(long, value_name = "NAME")]
         object: Option<String>,
-        /// Also the contract's SQL checks, which only `lancer check` can run
+        /// Also convert the contract's SQL checks, which only `lancer check` can run
         #[arg(long)]
         queries: bool,
     },
@@ -212,16 +212,16 @@ enum ClientCommand {
         #[arg(long, value_name = "HOST", conflicts_with = "stream")]
         forget: Option<String>,
     },
-    /// Sign in through the company's provider, and keep the token for later commands
+    /// Sign in through the server's OpenID Connect provider, and keep the token for later commands
     Login(login::Flags),
-    /// Sign out, and end the saved token
+    /// Sign out, and revoke the saved token
     Logout,
     /// Show who changed, erased or silenced what, the newest first
     AuditLog(tokens::AuditLogFlags),
-    /// Make, list and revoke tokens
+    /// Create, list and revoke tokens
     #[command(subcommand, alias = "tokens")]
     Token(tokens::Command),
-    /// List the events that sinks set aside, try them again, or discard them
+    /// List the events that sinks set aside, replay them, or discard them
     #[command(subcommand)]
     DeadLetters(sinks::DeadLetters),
     /// List the events that rules keep out of the sinks, release them, or discard them
@@ -229,7 +229,7 @@ enum ClientCommand {
     Quarantine(quarantine::Command),
     /// Pause a stream's sinks; their events wait in the buffer
     Pause(sinks::Which),
-    /// Remove the events that match a condition from all of a stream's sinks, for good
+    /// Permanently remove the events that match a condition from all of a stream's sinks
     Erase(erase::Flags),
     /// Resume a stream's paused sinks
     Resume(sinks::Which),
@@ -264,7 +264,7 @@ fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// Whether whoever read the output, such as `head`, has had enough.
+/// Whether the program that reads the output, such as `head`, has closed the pipe.
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
@@ -277,14 +277,14 @@ fn run(cli: Cli) -> anyhow::Result<Exit> {
         Command::Restore(flags) => backup::restore(flags).map(|()| Exit::Success),
         Command::Migrate(flags) => migrate::run(flags).map(|()| Exit::Success),
         Command::Completions { shell } => {
-            // It would panic on a closed pipe.
+            // `generate` panics on a closed pipe, so it writes to memory first.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "lancer", &mut script);
             Ok(io::stdout().write_all(&script).map(|()| Exit::Success)?)
         }
         Command::ManPages { dir } => Ok(clap_mangen::generate_to(program(), dir).map(|()| Exit::Success)?),
         Command::Client(command) => {
-            // Workers move bytes, so the main thread may block on files and the terminal. One will do, except to read a database.
+            // A worker thread does the network I/O, so the main thread may block. Only `sync` needs more than one worker.
             let mut runtime = tokio::runtime::Builder::new_multi_thread();
             if !matches!(command, ClientCommand::Sync(_)) {
                 runtime.worker_threads(1);

@@ -1,4 +1,4 @@
-//! `lancer migrate`: moves a stopped server's streams, with all that it knows of them, into PostgreSQL and Kafka.
+//! `lancer migrate`: moves a stopped server's streams, with their history, into PostgreSQL and Kafka.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -122,7 +122,7 @@ fn require_shared_places(templates: &Templates) -> Result<()> {
         let is_local = |sink: &SinkSpec| sink.kind.has_files() && !sink.url.as_ref().is_some_and(is_shared);
         if let Some((sink, _)) = spec.sinks.iter().find(|(_, sink)| layer.gives("sinks") && is_local(sink)) {
             bail!(
-                "sink {sink} of template {name} needs a `url` with a whole path in a cluster; apply that to this server first"
+                "sink {sink} of template {name} needs a `url` that every node can reach, such as an absolute path; apply that change before migrating"
             );
         }
     }

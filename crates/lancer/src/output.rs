@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 /// A table's columns are sized by this many of its first rows, and by cells up to this wide.
 const SIZING_ROWS: usize = 1000;
 const MAX_WIDTH: usize = 80;
-/// To fit a terminal, a column is cut down to this before any is left out.
+/// To fit a terminal, columns are narrowed down to this width before any column is left out.
 const MIN_WIDTH: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
@@ -97,7 +97,11 @@ impl<W: Write> Printer<W> {
         let left_out = self.columns.len() - self.layout.as_ref().map_or(self.columns.len(), Vec::len);
         if self.has_cut || left_out > 0 {
             let shown = self.columns.len() - left_out;
-            writeln!(self.out, "(cut to fit, {shown} of {} columns; -o json has all)", self.columns.len())?;
+            writeln!(
+                self.out,
+                "(cut to fit, {shown} of {} columns; -o json shows everything)",
+                self.columns.len()
+            )?;
         }
         self.flush()
     }

@@ -19,7 +19,7 @@ pub enum Command {
     },
     /// Deliver quarantined events to the sinks
     Release(Which),
-    /// Delete quarantined events for good; the ledger counts them
+    /// Delete quarantined events permanently; the ledger counts them
     Discard(Which),
 }
 

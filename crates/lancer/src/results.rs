@@ -28,10 +28,10 @@ pub struct Flags {
     /// Show the sample rows of failures
     #[arg(long)]
     samples: bool,
-    /// Show the built-in checks too; without it, only their failures
+    /// Show all results of the built-in checks, not only their failures
     #[arg(long)]
     all: bool,
-    /// Sum the results up by day; these are kept for 400 days
+    /// Summarise the results by day; daily summaries are kept for 400 days
     #[arg(long, conflicts_with_all = ["samples", "exit_code"])]
     daily: bool,
     /// Exit 1 if a result is `fail`, and 2 if one is `error`

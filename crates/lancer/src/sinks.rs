@@ -25,14 +25,14 @@ pub enum DeadLetters {
         #[arg(long, short = 'n', default_value_t = 100)]
         limit: usize,
     },
-    /// Give each sink its dead letters again, once the cause has been fixed
+    /// Retry the delivery of dead letters, once the cause has been fixed
     Replay {
         stream: String,
         /// Only this sink's dead letters
         #[arg(long)]
         sink: Option<String>,
     },
-    /// Delete dead letters for good, which frees their part of the quota; the ledger counts them as discarded
+    /// Delete dead letters permanently, which frees their part of the quota; the ledger counts them as discarded
     Discard {
         stream: String,
         /// Only this sink's dead letters

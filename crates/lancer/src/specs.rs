@@ -91,7 +91,7 @@ async fn prune(
         if flags.yes
             && let Err(error) = client.send(client.request(Method::DELETE, &["streams", &name])).await
         {
-            output::warn(&format!("stream {name} is not deleted: {error}"));
+            output::warn(&format!("cannot delete stream {name}: {error}"));
             failures += 1;
             continue;
         }

@@ -48,13 +48,13 @@ pub struct Flags {
     /// How many ranges to read in parallel
     #[arg(long, default_value_t = 4, value_name = "N", requires = "split_by", value_parser = clap::value_parser!(u8).range(1..=MAX_PARALLEL as i64))]
     parallel: u8,
-    /// Add only the rows that are new by this id or time, instead of replacing the output
+    /// Copy only the rows that are new according to this id or time column, instead of replacing the output
     #[arg(long, value_name = "COLUMN")]
     cursor: Option<String>,
-    /// How far behind the highest cursor a row may still commit [default: 10000, or 10m]
+    /// How far back from the highest cursor value to look for rows that committed late [default: 10000, or 10m]
     #[arg(long, value_name = "IDS|TIME", requires = "cursor")]
     lookback: Option<String>,
-    /// The columns that tell rows apart [default: the primary key, or else all]
+    /// The columns that identify a row [default: the primary key, or else all]
     #[arg(long, value_name = "COLUMN,…", value_delimiter = ',', requires = "cursor")]
     key: Vec<String>,
     /// Keep every version of a changed row, instead of only the last

@@ -12,21 +12,21 @@ use crate::output::{self, Output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make a token, and print its secret this once
+    /// Create a token and print its secret, which is shown only once
     Create {
         /// The token's name, such as the team or the program that uses it
         name: String,
         /// ingest, read, edit or admin; may be repeated
         #[arg(long = "scope", required = true, value_delimiter = ',', value_name = "SCOPE")]
         scopes: Vec<Scope>,
-        /// A stream that it is for, or a pattern such as 'app-*'; may be repeated
+        /// A stream that the token applies to, or a pattern such as 'app-*'; may be repeated
         #[arg(long = "stream", default_value = "*", value_delimiter = ',', value_name = "STREAM")]
         streams: Vec<String>,
-        /// How long it lasts, such as 90d [default: until it is revoked]
+        /// How long the token is valid, such as 90d [default: until it is revoked]
         #[arg(long, value_name = "TIME")]
         expires: Option<Period>,
     },
-    /// List the tokens and sign-ins that are in force
+    /// List the valid tokens and sign-ins
     List,
     /// Revoke a token, or every sign-in of a person, immediately
     Revoke { name: String },
@@ -78,7 +78,7 @@ pub struct AuditLogFlags {
     /// Only entries before this time, such as 2026-12-01T08:00:00Z
     #[arg(long, value_name = "TIME")]
     before: Option<jiff::Timestamp>,
-    /// The most to show, up to 10000
+    /// The most entries to show, up to 10000
     #[arg(long, short = 'n', default_value_t = 100)]
     limit: u32,
 }

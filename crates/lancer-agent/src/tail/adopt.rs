@@ -117,7 +117,9 @@ impl Tail<'_> {
             let mut unpacked = tempfile::tempfile_in(&self.scratch_dir)?;
             match file.rewind().and_then(|()| io::copy(&mut MultiGzDecoder::new(&file), &mut unpacked)) {
                 Err(error) if error.raw_os_error().is_none() => {
-                    return Ok(Adopted::Never(Some(format!("it is not a whole gzip file: {error}"))));
+                    return Ok(Adopted::Never(Some(format!(
+                        "it is a truncated or damaged gzip file: {error}"
+                    ))));
                 }
                 copied => file = copied.map(|_| unpacked)?,
             }
@@ -202,7 +204,7 @@ impl Tail<'_> {
         }
         let has_unread = candidate.is_named || self.unwatched_ns.contains(&modified_ns(metadata));
         Some(Adopted::Never(has_unread.then(|| {
-            "it has lines that were never sent, and only gzip is unpacked; unpack it where it is".into()
+            "it has lines that were never sent, and the agent can decompress only gzip; decompress it in the same directory".into()
         })))
     }
 

@@ -43,12 +43,12 @@ pub(super) struct Open {
     pub(super) is_rotated: bool,
     /// Whether `file` is the unpacked content of a compressed file.
     pub(super) is_unpacked: bool,
-    /// Its size, its time of change and whether it was deleted, when it was last read.
+    /// Its size, its modification time and whether it was deleted, when it was last read.
     read_as: Option<(u64, u64, bool)>,
     pub(super) changed_at: Instant,
     /// Whether the last read advanced the position.
     pub(super) has_more: bool,
-    /// Since when the bytes at its offset have been waiting for more.
+    /// When the unfinished event at the offset began waiting for its remaining bytes.
     held_since: Option<Instant>,
     /// The waiting bytes, preceded by the tail before the offset, if they ended the file. They survive a truncation.
     pub(super) pending: Vec<u8>,
@@ -131,7 +131,7 @@ impl Open {
         }
     }
 
-    /// Adds the next events to `events`, and moves `position` past them. With a `rest`, it moves only past all of that too.
+    /// Adds the next events to `events`, and moves `position` past them. A `rest` is consumed whole or not at all.
     pub(super) fn look(
         &mut self,
         position: &mut Position,
@@ -190,7 +190,7 @@ impl Open {
         })
     }
 
-    /// Cuts the bytes at its offset, and returns how many of them need not be read again.
+    /// Splits the bytes at the offset into events, and returns how many bytes were consumed.
     fn cut(
         &self,
         position: &mut Position,

@@ -1,7 +1,7 @@
-//! Keeping files that would be lost while the spool is full, and counting what is lost all the same.
+//! Keeping files that would be lost while the spool is full, and counting the events that are lost anyway.
 //!
 //! An open file can be read even after rotation has deleted it. So while events wait for room, new files are still
-//! opened. Their disk is not freed meanwhile, which sets the limit.
+//! opened. An open file's disk space is not freed, so free space limits how many are kept.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -42,7 +42,10 @@ impl Tail<'_> {
             problems.insert("held".into(), problem.into());
         }
         if let Err(error) = self.write_held() {
-            problems.insert("unnoted".into(), format!("cannot note which files wait for the spool: {error}"));
+            problems.insert(
+                "unnoted".into(),
+                format!("cannot save the list of files that wait for the spool: {error}"),
+            );
         }
         self.feed.outlet.set_problems(problems);
         self.measure();
@@ -53,7 +56,7 @@ impl Tail<'_> {
         self.unsaved.insert(at);
     }
 
-    /// Gives up the newest deleted files, if their disk is too full. Returns how many are still held.
+    /// Closes the newest deleted files, if their disk is too full. Returns how many are still held.
     fn free_disk(&mut self) -> usize {
         let (mut held, mut bytes) = (0, 0);
         for at in 0..self.files.len() {
@@ -69,7 +72,7 @@ impl Tail<'_> {
         held
     }
 
-    /// Counts each file that has gone with bytes unread and has not turned up again, unless a problem may hide it.
+    /// Counts as lost the unread bytes of each vanished file, unless a listing or read error may be hiding the file.
     pub(super) fn count_vanished(&mut self, problems: &BTreeMap<String, String>) {
         let is_unpacking = self.files.iter().flat_map(|followed| &followed.open).any(|open| open.is_unpacked);
         for at in 0..self.files.len() {
@@ -103,7 +106,7 @@ impl Tail<'_> {
         let lost = (bytes as f64 * events as f64 / of_bytes.max(1) as f64).round().max(1.0) as u64;
         self.feed.outlet.count_lost(lost);
         self.feed.outlet.say(&format!(
-            "a file that was {} has been deleted or truncated with at least {bytes} bytes unread; about {lost} events count as missing",
+            "a file once at {} has been deleted or truncated with at least {bytes} bytes unread; about {lost} events count as missing",
             path.display()
         ));
     }

@@ -32,7 +32,7 @@ use crate::lock;
 use crate::outlet::Feed;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// New files are looked for with at most this share of the time, and at least this often.
+/// Scans for new files are spaced by this many times their own duration, up to [`MAX_SCAN_INTERVAL`].
 const SCAN_SHARE: u32 = 500;
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(5);
 /// While the spool is full, new files are looked for this often, if that takes at most a tenth of the time.
@@ -51,7 +51,7 @@ struct Tail<'a> {
     feed: &'a Feed,
     scratch_dir: PathBuf,
     files: Vec<Followed>,
-    /// The indexes in `files` of the files that a scan has found or moved.
+    /// The indexes in `files` of the files whose positions have changed without an event, and are not saved yet.
     unsaved: BTreeSet<usize>,
     /// The contents of the [`held`] positions file, while it exists.
     held: Option<Vec<u8>>,
@@ -65,7 +65,7 @@ struct Tail<'a> {
     unreadable: HashMap<u64, String>,
     /// The files that the last scan could not open, each with its path and size.
     unopened: HashMap<FileId, (PathBuf, u64)>,
-    /// The events that have been cut since the start, and the bytes of files that they took.
+    /// The events read since the start, and their bytes in the files. Used to estimate lost events.
     read: [u64; 2],
     buffer: Vec<u8>,
     events: BatchBuilder,
@@ -203,7 +203,8 @@ impl Tail<'_> {
         Some(())
     }
 
-    /// Reads once from each file, unless an older file of its family has more. Returns whether any position advanced.
+    /// Reads once from each file, unless an older file of its family has more. Returns whether a file that
+    /// advanced still has unread bytes.
     fn read(&mut self, only_busy: bool) -> Option<bool> {
         let (mut behind, mut has_moved) = (HashSet::new(), false);
         for at in 0..self.files.len() {
@@ -312,7 +313,7 @@ impl Tail<'_> {
         }
     }
 
-    /// Hands over the events that have been cut, with a note. `None` if it is asked to stop first.
+    /// Sends the gathered events with a note, and holds files open while it waits. `None` if it is asked to stop first.
     fn send(&mut self, labels: &[(&str, &str)], note: Note) -> Option<()> {
         let (feed, mut events, mut patience) = (self.feed, std::mem::take(&mut self.events), HOLD_INTERVAL);
         let outcome = {

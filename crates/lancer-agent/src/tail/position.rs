@@ -1,4 +1,4 @@
-//! How far a file has been read, and how to know it again: by its inode, and by what it holds.
+//! How far a file has been read, and how to recognise it later: by its inode, and by its contents.
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read};
@@ -89,7 +89,7 @@ pub(super) struct Position {
     /// Where the last event of a container's stdout, and of its stderr, ended. Either may be past `offset`.
     pub(super) sent: [u64; 2],
     pub(super) wrapper: Option<Wrapper>,
-    /// Its size and its time of change, when it was last read.
+    /// Its size and its modification time, when it was last read.
     pub(super) size: u64,
     pub(super) modified_ns: u64,
     /// Nothing more will be read from it: it is compressed, or a copy that ends before the offset.
@@ -108,7 +108,7 @@ pub(super) struct Taken {
     pub(super) tail_crc: u32,
 }
 
-/// Up to `len` bytes.
+/// Reads up to `len` bytes at offset `at`.
 pub(super) fn read_at(file: &File, at: u64, len: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; len];
     let len = file.read_at(&mut bytes, at)?;

@@ -161,7 +161,7 @@ impl Spool {
             ));
             file.set_len(len)?;
         }
-        // A process that was killed may have left them unsynced.
+        // A process that was killed may have left the segment unsynced.
         file.sync_all()?;
         self.segments.push_back(Segment { number, len, end: self.sendable });
         Ok(first)
@@ -177,7 +177,7 @@ impl Spool {
             && self.segments.iter().map(|segment| segment.len).sum::<u64>() >= self.max_bytes
     }
 
-    /// Starts a segment, which holds every note so that the older ones can go.
+    /// Starts a segment, which repeats every note so that older segments can be deleted.
     pub(crate) fn start_segment(&mut self) -> io::Result<()> {
         let (number, temporary) =
             (self.segments.back().map_or(0, |last| last.number + 1), self.dir.join("new"));
@@ -293,14 +293,14 @@ impl Spool {
         Ok(None)
     }
 
-    /// Takes note of what has been acknowledged, and deletes the segments that hold nothing else.
+    /// Records the acknowledged count, and deletes the segments that are fully acknowledged, except the last.
     pub(crate) fn release(&mut self, acked: u64) -> io::Result<()> {
         if acked > self.acked {
             self.acked = acked;
             self.write_acked()?;
         }
         while self.segments.len() > 1 && self.segments[0].end <= self.acked {
-            // Or else a power cut could make those events look lost. After a failed fsync, only a new write is stored.
+            // Sync the count first, or a power cut could make the events look lost. Write it again in case an fsync failed.
             self.write_acked()?;
             self.acked_file.sync_data()?;
             fs::remove_file(self.path(self.segments[0].number))

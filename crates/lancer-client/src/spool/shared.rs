@@ -67,7 +67,7 @@ impl SharedSpool {
         Ok(Some((record.into(), end)))
     }
 
-    /// Lets go of the records below a count.
+    /// Releases the records numbered below `count`, so that their segments can be deleted.
     pub fn release(&mut self, count: u64) -> io::Result<()> {
         self.0.release(count)
     }

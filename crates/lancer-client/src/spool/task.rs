@@ -42,7 +42,7 @@ pub(crate) async fn run(
         let trouble = trouble.or_else(|| {
             is_stuck.then(|| {
                 format!(
-                    "the spool in {} is full, so it takes no events until the server has taken some",
+                    "the spool in {} is full, so it accepts no events until the server acknowledges some",
                     spool.dir.display()
                 )
             })

@@ -49,10 +49,10 @@ impl Schema {
         let at = match (self.find(path), path.strip_suffix(ITEM), path.rsplit_once('.')) {
             (Some(at), ..) => at,
             _ if self.columns.len() >= MAX_COLUMNS => {
-                return Err(format!("a stream has at most {MAX_COLUMNS} columns"));
+                return Err(format!("a stream can have at most {MAX_COLUMNS} columns"));
             }
             _ if path.matches('.').count() + path.matches(ITEM).count() >= MAX_DEPTH => {
-                return Err(format!("a column is at most {MAX_DEPTH} levels deep"));
+                return Err(format!("a column can be at most {MAX_DEPTH} levels deep"));
             }
             (None, Some(outer), _) => {
                 let is_map = kind_of(self, outer) == Some(Type::Map);

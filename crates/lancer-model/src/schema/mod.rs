@@ -63,12 +63,12 @@ pub struct Schema {
     columns: Vec<Column>,
     /// How many ids have been given out.
     ids: u32,
-    /// When columns were last removed. Events that arrived up to then add no column, or they would bring those back.
+    /// When columns were last removed. Events that arrived up to then add no column, so removed columns stay removed.
     removed_ms: Option<i64>,
     /// Counts the stored changes of its columns.
     #[serde(skip_serializing_if = "is_default")]
     version: u32,
-    /// The last version that made earlier files wrong, rather than only short of a column.
+    /// The last version whose change may conflict with earlier files. Merely adding a column does not count.
     #[serde(skip_serializing_if = "is_default")]
     retyped: u32,
     /// The warehouse's directory names that a column may use, because these rows never go to the warehouse.

@@ -1,6 +1,6 @@
-//! Holds a data directory as it is at one moment, whether its server is running or not.
+//! Takes a consistent snapshot of a data directory, whether its server is running or not.
 //!
-//! A server renames or deletes a file only after a commit has said so. While the catalog is frozen, the files therefore
+//! A server renames or deletes a file only after a catalog commit allows it. While the catalog is frozen, the files therefore
 //! soon stop changing, except that the buffer grows. What is then open here is what a crash at that moment would have
 //! left, and a server recovers from that. An open file stays readable after the server has deleted it.
 
@@ -17,7 +17,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::data_dir::CATALOG;
 
-/// The server's commits wait while the files are listed, so they are not listed again after this long.
+/// The server's commits wait while the files are listed, so a backup fails if files are still changing after this long.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Open files by relative path, each with its inode.
@@ -69,7 +69,7 @@ pub(super) fn hold(data_dir: &Path, catalog_copy: &Path) -> Result<Moment> {
 struct Changes {
     /// New segments at the ends of the buffer's logs.
     segments: Vec<PathBuf>,
-    /// Some other file that has come or gone.
+    /// Any other file that was added or removed.
     other: Option<PathBuf>,
 }
 
@@ -114,7 +114,10 @@ fn catch_up(data_dir: &Path, held: &mut Held, directories: &mut BTreeSet<PathBuf
         match opened {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 if let Some(link) = whole.as_ref().filter(|path| path.is_symlink()) {
-                    bail!("the link {} leads nowhere; mount its disk, or delete it", link.display());
+                    bail!(
+                        "the symlink {} is broken; mount the disk that it points to, or delete the link",
+                        link.display()
+                    );
                 }
                 changes.other = whole.or(changes.other);
             }

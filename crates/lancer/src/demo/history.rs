@@ -1,4 +1,4 @@
-//! A made-up past for the demo's charts. None of it is stored, so the ledger and the reports have only what happened.
+//! A made-up past for the demo's charts. None of it is stored, so the ledger and reports show only real events.
 
 use std::f64::consts::TAU;
 

@@ -65,7 +65,7 @@ async fn announce_failure(client: &Client) -> Result<()> {
         let request = client
             .get(&["streams", "playback", "results"])
             .query(&[("rule", "user-id-present"), ("since", "30s")]);
-        // The demo's streams are the user's to change, so there may be no such rule any more.
+        // The user may have edited the stream and removed the rule.
         let results: Vec<RuleResult> = client.json(request).await.unwrap_or_default();
         if let Some(failure) = results.into_iter().find(is_news) {
             let (group, share) = (
@@ -98,7 +98,7 @@ async fn announce_incident(client: &Client) -> Result<()> {
             let lines = result.note.into_iter().chain(result.causes.iter().map(ToString::to_string));
             _ = writeln!(
                 io::stdout(),
-                "\nNo rule covers this, but the learned checks have found a change in orders:\n\n  {}\n\nIf it was meant, say so: {} expected orders",
+                "\nNo rule covers this, but the learned checks have found a change in orders:\n\n  {}\n\nIf the change is intended, run: {} expected orders",
                 Vec::from_iter(lines).join("\n  "),
                 command(),
             );
@@ -120,7 +120,7 @@ fn introduction(url: &str, data_dir: &Path) -> String {
         "
 The demo is sending the streams playback, orders and api. In a few seconds app version {version} ships, with a bug.
 After 75 seconds, the orders go wrong in a way that no rule covers.
-Watch it in the console at {url}, whose charts show a made-up past. Or try these in another terminal:
+Watch it in the console at {url}, where the charts' history is made up. Or try these in another terminal:
 
 {export}  {lancer} get
   {lancer} tail playback --where \"platform = 'ios'\" --limit 5

@@ -127,7 +127,7 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<Exit> 
             &of_rules.chain(of_input).collect::<Vec<_>>(),
         )?;
     }
-    // Whoever reads the output may stop early, and that must change neither the record nor the exit code.
+    // A closed pipe must change neither the recorded results nor the exit code.
     let printed = results::print(output, &all, flags.samples).and_then(|()| match output {
         Output::Table => Ok(writeln!(io::stdout(), "\n{} rows: {}", report.rows, results::tally(&all))?),
         _ => Ok(()),

@@ -33,7 +33,7 @@ pub struct InputFlags {
     /// A pattern that the first line of each event matches [default: stack traces are detected automatically]
     #[arg(long, value_name = "REGEX")]
     multiline: Option<lancer_framing::FirstLine>,
-    /// The field that holds each row's time [default: a usual name, such as ts]
+    /// The field that holds each row's time [default: a common name, such as ts]
     #[arg(long, value_name = "FIELD")]
     time: Option<String>,
     /// The time zone for days, and for times without a zone [default: UTC]
@@ -178,6 +178,6 @@ pub fn test(output: Output, paths: &[PathBuf], junit: Option<&Path>) -> Result<E
 
 pub fn import(contract: &Path, object: Option<&str>, with_queries: bool) -> Result<()> {
     let (yaml, left_out) = lancer_check::import_contract(&read_source(contract)?, object, with_queries)?;
-    left_out.iter().for_each(|what| output::warn(&format!("not carried over: {what}")));
+    left_out.iter().for_each(|what| output::warn(&format!("not imported: {what}")));
     Ok(write!(io::stdout(), "{yaml}")?)
 }

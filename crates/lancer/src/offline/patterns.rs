@@ -42,11 +42,11 @@ fn moment_ms(text: &str) -> Result<i64, String> {
     crate::search::moment(text).map(Timestamp::as_millisecond)
 }
 
-/// The messages so far.
+/// The patterns and counts of the messages read so far.
 #[derive(Default)]
 struct Tally {
     miner: Miner,
-    /// With `--each`: the shape of every event that has a message.
+    /// With `--each`: the shape of every event, or `None` if it has no message.
     shapes: Vec<Option<u32>>,
     without_message: u64,
     without_time: u64,
@@ -78,7 +78,7 @@ pub async fn run(client: &Client, output: Output, flags: Flags) -> Result<()> {
     let Tally { miner, shapes, without_message, without_time } = tally;
     if without_time > 0 && flags.since.or(flags.new_since).is_some() {
         output::warn(&format!(
-            "{without_time} events have no time, and count as earlier than any; name its field with --time"
+            "{without_time} events have no time, and are treated as the oldest; name the time field with --time"
         ));
     }
     if without_message > 0 {

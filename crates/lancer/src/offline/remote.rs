@@ -90,7 +90,7 @@ impl Local {
         }
         ensure!(
             has_tables || (flags.tables.is_empty() && flags.query.is_none()),
-            "--table and --query go with a database's URL, such as postgres://HOST/NAME or sqlite:PATH"
+            "--table and --query need a database's URL, such as postgres://HOST/NAME or sqlite:PATH"
         );
         Ok(local)
     }

@@ -27,7 +27,10 @@ pub struct Flags {
 }
 
 pub async fn run(output: Output, flags: Flags) -> Result<()> {
-    ensure!(output != Output::Csv, "it prints a line of JSON for each row");
+    ensure!(
+        output != Output::Csv,
+        "`lancer transform` does not support --output csv; it prints a line of JSON for each row"
+    );
     let spec = lancer_check::read_spec(&read_source(&flags.file)?, flags.stream.as_deref())?;
     let used = spec
         .schema

@@ -118,7 +118,7 @@ impl Input {
     /// Splits the input's lines into events as the agent would for a stream of this format.
     pub(super) fn cut_for(&mut self, format: &Format, flags: &Flags, is_stdin: bool) {
         if let (Rows::Events(events, _), false) = (&mut self.rows, format.is_binary()) {
-            // An array of objects has no lines to speak of.
+            // A JSON array is split into its items, not into lines.
             let format = if (&self.format, format) == (&Format::Json, &Format::Log)
                 && events.head().is_ok_and(|head| head.starts_with(b"["))
             {
@@ -134,12 +134,12 @@ impl Input {
         matches!(self.rows, Rows::Table(..))
     }
 
-    /// The labels that say how its events are written, if that is not in their stream's format.
+    /// Returns the labels that describe how the input's events are encoded, where that differs from the stream's format.
     pub(super) fn labels(&self, format: &Format) -> Vec<(String, String)> {
         let Rows::Table(table) = &self.rows else {
             return Vec::from_iter(self.wrapper.prefix().map(|names| (PREFIX_LABEL.into(), names.into())));
         };
-        // Columns that a batch's labels have no room for get their types from their values.
+        // If the types do not all fit in the labels, the server infers the remaining columns' types.
         let size = |count| {
             serde_json::to_string(&table.types[..count])
                 .ok()
@@ -160,7 +160,7 @@ impl Input {
     pub(super) fn fate_in(&self, format: &Format) -> Option<&'static str> {
         match (&self.rows, format) {
             _ if self.format.name() == format.name() || (self.is_converted() && format.is_binary()) => None,
-            (Rows::Table(..), _) => Some("its rows are sent as JSON, which any stream takes"),
+            (Rows::Table(..), _) => Some("its rows are sent as JSON, which any stream accepts"),
             (Rows::Events(_, Some(head)), _) if lancer_decode::fits(format, head) => None,
             (_, Format::Json) => Some("lines that are not JSON become dead letters"),
             (_, Format::Log) if self.format == Format::Json => None,

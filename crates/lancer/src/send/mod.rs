@@ -40,7 +40,7 @@ pub struct Flags {
     /// A pattern that the first line of each event matches [default: stack traces are detected automatically]
     #[arg(long, value_name = "REGEX")]
     multiline: Option<lancer_framing::FirstLine>,
-    /// How long to keep trying when the server goes away
+    /// How long to keep trying when the server is unreachable
     #[arg(long, default_value = "5m", value_name = "TIME")]
     retry_for: Period,
     #[command(flatten)]
@@ -109,7 +109,7 @@ fn size_of(path: &Path) -> Result<Option<u64>> {
     Ok(if metadata.is_file() { File::open(path).map(|_| Some(metadata.len()))? } else { None })
 }
 
-/// The LogStream address, and the stream's format if it exists.
+/// Fetches the LogStream address, and the stream's intake if the stream exists.
 async fn first_contact(
     client: &Client,
     stream: &str,
@@ -155,7 +155,7 @@ struct Sender<'a> {
     bar: ProgressBar,
     /// The current producer, with the labels that say how its events are written.
     producer: Option<(Producer, Vec<(String, String)>)>,
-    /// Events that earlier producers have had acknowledged.
+    /// The acknowledged events of the producers that have finished.
     sent: u64,
 }
 
@@ -194,7 +194,7 @@ impl Sender<'_> {
         outcome
     }
 
-    /// Offers a format for a stream that may be new, and returns what the stream takes.
+    /// Creates the stream with this format unless it exists, and returns its intake.
     async fn offer_format(&self, format: &Format) -> Result<Intake> {
         let offer = async || {
             let request =

@@ -34,7 +34,7 @@ fn is_unnamed(layout: &Csv) -> bool {
     layout.columns.iter().zip(1..).all(|(name, number)| *name == format!("column_{number}"))
 }
 
-/// Reads the files that are plainly tables, before any is sent, so that a column has one type in all of them.
+/// Opens the files that are known to be tables before any file is sent, so that a column has one type in all of them.
 pub(super) fn settle(flags: &Flags, intake: Option<&Intake>) -> Result<Tables> {
     let is_table = |path: &Path| -> Result<bool> {
         let (packing, source) = lancer_framing::peek(Box::new(File::open(path)?))?;

@@ -80,24 +80,24 @@ pub struct Flags {
     #[arg(long)]
     #[serde(skip)]
     recover: bool,
-    /// Where to take events and serve the API over HTTP, or off [default: 127.0.0.1:7070]
+    /// Where to accept events and serve the API over HTTP, or off [default: 127.0.0.1:7070]
     #[arg(long, env = "LANCER_HTTP", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
     http: Option<String>,
-    /// Where to take events over LogStream, or off [default: 127.0.0.1:7071]
+    /// Where to accept events over LogStream, or off [default: 127.0.0.1:7071]
     #[arg(long, env = "LANCER_LOGSTREAM", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
     logstream: Option<String>,
-    /// Where to take syslog for the stream `syslog`, over TCP and UDP, or off [default: 127.0.0.1:5514]
+    /// Where to accept syslog for the stream `syslog`, over TCP and UDP, or off [default: 127.0.0.1:5514]
     #[arg(long, env = "LANCER_SYSLOG", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
     syslog: Option<String>,
-    /// Where to take OpenTelemetry's logs over gRPC, such as 127.0.0.1:4317 [default: off]
+    /// Where to accept OpenTelemetry logs over gRPC, such as 127.0.0.1:4317 [default: off]
     #[arg(long, env = "LANCER_OTLP_GRPC", value_name = "ADDR")]
     #[serde(alias = "otlp-grpc")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
     otlp_grpc: Option<String>,
-    /// Where to take Flume's Avro RPC for the stream `flume`, such as 127.0.0.1:4141 [default: off]
+    /// Where to accept Flume's Avro RPC for the stream `flume`, such as 127.0.0.1:4141 [default: off]
     #[arg(long, env = "LANCER_FLUME", value_name = "ADDR")]
     #[cfg_attr(test, schema(value_type = Option<super::listeners::Address>))]
     flume: Option<String>,
@@ -132,7 +132,7 @@ pub struct Flags {
     #[serde(alias = "tls-client-ca")]
     #[cfg_attr(test, schema(value_type = Option<String>))]
     tls_client_ca: Option<PathBuf>,
-    /// While there are no tokens: the web pages that may send events, such as 'http://localhost:*'
+    /// On a server without tokens: the web origins that may send events, such as 'http://localhost:*'
     #[arg(long, env = "LANCER_ALLOW_ORIGINS", value_delimiter = ',', value_name = "ORIGIN")]
     #[serde(alias = "allow-origins")]
     allow_origins: Option<Vec<String>>,
@@ -167,7 +167,7 @@ pub struct Flags {
     #[arg(long, env = "LANCER_MAX_STREAMS", value_name = "N")]
     #[serde(alias = "max-streams")]
     max_streams: Option<usize>,
-    /// Disk that the buffer leaves free, so that commits can always go on [default: 64MiB]
+    /// Disk space that the buffer leaves free, so that commits never run out of room [default: 64MiB]
     #[arg(long, env = "LANCER_DISK_RESERVE", value_name = "SIZE")]
     #[serde(alias = "disk-reserve")]
     disk_reserve: Option<Size>,
@@ -254,7 +254,7 @@ impl Config {
             warehouse,
             is_cluster: catalog.is_some(),
         };
-        // A config file that lists its listeners has no others, unless it asks.
+        // The default syslog listener is off if the config file has `listeners`.
         let syslog = flags
             .syslog
             .or(file.syslog)
@@ -328,7 +328,7 @@ impl Config {
         );
         ensure!(
             config.idle_timeout.is_none_or(|idle| idle >= Period::seconds(1)),
-            "--idle-timeout is at least 1s"
+            "--idle-timeout must be at least 1s"
         );
         let is_link = |url: &String| {
             url.len() <= 200 && reqwest::Url::parse(url).is_ok_and(|url| url.scheme().starts_with("http"))
@@ -361,9 +361,9 @@ impl Config {
         let most = yaml::MAX_PARTITIONS;
         ensure!(
             self.defaults.partitions.is_none_or(|count| (1..=most).contains(&count)),
-            "--partitions is from 1 to {most}"
+            "--partitions must be from 1 to {most}"
         );
-        ensure!(self.max_rule_lag >= Period::seconds(1), "--max-rule-lag is at least 1s");
+        ensure!(self.max_rule_lag >= Period::seconds(1), "--max-rule-lag must be at least 1s");
         Ok(())
     }
 
@@ -403,12 +403,12 @@ fn admin_token(path: &Path) -> Result<String> {
         created
             .and_then(|mut file| writeln!(file, "{secret}"))
             .with_context(|| format!("cannot write {}", path.display()))?;
-        eprintln!("An admin's token has been written to {}.", path.display());
+        eprintln!("An admin token has been written to {}.", path.display());
     }
     let token = read_source(path)?.text.trim().to_owned();
     ensure!(
         token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{} must hold one token of at least {MIN_TOKEN_BYTES} ASCII characters; without that file, one is made",
+        "{} must hold one token of at least {MIN_TOKEN_BYTES} ASCII characters; delete the file to have a new token generated",
         path.display()
     );
     Ok(token)

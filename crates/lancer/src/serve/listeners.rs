@@ -1,4 +1,4 @@
-//! Where a server listens: what its settings say, and the sockets that they become.
+//! A server's listeners: their settings, and binding their sockets.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 
@@ -23,18 +23,18 @@ pub enum Address {
 #[cfg_attr(test, derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ListenerSpec {
-    /// The address on which to take syslog.
+    /// The address on which to accept syslog.
     #[cfg_attr(test, schema(value_type = Option<Address>))]
     syslog: Option<String>,
-    /// The address on which to take lines of text, in place of `syslog`.
+    /// The address on which to accept lines of text, in place of `syslog`.
     #[cfg_attr(test, schema(value_type = Option<Address>))]
     lines: Option<String>,
-    /// The address on which to take Flume's Avro RPC, in place of `syslog`.
+    /// The address on which to accept Flume's Avro RPC, in place of `syslog`.
     #[cfg_attr(test, schema(value_type = Option<Address>))]
     flume: Option<String>,
     /// The stream that the events go to. By default `syslog` for syslog, and `flume` for Flume.
     stream: Option<String>,
-    /// For Flume: false takes events for `stream` without a token.
+    /// For Flume: false accepts events for `stream` without a token.
     tokens: Option<bool>,
     /// TCP, UDP or both. By default both, or only TCP with TLS.
     transport: Option<Transport>,
@@ -55,7 +55,10 @@ enum Transport {
 
 #[derive(Debug, Deserialize)]
 #[cfg_attr(test, derive(utoipa::ToSchema))]
-#[serde(untagged, expecting = "`tls` is false, or {cert: FILE, key: FILE} with perhaps a client_ca")]
+#[serde(
+    untagged,
+    expecting = "`tls` must be true, false, or {cert: FILE, key: FILE} with an optional client_ca"
+)]
 enum TlsChoice {
     /// Whether to use the server's TLS, or no TLS.
     Shared(bool),
@@ -99,12 +102,12 @@ impl ListenerSpec {
             (None, None, Some(text)) => {
                 ("flume", Speaks::Flume { needs_tokens: self.tokens != Some(false) }, text)
             }
-            _ => bail!("each of `listeners` has one of `syslog: ADDR`, `lines: ADDR` and `flume: ADDR`"),
+            _ => bail!("each listener needs exactly one of `syslog: ADDR`, `lines: ADDR` and `flume: ADDR`"),
         };
         ensure!(self.stream.is_some() || name != "lines", "a listener for lines needs a `stream`");
         ensure!(
             self.tokens.is_none() || name == "flume",
-            "{name} carries no tokens, so its listener has no `tokens`"
+            "{name} carries no tokens, so its listener cannot have `tokens`"
         );
         ensure!(
             name != "flume" || self.transport.is_none_or(|over| over == Transport::Tcp),
@@ -204,7 +207,7 @@ impl Listeners {
                     summary += &format!("  flume      {} (to stream {stream})\n", listener.address());
                     if is_open && !needs_tokens {
                         tracing::warn!(
-                            "with `tokens: false`, anyone who can reach {address} can add to stream {stream}"
+                            "with `tokens: false`, anyone who can reach {address} can send events to stream {stream}"
                         );
                     }
                     flume.push((listener, FlumeInput { stream: stream.clone(), needs_tokens }));
@@ -226,7 +229,7 @@ impl Listeners {
             );
             if is_open || (!address.ip().is_loopback() && *transport != Transport::Tcp) {
                 tracing::warn!(
-                    "{protocol} carries no tokens, so anyone who can reach {address} can add to stream {stream}"
+                    "{protocol} carries no tokens, so anyone who can reach {address} can send events to stream {stream}"
                 );
             }
             sockets.push(input);

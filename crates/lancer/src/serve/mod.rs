@@ -39,7 +39,7 @@ use crate::data_dir;
 /// How long a stopping server waits for requests under way, and then for its sinks to catch up.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// Sets up the log, the allocator and the limit on files, for a process that runs for long.
+/// Sets up the log, the allocator and the limit on files, for a long-running process.
 pub fn prepare_process() {
     let filter =
         EnvFilter::try_from_env("LANCER_LOG").unwrap_or_else(|_| "warn,lancer=info,sqlx=error".into());
@@ -100,7 +100,7 @@ fn access(config: &Config, catalog: &Catalog) -> Result<Access> {
     match config.exposed() {
         Some(address) if !access.needs_tokens() && !config.insecure => {
             bail!(
-                "{address} is open to the network, and this server has no tokens; give it its first with --admin-token-file FILE, or allow that with --insecure"
+                "{address} is open to the network, and this server has no tokens; create an admin token with --admin-token-file FILE, or allow open access with --insecure"
             )
         }
         Some(_) if access.needs_tokens() && config.tls.is_none() => {
@@ -125,7 +125,7 @@ async fn open_catalog(config: &Config, data_dir: &Path) -> Result<Catalog> {
         None => Catalog::open_sqlite(&data_dir::private_catalog(data_dir)?, config.max_streams).await?,
     };
     catalog.start_clock().await?;
-    // In a cluster the buffer takes a few sockets, and each node has only some of the sinks.
+    // File descriptors limit streams only with a disk buffer. Kafka needs few, and a cluster's node runs only some sinks.
     let catalog = if config.buffer.is_none() { catalog.with_descriptors(descriptors()) } else { catalog };
     Ok(catalog.with_defaults(config.defaults.clone()))
 }

@@ -27,7 +27,7 @@ pub async fn settle(buffer: &Buffer, wanted: bool) -> Result<()> {
         match buffer.recover(orphan).await.with_context(|| format!("cannot recover stream {name}"))? {
             true => eprintln!("Recovered stream {name}."),
             false => eprintln!(
-                "Recovered the events of stream {name}, but not its spec. They wait until you `lancer apply` it."
+                "Recovered the events of stream {name}, but not its spec. They wait until you `lancer apply` the stream's YAML."
             ),
         }
     }
