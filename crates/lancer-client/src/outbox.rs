@@ -150,7 +150,7 @@ impl Outbox {
         }
     }
 
-    /// Sees to it that no event waits longer than the linger time for its batch to fill.
+    /// Seals the open batch once its first event has waited for the linger time.
     pub(crate) async fn seal_lingering(self: Arc<Self>) {
         loop {
             self.opened.notified().await;
