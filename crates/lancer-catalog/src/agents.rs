@@ -97,7 +97,7 @@ impl Catalog {
                 && (agents.len() >= MAX_AGENTS || of_stream() >= MAX_AGENTS_OF_A_STREAM)
             {
                 return Err(Error::Refused(format!(
-                    "the limit is {MAX_AGENTS_OF_A_STREAM} agents of a stream, and {MAX_AGENTS} in all"
+                    "the limit is {MAX_AGENTS_OF_A_STREAM} agents per stream, and {MAX_AGENTS} in total"
                 )));
             }
             let stored_ms = agents

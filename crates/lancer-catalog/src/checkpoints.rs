@@ -37,7 +37,7 @@ impl Position {
 /// One reader's progress through one partition.
 #[derive(Debug, Clone, Default)]
 pub struct Checkpoint {
-    /// A sink's name, or [`LEDGER`], [`QUALITY`] or [`RESULTS`].
+    /// A sink's name, or [`LEDGER`], [`QUALITY`], [`RESULTS`] or [`QUERIES`].
     pub reader: String,
     /// The partition.
     pub partition: u32,
@@ -74,7 +74,7 @@ pub struct Claim {
     pub reader: String,
     /// The partition.
     pub partition: u32,
-    /// Higher than that of every earlier claim.
+    /// Higher than the epoch of every earlier claim.
     pub epoch: i64,
     /// Where the last commit left off.
     pub position: Position,

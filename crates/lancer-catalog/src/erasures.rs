@@ -70,7 +70,7 @@ impl Catalog {
         Ok(query.fetch_all(&self.readers).await?.into_iter().map(|(number,): (i64,)| number as u32).collect())
     }
 
-    /// Deletes an erasure whose events are nowhere any more.
+    /// Deletes an erasure, once its events have left every sink and the buffer.
     pub async fn forget_erasure(&self, stream: StreamId, number: u32) -> Result<()> {
         sql!("DELETE FROM erasures WHERE stream = $1 AND number = $2", stream.0, i64::from(number))
             .execute(&self.writers)
@@ -100,7 +100,7 @@ impl Catalog {
     }
 
     /// Deletes the samples and causes of every window in which an erased event may have arrived, and those in the
-    /// alerts' history. A sample has no identity, so those of other events go too.
+    /// alerts' history. A sample has no identity, so other events' samples are deleted too.
     pub async fn erase_samples(&self, erased: &Stream, erasure: &Erasure) -> Result<()> {
         for stream in self.streams().values() {
             let queries = stream.queries_of(erased.name());

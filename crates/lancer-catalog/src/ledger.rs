@@ -200,7 +200,7 @@ fn file_of((url, path, events, min, max, received_ms, hash, digest, schema): Fil
 }
 
 impl Catalog {
-    /// Starts a consistent view. Let go of it soon: it holds a connection.
+    /// Starts a consistent view. Drop it soon: it holds a connection.
     pub async fn view(&self) -> Result<View> {
         Ok(View(self.readers.begin().await?))
     }

@@ -1,7 +1,7 @@
 //! Lancer's stored state: streams, schemas, checkpoints, the ledger, results, alerts and tokens.
 //!
-//! Every statement here is SQL that SQLite and PostgreSQL both take, run through one driver-neutral
-//! pool. Only [`open`] knows which database it is. Nothing relies on there being a single writer:
+//! Most statements are SQL that both SQLite and PostgreSQL accept, run through one driver-neutral pool. The
+//! exceptions are for opening, copying and upkeep, and for a cluster's leases and clock. Nothing relies on a single writer:
 //! a checkpoint is guarded by its epoch, and a stream's row is locked before it is changed.
 
 /// A statement with its arguments bound.

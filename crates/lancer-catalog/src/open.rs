@@ -1,4 +1,4 @@
-//! Connecting and migrating: all that depends on which database it is.
+//! Connecting to SQLite or PostgreSQL, and migrating the catalog's tables.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -42,7 +42,7 @@ impl Catalog {
     pub async fn open_sqlite(file: &Path, max_streams: usize) -> Result<Self> {
         let url = sqlite_url(file, "rwc")?;
 
-        // SQLite would believe a commit that it finds in its log, even one whose fsync failed.
+        // SQLite trusts any commit in its write-ahead log, even one whose fsync failed, so sync the log again.
         let mut log = file.as_os_str().to_owned();
         log.push("-wal");
         if let Ok(log) = std::fs::File::options().read(true).write(true).open(log) {
@@ -62,7 +62,7 @@ impl Catalog {
         Self::load(pool(CONNECTIONS, &[PRAGMAS]).connect(&url).await?, writers, None, max_streams).await
     }
 
-    /// Gives the pages that SQLite has freed back to the disk, a few at a time. PostgreSQL sees to its own.
+    /// Gives the pages that SQLite has freed back to the disk, a few at a time. PostgreSQL needs no such step.
     pub async fn shrink(&self) -> Result<()> {
         let mut before = i64::MAX;
         while self.node().is_none() {

@@ -11,7 +11,7 @@ use crate::{Catalog, Result, packing, verdicts};
 /// How long daily roll-ups are kept.
 const ROLLUP_MS: i64 = 400 * Period::DAY.ms();
 
-/// What one rule version says of one window.
+/// One rule version's results for one window.
 #[derive(Debug, Clone, PartialEq)]
 pub struct WindowResults {
     /// The rule version; or below zero, a rule that was checked elsewhere.
@@ -71,7 +71,7 @@ pub(crate) fn present_until_ms() -> i64 {
 }
 
 /// Stores findings. An existing window is replaced, unless a clock has passed it twice: then each result with rows is kept.
-/// PostgreSQL's text holds no NUL.
+/// NULs are removed from rule names, because PostgreSQL's text cannot hold them.
 pub(crate) async fn store(
     tx: &mut AnyConnection,
     stream: StreamId,
@@ -140,7 +140,7 @@ async fn make_way(
     let WindowResults { version, end_ms, closed_ms, .. } = window;
     let Some(old) = window_at(tx, stream, *version, *end_ms).await? else { return Ok(()) };
     if *version > 0 && old.closed_ms == *closed_ms && old.results.iter().any(|result| result.rows > 0) {
-        // It is the verdict on other events, so it moves to a free millisecond just before.
+        // The old result is about other events, so keep it, under a free millisecond just before.
         let update = sql!(
             "UPDATE results SET end_ms = (
                  SELECT min(end_ms) - 1 FROM results WHERE stream = $1 AND version = $2 AND end_ms > $3 - 1000

@@ -8,7 +8,7 @@ use sqlx::AnyConnection;
 
 use crate::{Catalog, Edit, Result};
 
-/// Notes how a stream differs from what it was. `version` is that of the change.
+/// Records a stream's new revision and its column changes. `version` is the streams' version after the change.
 pub(crate) async fn store(
     tx: &mut AnyConnection,
     (old, new): (Option<&Stream>, &Stream),

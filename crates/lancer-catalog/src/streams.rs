@@ -15,7 +15,7 @@ use crate::{
     snapshots, templates,
 };
 
-/// A change fails at once if the database has been away for this long: a gateway that is creating a
+/// A change fails at once if the database has been unreachable for this long: a gateway that is creating a
 /// stream has other requests behind it.
 const OUT_OF_TOUCH: std::time::Duration = std::time::Duration::from_secs(10);
 
@@ -107,7 +107,7 @@ impl Revising {
     }
 }
 
-/// Every stream. Only those that have changed since the `version` of `known` are read.
+/// Loads every stream. `known` has the streams as of `version`, and only streams changed since then are parsed.
 pub(crate) async fn load(connection: &mut AnyConnection, known: &Streams, version: i64) -> Result<Streams> {
     let stream = |(name, body): (String, String)| match known.get(&name) {
         Some(stream) if body.is_empty() => Ok((name, stream.clone())),
@@ -246,7 +246,7 @@ impl Catalog {
         self.grow(known, partitions).await
     }
 
-    /// Takes the future dates out of a stream that was made or changed under a wrong clock.
+    /// Resets the future timestamps of a stream that was created or changed under a wrong clock.
     pub async fn turn_back(&self, known: Arc<Stream>) -> Result<()> {
         let names = vec![known.name().to_owned()];
         let turn_back = move |_, revising: Revising| {

@@ -16,7 +16,7 @@ pub(crate) const TOKENS: &str = "tokens";
 pub(crate) const PLACEMENTS: &str = "placements";
 pub(crate) const HURRIES: &str = "hurries";
 
-/// By topic.
+/// The version of each topic, such as [`STREAMS`].
 pub(crate) type Versions = HashMap<String, i64>;
 
 /// Raises a topic's version, and returns the new one. Other changes of the topic wait until `tx` ends.

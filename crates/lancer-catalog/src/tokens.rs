@@ -138,7 +138,7 @@ impl Catalog {
     }
 }
 
-/// 256 random bits, with a prefix by which a scanner for leaked secrets can know them.
+/// 256 random bits, with a prefix that secret scanners can recognise.
 pub fn new_secret() -> Result<String> {
     let mut random = [0; 32];
     getrandom::fill(&mut random).map_err(|error| Error::Refused(error.to_string()))?;

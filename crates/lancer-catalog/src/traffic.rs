@@ -15,7 +15,7 @@ const DAILY: [Count; 5] = [Count::Accepted, Count::Bytes, Count::Missing, Count:
 pub struct Timing {
     /// How many there are.
     pub events: u64,
-    /// The sum of their own times, in milliseconds since the epoch.
+    /// The sum of the events' own times, in milliseconds since the epoch.
     pub times_ms: i128,
     /// The sum of the events' arrival times.
     pub arrivals_ms: i128,

@@ -1,7 +1,7 @@
 //! Which node does what.
 //!
 //! Nodes never talk to each other. Each renews a lease in the catalog, and does the duties that the registry
-//! there gives it. The oldest live node is the [`planner`], which classes streams in [`tiers`] and stores
+//! there gives it. The oldest live node is the [`planner`], which sorts streams into [`tiers`] and stores
 //! their [`placement`]. Nothing depends on there being just one planner, or one owner of a duty: the registry
 //! changes by compare-and-set, and every commit is fenced by its checkpoint's epoch.
 
@@ -26,7 +26,7 @@ const LEASE: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(1);
 /// How often a node looks for changes that others have made.
 const SYNC: Duration = Duration::from_millis(400);
-/// After the catalog has been away, every lease looks expired until its node has had time to renew it.
+/// After a catalog outage, every lease looks expired until its node has had time to renew it.
 const SETTLING: Duration = Duration::from_secs(4);
 
 /// This process, as one of a cluster or by itself. Clones share it.
@@ -107,7 +107,7 @@ impl Node {
         }
     }
 
-    /// Returns the live nodes.
+    /// Renews this node's lease, and returns the live nodes.
     async fn renew(&self) -> Result<Vec<Member>> {
         self.catalog.renew(&self.report()).await?;
         Ok(self.members().await?.into_iter().filter(is_live).collect())
@@ -143,7 +143,7 @@ impl Node {
         while self.catalog.node().is_some() {
             sleep(SYNC).await;
             if let Ok(Err(error)) = timeout(LEASE, self.catalog.sync()).await {
-                tracing::debug!("cannot follow the catalog: {error}");
+                tracing::debug!("cannot load changes from the catalog: {error}");
             }
         }
     }

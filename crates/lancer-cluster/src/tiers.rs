@@ -1,11 +1,11 @@
-//! A stream's class, from its rate. No clock is read here.
+//! A stream's tier, from its rate. No clock is read here.
 
 use std::str::FromStr;
 
 use lancer_catalog::Load;
 use lancer_model::cluster::Tier;
 
-/// How long a rate must call for a higher class, and for a lower one.
+/// How long a rate must call for a higher tier, or a lower tier, before the tier changes.
 const RISE_MS: i64 = 10_000;
 const FALL_MS: i64 = 60_000;
 
@@ -29,7 +29,9 @@ impl FromStr for Thresholds {
         let rate = |text: &str| text.trim().parse::<u32>().ok().map(u64::from);
         match text.split_once(',').and_then(|(medium, large)| rate(medium).zip(rate(large))) {
             Some((medium, large)) if 0 < medium && medium < large => Ok(Self { medium, large }),
-            _ => Err("the tiers are two rising rates in events a second, such as 10000,200000"),
+            _ => Err(
+                "give the medium and large rates in events a second, in rising order, such as 10000,200000",
+            ),
         }
     }
 }
@@ -43,7 +45,7 @@ impl Thresholds {
         }
     }
 
-    /// The load after one more measurement. A stream keeps its class down to half the rate that gave it.
+    /// The load after one more measurement. A stream keeps its tier until its rate falls below half the threshold.
     pub(crate) fn follow(self, load: Load, rate: u64, now_ms: i64) -> Load {
         let wanted = load.tier.clamp(self.tier_of(rate), self.tier_of(2 * rate));
         let is_rising = wanted > load.tier;

@@ -1,6 +1,6 @@
-//! The ledger, brought up to one common moment.
+//! Auditing a stream: the ledger's and the sinks' counts, all as of one moment.
 //!
-//! Each figure is counted. None is the remainder of the others, so the books can fail to balance.
+//! Each figure is counted separately, never derived from the others, so a loss shows as a mismatch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -117,9 +117,9 @@ impl Collector {
                 _ => None,
             };
             if let Some(verified) = verified {
-                // What cannot be read is not known to be there.
+                // A sink that cannot be read is reported as damaged.
                 let failed = |error: Error| Verified {
-                    damage: vec![format!("it cannot be verified: {error}")],
+                    damage: vec![format!("the sink cannot be verified: {error}")],
                     ..Verified::default()
                 };
                 let Verified { held, counted_only, mut damage } = verified.unwrap_or_else(failed);

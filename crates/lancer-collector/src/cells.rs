@@ -12,7 +12,7 @@ pub(crate) fn micros<'a>(batch: &'a RecordBatch, column: &str) -> &'a [i64] {
     batch[column].as_primitive::<TimestampMicrosecondType>().values()
 }
 
-/// One column of some rows.
+/// One column of a batch.
 pub(crate) struct Column<'a> {
     /// Its key in JSON.
     pub(crate) name: &'a str,
@@ -72,7 +72,7 @@ pub(crate) fn leaves(columns: Vec<Column<'_>>) -> Vec<Column<'_>> {
         .collect()
 }
 
-/// A field of some rows: a column, or one key of a map.
+/// A field of a batch: a column, or one key of a map.
 #[derive(Clone, Copy)]
 pub(crate) struct Field<'a, 'b>(&'b Column<'a>, Option<&'b str>);
 

@@ -70,7 +70,7 @@ struct Channel<'a> {
     reader: Reader,
     /// When the oldest uncommitted record must be committed.
     deadline: Option<Instant>,
-    /// How long it last let events gather.
+    /// How long events gathered before the next read. This counts towards the commit interval.
     linger: Duration,
     /// `None` only while the delivery is working on another thread.
     delivery: Option<Box<Delivery>>,
@@ -233,7 +233,7 @@ impl<'a> Channel<'a> {
         }
     }
 
-    /// Waits for a turn at the processor, by the priority that its stream has now.
+    /// Waits for a turn at the processor, at the stream's current priority.
     fn take_turn(&self) -> impl Future<Output = Turn> + use<'a> {
         let stream = self.collector.catalog().refresh(&self.stream).unwrap_or_else(|_| self.stream.clone());
         self.collector.turns.take_by(stream.spec.priority as u8)

@@ -156,7 +156,7 @@ fn decode(stored: &DeadLetters) -> Result<Stored> {
 /// An entry with its position among the others, its batch, and the revision that it came in under.
 type Found<'a> = (usize, &'a Entry, &'a Batch, u32);
 
-/// Entries by the identity that each run of their events starts with.
+/// Finds the entry that holds an event. Each run of sequences is keyed by its first event's identity.
 pub(crate) struct Index<'a>(BTreeMap<Identity, Found<'a>>);
 
 impl<'a> Index<'a> {
@@ -173,7 +173,9 @@ impl<'a> Index<'a> {
 
     pub(crate) fn find(&self, identity: Identity) -> Result<Found<'a>> {
         let found = self.0.range(..=identity).next_back().map(|(_, found)| *found);
-        found.ok_or_else(|| Error::Sink("a refused event is not among those that were read".into()))
+        found.ok_or_else(|| {
+            Error::Sink("cannot make a dead letter: the refused event is not in the batches read".into())
+        })
     }
 }
 
@@ -205,7 +207,7 @@ pub(crate) fn of_refused(entries: &[Entry], mut refusals: Vec<Refusal>) -> Resul
     all.take()
 }
 
-/// Why a set was put aside, and how many events it has. In quarantine, the reason is a rule's name, and is the same for all.
+/// A set's first reason, and how many events it has. In quarantine, the reason is a rule's name, and is the same for all.
 pub(crate) fn reason_and_size(stored: &DeadLetters) -> Result<(String, u64)> {
     let letters = decode(stored)?.letters;
     Ok((letters.first().map(|letter| letter.reason.clone()).unwrap_or_default(), letters.len() as u64))
@@ -249,7 +251,7 @@ pub(crate) fn entries(stream: &Stream, stored: &DeadLetters) -> Result<Vec<Entry
     make().ok_or_else(unreadable)
 }
 
-/// Takes erased events out of one of a channel's piles. The ledger then has them as erased on their way to the sink.
+/// Takes erased events out of one of a channel's piles. The ledger then counts them as delivered and erased.
 pub(crate) async fn erase(journal: &mut Journal, pile: Pile, erasure: &Arc<Erasure>) -> Result<()> {
     let (catalog, claim, mut after) = (journal.catalog.clone(), journal.claim.clone(), None);
     while let Some(stored) =
@@ -337,7 +339,7 @@ impl Collector {
         Ok(shown.map(|(sink, discarded)| Discard { sink: sink.to_owned(), discarded }).collect())
     }
 
-    /// Wakes the channels that have stopped for want of room, now that there is more.
+    /// Wakes the channels that stopped because dead letters filled the quota, after some were removed.
     pub(crate) async fn wake_channels(&self, stream: &Stream) -> Result<()> {
         self.buffer.measure_dead_letters().await?;
         for partition in self.buffer.partitions(stream).await?.iter() {

@@ -239,5 +239,5 @@ fn add_times(timing: &mut Timing, rows: &Rows) {
 }
 
 fn filter_failed(problem: impl std::fmt::Display) -> Error {
-    Error::Stopped(format!("its `where` cannot be evaluated: {problem}"))
+    Error::Stopped(format!("the sink's `where` cannot be evaluated: {problem}"))
 }

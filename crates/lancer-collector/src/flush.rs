@@ -18,7 +18,8 @@ const MARKER_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Collector {
     /// Returns once the ledger and every sink have committed, and published, all that these streams
-    /// had accepted at the call, and their files have the columns' present types. It fails once the only sinks left have been failing for `patience`.
+    /// had accepted at the call, and their files have the current column types. After `patience`, it fails if the
+    /// only sinks left are failing or paused.
     pub async fn flush(&self, streams: &[Arc<Stream>], patience: Duration) -> Result<()> {
         let mut ends = Vec::new();
         for stream in streams {
@@ -48,7 +49,7 @@ impl Collector {
         let hours: Vec<_> = hours.collect();
         let due_ms = hours.iter().map(|(due_ms, ..)| *due_ms).max().unwrap_or(i64::MIN);
         if now_ms() < due_ms {
-            return Ok(Some(format!("its grace lasts until {}", timestamp(due_ms))));
+            return Ok(Some(format!("its grace period lasts until {}", timestamp(due_ms))));
         }
         if let Some(until_ms) = lancer_model::clock::unsettled_until_ms() {
             return Ok(Some(format!("the server's clock is not trusted until {:.0}", timestamp(until_ms))));
@@ -85,8 +86,8 @@ impl Collector {
         Ok(None)
     }
 
-    /// Has some sinks retry their dead letters, and waits for them. Gives up on a sink that is paused or has been failing
-    /// for `patience`, and fails if it gives up on every sink.
+    /// Has some sinks retry their dead letters, and waits for them. Gives up on a paused sink, or on a failing sink
+    /// after `patience`, and fails if it gives up on every sink.
     pub async fn replay(
         &self,
         stream: Arc<Stream>,
@@ -112,7 +113,8 @@ impl Collector {
                     .filter(|_| started.elapsed() >= patience)
                     .map(|error| format!("is failing: {error}"));
                 if let Some(failure) = is_paused.then(|| "is paused".to_owned()).or(failure) {
-                    let error = format!("sink {sink} {failure}; it replays its dead letters when it goes on");
+                    let error =
+                        format!("sink {sink} {failure}; it will replay its dead letters once it runs again");
                     break (survey.counts(&sink), Some(error));
                 }
                 sleep(POLL).await;
@@ -143,7 +145,7 @@ impl Collector {
     ) -> Result<Vec<String>> {
         while let Ok(stream) = self.catalog().refresh(stream) {
             let survey = self.catalog().survey(stream.id).await?;
-            // After that, because the commits in it may have changed the schema on another node.
+            // Sync after the survey, because its commits may have changed the schema on another node.
             self.catalog().sync().await?;
             let Ok(stream) = self.catalog().refresh(&stream) else { break };
             let is_placed = |partition| {
@@ -166,7 +168,7 @@ impl Collector {
                             .any(|sink| is_behind(&stream, &survey.of(sink, index), *end)))
                 {
                     return Ok(vec![format!(
-                        "no collector has stream {}; start a node with that role",
+                        "no collector is assigned to stream {}; start a node with the collector role",
                         stream.name()
                     )]);
                 }
@@ -175,7 +177,7 @@ impl Collector {
                 for behind in checkpoints.filter(|checkpoint| is_behind(&stream, checkpoint, *end)) {
                     match behind.error {
                         _ if stream.steering(&behind.reader).is_paused => failures.push(format!(
-                            "sink {} of stream {name} is paused; `lancer resume {name} {0}` lets it go on",
+                            "sink {} of stream {name} is paused; run `lancer resume {name} {0}`",
                             behind.reader,
                             name = stream.name()
                         )),

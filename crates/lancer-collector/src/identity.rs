@@ -1,4 +1,4 @@
-//! Events' identities, and digests of them that depend on no order.
+//! Events' identities, and order-independent digests of them.
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;

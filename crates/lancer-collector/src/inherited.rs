@@ -7,7 +7,7 @@ use arrow::buffer::BooleanBuffer;
 
 use crate::identity::Identity;
 
-/// Runs of sequences: the end of each, by its producer and its start.
+/// Runs of sequence numbers, as a map from (producer, start) to the exclusive end.
 #[derive(Default)]
 pub(crate) struct Inherited(BTreeMap<(u128, u64), u64>);
 

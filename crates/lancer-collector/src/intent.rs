@@ -131,11 +131,11 @@ pub(crate) async fn intend(
 pub(crate) async fn settle(collector: &Collector, stream: &Stream, journal: &mut Journal) -> Result<()> {
     let Some(intent) = journal.state.intent.take() else { return Ok(()) };
     let claim = journal.claim.clone();
-    // The sink's settings may have changed. If the store is the same, as with a new password, it has one of the two marks.
+    // The sink's settings may have changed. If only a password changed, say, the store has one of the two marks.
     let spec = &stream.spec.sinks[&claim.reader];
     let mut mark = fence(collector, stream, spec, &claim).await?;
     if *spec != *intent.sink && mark != Some(intent.after) && (mark.is_none() || mark != intent.before) {
-        let hint = "its last commit may be there, so mend that place before the sink can move";
+        let hint = "the sink's last commit may be in its old store, so it cannot move until that store works";
         mark = fence(collector, stream, &intent.sink, &claim)
             .await
             .map_err(|error| Error::Sink(format!("{error}; {hint}")))?;

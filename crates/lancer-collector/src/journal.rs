@@ -35,7 +35,7 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Takes a channel over from whoever had it.
+    /// Claims a channel's checkpoint, which fences out its previous owner.
     pub(crate) async fn claim(
         collector: &Collector,
         stream: StreamId,

@@ -27,7 +27,7 @@ async fn count(catalog: &Catalog, claim: &Claim, partition: Partition, stop: Sto
         // A source starts at its topic's current position.
         catalog.commit(claim, commit(&reader, Minutes::default())).await?;
     }
-    // An earlier error stands until the ledger has read something, or has nothing to read.
+    // An earlier error is cleared once the ledger has read something, or if it has nothing to read.
     let (mut is_in_backlog, mut is_well) = (false, !reader.is_behind());
     if is_well {
         catalog.mark_published(claim).await?;
@@ -54,7 +54,7 @@ async fn count(catalog: &Catalog, claim: &Claim, partition: Partition, stop: Sto
     Ok(())
 }
 
-/// Waits for a record. Only a record can make a gap fall due, so this ensures that there is a record by that time.
+/// Waits for a record. A sequence gap falls due only when a record is read, so this makes sure of a record by then.
 async fn await_news(partition: &Partition, reader: &Reader) -> Result<()> {
     let (offset, due_ms) = (reader.position().offset, reader.next_gap_ms());
     tokio::select! {

@@ -55,11 +55,11 @@ pub enum Error {
     /// A sink failed. Its events wait in the buffer, and it is soon tried again.
     #[error("{0}")]
     Sink(String),
-    /// A sink will fail until somebody mends it or its settings. Its events wait in the buffer.
+    /// A sink will fail until its store or its settings are fixed. Its events wait in the buffer.
     #[error("{0}")]
     Stopped(String),
     /// A channel must start again from its checkpoint, and nothing is wrong with its sink.
-    #[error("the channel starts again")]
+    #[error("the channel must restart from its checkpoint")]
     Again,
     /// The request is invalid, or exceeds a limit.
     #[error("{0}")]
@@ -111,7 +111,7 @@ pub struct Collector {
     failpoints: Failpoints,
 }
 
-/// One partition's reader: a sink's channel, or the ledger if there is no sink.
+/// One partition's reader: a sink's channel, or the ledger if the sink's name is `None`.
 type Key = (StreamId, u32, Option<String>);
 
 /// The settings that a running channel cannot pick up by itself. The channel is restarted when they change.
@@ -165,7 +165,7 @@ impl Collector {
         self.buffer.catalog()
     }
 
-    /// Does heavy work that can wait, when it has a turn at the processor. The work must wait for no server.
+    /// Runs CPU-heavy work in a turn at the lowest priority. The work must not wait on the network.
     async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let _turn = self.turns.take_by(lancer_model::Priority::P2 as u8).await;
         self.threads.run(work).await

@@ -59,7 +59,8 @@ fn key_of(stored: &DeadLetters) -> Key {
 }
 
 impl Collector {
-    /// Gives the sinks their quarantined events, or those of one rule. It waits for every sink that is not paused, and has not been failing for `patience`.
+    /// Releases all quarantined events, or one rule's, and waits for the sinks to deliver them. It gives up on a sink
+    /// that is paused, or that has stalled after `patience`.
     pub async fn release(
         &self,
         stream: Arc<Stream>,
@@ -86,7 +87,7 @@ impl Collector {
         Ok(reports)
     }
 
-    /// Deletes the quarantined events, or those of one rule, and counts them. Those of removed sinks go too.
+    /// Deletes all quarantined events, or one rule's, and counts them. This includes the events of removed sinks.
     pub async fn discard_quarantined(
         &self,
         stream: &Arc<Stream>,
@@ -213,7 +214,7 @@ impl Collector {
                     return Ok(Some(
                         checkpoint
                             .error
-                            .unwrap_or("it has not delivered them yet, and goes on trying".into()),
+                            .unwrap_or("it has not delivered the events yet, and is still trying".into()),
                     ));
                 }
                 sleep(POLL).await;

@@ -1,4 +1,4 @@
-//! The one way in which committed files are made anew: for merging, for new types, for erasure and for retention.
+//! Rewriting committed files: for merging, for new types, for erasure and for retention.
 //!
 //! Rows pass through in batches of about a megabyte, in short turns at the lowest priority, into a draft that no reader
 //! sees. The sink then swaps the draft for the old files in one commit under its epoch. Until that commit nothing has
@@ -63,7 +63,7 @@ impl Collector {
     }
 }
 
-/// A file that is being made of others.
+/// A new file that is being written from the rows of other files.
 pub(crate) struct Rewrite {
     collector: Collector,
     output: Output,
@@ -102,7 +102,7 @@ impl Rewrite {
         let write = |output: &mut Output, piece| match (output, piece) {
             (Output::Parquet(writer), Piece::Rows(batch)) => writer.gather(batch),
             (Output::Lines(file), Piece::Line(line)) => writeln!(file, "{line}"),
-            _ => Err(io::Error::other("its parts have different formats")),
+            _ => Err(io::Error::other("the files to merge have different formats")),
         };
         Ok(Self { output: self.collector.fold(pieces, self.output, write).await?, ..self })
     }
@@ -129,7 +129,7 @@ pub(crate) fn pieces(batches: Batches) -> Items<Piece> {
     Box::new(batches.map(|batch| batch.map(Piece::Rows)))
 }
 
-/// The rows with other columns, as the stream's schema reads them now.
+/// Converts rows to `columns`, under the stream's current schema.
 pub(crate) fn refitted(batches: Batches, stream: &Stream, columns: SchemaRef) -> Batches {
     let mut refit = Refit::new(&stream.schema, &stream.spec.time, columns);
     edited(batches, move |batch| refit.apply(&batch))

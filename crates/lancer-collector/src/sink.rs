@@ -25,7 +25,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 /// After any failure, a sink is dropped, and another is made from the checkpoint.
 #[async_trait]
 pub(crate) trait Sink: Send {
-    /// Takes rows, and returns how many of them are late or untimed. It holds a turn, so it waits for no server.
+    /// Takes rows, and returns counts for the ledger, such as late rows. It holds a turn, so it must not use the network.
     fn write(&mut self, rows: Rows, schema: &Schema, refusals: &mut Vec<Refusal>) -> Result<Counts>;
 
     /// Whether it wants a commit now.

@@ -1,4 +1,4 @@
-//! A directory of data files on a disk, S3 or HDFS, and the steps that exactly once needs of it.
+//! A directory of data files on a disk, S3 or HDFS, with the operations that exactly-once delivery needs.
 //!
 //! A file is drafted on a local disk, kept under a hidden name, and renamed to publish it. Every step but
 //! the first can be repeated. Paths are relative, with `/` between their parts. No message repeats a URL.
@@ -34,7 +34,7 @@ use tempfile::TempPath;
 
 /// The directory of files that are durable and not yet published.
 pub const STAGING: &str = "_staging";
-/// The empty file that says that its directory is whole.
+/// The empty file that marks its directory as complete.
 pub const SUCCESS: &str = "_SUCCESS";
 
 /// A name in `directory` for the file that is published as `path`. No reader takes it for data.
@@ -108,7 +108,7 @@ impl Store {
             _ if Self::is_remote_url(url) => remote::split(url).map(drop),
             path if path.trim().is_empty() => Err("it is empty".into()),
             path if path.starts_with("~/") => {
-                Err("`~` is not expanded; write `${HOME}` or the whole path".into())
+                Err("`~` is not expanded; write `${HOME}` or an absolute path".into())
             }
             path if path.contains("://") => {
                 Err("files go to a path, or a file://, s3:// or hdfs:// URL".into())

@@ -23,7 +23,7 @@ pub enum Error {
     /// Try again soon.
     #[error("{0}")]
     Passing(String),
-    /// Somebody must mend the place or its settings.
+    /// The location or its settings must be fixed.
     #[error("{0}")]
     Lasting(String),
 }
@@ -53,7 +53,7 @@ pub struct Location {
 }
 
 impl Locations {
-    /// Relative paths are under `data_dir`, and are refused in a cluster. It clears what an earlier server left there.
+    /// Relative paths are under `data_dir`, and are refused in a cluster. This empties the scratch directory.
     pub fn new(data_dir: &Path, is_cluster: bool) -> Self {
         _ = std::fs::remove_dir_all(data_dir.join(SCRATCH));
         Self { data_dir: Arc::new(data_dir.to_owned()), is_cluster }
@@ -64,7 +64,7 @@ impl Locations {
         self.data_dir.join(SCRATCH)
     }
 
-    /// Where a sink with a directory writes.
+    /// The directory that a sink writes to.
     pub fn of(&self, stream: &Stream, sink: &str, spec: &SinkSpec) -> Location {
         let default = match sink {
             WAREHOUSE => format!("{WAREHOUSE}/{}", stream.name()),
@@ -156,7 +156,9 @@ impl Location {
                 missing.display()
             )));
         } else if self.server.is_cluster && home.is_none() && !Self::is_shared(&url) {
-            return Err(unusable("in a cluster, it must be a whole path, or an s3:// or hdfs:// URL".into()));
+            return Err(unusable(
+                "in a cluster, it must be an absolute path, or an s3:// or hdfs:// URL".into(),
+            ));
         }
         let properties = self.properties.iter().map(|(key, value)| Ok((key.clone(), resolved(value)?)));
         let store =
@@ -219,7 +221,7 @@ impl Location {
         match refusal {
             Some(error) if !store.has(path).await.map_err(&failed)? => Err(failed(error)),
             // A disk that is not mounted would look the same.
-            _ if !has_staging => Err(failed(io::Error::other(format!("its {STAGING} directory has gone")))),
+            _ if !has_staging => Err(failed(io::Error::other(format!("its {STAGING} directory is gone")))),
             _ => Ok(()),
         }
     }

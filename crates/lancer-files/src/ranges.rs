@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use crate::remote::Version;
 use crate::{Place, Store, found};
 
-/// On S3 and HDFS, one request for two ranges this near is cheaper than two.
+/// On S3 and HDFS, ranges this close together are cheaper to fetch in one request.
 const MAX_GAP_BYTES: u64 = 64 << 10;
 
 /// A file as it was when it was opened. If it is replaced meanwhile, no read gives bytes of the new one.

@@ -12,7 +12,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 
-/// Rows that are read as they are asked for. Asking blocks.
+/// Batches that are read lazily. Each read blocks.
 pub type Batches = Box<dyn Iterator<Item = io::Result<RecordBatch>> + Send>;
 
 /// A Parquet file that is open for reading.

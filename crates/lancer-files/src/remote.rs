@@ -54,7 +54,8 @@ pub(crate) fn split(url: &str) -> Result<(&str, &str, Path), String> {
     let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
     if scheme.starts_with("s3") && (host.is_empty() || host.contains(['@', ':'])) {
         return Err(
-            "write s3://BUCKET/PATH; the endpoint and the keys are properties, or AWS_ variables".into()
+            "write s3://BUCKET/PATH; set the endpoint and the keys in properties, or in AWS_ variables"
+                .into(),
         );
     }
     let path = Path::parse(path).map_err(|_| "its path has an empty part, a `..` or a control character")?;

@@ -40,13 +40,13 @@ struct Weigher;
 
 impl quick_cache::Weighter<String, Arc<Footer>> for Weigher {
     fn weight(&self, identity: &String, footer: &Arc<Footer>) -> u64 {
-        // Its schema is kept twice more, in Arrow's terms.
+        // A footer also holds two Arrow copies of its schema.
         let schemas = 300 * footer.metadata.parquet_schema().num_columns();
         (identity.len() + footer.metadata.metadata().memory_size() + schemas) as u64
     }
 }
 
-/// The footers of the files that were read lately.
+/// A cache of recently read footers.
 #[derive(Debug)]
 pub struct Footers(Cache<String, Arc<Footer>, Weigher>);
 
@@ -98,7 +98,7 @@ fn read_footer(file: &RangedFile) -> io::Result<Arc<Footer>> {
 }
 
 impl SeekableFile {
-    /// Reads its footer, unless that is known.
+    /// Opens a file, and reads its footer unless the footer is cached.
     pub fn open(file: RangedFile, footers: &Footers) -> io::Result<Self> {
         Ok(Self { footer: footers.0.get_or_insert_with(&file.identity, || read_footer(&file))?, file })
     }
@@ -185,7 +185,7 @@ impl SeekableFile {
         Ok(std::iter::from_fn(move || next().transpose()))
     }
 
-    /// Its footer, as if some leaves of text had other types.
+    /// The reader metadata, with some text leaves given other Arrow types.
     fn retyped(&self, texts_as: &[(usize, DataType)]) -> io::Result<ArrowReaderMetadata> {
         fn with(fields: &Fields, path: &[String], kind: &DataType) -> Fields {
             let changed = |field: &FieldRef| match field.data_type() {

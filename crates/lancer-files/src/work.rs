@@ -1,4 +1,4 @@
-//! Where the files are that belong to a table and are not its data.
+//! Where a directory's work files go: staged files, merged parts and state.
 //!
 //! Some readers take every file under a directory for data, hidden or not. So the work files of the directory `NAME` are
 //! next to it, in `.NAME.lancer`. They are inside only where that is impossible: at the top of a bucket or a file system, or
@@ -24,7 +24,7 @@ impl Store {
         self.beside().into_iter().chain([self.clone()])
     }
 
-    /// The directory to put hidden files in. It tries whether a file can be moved from next to this one into it.
+    /// The directory to put hidden files in. It is the sibling directory, if a file can be moved from there into the store.
     pub async fn choose_work_dir(&self) -> io::Result<Self> {
         let Some(beside) = self.beside() else { return Ok(self.clone()) };
         if !self.is_remote() && self.or_empty(&beside, beside.has(STAGING).await)? {

@@ -13,7 +13,7 @@ use std::io;
 use arrow::datatypes::Schema;
 use thrift::{Connection, Value};
 
-/// The room that a metastore has for a partition's name, such as `dt=2026-12-01/hour=08/country=NZ`.
+/// The longest partition name that a metastore can store, such as `dt=2026-12-01/hour=08/country=NZ`.
 pub const MAX_PARTITION_NAME_BYTES: usize = 767;
 
 const PARQUET: &str = "org.apache.hadoop.hive.ql.io.parquet";
@@ -53,10 +53,12 @@ impl Address {
             .split(',')
             .map(host)
             .collect::<Option<_>>()
-            .ok_or("a metastore is thrift://HOST:PORT")?;
+            .ok_or("write a metastore as thrift://HOST:PORT")?;
         let (database, name) = table.split_once('.').unwrap_or(("default", table));
         if !columns::is_plain(database) || !columns::is_plain(name) {
-            return Err("a Hive table is DATABASE.TABLE, each of letters, digits and `_`".into());
+            return Err(
+                "write a Hive table as DATABASE.TABLE, with only letters, digits and `_` in each name".into(),
+            );
         }
         Ok(Self { hosts, database: database.to_lowercase(), name: name.to_lowercase() })
     }
@@ -67,7 +69,7 @@ impl Address {
             url.rsplit_once('/').filter(|(metastore, table)| metastore.contains("://") && !table.is_empty());
         let (metastore, table) = in_url
             .or(table.map(|table| (url, table)))
-            .ok_or("a Hive table is thrift://HOST:PORT/DATABASE.TABLE")?;
+            .ok_or("write a Hive table as thrift://HOST:PORT/DATABASE.TABLE")?;
         Self::new(metastore, table)
     }
 
@@ -140,7 +142,7 @@ fn column(name: &str, kind: &str) -> Value {
     Value::of([(1, Value::text(name)), (2, Value::text(kind))])
 }
 
-/// A URI without its name node, which a metastore may spell otherwise.
+/// A URI without its name node, which a metastore may spell differently.
 fn place(uri: &str) -> &str {
     let path = uri.strip_prefix("hdfs://").and_then(|rest| rest.find('/').map(|at| &rest[at..]));
     path.or(uri.strip_prefix("file:")).unwrap_or(uri).trim_matches('/')

@@ -125,7 +125,9 @@ impl Value {
 pub(crate) struct Connection(BufStream<TcpStream>);
 
 fn foreign() -> io::Error {
-    io::Error::other("its answer is not a metastore's; Kerberos, TLS and framed transport are not spoken")
+    io::Error::other(
+        "the server does not answer like a metastore; Kerberos, TLS and framed transport are not supported",
+    )
 }
 
 impl Connection {
@@ -157,9 +159,9 @@ impl Connection {
             Answer((&mut self.0).take(MAX_ANSWER_BYTES)).message().await
         };
         let hint = |error: io::Error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => {
-                io::Error::other("it closed the connection; it may be stopping, or want Kerberos or TLS")
-            }
+            io::ErrorKind::UnexpectedEof => io::Error::other(
+                "the metastore closed the connection; it may be stopping, or need Kerberos or TLS",
+            ),
             _ => error,
         };
         match timeout(CALL_TIMEOUT, exchange).await?.map_err(hint)? {
@@ -172,7 +174,7 @@ impl Connection {
     }
 }
 
-/// Reads some bytes as a metastore's answer, and returns its result as it would be written. It is for a fuzzer.
+/// Parses bytes as a metastore's answer, and encodes the result again. For fuzzing.
 pub async fn rewrite_answer(bytes: &[u8]) -> io::Result<Vec<u8>> {
     let mut written = REPLY.to_be_bytes().to_vec();
     [Value::text(""), Value::i32(1), Answer(bytes).message().await?.1]

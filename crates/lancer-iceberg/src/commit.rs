@@ -28,7 +28,7 @@ pub enum Operation {
     Append,
     /// It has the same rows in other files.
     Replace,
-    /// It takes rows away, and may add others.
+    /// It removes rows, and may add others.
     Overwrite,
 }
 
@@ -43,11 +43,11 @@ pub struct Change<'a> {
     pub spec: Option<(&'a Spec, bool)>,
     /// Files to add.
     pub added: &'a [DataFile],
-    /// Files to take away, and the scan that found them.
+    /// Files to remove, and the scan that found them.
     pub removed: Option<(&'a Scan, Vec<&'a LiveFile>)>,
     /// Properties to set. They go in the snapshot's summary too.
     pub properties: BTreeMap<String, String>,
-    /// Whether to drop what the manifests say of files that were taken away before, such as their partitions' values.
+    /// Whether to drop the manifests' entries for files removed earlier, which still hold their partition values.
     pub forgets: bool,
     /// Which older snapshots to expire.
     pub expiry: Option<Expiry>,
@@ -180,7 +180,7 @@ impl Table {
         if schema.fields != current.fields {
             schema.schema_id = base.schemas.iter().map(|schema| schema.schema_id + 1).max().unwrap_or(0);
             requirements.push(Requirement::FieldIds { last_assigned_field_id: base.last_column_id });
-            // -1 is the one that was just added.
+            // -1 means the schema that was just added.
             updates.extend([
                 Update::AddSchema { schema: schema.clone(), last_column_id },
                 Update::SetCurrentSchema { schema_id: -1 },
@@ -189,7 +189,7 @@ impl Table {
         Some(schema)
     }
 
-    /// Works out the change's partition spec. Returns `None` if the change is outdated.
+    /// Adds the change's partition spec, if the table lacks it. Returns `None` if the change is outdated.
     fn change_spec(
         &self,
         change: &Change<'_>,
@@ -236,7 +236,7 @@ impl Table {
                 for entry in &mut entries {
                     if unfound.remove(entry.file.path.as_str()) {
                         (entry.status, entry.snapshot_id) = (Status::Deleted, making.id);
-                        // Bounds are values, perhaps of rows that are being erased.
+                        // Bounds hold column values, which may belong to rows that are being erased.
                         entry.file.keep_only(&[]);
                     } else if replaced.iter().any(|id| entry.file.may_have(*id)) {
                         return Ok(false);

@@ -78,7 +78,7 @@ impl Directory {
         self.store.delete(&probe).await?;
         if outcomes != [true, false] {
             return Err(Error::Lasting(
-                "this store cannot write a file only if it is absent, so a table there needs a `catalog`"
+                "this store ignores conditional writes (create if absent), so a table there needs a `catalog`"
                     .into(),
             ));
         }
@@ -102,7 +102,7 @@ impl Directory {
             return Ok(false);
         } else if is_old().await? {
             store.delete(&path_of(version)).await?;
-            return Err(Error::Passing("many other commits came while this one was made".into()));
+            return Err(Error::Passing("the commit was overtaken by many other commits to the table".into()));
         }
         self.version = version;
         let mut newest = version;

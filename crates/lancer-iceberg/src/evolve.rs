@@ -10,7 +10,7 @@ use arrow::datatypes::{self as arrow_types, DataType, Fields, SchemaRef};
 use crate::schema::{Field, Kind, Nested, Schema};
 use crate::{Error, Metadata, Result};
 
-/// How some rows go into a table.
+/// How a set of Arrow columns maps onto a table's columns.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Layout {
     /// The table's columns, with room for the rows.
@@ -60,7 +60,7 @@ impl Layout {
     }
 
     /// The schema that a table needs for files in this layout, now that others may have changed it.
-    /// `None` if their field ids have come to mean something else.
+    /// `None` if the files' field ids have been given to other columns.
     pub(crate) fn rebase(&self, table: &Metadata) -> Option<(Schema, i32)> {
         let mut schema = table.schema().clone();
         merge(&mut schema.fields, &self.schema.fields, table.last_column_id)?;

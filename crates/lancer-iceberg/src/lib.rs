@@ -43,7 +43,7 @@ pub enum Error {
     /// Try again soon. If this was a commit, it may have taken effect.
     #[error("{0}")]
     Passing(String),
-    /// Somebody must mend the table or the settings.
+    /// The table or the settings must be fixed.
     #[error("{0}")]
     Lasting(String),
 }

@@ -11,7 +11,7 @@ use crate::{Datum, Result, Schema, Spec};
 pub(crate) const DATA: i32 = 0;
 pub(crate) const POSITION_DELETES: i32 = 1;
 
-/// A file of a table, with what is known of its columns by their ids.
+/// A file of a table, with its column statistics by field id.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct DataFile {
     /// Its URL.
@@ -46,7 +46,7 @@ pub(crate) enum Status {
 pub(crate) struct Entry {
     pub(crate) status: Status,
     pub(crate) snapshot_id: i64,
-    /// The sequence number. A delete file applies to data files whose number is not above its own.
+    /// The sequence number. A position delete file applies to data files whose number is not above its own.
     pub(crate) sequence: i64,
     pub(crate) file_sequence: Option<i64>,
     pub(crate) file: DataFile,
@@ -286,7 +286,7 @@ impl Manifest {
         self.files[Status::Existing as usize] + self.files[Status::Added as usize]
     }
 
-    /// Whether it names files that have been taken away.
+    /// Whether it has entries for removed files.
     pub(crate) fn has_deletions(&self) -> bool {
         self.files[Status::Deleted as usize] > 0
     }

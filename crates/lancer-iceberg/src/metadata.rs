@@ -162,7 +162,9 @@ impl Metadata {
 
     pub(crate) fn parse(json: &[u8]) -> Result<Self> {
         let other_version = |version| {
-            Error::Lasting(format!("the table has format version {version}, and Lancer takes only 2"))
+            Error::Lasting(format!(
+                "the table has format version {version}, and Lancer supports only version 2"
+            ))
         };
         match serde_json::from_slice::<Self>(json) {
             Ok(table) if table.format_version != 2 => Err(other_version(table.format_version.into())),
@@ -184,7 +186,7 @@ impl Metadata {
     /// Its columns now.
     pub fn schema(&self) -> &Schema {
         let current = self.schemas.iter().find(|schema| schema.schema_id == self.current_schema_id);
-        current.expect("that is checked when metadata is read")
+        current.expect("parsing checks that the current schema exists")
     }
 
     /// The directory of its files.

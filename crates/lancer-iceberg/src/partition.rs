@@ -11,7 +11,7 @@ use crate::{Error, Metadata, Result};
 
 const DAY_US: i64 = 86_400_000_000;
 
-/// One way in which a table's files are divided.
+/// A partition spec: how a table's files are divided.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Spec {
@@ -32,9 +32,9 @@ pub(crate) struct PartitionField {
 /// One value of a file's partition.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Datum {
-    /// None.
+    /// A null.
     Null,
-    /// A truth value.
+    /// A boolean.
     Bool(bool),
     /// A whole number, a day or an instant.
     Int(i64),
@@ -147,7 +147,7 @@ impl Spec {
                 };
                 let gone = || {
                     Error::Lasting(format!(
-                        "the column of the table's partition field `{}` is gone",
+                        "the source column of the table's partition field `{}` has been dropped",
                         field.name
                     ))
                 };

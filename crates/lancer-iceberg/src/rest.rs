@@ -84,7 +84,7 @@ fn client(settings: &RestSettings) -> Result<Client> {
     for (name, value) in &settings.headers {
         let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
         let (name, value) =
-            header.ok_or_else(|| unusable(format!("`{name}` or its value cannot be a header")))?;
+            header.ok_or_else(|| unusable(format!("the header `{name}` has an invalid name or value")))?;
         headers.insert(name, value);
     }
     _ = lancer_tls::cryptography().install_default();
@@ -115,7 +115,8 @@ fn below(url: &Url, parts: impl IntoIterator<Item = impl AsRef<str>>) -> Url {
 }
 
 fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T> {
-    serde_json::from_slice(body).map_err(|_| unusable("what is at its URL does not answer as one does"))
+    serde_json::from_slice(body)
+        .map_err(|_| unusable("the server at its URL does not answer like a REST catalog"))
 }
 
 /// The body of an answer that must be a success.
@@ -144,10 +145,8 @@ fn require((status, body): (StatusCode, Vec<u8>)) -> Result<Vec<u8>> {
 impl Rest {
     pub(crate) async fn connect(settings: RestSettings) -> Result<Self> {
         let url = Url::parse(&settings.url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let base = below(
-            &url.ok_or_else(|| unusable("its URL is not one such as https://HOST/api/catalog"))?,
-            ["v1"],
-        );
+        let base =
+            below(&url.ok_or_else(|| unusable("its URL must be like https://HOST/api/catalog"))?, ["v1"]);
         if !settings.table.contains('.') {
             return Err(unusable(format!(
                 "`{}` is not a table's name; write NAMESPACE.NAME",
@@ -220,22 +219,21 @@ impl Rest {
                 causes.last().map(ToString::to_string).unwrap_or_default()
             ))
         };
-        let mut request = request.build().map_err(|_| unusable("its token cannot be a header"))?;
+        let mut request = request.build().map_err(|_| unusable("its token is not a valid header value"))?;
         if let Some(signer) = self.signer.as_ref().filter(|_| is_signed) {
             if let Some(token) = request.headers_mut().remove(AUTHORIZATION) {
                 request.headers_mut().insert("original-authorization", token);
             }
-            signer
-                .sign(&mut request)
-                .await
-                .map_err(|error| Error::Passing(format!("cannot sign for the Iceberg catalog: {error}")))?;
+            signer.sign(&mut request).await.map_err(|error| {
+                Error::Passing(format!("cannot sign a request to the Iceberg catalog: {error}"))
+            })?;
         }
         let (mut response, mut body) = (self.client.execute(request).await.map_err(unreachable)?, Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
             body.extend(chunk);
             if body.len() > MAX_ANSWER_BYTES {
                 return Err(unusable(format!(
-                    "an answer is over {} MiB; expire the table's snapshots",
+                    "a response is over {} MiB; expire the table's snapshots",
                     MAX_ANSWER_BYTES >> 20
                 )));
             }

@@ -25,7 +25,7 @@ const MAX_DELETED_ROWS: usize = 20_000_000;
 /// A data file of a snapshot.
 #[derive(Debug, Clone)]
 pub struct LiveFile {
-    /// What its manifest says of it.
+    /// The file's manifest entry.
     pub file: DataFile,
     pub(crate) manifest: Arc<str>,
 }
@@ -33,7 +33,7 @@ pub struct LiveFile {
 /// A table's files as of one snapshot.
 #[derive(Debug)]
 pub struct Scan {
-    /// Its data files, by their URLs.
+    /// Its data files, sorted by URL.
     pub files: Vec<LiveFile>,
     /// The table's schema at the time of the scan.
     pub schema: Schema,
@@ -45,7 +45,7 @@ pub struct Scan {
 }
 
 impl Table {
-    /// Lists its files, with what is known of the columns that have these ids.
+    /// Lists the table's files, with statistics for the columns that have these ids.
     pub async fn scan(&mut self, ids: &[i32]) -> Result<Scan> {
         self.scan_some(ids, i64::MAX).await
     }
@@ -123,8 +123,9 @@ impl Table {
                 let batch = batch?;
                 let urls = batch.column_by_name("file_path").and_then(|urls| urls.as_string_opt::<i32>());
                 let rows = batch.column_by_name("pos").and_then(|rows| rows.as_primitive_opt::<Int64Type>());
-                let (urls, rows) =
-                    urls.zip(rows).ok_or_else(|| unreadable("deletes", "they lack a column"))?;
+                let (urls, rows) = urls
+                    .zip(rows)
+                    .ok_or_else(|| unreadable("delete files", "`file_path` or `pos` is absent"))?;
                 for (url, row) in urls.iter().flatten().zip(rows.values()) {
                     all.entry(storage.present_url(url)).or_default().push(*row);
                 }

@@ -1,4 +1,4 @@
-//! What a manifest says of a Parquet file's columns.
+//! The column statistics that a manifest stores for a Parquet file.
 
 use parquet::basic::LogicalType;
 use parquet::file::metadata::ParquetMetaData;
@@ -79,7 +79,7 @@ impl DataFile {
         Ok(Self::described(path, (bytes, file.footer()), spec.spec_id, spec.values_of(&file)?))
     }
 
-    /// Describes a file, of a size and with a footer, that takes this one's place in its partition.
+    /// Describes a file that replaces this one in its partition, given the new file's size and footer.
     pub fn replacement(&self, path: String, file: (u64, &ParquetMetaData)) -> Self {
         Self::described(path, file, self.spec_id, self.partition.clone())
     }

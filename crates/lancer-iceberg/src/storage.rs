@@ -29,7 +29,7 @@ pub(crate) struct Storage {
     pub(crate) moved: Option<(String, String)>,
 }
 
-/// The properties of a store. `own` are the user's, under either name, and `offered` those that a catalog has sent.
+/// Merges the user's `own` properties, under Iceberg's names or ours, with the properties that a catalog has `offered`.
 pub(crate) fn store_properties(
     own: &BTreeMap<String, String>,
     offered: &BTreeMap<String, String>,
@@ -83,7 +83,7 @@ impl Storage {
             let scheme = url.split(':').next().unwrap_or_default();
             return Err(io::Error::new(
                 io::ErrorKind::PermissionDenied,
-                format!("they are on {scheme}://, and Lancer has only disks, S3 and HDFS"),
+                format!("they are on {scheme}://, and Lancer supports only disks, S3 and HDFS"),
             ));
         }
         let mut stores = lancer_tasks::lock(&self.stores);

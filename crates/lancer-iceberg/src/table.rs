@@ -92,7 +92,7 @@ impl Address {
         let table = self
             .open(scratch)
             .await?
-            .ok_or_else(|| Error::Passing("the table was created, and is not there".into()))?;
+            .ok_or_else(|| Error::Passing("the table was created, but then could not be found".into()))?;
         Ok(table.for_writer(writer))
     }
 }
@@ -123,7 +123,7 @@ impl Table {
         Some(format!("{}/{}", url_of(&directory.store), directory.path()))
     }
 
-    /// Learns of other writers' commits.
+    /// Reloads the metadata, to see other writers' commits.
     pub async fn refresh(&mut self) -> Result<()> {
         let same =
             self.keeper.load().await?.filter(|metadata| metadata.table_uuid == self.metadata.table_uuid);
@@ -163,7 +163,7 @@ impl Table {
         store.footer(&path).await
     }
 
-    /// Gives a file in its directory another URL there, if there is such a file.
+    /// Renames a file within the table's directory, if the file exists.
     pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
         let ((store, from), (_, to)) = (self.storage.find(from)?, self.storage.find(to)?);
         Ok(store.move_to(&from, &store, &to).await.map(drop)?)

@@ -111,7 +111,7 @@ pub struct RowDecoder {
 /// What the decoder has stopped to wait for.
 enum Awaited {
     Schemas(String, Vec<SchemaId>),
-    /// Another reader, to decode these events or to make room for them, and how long to wait.
+    /// Another reader, which must decode these events or make room on the shelf. The duration limits the wait.
     Company(Part, Duration),
 }
 

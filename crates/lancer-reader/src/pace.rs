@@ -17,7 +17,7 @@ impl Pace {
     pub(crate) const FULL: Self = Self { bytes: usize::MAX, most_bytes: usize::MAX };
     /// For users' patterns and expressions.
     pub(crate) const CAREFUL: Self = Self { bytes: FIRST_BYTES, most_bytes: 2 * RUN_BYTES };
-    /// For `set`, whose events may suddenly cost far more than those before.
+    /// For `set` and `filter`, where an event may suddenly cost far more than the events before it.
     pub(crate) const SHORT: Self = Self { bytes: FIRST_BYTES, most_bytes: 512 << 10 };
 
     /// Returns the leading events that fit in one piece: at least one event.

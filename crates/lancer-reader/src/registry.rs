@@ -63,14 +63,14 @@ pub(crate) async fn look_up(registry: &str, id: SchemaId) -> Answer {
     answer
 }
 
-/// The address of a registry, whose references have been resolved.
+/// Resolves the `${…}` references in a registry's address, and parses it.
 pub fn registry_url(registry: &str) -> Result<Url, String> {
     let url = Url::parse(&lancer_model::resolve(registry, lancer_tasks::look_up)?).ok();
     url.filter(|url| url.scheme().starts_with("http"))
         .ok_or_else(|| "a registry is a URL such as http://registry:8081".into())
 }
 
-/// One client serves all registries of a scheme. The HTTP client loads no certificates, which a machine may lack.
+/// One client serves all registries of a scheme. The plain-HTTP client loads no certificates, which a machine may lack.
 fn client(base: &Url) -> Result<Client, String> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 2] = [const { OnceLock::new() }; 2];
     let build = || {
@@ -93,7 +93,7 @@ async fn fetch(registry: &str, id: SchemaId) -> Answer {
             None => texts.extend(path.pop().map(|done| done.schema)),
             Some(reference) if seen.contains(&reference.name) => {}
             Some(_) if seen.len() >= MAX_REFERENCES => {
-                return Err(format!("it refers to over {MAX_REFERENCES} others"));
+                return Err(format!("it refers to over {MAX_REFERENCES} other schemas"));
             }
             Some(reference) => {
                 let found = get(
@@ -102,9 +102,9 @@ async fn fetch(registry: &str, id: SchemaId) -> Answer {
                     &["subjects", &reference.subject, "versions", &reference.version.to_string()],
                 )
                 .await?;
-                path.push(
-                    found.ok_or_else(|| format!("it refers to {}, which is not there", reference.subject))?,
-                );
+                path.push(found.ok_or_else(|| {
+                    format!("it refers to {}, which the registry does not have", reference.subject)
+                })?);
                 seen.push(reference.name);
             }
         }

@@ -4,8 +4,8 @@
 //! behind, and they stay until all such readers have passed. Whoever finds no piece there decodes for itself, so positions
 //! and commits stay each reader's own.
 //!
-//! A reader waits for another reader only while its next event is younger than [`PATIENCE_MS`]. That is the most by which
-//! one reader delays another.
+//! A reader waits for another to catch up only while its next event is younger than [`PATIENCE_MS`]. It also waits, for
+//! up to two turns, for events that another reader is decoding.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;

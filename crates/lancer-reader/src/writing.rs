@@ -1,4 +1,4 @@
-//! What a batch's labels say of how its events are written.
+//! The format of a batch's events, from its labels and its stream.
 
 use lancer_decode::Parser;
 use lancer_formats::Labels;

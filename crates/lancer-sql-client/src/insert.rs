@@ -33,7 +33,9 @@ impl Connection {
         match self {
             Self::Mysql(connection) => insert.run_in_mysql(connection, values).await,
             Self::Postgres(connection) => insert.run_in_postgres(connection, values).await,
-            Self::Sqlite(_) => Err(Error::Refused("a SQLite file is only read".into())),
+            Self::Sqlite(_) => {
+                Err(Error::Refused("cannot insert into SQLite: it is opened read-only".into()))
+            }
         }
     }
 }

@@ -46,12 +46,12 @@ impl From<sqlx::Error> for Error {
         let (message, state) = (refusal.message().to_owned(), refusal.code().unwrap_or_default());
         let number = refusal.try_downcast_ref::<MySqlDatabaseError>().map_or(0, MySqlDatabaseError::number);
         match (state.get(..2).unwrap_or_default(), number) {
-            // MySQL's own: a value is cut, wrong or absent; a row is too large, or fits no partition; a check or a trigger says no.
+            // MySQL's codes: a truncated, invalid or missing value; a row too large or in no partition; a failed check or trigger.
             ("22" | "23" | "54", _) | (_, 1265 | 1366 | 1364 | 1118 | 1526 | 3819 | 1644) => {
                 Self::BadRow(message)
             }
             _ if state == "P0001" => Self::BadRow(message),
-            // MySQL's own: a lock is not to be had; the server is read-only, or has ended the statement.
+            // MySQL's codes: a lock wait timed out, or the server is read-only.
             ("08" | "25" | "40" | "53" | "55" | "57" | "58" | "70", _) | (_, 1205 | 1290 | 1836) => {
                 Self::Unavailable(message)
             }
@@ -98,7 +98,7 @@ impl Dialect {
     pub fn literal(self, text: &str) -> String {
         match self {
             _ if !text.bytes().any(|byte| matches!(byte, b'\'' | b'\\' | 0)) => format!("'{text}'"),
-            // What a backslash means there depends on the mode.
+            // In MySQL, the meaning of a backslash depends on `sql_mode`.
             Self::Mysql => {
                 format!("_utf8mb4 x'{}'", String::from_iter(text.bytes().map(|byte| format!("{byte:02x}"))))
             }
@@ -110,7 +110,7 @@ impl Dialect {
     }
 }
 
-/// A table's schema, if it has just one dot with something on each side, and its name.
+/// Splits `SCHEMA.NAME`. A name has a schema only if it has exactly one dot, with text on each side.
 pub fn split_table(table: &str) -> (Option<&str>, &str) {
     let parts = table
         .split_once('.')
@@ -118,7 +118,7 @@ pub fn split_table(table: &str) -> (Option<&str>, &str) {
     parts.map_or((None, table), |(schema, name)| (Some(schema), name))
 }
 
-/// One connection. Its time zone is UTC, and a SQLite file is only read.
+/// One connection. Its time zone is UTC, and a SQLite file is opened read-only.
 #[derive(Debug)]
 pub enum Connection {
     /// To MySQL or MariaDB.
@@ -141,10 +141,10 @@ macro_rules! with_each {
 }
 
 impl Connection {
-    /// No message repeats the URL, which may hold a password.
+    /// Connects to a database. No message repeats the URL, which may hold a password.
     pub async fn open(url: &str) -> Result<Self> {
         let malformed = || {
-            Error::Refused("a database is mysql://USER:PASSWORD@HOST:PORT/NAME, postgres://… or sqlite:PATH; in a password, write @ / # ? as %40 %2F %23 %3F; `sslmode` is such as `required` or `verify_identity` for MySQL, and `require` or `verify-full` for PostgreSQL".into())
+            Error::Refused("write a database URL as mysql://USER:PASSWORD@HOST:PORT/NAME, postgres://… or sqlite:PATH; in a password, write @ / # ? as %40 %2F %23 %3F; `sslmode` takes values such as `required` or `verify_identity` for MySQL, and `require` or `verify-full` for PostgreSQL".into())
         };
         let connect = async {
             Ok(match Dialect::of(url).ok_or_else(malformed)? {

@@ -48,7 +48,7 @@ pub(crate) struct Cursor {
     floor: Option<i128>,
     fingerprints: Mutex<Vec<u64>>,
     repeats: AtomicU64,
-    /// The keys of the new rows, unless no old row can have these keys and they are known to be distinct.
+    /// The keys of the new rows. `None` if rows are not merged, and on a first run that uses the primary key.
     changed: Option<Mutex<Keys>>,
 }
 
@@ -65,7 +65,7 @@ impl Cursor {
         };
         let lookback = lookback.ok_or_else(|| {
             Error(
-                "--lookback is a number for a cursor of numbers, and a time such as 10m for one of times"
+                "--lookback must be a number for a numeric cursor, or a duration such as 10m for a date or time cursor"
                     .into(),
             )
         })?;
@@ -80,7 +80,7 @@ impl Cursor {
         let highest = highest.and_then(|highest| scale.parse(&highest));
         if scale == Scale::Whole && highest.is_some() && highest < last.floor {
             return Err(Error(format!(
-                "the highest {name} is below what the last run saw, so its numbers may have started again; --full starts again too"
+                "the highest {name} is below what the last run saw, so its numbering may have started again; use --full to copy everything again"
             )));
         }
         let floor = highest.map(|highest| highest - lookback).max(last.floor);
@@ -106,7 +106,7 @@ impl Cursor {
             last.key = source.columns.iter().map(|column| column.name.clone()).collect();
         }
         if increment.keeps_versions && last.merges {
-            return Err(Error("the output has only each row's last version; --full with --keep-versions starts one that keeps them".into()));
+            return Err(Error("the output has only each row's last version; use --full with --keep-versions to rebuild it and keep versions".into()));
         } else if increment.deletes && !last.merges {
             return Err(Error("--deletes needs an output that merges by a key; give a --key if the table has none, and --full to start again".into()));
         }
@@ -157,7 +157,7 @@ impl Cursor {
         all.extend(kept);
         if all.len() > MAX_WINDOW_ROWS {
             return Err(Error(format!(
-                "over {MAX_WINDOW_ROWS} rows have a null cursor, or one within --lookback of the highest; shorten that, or choose another column"
+                "over {MAX_WINDOW_ROWS} rows have a null cursor, or one within --lookback of the highest; shorten --lookback, or choose another column"
             )));
         }
         drop(all);

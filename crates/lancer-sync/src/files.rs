@@ -18,7 +18,7 @@ pub(crate) struct Files {
     scratch: PathBuf,
     /// What their names start with.
     prefix: String,
-    /// The last of the drafts, until it is finished.
+    /// The writer of the last draft, until that draft is finished.
     writer: Option<ParquetWriter>,
     /// Each with the name that it will be published under.
     drafts: Vec<(String, Draft)>,
@@ -63,7 +63,7 @@ impl Files {
     }
 }
 
-/// The rows that finished files say they hold, and their bytes.
+/// The total rows, from the footers, and the total bytes of finished files.
 pub(crate) fn measure(drafts: &[(String, Draft)]) -> io::Result<(u64, u64)> {
     drafts.iter().try_fold((0, 0), |(rows, bytes), (_, draft)| {
         let footer = ParquetRecordBatchReaderBuilder::try_new(File::open(draft.local_path())?)?;

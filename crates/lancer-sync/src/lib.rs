@@ -29,10 +29,10 @@ use source::Source;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-/// More would only queue at the database.
+/// The most parallel readers. More would only queue at the database.
 pub const MAX_PARALLEL: usize = 64;
 
-/// Why nothing was copied.
+/// Why a run failed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
@@ -96,7 +96,7 @@ pub struct Request {
     pub measures_numbers: bool,
 }
 
-/// How to tell what is new.
+/// How an incremental run detects new rows.
 #[derive(Debug, Clone)]
 pub struct Increment {
     /// A column that grows: an id, or a time.
@@ -131,9 +131,9 @@ pub struct Report {
     pub rows: u64,
     /// The rows that it read, which the database counted too. With a cursor, this includes rows already copied.
     pub source_rows: u64,
-    /// The old versions of changed rows that it took away.
+    /// The old versions of changed rows that it removed.
     pub replaced: u64,
-    /// The rows that it took away because the database no longer has them.
+    /// The rows that it removed because the database no longer has them.
     pub deleted: u64,
     /// The files of new rows that it wrote.
     pub files: usize,
@@ -220,7 +220,9 @@ impl Copy {
         let (rows, bytes) = files::measure(&drafts)?;
         let wanted = read - cursor.as_ref().map_or(0, |cursor| cursor.repeats());
         if rows != wanted {
-            return Err(Error(format!("the files hold {rows} of {wanted} rows")));
+            return Err(Error(format!(
+                "the new files hold {rows} rows instead of {wanted}, so nothing was published"
+            )));
         }
         warnings.extend(
             Some(progress.nulled.load(Relaxed))
@@ -254,7 +256,7 @@ impl Copy {
 
     /// Puts its files in their place, and registers them in Hive.
     pub async fn publish(mut self, hive: Option<&Address>) -> Result<Report> {
-        let unusable = |error| Error(format!("cannot keep the Hive table: {error}"));
+        let unusable = |error| Error(format!("cannot update the Hive table: {error}"));
         if let Some((address, uri)) = hive.zip(self.output.uri()) {
             let layout = lancer_hive::Layout { location: &uri, partition_keys: &[] };
             // Do this before the files, so that a refusal by the metastore leaves the old output unchanged.

@@ -53,7 +53,7 @@ impl Keys {
         match self.0.len() {
             ..=MAX_KEYS => Ok(()),
             _ => Err(Error(format!(
-                "over {MAX_KEYS} keys would have to be compared; --full replaces the output without that"
+                "over {MAX_KEYS} keys would have to be compared; use --full to replace the output instead of merging"
             ))),
         }
     }

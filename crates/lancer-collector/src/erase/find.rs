@@ -33,7 +33,7 @@ struct Matches {
     predicate: Predicate,
     events: Vec<Erased>,
     is_source: bool,
-    /// The columns that stored rows are given, and the zone in which to read them.
+    /// The columns that stored rows are converted to, and the zone in which to read them.
     columns: (SchemaRef, Zone),
     /// The stream's schema, and the columns that lack a value because it is in `_extra`.
     strays: (Schema, BTreeSet<String>),
@@ -46,7 +46,7 @@ fn at_fault(problem: impl std::fmt::Display) -> Error {
 }
 
 impl Matches {
-    /// `offset_of` tells where the buffer has an event.
+    /// Adds the rows that match. `offset_of` gives an event's offset, if it is in the buffer.
     fn add(&mut self, batch: &RecordBatch, offset_of: impl Fn(Identity) -> Option<u64>) -> Result<()> {
         let (chosen, identity) = (self.predicate.select(batch).map_err(at_fault)?, Identity::of(batch));
         find_strays(batch, &self.strays.0, &mut self.strays.1);
@@ -60,13 +60,13 @@ impl Matches {
         if self.events.len() > 2 * MAX_ERASED { self.settle() } else { Ok(()) }
     }
 
-    /// Drops the events that it has found twice.
+    /// Drops duplicate matches, and fails if too many remain.
     fn settle(&mut self) -> Result<()> {
         self.events = Erasure::new(std::mem::take(&mut self.events), self.is_source).events().to_vec();
         match self.events.len() {
             ..=MAX_ERASED => Ok(()),
             _ => Err(Error::Refused(format!(
-                "over {MAX_ERASED} events match, which is the limit of one erasure; erase a part at a time, as by `_time`"
+                "over {MAX_ERASED} events match, which is the limit of one erasure; erase in parts, for example by `_time`"
             ))),
         }
     }
@@ -93,7 +93,7 @@ impl<'a> Search<'a> {
     }
 
     fn matches(&mut self) -> &mut Matches {
-        self.matches.as_mut().expect("they are taken only during an await, and put back after it")
+        self.matches.as_mut().expect("the matches are taken only during an await, and put back after it")
     }
 
     /// Runs the search. Returns the events found, and the places that could not be searched.
@@ -130,7 +130,7 @@ impl<'a> Search<'a> {
             }
         }
         let Matches { events, is_source, predicate, strays: (_, mut strays), .. } =
-            self.matches().settle().map(|()| self.matches.take())?.expect("they are back");
+            self.matches().settle().map(|()| self.matches.take())?.expect("the matches were put back");
         strays.retain(|name| {
             predicate.reads(name.split('.').next().unwrap_or(name)) && !predicate.reads("_extra")
         });
@@ -150,7 +150,7 @@ impl<'a> Search<'a> {
         let mut matches = self.matches.take();
         let search = move || {
             let (own, index, mut malformed) =
-                (matches.as_mut().expect("they have just been taken"), Index::new(&entries), 0);
+                (matches.as_mut().expect("the matches were just taken"), Index::new(&entries), 0);
             let offset_of =
                 |event| index.find(event).ok().filter(|_| is_buffer).map(|(_, entry, ..)| entry.offset);
             let outcome = decoder.decode(entries.clone(), |run| {
@@ -216,7 +216,7 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// A file that cannot be read is noted, and the search goes on.
+    /// Searches one file. A file that cannot be read is reported in `unreached`, and the search continues.
     async fn search_rows(&mut self, batches: io::Result<Batches>, sink: &str, path: &str) -> Result<()> {
         let mut flaw = None;
         let batches: Batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));

@@ -22,7 +22,7 @@ const EARLIER_WAIT: Duration = Duration::from_secs(30);
 impl Collector {
     /// The events of a stream that match a predicate, and the places in which an erasure would not reach them.
     pub async fn find(&self, stream: &Arc<Stream>, filter: &str) -> Result<(Arc<Erasure>, EraseReport)> {
-        // An earlier erasure would take files away from under the search.
+        // An unfinished erasure would replace files while they are being searched.
         let deadline = Instant::now() + EARLIER_WAIT;
         for sink in stream.spec.sinks.keys() {
             _ = timeout_at(deadline, self.wait_for_erasure(stream, sink, Instant::now())).await;
@@ -44,10 +44,10 @@ impl Collector {
                 || counts[Count::DeadLettered] > counts[Count::Discarded];
             match spec.map(|spec| spec.kind) {
                 _ if name.starts_with('_') || !holds_any => {}
-                None => unreached.push(format!("sink {name} has been removed, and keeps what it was given")),
+                None => unreached.push(format!("sink {name} has been removed, so its events cannot be erased")),
                 Some(SinkType::Kafka) => unreached.push(format!("sink {name} is a Kafka topic, which keeps its records until its own retention ends")),
                 Some(kind) if !kind.has_files() && is_trimmed && !is_all_searched => {
-                    unreached.push(format!("sink {name} may have older events that match, which neither the buffer nor any file has to be searched"))
+                    unreached.push(format!("sink {name} may have older events that match; they cannot be found, since no buffer or file has them"))
                 }
                 Some(_) => {}
             }
@@ -62,7 +62,7 @@ impl Collector {
         Ok((Arc::new(erasure), report))
     }
 
-    /// Erases events, and waits for every sink that is neither paused nor has been failing for `patience`. Returns what is
+    /// Erases events, and waits for the sinks, except a paused sink, or a failing sink after `patience`. Returns what is
     /// left to do. With no events, it waits for earlier erasures.
     pub async fn erase(
         &self,
@@ -86,7 +86,7 @@ impl Collector {
                 }),
             );
         }
-        // The learned checks keep some values of fields with few values, and some error messages.
+        // The learned checks remember values of low-cardinality fields, and some error messages.
         while stream.spec.all_rules().any(|rule| rule.check.contains("unusual_count")) {
             let survey = self.catalog().survey(stream.id).await?;
             let mut checkpoints = (0..stream.partitions())
@@ -126,7 +126,7 @@ impl Collector {
             let failure = behind
                 .erasure_error
                 .or(behind.error)
-                .or((!is_placed).then(|| "no collector has it".to_owned()));
+                .or((!is_placed).then(|| "no collector node is assigned to it".to_owned()));
             if stream.steering(sink).is_paused {
                 return Ok(Some("it is paused".into()));
             } else if failure.is_some() && Instant::now() >= deadline {

@@ -17,7 +17,7 @@ use super::waiting::Waiting;
 use crate::cells::micros;
 use crate::identity;
 
-/// How many rows are made NDJSON at once.
+/// How many rows are encoded as NDJSON at once.
 const LINES: usize = 512;
 const CHANNEL_ROWS: usize = 1024;
 
@@ -34,7 +34,7 @@ enum Writer {
     Ndjson(File, SchemaRef),
 }
 
-/// The waiting rows that are to be one row group of a file, and what its listing must say of them.
+/// The waiting rows of one row group, with their statistics for the file's catalog entry.
 pub(super) struct Group {
     rows: Vec<u32>,
     time_us: (i64, i64),
@@ -120,7 +120,7 @@ impl OpenFile {
         }
     }
 
-    /// How many entries its footer has in memory.
+    /// How many column chunks the in-memory footer describes.
     pub(super) fn chunks(&self) -> usize {
         if let Writer::Parquet(writer) = &self.writer { writer.chunks() } else { 0 }
     }

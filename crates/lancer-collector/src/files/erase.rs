@@ -59,7 +59,7 @@ impl FilesSink {
         self.location.clear(MERGED, |path| self.writer.namer.is_own(path)).await?;
         match self.erasing.flaw.take() {
             Some(flaw) => Err(Error::Stopped(format!(
-                "a damaged file may hold some of the events; delete it, or put it back as it was: {flaw}"
+                "a damaged file may hold some of the events to erase; delete it, or restore it: {flaw}"
             ))),
             None => Ok(true),
         }

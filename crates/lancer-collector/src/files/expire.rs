@@ -15,7 +15,7 @@ use crate::journal::Journal;
 const FILES_AT_ONCE: usize = 1000;
 
 impl FilesSink {
-    /// Deletes expired hours: partitions and markers before the commit, files after it, so a crash leaves nothing for good.
+    /// Deletes expired hours: partitions and markers before the commit, files after it, so a crash leaks nothing.
     pub(super) async fn expire(&mut self, journal: &mut Journal) -> Result<()> {
         let first = self.spec.retention.map(|retention| self.calendar.hour_of(proved_ms() - retention.ms()));
         let Some(first) = first.filter(|first| self.kept_from != Some(*first)) else { return Ok(()) };
@@ -40,7 +40,7 @@ impl FilesSink {
                 delete_markers_in(store, hour, &end, files).await.map_err(&failed)?;
             }
             self.replace(journal, files.to_vec(), None, counts).await?;
-            // Again, in case another partition's files went at the same time.
+            // Check again, in case another partition deleted its files at the same time.
             for hour in &routed {
                 delete_markers_in(store, hour, &end, &[]).await.map_err(&failed)?;
             }

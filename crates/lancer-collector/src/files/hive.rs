@@ -35,7 +35,7 @@ impl Registrar {
 
     fn failed(&self, cause: io::Error) -> Error {
         let message =
-            format!("cannot keep the Hive table {} at {}: {cause}", self.spec.table, self.spec.metastore);
+            format!("cannot update the Hive table {} at {}: {cause}", self.spec.table, self.spec.metastore);
         if cause.kind() == io::ErrorKind::InvalidInput {
             Error::Stopped(message)
         } else {
@@ -48,7 +48,7 @@ impl Registrar {
     fn values_of(&self, directory: &str) -> Option<Vec<String>> {
         if directory.len() > MAX_PARTITION_NAME_BYTES {
             tracing::warn!(
-                "the Hive table {} lacks {directory}, whose name is too long for it",
+                "the Hive table {} gets no partition for {directory}: the name is too long for Hive",
                 self.spec.table
             );
             return None;
@@ -68,7 +68,7 @@ impl Registrar {
         self.table().await.and_then(|table| table.check(layout)).map_err(|cause| self.failed(cause))
     }
 
-    /// Gives the table the stream's columns, and the directories of these files.
+    /// Updates the table's columns to match the stream, and adds these files' directories as partitions.
     pub(super) async fn register(
         &mut self,
         location: &Location,

@@ -21,7 +21,7 @@ pub(crate) struct Calendar {
 }
 
 impl Hour {
-    /// The last hour of the UTC day of each row's time. An Iceberg table's partition is that day, whatever the time is.
+    /// The last hour of each row's UTC day. An Iceberg table files a row under that day, even if the row is late.
     pub(super) fn days_of(rows: &Rows) -> Vec<Self> {
         let day = |time_us: &i64| Self((time_us.div_euclid(24_000 * HOUR_MS) + 1) * 24 * HOUR_MS);
         micros(&rows.batch, "_time").iter().map(day).collect()

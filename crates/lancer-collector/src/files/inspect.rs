@@ -58,7 +58,7 @@ fn read_parquet(file: File, mut each: impl FnMut(Identity, i64)) -> io::Result<(
             batch["_producer"].as_string_opt::<i32>(),
             batch["_seq"].as_primitive_opt::<Int64Type>(),
         ) else {
-            return Err(io::Error::other("Lancer's own columns have other types in it"));
+            return Err(io::Error::other("_time, _received, _producer or _seq has the wrong type"));
         };
         let identity = Identity::of(&batch);
         times.values().iter().enumerate().for_each(|(row, time_us)| each(identity(row), *time_us));
@@ -72,7 +72,7 @@ fn read_ndjson(file: File, mut each: impl FnMut(Identity, i64)) -> io::Result<()
         .try_for_each(|line| identity_of_line(&line?).map(|(event, time_us)| each(event, time_us)))
 }
 
-/// The event of a line of NDJSON, and its time.
+/// Parses an event's identity and time from a line of NDJSON.
 pub(super) fn identity_of_line(line: &str) -> io::Result<(Identity, i64)> {
     #[derive(serde::Deserialize)]
     struct Row {

@@ -46,7 +46,7 @@ impl FilesSink {
                 self.own_files(journal, &format!("{directory}/"), &format!("{directory}0")).await?,
                 journal.catalog.refresh(&self.stream)?.schema.retyped(),
             );
-            // A merged file is the last by name. A large one with old types would then be the first, and mislead readers.
+            // A merged file sorts last, so a large file with old types would come first, and mislead readers.
             if own.iter().any(|file| {
                 is_parquet(file)
                     && file.schema.unwrap_or(0) < retyped
@@ -88,9 +88,9 @@ impl FilesSink {
                 self.erasing.has_merged = true;
                 self.replace(journal, parts, Some(merged), Minutes::default()).await
             }
-            // Its hour is whole without the merge, so a file that somebody has damaged must not stop the sink.
+            // The hour is complete without the merge, so a damaged file must not stop the sink.
             Err(flaw) => {
-                tracing::warn!("some files of stream {} are not merged: {flaw}", self.stream.name());
+                tracing::warn!("cannot merge some files of stream {}: {flaw}", self.stream.name());
                 small.clear();
                 Ok(())
             }

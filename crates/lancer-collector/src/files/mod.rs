@@ -2,7 +2,7 @@
 //!
 //! The [`writer`] makes files under `_staging`, with names that no reader takes for data. They are published by a
 //! rename after their commit, and registered in [`hive`]. When an hour is over, its small files are [`merge`]d
-//! and it is marked; in the end it may [`expire`]. To [`retype`] a file or [`erase`] from it is to [`replace`] it.
+//! and it is marked; later it may [`expire`]. Both [`retype`] and [`erase`] work through [`replace`].
 
 mod adopt;
 mod encode;
@@ -69,7 +69,7 @@ pub(crate) struct Output {
     swaps: Vec<replace::Swap>,
     /// When merged parts were last hidden, unless they have been deleted since.
     replaced_ms: Option<i64>,
-    /// Hours that have files of this channel's, and may not be marked.
+    /// Hours in which this channel has files, and which may not have their `_SUCCESS` marker yet.
     unmarked: BTreeSet<Hour>,
     /// The `unmarked` hours paired with each of their routes, if the `url` has a `{field}`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -221,7 +221,7 @@ impl FilesSink {
         Ok(files)
     }
 
-    /// Takes back the markers that a wrong clock has given to hours that are not over, once arrival time has gone back.
+    /// After a clock that ran ahead is corrected, deletes the markers of hours that are not over yet.
     async fn unmark_hours(&mut self, journal: &mut Journal) -> Result<()> {
         let (clock_ms, marked_ms) = (journal.position.clock_ms, journal.state.output.marked_ms);
         if journal.position.offset == 0 || marked_ms <= clock_ms + SLACK_MS || !is_future(marked_ms) {
@@ -323,7 +323,7 @@ impl Sink for FilesSink {
         if old.url() == new.url() {
             self.publish(journal).await?;
         } else {
-            let hint = "its last commit is still there, so mend that place before the sink can move";
+            let hint = "the sink's last commit is still at its old `url`, so it cannot move until that location works";
             self.publish(journal).await.map_err(|error| Error::Sink(format!("{error}; {hint}")))?;
             // The old location may have been abandoned because it is unreachable.
             _ = tokio::time::timeout(std::time::Duration::from_secs(3), self.clean_staging(&old)).await;

@@ -11,7 +11,7 @@ use lancer_model::{FileFormat, SinkSpec, StreamId, partition_name};
 const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 const MAX_VALUE_BYTES: usize = 200;
 
-/// The names of a sink's levels of directories.
+/// A sink's partition keys, one for each directory level.
 pub(super) fn partition_keys(spec: &SinkSpec) -> Vec<String> {
     ["dt", "hour"]
         .into_iter()
@@ -38,7 +38,7 @@ pub(super) fn push_partition(path: &mut String, key: &str, value: Option<&str>) 
     Ok(())
 }
 
-/// Fails if a Hive table has no room for the name of a directory, given as its path below an hour's.
+/// Fails if a partition's name is too long for Hive. `below` is its path below the hour's directory.
 pub(super) fn check_for_hive(below: &str) -> Result<(), String> {
     match "dt=2026-12-01/hour=08".len() + below.len() {
         ..=MAX_PARTITION_NAME_BYTES => Ok(()),
@@ -114,7 +114,7 @@ impl Namer {
         Self::split(path).is_some_and(|(channel, _)| channel == self.channel)
     }
 
-    /// The stream that wrote a file, if it has such a name.
+    /// The stream that wrote a file, if the file's name has this form.
     pub(crate) fn stream_of(path: &str) -> Option<StreamId> {
         let id = Self::split(path)?.0.split_once('-').filter(|(id, _)| id.len() == 16)?.0;
         i64::from_str_radix(id, 16).ok().map(StreamId)

@@ -36,7 +36,7 @@ pub(super) struct Swap {
 #[derive(Clone)]
 pub(super) enum Edit {
     Nothing,
-    /// They get the stream's columns.
+    /// The rows are converted to the stream's current columns.
     Refit(Arc<Stream>),
     Erase(Arc<Erasure>),
 }
@@ -126,13 +126,13 @@ impl FilesSink {
     /// Opens a committed file, or says why it cannot be read.
     pub(super) async fn open_part(&self, file: &DataFile) -> Result<std::result::Result<Part, String>> {
         let Some(opened) = self.location.open_if_there(file).await? else {
-            return Ok(Err("it has been taken away".into()));
+            return Ok(Err("it has been deleted or moved".into()));
         };
         let committed = file.clone();
         unless_damaged(&self.location, self.collector.in_turn(move || Part::open(opened, &committed)).await)
     }
 
-    /// Drafts one file from the first of `parts` and the later parts that have the same columns. The other parts are removed
+    /// Drafts one file from `parts`, up to the first part with different columns. That part and the rest are removed
     /// from `parts`.
     pub(super) async fn draft_from(&mut self, parts: &mut Vec<DataFile>, edit: Edit) -> Result<Drafted> {
         let location = self.location.with_url(parts[0].url.as_deref());
@@ -169,14 +169,14 @@ impl FilesSink {
             }
         }
         let named = DataFile { url: parts[0].url.clone(), path, ..DataFile::default() };
-        let (rewrite, _) = making.expect("the first part has begun it");
+        let (rewrite, _) = making.expect("the first part started the rewrite");
         let (file, draft) = rewrite
             .finish(move |file| inspect(file, &named, |_| {}))
             .await
             .map_err(location.failing("write to"))?;
         if !matches!(edit, Edit::Erase(_)) && file.events != parts.iter().map(|part| part.events).sum::<u64>()
         {
-            return Ok(Err(format!("{}: it holds other events than it was committed with", parts[0].path)));
+            return Ok(Err(format!("{}: its event count differs from the committed count", parts[0].path)));
         }
         draft.keep().await.map_err(location.failing("write to"))?;
         self.collector.failpoints.reach("rewrite.prepared");
@@ -224,7 +224,7 @@ impl FilesSink {
         Ok(view.files_between(self.stream.id, &journal.claim.reader, path, &end).await?.pop())
     }
 
-    /// The events of a committed file that `is_wanted` chooses, or why it cannot be read. `None` if it has been taken away.
+    /// The events of a committed file that `is_wanted` chooses, or why it cannot be read. `None` if the file is gone.
     pub(super) async fn events_of(
         &self,
         file: &DataFile,

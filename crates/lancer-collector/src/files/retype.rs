@@ -35,7 +35,7 @@ const EXAMINED_AT_ONCE: usize = 200;
 /// How long a commit waits for another partition's channel to rewrite a file.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The files that are to be looked at, and what they must agree with.
+/// The files to examine, and the stream whose schema they must match.
 pub(super) struct Outdated {
     stream: Arc<Stream>,
     is_small: bool,
@@ -135,7 +135,10 @@ impl FilesSink {
                 self.replace(journal, vec![file.clone()], Some(new), Minutes::default()).await.map(|()| true)
             }
             Err(flaw) => {
-                tracing::warn!("a file of stream {} keeps its old types: {flaw}", self.stream.name());
+                tracing::warn!(
+                    "cannot rewrite a file of stream {} with the new types: {flaw}",
+                    self.stream.name()
+                );
                 Ok(false)
             }
         }
@@ -168,7 +171,7 @@ impl FilesSink {
         Ok(unless_damaged(&self.location, gains.await)?.unwrap_or(false))
     }
 
-    /// Gives the files of the next commit the present types, and waits until they can mislead no reader.
+    /// Rewrites the next commit's files with the current types, and waits until no file with old types leads them.
     pub(super) async fn make_way(&mut self, journal: &mut Journal) -> Result<()> {
         if !self.prepared.iter().any(|(_, file)| is_parquet(file)) {
             return Ok(());
@@ -182,8 +185,12 @@ impl FilesSink {
                     let new = self
                         .draft_from(&mut vec![file.clone()], Edit::Refit(outdated.stream.clone()))
                         .await?;
-                    self.prepared[at] =
-                        (hour, new.map_err(|flaw| Error::Sink(format!("cannot read its own file {flaw}")))?);
+                    self.prepared[at] = (
+                        hour,
+                        new.map_err(|flaw| {
+                            Error::Sink(format!("cannot read the newly written file {flaw}"))
+                        })?,
+                    );
                     self.location
                         .prepare()
                         .await?
@@ -202,7 +209,7 @@ impl FilesSink {
                 }
             } else if Instant::now() > deadline {
                 return Err(Error::Sink(format!(
-                    "it waits for another partition's channel to give {} the new types",
+                    "timed out waiting for another partition to rewrite {} with the new types",
                     first.path
                 )));
             } else if !self.retype_some(journal).await? {

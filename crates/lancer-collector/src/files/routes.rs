@@ -22,20 +22,20 @@ impl Routes {
     pub(crate) fn of(spec: &SinkSpec) -> Result<Option<Self>, String> {
         let Some(template) = spec.routes() else { return Ok(None) };
         if spec.root() == spec.url.as_deref() {
-            return Err("a `{field}` comes below a directory of its own, as in `logs/{namespace}`".into());
+            return Err("a `{field}` must be below a directory of its own, as in `logs/{namespace}`".into());
         }
         let template = template?;
         for piece in &template.0 {
             let is_hidden = |text: &str| ["/.", "/_", "//", "/dt="].iter().any(|start| text.contains(start));
             match piece {
                 Piece::Time(_) => {
-                    return Err("files are always divided by dt and hour, so it takes no `{_time}`".into());
+                    return Err("`{_time}` is not allowed: files are always divided by dt and hour".into());
                 }
                 Piece::Text(text)
                     if is_hidden(text) || !text.chars().all(|c| is_plain(c) || "/=".contains(c)) =>
                 {
                     return Err(
-                        "from a `{field}` on, a directory's name has letters, digits and any of `-_.=`, \
+                        "from the first `{field}` on, a directory's name has only letters, digits and any of `-_.=`, \
                                 and does not start with `.`, `_` or `dt=`"
                             .into(),
                     );
@@ -46,7 +46,7 @@ impl Routes {
         Ok(Some(Self(template)))
     }
 
-    /// The route of each row. Whatever a value holds, it is only a part of one directory's name.
+    /// The route of each row. Values are escaped, so none can add a directory level.
     pub(super) fn of_rows<'a>(
         &'a self,
         columns: &'a [Column<'a>],

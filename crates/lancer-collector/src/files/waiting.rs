@@ -1,4 +1,4 @@
-//! Rows that wait in memory for their row group. A column that few of them have is kept as just its values.
+//! Rows that wait in memory for their row group. A mostly null column is stored without its nulls.
 
 use std::ops::Range;
 
@@ -56,7 +56,7 @@ impl Waiting {
             .sum()
     }
 
-    /// Makes it ready to be read.
+    /// Joins neighbouring sparse stretches. Call this before reading.
     pub(super) fn close(&mut self) -> Result<()> {
         for column in &mut self.columns {
             let runs = column.stretches.chunk_by(|a, b| a.places.is_some() && b.places.is_some());
@@ -125,7 +125,7 @@ impl Stretch {
         })
     }
 
-    /// Its values in some of its rows.
+    /// The values in `rows`, which are in order and within this stretch.
     fn values_in(&self, rows: &[u32]) -> Result<ArrayRef> {
         let indices: UInt32Array = match &self.places {
             None if (rows[rows.len() - 1] - rows[0]) as usize + 1 == rows.len() => {

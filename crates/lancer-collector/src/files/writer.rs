@@ -155,7 +155,7 @@ impl Writer {
         self.routes.is_some() || !self.partition_by.is_empty()
     }
 
-    /// Adds the rows that are about to wait to the groups of their directories.
+    /// Assigns each row to its directory's row group, or refuses it. Call this before adding the batch to `waiting`.
     fn sort(&mut self, batch: &RecordBatch, schema: &Schema, hours: &[Hour], refusals: &mut Vec<Refusal>) {
         if !self.is_divided() {
             let mut row = 0;

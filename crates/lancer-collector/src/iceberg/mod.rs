@@ -76,7 +76,9 @@ async fn commit(
             outcome => return Ok(outcome == Outcome::Done),
         }
     }
-    Err(Error::Sink(format!("other commits to the table came first {MAX_ATTEMPTS} times in a row")))
+    Err(Error::Sink(format!(
+        "the commit to the table conflicted with other writers {MAX_ATTEMPTS} times in a row"
+    )))
 }
 
 /// Commits an empty snapshot, so that no pending or future commit of an earlier owner can take effect. Returns the number of

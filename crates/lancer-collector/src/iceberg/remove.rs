@@ -53,7 +53,7 @@ impl Choice {
 }
 
 impl Writing {
-    /// Writes some files' rows, as `edit` leaves them, to a new file with `columns` in their partition.
+    /// Passes some files' rows through `edit`, and writes them to a new file with `columns` in the same partition.
     pub(super) async fn rewrite(
         &mut self,
         (scan, parts): (&Scan, &[&LiveFile]),
@@ -136,7 +136,7 @@ impl Writing {
             .then_some(total))
     }
 
-    /// Looks at one file. Returns whether neither the table nor its history has any of the events.
+    /// Does one step of an erasure. Returns true once neither the table nor its history has any of the events.
     pub(super) async fn erase_some(&mut self, journal: &mut Journal, erasure: &Arc<Erasure>) -> Result<bool> {
         let Some((scan, mut unread)) = self.erasing.unread.take() else {
             self.table.refresh().await?;

@@ -1,6 +1,6 @@
 //! Giving a table's column another type.
 //!
-//! That is a new column of the same name, which older files lack. So all of them are rewritten first, and one commit
+//! This needs a new column of the same name, which older files lack. So those files are rewritten first, and one commit
 //! then swaps the files and the schema. Until then the table stays as it was, and the sink's events wait in the buffer.
 
 use std::collections::BTreeMap;
@@ -41,7 +41,7 @@ impl Progress {
 }
 
 impl Writing {
-    /// Does one step towards a table that has the stream's types. `Done` means that it has them.
+    /// Does one step of giving the table the stream's types. Returns `Done` if there is nothing to do now.
     pub(super) async fn retype_some(&mut self, journal: &mut Journal) -> Result<Upkeep> {
         if let Some(progress) = self.retyping.take() {
             return self.go_on(journal, progress).await;

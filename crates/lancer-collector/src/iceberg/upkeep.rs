@@ -40,7 +40,7 @@ pub(super) struct Schedule {
     jobs: Option<(Scan, Jobs)>,
 }
 
-/// What is yet to be done with the files at some positions in a scan.
+/// The pending jobs, each with the positions of its files in the scan.
 type Jobs = Vec<(Job, Vec<usize>)>;
 
 #[derive(Clone, Copy)]
@@ -77,7 +77,7 @@ impl Writing {
                 if journal.state.intent.is_none() =>
             {
                 tracing::warn!(
-                    "sink {} of stream {} cannot tidy its table: {error}",
+                    "sink {} of stream {} cannot compact or clean up its table: {error}",
                     self.sink,
                     self.stream.name()
                 )
@@ -119,7 +119,7 @@ impl Writing {
         Ok(())
     }
 
-    /// Finds what there is to do: in the whole table if it `is_review`, and otherwise among its latest files.
+    /// Plans compaction and expiry: over the whole table if `is_review`, and otherwise over its latest files.
     async fn plan(&mut self, journal: &mut Journal, is_review: bool) -> Result<()> {
         self.table.refresh().await?;
         if is_review && self.table.has_expired_snapshots(self.expiry().since_ms) {
@@ -171,7 +171,7 @@ impl Writing {
         Ok(())
     }
 
-    /// Puts the rows of some files of one partition in one file. If another writer has been quicker, nothing changes.
+    /// Merges some files of one partition into one. If another writer changes them first, nothing is committed.
     pub(super) async fn compact(
         &mut self,
         journal: &mut Journal,

@@ -21,7 +21,7 @@ use crate::{Collector, Error, Result, intent};
 /// The property of a table that Lancer has created, whose value is the stream's name.
 const CREATOR: &str = "lancer.stream";
 const SNAPSHOTS: u32 = 100;
-/// How long the snapshots of a sink with a `retention` are kept, so that expired rows do not stay in them.
+/// With a `retention`, snapshots are kept only this long, so that they do not keep expired rows.
 const EXPIRED_SNAPSHOTS: Period = Period::DAY;
 
 pub(super) struct Writing {
@@ -83,7 +83,7 @@ impl Writing {
         let creator = table.metadata().properties.get(CREATOR).filter(|_| spec.catalog.is_none());
         if let Some(other) = creator.filter(|name| *name != stream.name()) {
             return Err(Error::Stopped(format!(
-                "its directory has the table of stream {other}; give it another `url`"
+                "the sink's directory holds the table of stream {other}; give the sink another `url`"
             )));
         }
         let destination = Destination::Table(Box::new(table.drafts()), channel_name(stream, &sink));
@@ -110,7 +110,7 @@ impl Writing {
         &self.stream.spec.sinks[&self.sink]
     }
 
-    /// How rows of a schema go into the table as it is.
+    /// Maps a stream's schema onto the table's current columns.
     pub(super) fn layout(&self, schema: &Schema) -> Result<Layout> {
         Ok(Layout::new(self.table.metadata(), &columns_of(schema), &signature(&self.stream))?)
     }

@@ -22,7 +22,7 @@ use crate::{Error, Result};
 const REQUEST_BYTES: usize = 5 << 20;
 /// The delays before resending events that the store was too busy for. After the last, the channel restarts.
 const BACKOFF_MS: [u64; 8] = [50, 100, 250, 500, 1000, 2000, 4000, 8000];
-/// A document may not use the store's reserved field names, so such a field gains an underscore and gets a name here.
+/// The store's reserved field names, each with an extra underscore. A field with a reserved name is renamed to these.
 const ESCAPED: [&str; 8] =
     ["__id", "__index", "__source", "__routing", "__version", "__seq_no", "__ignored", "__field_names"];
 
@@ -143,7 +143,11 @@ impl Elasticsearch {
             match backoff.next() {
                 _ if unsent.is_empty() => return Ok(true),
                 Some(ms) => tokio::time::sleep(Duration::from_millis(ms)).await,
-                None => return Err(Error::Sink(format!("Elasticsearch takes no more for now: {failure}"))),
+                None => {
+                    return Err(Error::Sink(format!(
+                        "Elasticsearch is still rejecting events after retries: {failure}"
+                    )));
+                }
             }
         }
     }

@@ -34,7 +34,7 @@ impl RecordsSink {
             undigest(counts, (gone.producer, gone.seq));
         }
         let next = &held[..held.len().min(EVENTS_IN_A_STEP)];
-        // An earlier owner may have sent an event and died before its commit. That is counted when the channel comes to it.
+        // An earlier owner may have sent an event and died before its commit. The channel counts that event when it reads it.
         let is_committed = |event: &&Identity| {
             let erased = erasure.find(event.producer, event.seq, event.received_ms);
             erased.and_then(|erased| erased.offset).is_none_or(|offset| offset < journal.position.offset)
@@ -43,7 +43,7 @@ impl RecordsSink {
         journal.record(commit).await?;
         if std::mem::replace(&mut self.unerased, held.len()) <= held.len() {
             return Err(Error::Sink(format!(
-                "its store still has {} of the events after deleting them",
+                "the sink's store still has {} of the events after the request to delete them",
                 held.len()
             )));
         }

@@ -3,7 +3,7 @@
 use super::Record;
 use crate::sink::Refusal;
 
-/// Records to be sent in parts, in order. A part that is refused is halved, and a lone record that is refused is given up.
+/// Records to be sent in parts, in order. A part that is refused is halved, until only the bad records remain.
 pub(super) struct Halving<'a> {
     /// The parts left to send, taken from the end.
     parts: Vec<&'a [&'a Record]>,

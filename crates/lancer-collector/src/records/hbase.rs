@@ -48,7 +48,7 @@ pub(super) fn check(spec: &SinkSpec) -> std::result::Result<(), String> {
     let fixed = spec.table.iter().filter_map(|table| table.split('{').next());
     match fixed.flat_map(|table| table.splitn(2, ':')).chain(spec.family.as_deref()).all(is_name) {
         true => Ok(()),
-        false => Err("in HBase a `table` is NAME or NAMESPACE:NAME, and those and a `family` have letters, digits, `-`, `_` and `.`".into()),
+        false => Err("an HBase `table` is NAME or NAMESPACE:NAME; these and `family` may have only letters, digits, `-`, `_` and `.`".into()),
     }
 }
 

@@ -28,11 +28,12 @@ pub(super) struct Answer {
 
 fn client(spec: &SinkSpec) -> std::result::Result<(Client, Url), String> {
     let url = Url::parse(&resolved_url(spec)?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let url = url.ok_or("its `url` is not one such as http://HOST:PORT")?;
+    let url = url.ok_or("the `url` must be like http://HOST:PORT")?;
     let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
     for (name, value) in all_resolved(&spec.headers)? {
         let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
-        let (name, value) = header.ok_or_else(|| format!("`{name}` or its value cannot be a header"))?;
+        let (name, value) =
+            header.ok_or_else(|| format!("the header `{name}` has an invalid name or value"))?;
         headers.insert(name, value);
     }
     _ = lancer_tls::cryptography().install_default();
@@ -55,7 +56,7 @@ impl Http {
         Self { name, spec: spec.clone(), client: None }
     }
 
-    /// A request for the path with these parts below the sink's `url`. A user and password there are sent as basic authentication.
+    /// Sends a request to `path` below the sink's `url`. A user and password in the URL are sent as basic authentication.
     pub(super) async fn ask(
         &mut self,
         method: Method,
@@ -94,7 +95,7 @@ impl Http {
             answer.body.extend(chunk);
             if answer.body.len() > MAX_ANSWER_BYTES {
                 return Err(Error::Stopped(format!(
-                    "an answer of {name}'s is over {} MiB",
+                    "a response from {name} is over {} MiB",
                     MAX_ANSWER_BYTES >> 20
                 )));
             }
@@ -121,8 +122,12 @@ impl Http {
 
     /// The JSON of an answer that must be a success.
     pub(super) fn json<T: serde::de::DeserializeOwned>(&self, answer: Answer) -> Result<T> {
-        let foreign =
-            |_| Error::Stopped(format!("what is at its `url` does not answer as {} does", self.name));
+        let foreign = |_| {
+            Error::Stopped(format!(
+                "the server at the sink's `url` does not answer like {}; check the `url`",
+                self.name
+            ))
+        };
         serde_json::from_slice(&self.require(answer)?.body).map_err(foreign)
     }
 }

@@ -119,7 +119,7 @@ impl Kafka {
     async fn scan_in(&mut self, place: &Place, since_ms: i64, each: Visitor<'_>) -> lancer_kafka::Result<()> {
         let (client, deadline) =
             (self.client.clone().expect("it has listed the topics"), Instant::now() + PATIENCE);
-        // A record is stamped when it is sent, which is after its arrival on any clock that is not an hour out.
+        // A record is stamped when it is sent, which is after its arrival unless a clock is wrong by over an hour.
         let first = client.edge(place, Edge::Since((since_ms - 3_600_000).max(0))).await?;
         let (mut offset, mut end) = (first.max(client.edge(place, Edge::Start).await?), None);
         loop {
@@ -138,7 +138,7 @@ impl Kafka {
                 });
                 offset = batch.offsets.end;
             }
-            // A transaction can be read a moment after its commit.
+            // A transaction becomes readable only a moment after its commit.
             if offset >= *end.get_or_insert(fetched.high_watermark)
                 || (fetched.batches.is_empty() && Instant::now() > deadline)
             {

@@ -41,7 +41,7 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(120);
 /// One event as a store takes it.
 struct Record {
     identity: Identity,
-    /// Its index or topic.
+    /// Its index, topic or table. Empty if the sink has one fixed table.
     place: String,
     key: Option<String>,
     body: Vec<u8>,
@@ -70,7 +70,7 @@ struct Sender {
 /// One kind of store, with its connection once it needs one.
 #[async_trait]
 trait Target: Send {
-    /// Makes a record of each row, or says why it cannot. It waits for nothing.
+    /// Encodes each row as a record, or says why it cannot. It does no I/O.
     fn encode(&mut self, rows: &Rows, columns: Vec<Column<'_>>, each: &mut dyn FnMut(usize, Encoded));
 
     /// Fails if the store cannot be reached, or does not let this server in. It changes nothing.
@@ -152,7 +152,7 @@ pub(crate) fn check(store: RecordStore, spec: &SinkSpec) -> std::result::Result<
     };
     if url.is_some_and(|url| !schemes.iter().any(|scheme| url.starts_with(scheme))) {
         return Err(format!(
-            "the `url` of a sink of type {} starts with {}",
+            "the `url` of a sink of type {} must start with {}",
             spec.kind,
             schemes.join(" or ")
         ));
@@ -191,7 +191,7 @@ pub(crate) async fn scan(
 }
 
 async fn in_time<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Error::Sink(format!("its store gave no answer in {} s", STEP_TIMEOUT.as_secs()));
+    let late = |_| Error::Sink(format!("the sink's store gave no answer in {} s", STEP_TIMEOUT.as_secs()));
     tokio::time::timeout(STEP_TIMEOUT, step).await.map_err(late)?
 }
 

@@ -42,7 +42,7 @@ impl Rules {
         {
             true => Ok(()),
             false => Err(format!(
-                "the name of {} has {}, digits and any of `{}`, and starts with a letter or a digit",
+                "the name of {} may have only {}, digits and any of `{}`, and must start with a letter or a digit",
                 self.what, self.allowed, self.marks
             )),
         }
@@ -85,7 +85,7 @@ impl Naming {
         (start, self.template.0.len() == 1)
     }
 
-    /// The name for each row, which is empty where there is no naming.
+    /// The name for each row. With no `naming`, every name is empty.
     pub(super) fn places(
         naming: Option<&mut Self>,
         rows: &Rows,

@@ -38,7 +38,7 @@ impl Tally {
         identity.into_iter().for_each(|identity| digest_into(counts, identity));
     }
 
-    /// How many events it has from a time on.
+    /// How many events arrived from `ms` on.
     pub(crate) fn since(&self, ms: i64) -> u64 {
         self.hours.since(ms).get(Count::Delivered)
     }
@@ -70,12 +70,12 @@ impl Tally {
                 verified.counted_only += events as u64;
             } else if events != expected {
                 verified.damage.push(format!(
-                    "of the hour from {named}, it holds {events} events and was given {expected}"
+                    "for the hour from {named}, it holds {events} events and was given {expected}"
                 ));
             } else if digest(held) != digest(recorded) {
                 verified
                     .damage
-                    .push(format!("of the hour from {named}, it holds other events than it was given"));
+                    .push(format!("for the hour from {named}, it holds other events than it was given"));
             }
         }
         verified
@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn a_repeat_in_place_of_an_event_is_found_and_its_hour_is_named() {
         assert_eq!(compare(&[(1, 0), (2, 1), (2, 2)], 0, true), (0, vec![]));
-        let damage = "of the hour from 1970-01-01T02:00:00Z, it holds other events than it was given";
+        let damage = "for the hour from 1970-01-01T02:00:00Z, it holds other events than it was given";
         assert_eq!(compare(&[(1, 0), (2, 1), (2, 1)], 0, true), (0, vec![damage.into()]));
         assert_eq!(compare(&[(1, 0), (1, 0), (2, 1)], 0, true).1.len(), 2);
     }

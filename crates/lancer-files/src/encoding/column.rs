@@ -117,7 +117,7 @@ pub(super) fn encode(
         .collect()
 }
 
-/// Chooses the encoding of a leaf that is not [`Repeated`]. Differences leave zstd less to work on than plain values.
+/// Chooses the encoding of a leaf that is not [`Repeated`]. Delta encodings leave zstd fewer bytes than plain values.
 fn tune(
     mut builder: WriterPropertiesBuilder,
     path: Vec<String>,

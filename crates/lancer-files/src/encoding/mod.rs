@@ -27,7 +27,7 @@ const GATHERED_BYTES: usize = 16 << 20;
 /// Which of Parquet's encodings a file's readers must know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encodings {
-    /// The delta encodings too, which make the smallest files soonest.
+    /// The delta encodings too, which give the smallest files and the fastest writes.
     Delta,
     /// Only plain values and dictionaries. Iceberg's vectorised reader for Spark knew no others before version 1.11.
     Plain,

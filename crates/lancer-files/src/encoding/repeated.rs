@@ -1,6 +1,6 @@
 //! A column of text that repeats itself, as a dictionary page and one page of ids.
 //!
-//! Most of a log's columns are such. The `parquet` crate hashes each value and compares it with the least and the
+//! Most log columns are like this. The `parquet` crate hashes each value and compares it with the least and the
 //! greatest, which takes several times as long.
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
@@ -62,7 +62,7 @@ impl<'a> Repeated<'a> {
         self.dictionary.values.iter().filter_map(|value| str::from_utf8(value).ok())
     }
 
-    /// The column chunk, and what the footer says of it.
+    /// The column chunk, and its metadata for the footer.
     pub(super) fn encode(self, column: ColumnDescPtr) -> Result<(Bytes, ColumnCloseResult)> {
         let (mut chunk, rows) = (TrackedWrite::new(Vec::new()), self.levels.len());
         let mut pages = SerializedPageWriter::new(&mut chunk);

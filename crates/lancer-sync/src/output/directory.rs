@@ -32,7 +32,7 @@ impl Directory {
         };
         match directory.store.list("").await?.iter().find(|file| is_foreign(&file.path)) {
             Some(other) => Err(Error(format!(
-                "the output holds {}, which no `lancer sync` wrote; give it a directory of its own, or if it has been moved, move its `.NAME.lancer` too",
+                "the output holds {}, which no `lancer sync` wrote; use a directory of its own, or if the output was moved, move its `.NAME.lancer` too",
                 other.path
             ))),
             None => Ok((directory, last)),

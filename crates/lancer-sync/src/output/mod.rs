@@ -85,7 +85,7 @@ impl Output {
             last.as_ref().map(|state| &state.database).filter(|known| is_increment && **known != database)
         {
             return Err(Error(format!(
-                "the output was made from the database {known}; --full replaces it, or if that has only moved, change `database` in {STATE}"
+                "the output was made from the database {known}; --full replaces it, or if the database has only moved, change `database` in {STATE}"
             )));
         }
         let types =
@@ -96,7 +96,7 @@ impl Output {
         Ok(Self { place, drafts, run, scratch, database, source, types, cursor, last, is_increment })
     }
 
-    /// Takes note of this run's columns. Readers take one file's types for all, so only an integer's width may change.
+    /// Records this run's column types. Readers apply one file's types to all files, so only an integer's width may change.
     pub(crate) fn admit(&mut self, schema: &Schema) -> Result<()> {
         let type_of = |field: &Field| {
             if field.data_type().is_integer() { "Integer".into() } else { field.data_type().to_string() }
@@ -133,7 +133,9 @@ impl Output {
             Place::Table(output) => match &output.found {
                 Some((table, _)) => {
                     Some(table.get(&table::window_url(table, &state.window)).await.map_err(|error| {
-                        Error(format!("{error}, so what is new cannot be told; --full starts again"))
+                        Error(format!(
+                            "{error}, so new rows cannot be detected; use --full to copy everything again"
+                        ))
                     })?)
                 }
                 None => None,
@@ -141,7 +143,7 @@ impl Output {
         };
         let lost = || {
             Error(format!(
-                "the output's {} is gone, so what is new cannot be told; --full starts again",
+                "the output's {} is gone, so new rows cannot be detected; use --full to copy everything again",
                 state.window
             ))
         };
@@ -174,7 +176,7 @@ impl Output {
 
     /// Reads one of the output's files, with the columns that `is_wanted` selects.
     pub(crate) async fn read(&self, name: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Batches> {
-        let gone = || Error(format!("{name} has gone from the output meanwhile"));
+        let gone = || Error(format!("{name} was removed from the output during this run"));
         match &self.place {
             Place::Directory(directory) => {
                 let file = directory.store.read(name, &self.scratch).await?.ok_or_else(gone)?;

@@ -69,7 +69,7 @@ impl TableOutput {
         let (scan, last) = (table.scan(&[]).await?, state_of(&table)?);
         if last.is_none() && !scan.files.is_empty() {
             return Err(Error(
-                "the table has rows that no `lancer sync` wrote; give it a table of its own".into(),
+                "the table has rows that no `lancer sync` wrote; sync into a new or empty table".into(),
             ));
         }
         Ok((Self { address, found: Some((table, scan)) }, last))

@@ -45,7 +45,7 @@ pub(crate) struct Source {
 /// Takes batches of rows, and may block.
 type Consumer = Box<dyn FnMut(RecordBatch) -> Result<()> + Send>;
 
-/// Takes rows, and has each batch dealt with on another thread while the next is read.
+/// Gathers rows, and hands each batch to the consumer on another thread while the next batch is read.
 struct Sink {
     rows: Rows,
     progress: Arc<Progress>,
@@ -108,7 +108,7 @@ impl Source {
             }
         }
         if self.columns.is_empty() {
-            return Err(Error("it has no columns".into()));
+            return Err(Error("the table or query has no columns".into()));
         }
         others.iter_mut().for_each(|other| other.columns.clone_from(&self.columns));
         Ok(others)

@@ -33,7 +33,7 @@ pub(super) async fn begin(source: &mut Source, others: &mut Vec<Source>) -> Resu
             .execute(format!("SET SESSION lock_wait_timeout = 2; LOCK TABLES {} READ", source.from))
             .await
         {
-            source.warnings.push(format!("it was read by one connection, because several need a moment's lock to see the same rows: {error}"));
+            source.warnings.push(format!("the table was read by one connection, because several need a brief table lock to share a snapshot: {error}"));
             others.clear();
         }
     }

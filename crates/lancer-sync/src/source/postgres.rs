@@ -20,8 +20,7 @@ pub(super) async fn begin(source: &mut Source, others: &mut [Source]) -> Result<
     source.connection.execute(&begin).await?;
     if let Err(error) = source.connection.execute(format!("SELECT 1 FROM {} LIMIT 0", source.from)).await {
         let is_policy = error.to_string().contains("row-level security");
-        let hint =
-            "; use an account with BYPASSRLS, or take only the rows that this one sees with --row-security";
+        let hint = "; use an account with BYPASSRLS, or pass --row-security to copy only the rows that this account sees";
         return Err(Error(format!("{error}{}", if is_policy { hint } else { "" })));
     }
     if !others.is_empty() {

@@ -78,7 +78,7 @@ impl Sql {
         }
     }
 
-    /// Takes its connection, or makes one. A session that is frozen in a transaction is ended, so that its locks go.
+    /// Reuses the connection, or opens one. Idle timeouts make the server end a frozen session, and release its locks.
     async fn connect(&mut self) -> lancer_sql_client::Result<Connection> {
         if let Some(mut connection) = self.connection.take()
             && connection.execute("SELECT 1").await.is_ok()
@@ -88,7 +88,7 @@ impl Sql {
         let url = resolved_url(&self.sender.spec).map_err(lancer_sql_client::Error::Refused)?;
         if Dialect::of(&url) != Some(self.dialect) {
             return Err(lancer_sql_client::Error::Refused(format!(
-                "its `url` does not start with {}://",
+                "the `url` does not start with {}://",
                 self.sender.spec.kind
             )));
         }
@@ -115,7 +115,7 @@ impl Sql {
         self.tables.entry(place.to_owned()).or_insert_with(|| Table::new(self.dialect, &name()))
     }
 
-    /// The places whose tables exist, of those that its events could name.
+    /// The places of the existing tables that this sink's events could name.
     async fn places(&mut self, connection: &mut Connection) -> lancer_sql_client::Result<Vec<String>> {
         let Some(naming) = &self.naming else {
             return Ok(Vec::from_iter(
@@ -202,7 +202,7 @@ impl Sql {
             connection.execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
         }
         for (insert, place, parcel, all) in groups {
-            // MySQL would round a fraction without a word.
+            // MySQL would silently round a fraction.
             let (narrow, mut records) = (self.tables[place].narrow_among(&parcel.columns), Vec::new());
             for record in all {
                 match narrow.iter().find(|(at, _)| has_fraction(&record.body, *at)) {

@@ -24,7 +24,7 @@ const RESERVED: [&str; 11] = [
 const MYSQL_MAX_SCALE: u8 = 30;
 const INTEGERS: [&str; 6] = ["bigint", "integer", "int", "mediumint", "smallint", "tinyint"];
 
-/// By its name in lower case.
+/// A table's columns, by lower-case name.
 type Columns = HashMap<String, Column>;
 
 pub(super) struct Column {
@@ -41,15 +41,15 @@ pub(super) struct Column {
 pub(super) struct Table {
     dialect: Dialect,
     pub(super) name: String,
-    /// As they were last seen.
+    /// The table's columns at the last look-up.
     columns: Columns,
     /// Integer columns that have been given floats, and would lose something if they were widened.
     narrow: HashSet<String>,
 }
 
-/// A field's dotted name, unless one of the databases cannot have it. Then it is cut, and ends in a hash of the whole.
+/// The column name for a dotted field name. A name that either database rejects is truncated, and gets a hash suffix.
 fn column_name(path: &str) -> String {
-    // MySQL takes `İ` for `i`.
+    // MySQL treats `İ` as `i`.
     let is_plain = |c: char| c.len_utf8() < 4 && c.to_lowercase().len() == 1;
     if path.len() < 64
         && path.chars().all(is_plain)
@@ -90,7 +90,7 @@ impl Table {
         if self.dialect == Dialect::Mysql { mysql } else { postgres }.to_owned()
     }
 
-    /// Its columns, which are none if it does not exist.
+    /// Reads the table's columns. A missing table has none.
     pub(super) async fn look_up(&self, connection: &mut Connection) -> Result<Columns> {
         let (dialect, (schema, name)) = (self.dialect, split_table(&self.name));
         let rows = if dialect == Dialect::Mysql {
@@ -101,7 +101,7 @@ impl Table {
             );
             if let Some(engine) = connection.value(engine).await? {
                 return Err(Error::Refused(format!(
-                    "table {} is of {engine}, which has no transactions; use InnoDB",
+                    "table {} uses the engine {engine}, which has no transactions; use InnoDB",
                     self.name
                 )));
             }
@@ -175,7 +175,7 @@ impl Table {
             }
         }
         let options = if dialect == Dialect::Mysql { "ENGINE = InnoDB CHARACTER SET utf8mb4" } else { "" };
-        // Many hosts require a primary key. An identity is none: a forgotten producer's may come again.
+        // Many hosts require a primary key. An event's identity cannot be the key: a forgotten producer may repeat it.
         if dialect == Dialect::Mysql && self.columns.is_empty() {
             changes.push(format!("{ROW_COLUMN} BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY"));
         }
@@ -263,7 +263,7 @@ impl Table {
         self.unlock(connection, table).await
     }
 
-    /// A change that waits for a table holds up all its readers, so it soon gives up, and is tried again.
+    /// Takes the advisory lock for changing a table. A waiting `ALTER` blocks all readers, so it gets a short timeout.
     /// After a failure the connection is dropped, and the lock goes with it.
     async fn lock(&self, connection: &mut Connection, table: &str) -> Result<()> {
         let table = self.dialect.literal(table);
