@@ -56,7 +56,7 @@ pub(crate) fn absences(
             .filter(|near| !near.is_empty())
             .unwrap_or_else(|| lancer_model::suggest(&name, known.iter().map(String::as_str)));
         let hint = if near.is_empty() {
-            format!("; there are {listed}{}", if known.len() > MAX_LISTED { ", …" } else { "" })
+            format!("; the columns are {listed}{}", if known.len() > MAX_LISTED { ", …" } else { "" })
         } else {
             near
         };

@@ -17,14 +17,14 @@ use crate::queries::{query, require_input};
 use crate::scan::{Pass, Scanned};
 use crate::{CsvOptions, Error, FileFormat, Inputs, Options, Result, Uses, counted, lock};
 
-/// A worker hands in what it has counted after this many chunks, so that exact counts are held once.
+/// A worker merges its counts into the totals after this many chunks, so that workers do not each hold all distinct values.
 const CHUNKS_AT_ONCE: u32 = 32;
 
 /// A set of parsed rules.
 pub struct Check {
-    /// The file that the rules came from, with `--rule`'s added.
+    /// The spec from the rules file, with the rules from `--rule` appended.
     pub spec: StreamSpec<FileFormat>,
-    /// Each of the spec's rules, unless it is a query.
+    /// Each of the spec's rules, parsed. `None` for a `query:` rule.
     rules: Vec<Option<Rule>>,
     /// The file, and how many of the rules came from it.
     file: Option<(SourceFile, usize)>,
@@ -62,7 +62,7 @@ impl Report {
     }
 }
 
-/// The stream of a file, or one of its streams, with the files that its format names.
+/// Reads a file's only stream, or the named stream, and inlines the schema files that its format refers to.
 pub fn read_spec(file: &SourceFile, stream: Option<&str>) -> Result<StreamSpec<FileFormat>> {
     let document = yaml::read::<FileFormat>(file)?
         .choose(stream)
@@ -370,7 +370,7 @@ impl Scanned {
             let name = self.schema.path(at);
             if let Some(count) = self.wrong_type.get(&name).filter(|_| !column.declared) {
                 inputs.warn(format!(
-                    "{} of `{name}` not of its type, {}, which statistics skip; `schema:` can declare another",
+                    "statistics skip {} of `{name}` not of its type, {}; declare another type in `schema:`",
                     counted(*count, "value"),
                     column.kind
                 ));
@@ -402,7 +402,7 @@ pub(crate) fn count(
         }
         ControlFlow::Continue(())
     };
-    // Other formats than JSON hand over only the columns that are asked for.
+    // CSV and Parquet readers skip the columns that are not asked for.
     let projection = if rules.iter().any(|(rule, _)| rule.sees_all_fields()) {
         Projection::All
     } else {

@@ -20,7 +20,7 @@ use crate::{parquet, sheet};
 pub(crate) const CHUNK_BYTES: usize = 1 << 20;
 pub(crate) const CHUNK_ROWS: usize = 4096;
 
-/// Some rows as their file has them.
+/// A run of rows that have not been decoded yet.
 pub(crate) enum Chunk<'a> {
     Events(Texts),
     Table(Records<'a>),

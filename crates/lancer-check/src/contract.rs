@@ -27,7 +27,7 @@ pub fn is_contract(file: &SourceFile) -> bool {
 }
 
 /// A stream's YAML for each of a contract's objects, and a sentence for each thing that was left out.
-/// SQL checks become `query:` rules, which only `lancer check` can run, if `with_queries`.
+/// If `with_queries`, SQL checks become `query:` rules, which only `lancer check` can run.
 pub fn import_contract(
     file: &SourceFile,
     only: Option<&str>,
@@ -41,7 +41,9 @@ pub fn import_contract(
     })?;
     let names = || items(&contract["schema"]).iter().filter_map(|object| object["name"].as_str());
     if names().next().is_none() {
-        return Err(failed("it has no `schema:` with named objects, as version 3 of the standard has"));
+        return Err(failed(
+            "the contract has no `schema:` with named objects; use version 3 of the standard",
+        ));
     }
     let (mut documents, mut left_out) = (Vec::new(), Vec::new());
     for object in items(&contract["schema"]) {
@@ -147,7 +149,7 @@ struct Import {
     schema: BTreeMap<String, Type>,
     rules: Vec<RuleSpec>,
     left_out: Vec<String>,
-    /// By a property's name, the column that it is in.
+    /// Each property's column, as a SQL identifier, by the property's dotted name.
     columns: BTreeMap<String, String>,
     /// The parts of the primary key, with their positions.
     key: Vec<(i64, String)>,
@@ -249,7 +251,7 @@ impl Import {
         }
     }
 
-    /// The `quality` and the `relationships` of an object or a property.
+    /// Imports the `quality` checks of an object or a property, and notes that its `relationships` are left out.
     fn checks(&mut self, holder: &Value, property: Option<&Property>) {
         let path = property.map_or(self.stream.clone(), |property| property.path.clone());
         if !items(&holder["relationships"]).is_empty() {

@@ -45,7 +45,7 @@ impl std::str::FromStr for FileFormat {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.to_lowercase().as_str() {
-            // An Avro file says what it is.
+            // An Avro file is detected by its magic bytes.
             "auto" | "avro" => Ok(Self::Auto),
             "csv" | "tsv" => Ok(Self::Csv),
             "parquet" => Ok(Self::Parquet),

@@ -146,7 +146,7 @@ impl Inputs {
             .for_each(|warning| self.warn(warning));
     }
 
-    /// The files of the input of this name, or of all.
+    /// Returns the files of the named input, or of all inputs.
     pub(crate) fn sources_of(&self, input: Option<&str>) -> Vec<&Source> {
         self.sources.iter().filter(|source| input.is_none_or(|input| input == source.input)).collect()
     }
@@ -158,11 +158,8 @@ impl Inputs {
 
     pub(crate) fn warn(&self, warning: String) {
         let mut warnings = lock(&self.warnings);
-        let warning = if warnings.len() < MAX_WARNINGS {
-            warning
-        } else {
-            "there are more warnings than these".to_owned()
-        };
+        let warning =
+            if warnings.len() < MAX_WARNINGS { warning } else { "further warnings are not shown".to_owned() };
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }
@@ -174,7 +171,7 @@ impl Inputs {
             self.find(path, &mut files)?;
         } else if text.contains("://") {
             return Err(io::Error::other(
-                "an input is a file, a directory, a glob, or the URL of S3, HDFS, a Hive metastore or a database",
+                "an input must be a file, a directory, a glob, or the URL of S3, HDFS, a Hive metastore or a database",
             ));
         } else if text.contains(['*', '?', '[']) {
             for found in lancer_framing::globs::find(&glob::Pattern::new(&text).map_err(io::Error::other)?) {
@@ -196,7 +193,7 @@ impl Inputs {
         Ok(files)
     }
 
-    /// A file, or the data files in a directory and below it. Names that start with `.` or `_` are not data.
+    /// Adds a file, or the data files in and below a directory. Names that start with `.` or `_` are not data.
     fn find(&self, path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
         if !path.is_dir() {
             files.push(path.to_owned());
@@ -214,7 +211,10 @@ impl Inputs {
             {
                 self.find(&path, files)?;
             } else {
-                self.warn(format!("{} is passed over; name it to have it read", path.display()));
+                self.warn(format!(
+                    "skipping {}, which does not look like a data file; give its path to read it",
+                    path.display()
+                ));
             }
         }
         Ok(())
@@ -286,7 +286,7 @@ fn named(argument: &Path) -> (String, &Path) {
     }
 }
 
-/// A file that reports what is read from it.
+/// A file that adds the bytes read from it to the progress.
 pub(crate) struct Counted(pub(crate) File, pub(crate) Arc<Progress>);
 
 impl Read for Counted {

@@ -1,4 +1,4 @@
-//! The messages in some inputs, in order: `lancer patterns`.
+//! Reads the inputs' messages in order, for `lancer patterns`.
 
 use std::ops::ControlFlow;
 use std::sync::Mutex;

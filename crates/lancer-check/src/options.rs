@@ -25,7 +25,7 @@ pub struct Options {
     pub time: TimeSpec,
     /// Declared types, by dotted path.
     pub schema: BTreeMap<String, Type>,
-    /// What is done to each row first.
+    /// The transform, which is applied to each row before the rules.
     pub transform: TransformSpec,
     /// The names that rules use, or `None` if every column matters. A CSV header may spell them otherwise.
     pub used: Option<BTreeSet<String>>,

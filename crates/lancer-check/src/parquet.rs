@@ -28,7 +28,7 @@ use crate::input::Counted;
 fn open(file: File) -> io::Result<ParquetRecordBatchReaderBuilder<File>> {
     let mut footer = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())
         .map_err(|error| io::Error::other(format!("it is not a whole Parquet file: {error}")))?;
-    // The reader would give no row of a file that says it has none.
+    // The reader trusts the footer's row count, so it would silently skip these rows.
     if footer.metadata().file_metadata().num_rows() == 0
         && footer.metadata().row_groups().iter().any(|group| group.num_rows() > 0)
     {
@@ -176,7 +176,7 @@ pub(crate) fn plain_batch(batch: &RecordBatch, schema: &SchemaRef) -> Option<Rec
     .ok()
 }
 
-/// Gives rows back the columns that the warehouse had added. A `time.field` overrules its `_time`.
+/// Restores the columns that the warehouse had added. A `time.field` overrides the stored `_time`.
 pub(crate) fn restore(rows: &mut Rows, batch: &RecordBatch, time: &TimeSpec) -> Result<(), ArrowError> {
     let stored = |field: &FieldRef| {
         batch.column_by_name(field.name()).filter(|values| {

@@ -77,7 +77,7 @@ impl Partition {
     }
 }
 
-/// The keys and values of a file's directories. Of a key that comes twice, the innermost counts.
+/// The keys and values of a file's directories. If a key comes twice, the innermost value wins.
 fn pairs(path: &Path) -> Vec<(String, String)> {
     let (mut pairs, decoded) =
         (Vec::new(), |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned());

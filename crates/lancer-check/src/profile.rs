@@ -24,13 +24,13 @@ const WHOLE: [&str; 2] = ["count() > 0", "malformed_count() = 0"];
 const MIN_ROWS: u64 = 100;
 const SHAPES: [&str; 5] = ["is_email", "is_url", "is_uuid", "is_ip", "is_timestamp"];
 
-/// What an input holds, and rules that would keep it so.
+/// A description of an input's fields, and suggested rules.
 #[derive(Debug, Serialize)]
 pub struct Profile {
     /// How many rows were read.
     pub rows: u64,
     fields: Vec<Field>,
-    /// The types that a check could not tell by itself.
+    /// The ambiguous CSV columns, declared as text so that a check does not refuse them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     schema: BTreeMap<String, Type>,
     /// The rules that it suggests.
@@ -99,13 +99,13 @@ pub fn profile(inputs: &Inputs) -> Result<Profile> {
     }
     let whole = WHOLE.into_iter().take(1 + usize::from(scanned.malformed == 0)).map(str::to_owned);
     let checks = whole.chain(fields.iter().zip(0..).flat_map(|(field, at)| field.suggest(rows, at == 0)));
-    // A stream accepts up to a thousand rules.
     let sheets = inputs
         .sources
         .iter()
         .filter_map(|source| if let Kind::Csv(sheet) = &source.kind { Some(sheet) } else { None });
     let schema =
         sheets.flat_map(|sheet| sheet.doubtful()).map(|name| (name.to_owned(), Type::String)).collect();
+    // A stream accepts up to a thousand rules.
     Ok(Profile { rows, schema, rules: checks.take(990).map(|check| RuleSpec::new(&check)).collect(), fields })
 }
 

@@ -76,7 +76,7 @@ struct Scan<'a> {
 }
 
 impl Inputs {
-    /// Shows every row to one of some workers, until one of them breaks. Returns the workers.
+    /// Calls `each` with every batch of rows, on one of the workers that `start` makes, until a call breaks. Returns the workers.
     pub(crate) fn scan<W: Send>(
         &self,
         pass: Pass<'_>,
@@ -215,7 +215,7 @@ impl<'a> Scan<'a> {
                         Records::Parquet(batch) => {
                             parquet::restore(&mut rows, batch, &options.time).map_err(unreadable(source))?
                         }
-                        // Of two texts for one column, rules take the first.
+                        // Rules use a column's first entry in `written`, so the file's own text goes in front.
                         Records::Csv(sheet, records) if is_untouched => {
                             let written =
                                 |name: &String| Some((name.as_str().into(), records.written(sheet, name)?));
@@ -259,7 +259,7 @@ impl<'a> Scan<'a> {
         Ok(None)
     }
 
-    /// `None` if the scan has been stopped.
+    /// Decodes a chunk, growing the shared schema if need be. `None` if the scan has been stopped.
     fn decode(
         &self,
         number: u64,
@@ -306,7 +306,7 @@ fn unreadable<E: Display>(source: &Source) -> impl Fn(E) -> Error {
 }
 
 impl Scanned {
-    /// `event` is the first malformed one, if it was text.
+    /// Adds the counts of some rows. `event` is the text of their first malformed event, if the format has text.
     fn add(&mut self, number: u64, source: &Source, event: Option<&[u8]>, rows: &Rows, filtered: usize) {
         self.filtered += filtered as u64;
         self.present.extend(rows.present());

@@ -119,7 +119,7 @@ impl Field {
         words(&self.name).iter().any(|word| among.contains(&word.as_str()))
     }
 
-    /// The rule that counts its nulls, and one that lists its values or tells whether it is a key, if it may be either.
+    /// Returns a rule that measures the field's nulls and, where that may apply, one that lists its values or tests it as a key.
     pub(crate) fn follow_ups(&self, rows: u64) -> Vec<RuleSpec> {
         let (present, sql) = (rows - self.missing, &self.sql);
         let is_named_as_key = words(&self.name)

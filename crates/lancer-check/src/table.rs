@@ -21,9 +21,9 @@ pub struct Table {
     inputs: Arc<Inputs>,
     at: usize,
     reader: Reader,
-    /// The format of a stream that it creates.
+    /// The format for a new stream that is created from this file.
     pub format: Format,
-    /// The types of those of its columns that JSON may not show.
+    /// The column types that the JSON events may not preserve.
     pub types: Vec<KnownType>,
 }
 

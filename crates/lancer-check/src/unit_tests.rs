@@ -109,7 +109,7 @@ impl Test {
         let report =
             check.run(&Arc::new(Inputs::open(&paths, options, Arc::default())?), &BTreeMap::new())?;
         if self.expect.is_empty() {
-            return Err(Error("it expects nothing".into()));
+            return Err(Error("`expect` is empty; give the expected result of at least one rule".into()));
         }
         let mut mismatches = Vec::new();
         for (rule, expected) in &self.expect {
@@ -127,7 +127,7 @@ impl Test {
                     expected.clone()
                 };
                 let expected: Expected = serde_json::from_value(whole)
-                    .map_err(|error| Error(format!("in what it expects of `{rule}`: {error}")))?;
+                    .map_err(|error| Error(format!("in `expect` for rule `{rule}`: {error}")))?;
                 mismatches.extend(expected.mismatch(&results).map(|mismatch| format!("{rule}: {mismatch}")));
             }
         }
@@ -143,7 +143,7 @@ impl Test {
                 .and_then(|event| event.shift_remove("_repeat"))
                 .map_or(Some(1), |times| times.as_u64());
             let times = times.filter(|times| *times <= MAX_REPEAT).ok_or_else(|| {
-                io::Error::other(format!("`_repeat` is a whole number, up to {MAX_REPEAT}"))
+                io::Error::other(format!("`_repeat` must be a whole number, up to {MAX_REPEAT}"))
             })?;
             let line = plain(&event);
             (0..times).try_for_each(|_| writeln!(out, "{line}"))?;

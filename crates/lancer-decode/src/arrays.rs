@@ -40,7 +40,7 @@ pub(crate) fn scalar_type(kind: &DataType) -> Option<Type> {
     })
 }
 
-/// The columns for the values that [`values_of`] gives of some fields.
+/// Returns the key paths and column types of some Arrow fields, matching the values that [`values_of`] gives.
 pub fn known_types<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Vec<KnownType> {
     fn add(keys: Vec<String>, kind: &DataType, all: &mut Vec<KnownType>) {
         let (own, inside): (_, Vec<(&str, &DataType)>) = match kind {

@@ -1,4 +1,4 @@
-//! One column being filled, in order. A place that is passed over is null, so a key that an event lacks costs nothing.
+//! One column being filled, in order. A place that is skipped is null, so a key that an event lacks costs nothing.
 //!
 //! A place is a row; or inside a list or a map, an item of any row.
 
@@ -244,7 +244,7 @@ impl Builder {
         OffsetBuffer::new(std::mem::take(&mut self.ends).into())
     }
 
-    /// The first `len` places of a column that is no container.
+    /// Builds the array of a scalar column, padded with nulls to `len` places.
     pub(crate) fn finish(mut self, kind: Type, len: usize) -> ArrayRef {
         let (nulls, mut words) = (self.take_nulls(len), std::mem::take(&mut self.words));
         let mut words = || {

@@ -101,7 +101,7 @@ impl Filler {
         }
     }
 
-    /// Gives the row that has just been added the time that its text starts with, unless a field has a better one.
+    /// Gives the row that has just been added the time that its text starts with, unless a higher-ranked field has a time.
     #[inline]
     pub(crate) fn time_last_row(&mut self, micros: i64) {
         let row = self.writer.row - 1;
@@ -109,7 +109,7 @@ impl Filler {
         self.setter.iter_mut().for_each(|setter| setter.times.note(row, HEADER_RANK, micros));
     }
 
-    /// Adds an event that has no row.
+    /// Records a malformed event, which gets no row.
     pub(crate) fn reject(&mut self, reason: String) {
         let event = self.writer.row + self.malformed.len();
         self.writer.growth.first_row -= usize::from(event < self.frozen_events);
@@ -121,7 +121,7 @@ impl Filler {
         self.setter.iter_mut().for_each(|setter| setter.abort(self.writer.row));
     }
 
-    /// Adds an event's row without its routes.
+    /// Transforms an event whole, without using routes, and adds its row.
     pub(crate) fn add_whole(&mut self, event: Members<'_>) {
         let Some(transform) = self.transform.clone().filter(|transform| transform.reads_all_text()) else {
             return self.add_parsed(event);

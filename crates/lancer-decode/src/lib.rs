@@ -86,7 +86,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// A decoder of the projection's columns. It checks the syntax of the others, and no more.
+    /// Creates a decoder of the projection's columns. Other columns' values are checked against their types, but not stored.
     pub fn new(schema: &Schema, time: &TimeSpec, projection: &Projection) -> Self {
         Self::transforming(schema, time, projection, None)
     }
@@ -197,7 +197,7 @@ impl Decoder {
 /// Adds the fields of the event at a position, or adds none and says why.
 pub type ReadFields<'f, 'a> = dyn Fn(usize, &mut Members<'a>) -> Result<(), String> + 'f;
 
-/// Gives a filler each of some events. It can be called again.
+/// Passes a run of events to a filler. It is called once for each pass.
 type Fill<'a> = dyn Fn(&mut Filler, &mut json::Memory) + 'a;
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Converting stored rows to what the decoder would make of their events today, with no value lost.
 //!
-//! A column that has only widened is cast. The values of any other changed column join the row's `_extra`, and that is
+//! A column is cast if that is exact. The values of any other changed column join the row's `_extra`, and that is
 //! decoded again: what fits goes to the columns, and the rest is the new `_extra`.
 
 use std::collections::BTreeSet;
@@ -148,7 +148,7 @@ impl Refit {
             outcome => {
                 let reason = outcome.ok().and_then(|mut rows| rows.malformed.pop()).map(|bad| bad.reason);
                 Err(ArrowError::ComputeError(format!(
-                    "a row cannot be read again: {}",
+                    "cannot convert a stored row to the current schema: {}",
                     reason.unwrap_or_default()
                 )))
             }
@@ -286,7 +286,7 @@ fn as_sent<'a>(value: Value<'a>, column: Option<usize>, schema: &'a Schema) -> V
     }
 }
 
-/// Adds to `found` the dotted names of a batch's columns that lack a value which the row's `_extra` has.
+/// Adds to `found` the dotted names of the columns that, in some row, have a value in `_extra` that did not fit them.
 pub fn find_strays(batch: &RecordBatch, schema: &Schema, found: &mut BTreeSet<String>) {
     fn look(
         kept: &Members<'_>,

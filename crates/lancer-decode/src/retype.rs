@@ -1,4 +1,4 @@
-//! Stored values under the type that their column has now.
+//! Converts stored values to their column's current type.
 
 use std::sync::Arc;
 

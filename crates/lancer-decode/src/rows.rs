@@ -95,12 +95,12 @@ impl Rows {
         }
     }
 
-    /// How many events they were made of.
+    /// The number of events, including the malformed ones.
     pub fn events(&self) -> usize {
         self.batch.num_rows() + self.malformed.len()
     }
 
-    /// The approximate memory of the columns. Columns with no values share their memory.
+    /// The approximate memory of the columns. Columns with no values share one array, and count as almost nothing.
     pub fn bytes(&self) -> usize {
         fn of(values: &ArrayRef) -> usize {
             match values.as_struct_opt() {

@@ -72,7 +72,7 @@ fn check_length(name: &str, arguments: &[ColumnarValue]) -> Result<()> {
     for (len, number) in integers(&length(&arrays[0])?)?.iter().zip(&integers(&arrays[1])?) {
         let made = len.zip(number).map(|(len, n)| if name == "repeat" { len.saturating_mul(n) } else { n });
         if made > len.max(Some(MAX_LEN)) {
-            return exec_err!("{name} would make text of over the limit of {} KiB", MAX_LEN >> 10);
+            return exec_err!("{name} would make text longer than the limit of {} KiB", MAX_LEN >> 10);
         }
     }
     Ok(())
@@ -94,14 +94,14 @@ fn is_too_much(mut added: impl Iterator<Item = usize>) -> bool {
 }
 
 fn too_much(name: &str) -> Result<()> {
-    exec_err!("{name} would add over the limit of {} MiB to a batch of rows", MAX_REPLACED_BYTES >> 20)
+    exec_err!("{name} would add more than the limit of {} MiB to a batch of rows", MAX_REPLACED_BYTES >> 20)
 }
 
 /// Limits the length of the separator and of the null replacement, which are repeated for each item.
 fn check_join(arguments: &[ColumnarValue]) -> Result<()> {
     let is_long = |texts: &ArrayRef| texts.as_string_view().lengths().any(|len| len > 256);
     match texts(&arguments[1..])?.iter().any(is_long) {
-        true => exec_err!("array_to_string puts at most 256 bytes between two items"),
+        true => exec_err!("array_to_string's separator and null text must each be at most 256 bytes"),
         false => Ok(()),
     }
 }

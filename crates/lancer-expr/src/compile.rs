@@ -155,7 +155,9 @@ fn plan(ast: ast::Expr, inputs: &SchemaRef, purpose: Purpose) -> Result<(Physica
         )
     };
     if expr.exists(varies)? {
-        return plan_err!("it would not give the same answer twice; for the time, use `_received`");
+        return plan_err!(
+            "a function such as now() or random() does not give the same answer twice; for the time, use `_received`"
+        );
     }
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
     let expr = expr.transform_up(|expr| Ok(comparisons::text_as_numbers(expr, &schema)))?.data;
@@ -262,8 +264,9 @@ impl VisitorMut for Resolver<'_> {
                 let (path, kind) = self.columns[&column].clone();
                 let view = if access_chain.is_empty() { View::of(role, &kind) } else { View::Value };
                 if role == Use::Word && kind.is_numeric() {
-                    let message =
-                        format!("`{name}` holds numbers, so only a value of the wrong type can be a word");
+                    let message = format!(
+                        "`{name}` holds numbers, so comparing it with text matches only values of the wrong type"
+                    );
                     self.warnings.push(self.sql.problem(expr, message));
                 }
                 let input = Input { name: column, path, kind, view };

@@ -40,7 +40,7 @@ pub(super) struct Functions {
 
 impl ContextProvider for Functions {
     fn get_table_source(&self, _: TableReference) -> Result<Arc<dyn TableSource>> {
-        plan_err!("an expression sees one event, and no table")
+        plan_err!("an expression works on one event, and cannot query a table")
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {

@@ -42,7 +42,7 @@ pub fn scalar_functions() -> impl Iterator<Item = std::sync::Arc<datafusion_expr
         .chain([search::function()])
 }
 
-/// What an expression is used for. This decides how an unparsable date is handled.
+/// What an expression is used for. This decides how ambiguous and unparsable dates are handled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Purpose {
     /// A transform or a filter, which must not fail.

@@ -32,7 +32,7 @@ impl Sql {
     /// Parses the first `len` bytes of `text`.
     pub fn parse_start(text: &str, len: usize) -> Result<Self, Problem> {
         if text.len() > MAX_BYTES {
-            return Err(Problem::new(text, 0, "an expression is at most 16 KiB"));
+            return Err(Problem::new(text, 0, "an expression must be at most 16 KiB"));
         }
         let parse = || {
             let mut parser = Parser::new(&GenericDialect).try_with_sql(&text[..len])?;
@@ -44,7 +44,11 @@ impl Sql {
         };
         let mut ast = parse().map_err(|error| syntax_problem(text, len, error))?;
         if ast.visit(&mut Depth(0)).is_break() {
-            return Err(Problem::new(text, 0, format!("an expression is at most {MAX_DEPTH} levels deep")));
+            return Err(Problem::new(
+                text,
+                0,
+                format!("an expression must be at most {MAX_DEPTH} levels deep"),
+            ));
         }
         _ = ast::visit_expressions_mut(&mut ast, |expr| {
             only_subscripts(expr);

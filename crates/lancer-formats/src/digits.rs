@@ -19,7 +19,7 @@ impl Digits<'_> {
         i64::try_from(value).ok().filter(|_| len >= least)
     }
 
-    /// A fraction's first `places` digits. The rest are passed over.
+    /// A fraction's first `places` digits. The rest are skipped.
     #[inline(always)]
     pub(crate) fn fraction(&mut self, places: u32) -> i64 {
         let before = self.0.len();

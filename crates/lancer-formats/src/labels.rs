@@ -1,4 +1,4 @@
-//! What is known of events beside their own bytes: their host, their file, their sender's address.
+//! Metadata that comes with events, such as their host, their file and their sender's address.
 
 use crate::{Members, Value};
 

@@ -216,7 +216,7 @@ impl<'a> Reader<'a> {
         if close == 0 { self.word() } else { self.brackets(close) }
     }
 
-    /// Passes over punctuation, and a terminal's colours.
+    /// Skips punctuation, and a terminal's colours.
     #[inline]
     fn skip_separators(&mut self) {
         loop {

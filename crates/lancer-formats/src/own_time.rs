@@ -112,7 +112,7 @@ impl Times {
         Some(self.micros[row]).filter(|_| self.ranks[row] != NO_TIME)
     }
 
-    /// Forgets what a row has been given.
+    /// Clears a row's time.
     pub fn clear(&mut self, row: usize) {
         self.ranks[row] = NO_TIME;
         self.rests.get_mut(row).map(std::mem::take);
@@ -187,7 +187,7 @@ impl Times {
         }
     }
 
-    /// Completes the times that two fields hold. A date whose time of day cannot be placed is no time.
+    /// Joins the times that are split over two fields. A date with an unreadable time of day leaves its row without a time.
     pub fn join(&mut self, reader: &Reader) {
         for (row, rest) in std::mem::take(&mut self.rests).into_iter().enumerate() {
             match (rest, field_of(self.ranks[row])) {

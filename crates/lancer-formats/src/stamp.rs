@@ -232,7 +232,7 @@ impl<'a> Stamp<'a> {
         {
             (hour, rest.0) = (hour % 12 + if half.eq_ignore_ascii_case(&b'p') { 12 } else { 0 }, after);
         }
-        // A leap second is the second before it.
+        // A leap second is read as second 59.
         let clock = Time::new(
             hour as i8,
             minute as i8,

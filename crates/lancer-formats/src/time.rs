@@ -34,7 +34,7 @@ pub fn parse_date(text: &[u8]) -> Option<i32> {
     year_first(text, &TimeZone::UTC).filter(|_| text.len() <= 10).map(|micros| (micros / DAY_US) as i32)
 }
 
-/// Whether a readable time is RFC 3339, so that its instant in microseconds is all that it says.
+/// Whether a readable time is RFC 3339, with no digits past the microsecond, so that a timestamp loses nothing.
 #[inline]
 pub fn is_exact(text: &[u8]) -> bool {
     let Some((
@@ -190,7 +190,7 @@ fn year_first(text: &[u8], zone: &TimeZone) -> Option<i64> {
             micros = if rest.skip(b".,") { rest.fraction(6) } else { 0 };
         }
     }
-    // A leap second is the second before it.
+    // A leap second is read as second 59.
     let [hour, minute, second] =
         [clock[0], clock[1], clock[2] - i64::from(clock[2] == 60)].map(|part| part as i8);
     let civil = DateTime::new(year as i16, month as i8, day as i8, hour, minute, second, 0).ok()?;

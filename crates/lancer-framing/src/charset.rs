@@ -82,7 +82,7 @@ impl Decoding {
     /// Returns a warning that names the detected encoding, and the option that overrides it.
     pub fn warning(&self, input: &str, option: &str) -> Option<String> {
         Some(format!(
-            "{input} is not UTF-8, and is read as {}; {option} names another encoding",
+            "{input} is not UTF-8, and is read as {}; use {option} to set another encoding",
             self.told()?
         ))
     }

@@ -13,7 +13,7 @@ pub(crate) const OUTPUTS: [&str; 2] = ["stdout", "stderr"];
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Wrapper {
-    /// Nothing.
+    /// No wrapper.
     #[default]
     None,
     /// `TIME OUTPUT TAG text`, as containerd and CRI-O write.
@@ -48,7 +48,7 @@ impl Wrapper {
         [Self::Cri, Self::Docker].into_iter().find(|wrapper| wrapper.open(line).is_some()).unwrap_or_default()
     }
 
-    /// The value of its batches' `prefix` label.
+    /// Returns the `prefix` label for batches of events that had this wrapper.
     pub fn prefix(self) -> Option<&'static str> {
         (self != Self::None).then_some(CONTAINER_PREFIX)
     }

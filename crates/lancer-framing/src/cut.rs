@@ -16,7 +16,7 @@ use crate::{Cut, csv, hole};
 
 /// A trace gets no more lines once it has this much.
 const MAX_TRACE_BYTES: usize = 512 << 10;
-/// An event on one of a container's outputs gets no more lines once the other has written this much since.
+/// An event on a container's stdout or stderr is closed once the other output has written this much since its last line.
 const MAX_GAP_BYTES: usize = 64 << 10;
 
 /// Which lines make one event.
@@ -48,7 +48,7 @@ impl Joining {
 /// What the cutter has stopped waiting for. Each variant includes the earlier ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GivenUp {
-    /// The writer may be in the middle of anything.
+    /// Nothing: the cutter still waits for every unfinished line and event.
     Nothing,
     /// More lines of an event.
     Lines,

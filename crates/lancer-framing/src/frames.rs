@@ -1,8 +1,8 @@
-//! Where one message ends and the next begins, in what a bare socket is sent.
+//! Finds the boundaries of the messages that arrive on a raw socket.
 
 use lancer_model::Format;
 
-/// What a bare socket is sent.
+/// The protocol of a raw TCP or UDP listener.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
     /// Octet-counted messages, or messages that end in a newline or a NUL. A datagram holds one message.
@@ -91,7 +91,7 @@ fn trimmed(message: &[u8]) -> Option<&[u8]> {
 }
 
 impl Frames {
-    /// For a new connection.
+    /// Creates the framing of a new connection.
     pub fn new(protocol: Protocol) -> Self {
         Self { protocol, partial: Vec::new(), state: State::Start, was_counted: false, has_had_lines: false }
     }
@@ -138,7 +138,7 @@ impl Frames {
         cuts
     }
 
-    /// Gives up waiting for the rest of a message.
+    /// Gives `each` the unfinished message, without waiting for the rest.
     pub fn flush(&mut self, each: &mut impl FnMut(&[u8])) {
         trimmed(&std::mem::take(&mut self.partial)).into_iter().for_each(each);
     }

@@ -67,7 +67,7 @@ pub enum InputError {
     #[error("it unpacks to more than the limit of {} MiB", .0 >> 20)]
     TooLarge(u64),
     /// Binary events end in the middle of one.
-    #[error("it ends in the middle of an event; each one must come after its length, as a varint")]
+    #[error("it ends in the middle of an event; each event must be prefixed with its length, as a varint")]
     CutShort,
     /// The input is a kind of file that holds no lines or JSON.
     #[error("this is {0}, not JSON or lines of text: unpack or export it first")]
@@ -138,7 +138,7 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// All that has not been taken as events.
+    /// Returns a reader of the input that has not been taken as events.
     pub fn into_rest(mut self) -> impl Read + Send + 'a {
         if !self.is_whole {
             self.buffer.truncate(self.end);

@@ -40,7 +40,7 @@ impl Events<'_> {
         }
     }
 
-    /// Has its lines unwrapped and joined as the agent would, if a format or a pattern for first lines calls for that.
+    /// Unwraps and joins lines as the agent would, if the wrapper, the format or a first-line pattern calls for that.
     /// If it `is_stdin`, an event is not held back for long while the writer is silent.
     pub fn cut_as(&mut self, format: &Format, wrapper: Wrapper, first_line: Option<&Regex>, is_stdin: bool) {
         if wrapper != Wrapper::None

@@ -41,7 +41,7 @@ enum State {
     Json,
     /// Nothing more can belong to it.
     Whole,
-    /// Frames; or before them, an exception whose message may have so many more lines.
+    /// In a trace. The number is how many more lines the exception's message may have, and 0 once frames have begun.
     Trace(u8),
     /// Python's frames, which its exception follows.
     Python,

@@ -99,12 +99,16 @@ pub fn peek(mut source: Source<'_>) -> io::Result<(Option<Packing>, Source<'_>)>
     Ok((Packing::of(&start), Box::new(Cursor::new(start).chain(source))))
 }
 
-/// The whole of a small file that people write, such as YAML or a schema, with its lines ending in LF or CRLF.
+/// Reads a small text file, such as YAML or a schema. If its lines all end in a lone CR, they are converted to LF.
 pub fn read_all(source: impl Read + Send) -> Result<String, String> {
     let text =
         io::read_to_string(text_of(source).map_err(|error| error.to_string())?.take(MAX_WRITTEN_BYTES + 1));
     match text.map_err(|error| {
-        if error.kind() == io::ErrorKind::InvalidData { "save it as UTF-8".into() } else { error.to_string() }
+        if error.kind() == io::ErrorKind::InvalidData {
+            "it is not valid UTF-8; save it as UTF-8".into()
+        } else {
+            error.to_string()
+        }
     })? {
         text if text.len() as u64 > MAX_WRITTEN_BYTES => Err("it is over the limit of 8 MiB".into()),
         text if text.contains('\n') => Ok(text),

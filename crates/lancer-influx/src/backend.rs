@@ -204,7 +204,8 @@ impl Backend {
 fn series_of(answer: &[u8]) -> Result<Vec<Series>, Failure> {
     let mut results = Vec::<Outcome>::new();
     for chunk in serde_json::Deserializer::from_slice(answer).into_iter::<Outcome>() {
-        let chunk = chunk.map_err(|error| Failure::Passing(format!("its answer cannot be read: {error}")))?;
+        let chunk = chunk
+            .map_err(|error| Failure::Passing(format!("InfluxDB's response cannot be read: {error}")))?;
         match chunk.error() {
             Some(error) if error.contains(BUSY) => return Err(Failure::Passing(error.to_owned())),
             Some(error) => return Err(Failure::Refused(StatusCode::BAD_REQUEST, error.to_owned())),
@@ -212,9 +213,9 @@ fn series_of(answer: &[u8]) -> Result<Vec<Series>, Failure> {
         }
         results.extend(chunk.results);
     }
-    let last = results.last().ok_or_else(|| Failure::Passing("its answer is empty".into()))?;
+    let last = results.last().ok_or_else(|| Failure::Passing("InfluxDB's response is empty".into()))?;
     if last.partial || last.series.iter().any(|series| series.partial) {
-        let why = "its answer is only a part of the rows; raise its max-row-limit, or set that to 0";
+        let why = "InfluxDB returned only some of the rows; raise its max-row-limit, or set it to 0";
         return Err(Failure::Refused(StatusCode::BAD_REQUEST, why.to_owned()));
     }
     Ok(results.into_iter().flat_map(|result| result.series).collect())

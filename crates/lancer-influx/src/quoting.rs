@@ -1,4 +1,4 @@
-//! Users' text, as line protocol and InfluxQL hold it.
+//! Escapes users' text for line protocol and InfluxQL.
 
 /// Appends `,KEY=VALUE` to a series. The value is as [`tag_value`] gives it.
 pub fn push_tag(series: &mut String, key: &str, value: &str) {
@@ -12,7 +12,7 @@ pub fn push_tag(series: &mut String, key: &str, value: &str) {
 }
 
 /// Encodes a value as a tag. A tag cannot be empty, hold a line break or end in a backslash, so text that is not plain, or
-/// that reads as another JSON value, is written as JSON, like everything else. No two values are the same tag.
+/// that reads as another JSON value, is written as JSON, as non-text values are. Different values get different tags.
 pub fn tag_value(value: &serde_json::Value) -> String {
     let is_plain = |text: &&str| {
         !text.is_empty()

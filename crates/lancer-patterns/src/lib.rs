@@ -17,7 +17,7 @@ use trend::Trend;
 
 /// The fields in which programs put an event's text.
 pub const USUAL_FIELDS: [&str; 5] = ["message", "msg", "body", "log", "text"];
-/// The most shapes that are kept apart. Messages of any others have the template [`OTHER`].
+/// The most shapes that are kept apart. Messages of any further shape get the template [`OTHER`].
 pub const MAX_SHAPES: usize = 200_000;
 /// The template of the messages past that limit.
 pub const OTHER: &str = "(other)";

@@ -173,7 +173,7 @@ impl Header {
         } else if header.first_seq.saturating_add(header.events.into()) > i64::MAX as u64 {
             Err(Malformed("its sequences exceed 2^63"))
         } else if header.lowest_unacked > header.first_seq {
-            Err(Malformed("its lowest unacknowledged sequence is after its first"))
+            Err(Malformed("its lowest unacknowledged sequence is after its first sequence"))
         } else {
             Ok(header)
         }

@@ -26,7 +26,7 @@ pub const MAX_BATCH_EVENTS: usize = 1_000_000;
 /// The largest encoded batch: its events, their lengths, and room for the header and labels.
 pub const MAX_ENCODED_BYTES: usize = MAX_BATCH_BYTES + 4 * MAX_BATCH_EVENTS + (128 << 10);
 
-/// The label by which a producer says what format a stream that it creates should have.
+/// The label that gives the format for a stream that the batch creates.
 pub const FORMAT_LABEL: &str = "format";
 
 /// The label that overrides the stream's format: a batch's events are `json`, or `syslog` if the stream is `json`.

@@ -1,7 +1,7 @@
 //! Writes an LZ4 block, as any LZ4 library reads it.
 //!
-//! Compression is the largest cost of an agent and of HTTP ingestion, and its time goes by the number of
-//! matches. Logs repeat long stretches, so this looks at every fourth byte and passes over short matches. On JSON
+//! Compression is the largest cost of an agent and of HTTP ingestion, and its time grows with the number of
+//! matches. Logs repeat long stretches, so this looks at every fourth byte and skips short matches. On JSON
 //! that takes a quarter less time than liblz4 for 3% more bytes; prose comes out a sixth larger.
 
 const MIN_MATCH: usize = 6;

@@ -134,7 +134,7 @@ fn share_names(sheets: &mut [(&str, &mut Sheet)], options: &Options) -> Result<(
         let Some(headers) = headers.get(&shape(sheet)) else { continue };
         if headers.len() > 1 {
             return Err(format!(
-                "{file} has no header, and the other files that are as wide have different ones; give it its own"
+                "{file} has no header, and the files with as many columns have different headers; add a header to it"
             ));
         }
         sheet
@@ -284,9 +284,7 @@ impl Whole<'_> {
                 self.alike(Some(Type::String), Spelling::Date(options.csv.date_order))
             }
             None if is_most(|tally| tally.dates.readable) => match is_weak && !is_time {
-                true => self.as_text(
-                    "its dates could be read in another way, or be no dates, and --date-order is not given",
-                ),
+                true => self.as_text("its values are ambiguous as dates, and --date-order is not given"),
                 false => {
                     self.unless_mixed(self.sum(|tally| tally.dates.readable), "a date", || self.dates())?
                 }
@@ -303,7 +301,7 @@ impl Whole<'_> {
                 let typed = self.sum(|tally| tally.numbers.readable + tally.dates.readable + tally.bools);
                 if is_measured && typed > 0 {
                     (self.warn)(format!(
-                        "column `{name}` is read as text, because only {typed} of its {cells} values are anything else"
+                        "column `{name}` is read as text, because only {typed} of its {cells} values are numbers, dates or booleans"
                     ));
                 }
                 self.alike(Some(Type::String), TEXT)
@@ -316,7 +314,7 @@ impl Whole<'_> {
             && matches!(reading.spellings[0], Spelling::Text { .. })
         {
             (self.warn)(format!(
-                "column `{name}` has {} with a space at an end, which is kept",
+                "column `{name}` has {} with leading or trailing spaces, which are kept",
                 counted(padded, "value")
             ));
         }
@@ -334,14 +332,14 @@ impl Whole<'_> {
         self.alike(Some(Type::String), Spelling::Text { has_markers: !self.options.is_sent })
     }
 
-    /// Whether it has dates such as `45/12/31`, which no tally counts.
+    /// Whether the column has dates such as `45/12/31`, which no tally counts.
     fn is_year_first(&self) -> bool {
         let is_date = |(_, cell): &(u64, String)| dates::to_iso(cell, Some(DateOrder::YearFirst)).is_some();
         self.any(|tally| tally.word.as_ref().is_some_and(is_date))
             && !self.any(|tally| tally.numbers.readable > 0)
     }
 
-    /// Text, if only so many of its cells `fit` and no rule measures it.
+    /// Returns the `typed` reading if all the cells `fit`, or the column may have strays. Otherwise reads the column as text.
     fn unless_mixed(
         &self,
         fit: u64,
@@ -363,7 +361,7 @@ impl Whole<'_> {
             })
         {
             return Err(format!(
-                "in column `{name}`, {stray}, and the others have decimal commas; declare its type in the stream's `schema`"
+                "in column `{name}`, {stray}, and the other values have decimal commas; declare its type in the stream's `schema`"
             ));
         }
         Ok(self.as_text(&stray))
@@ -373,7 +371,7 @@ impl Whole<'_> {
     fn sides(&self, choice: Choice, given: Option<usize>) -> Result<Vec<Option<usize>>, String> {
         let (doubt, mixture) = match choice {
             Choice::Mark => (
-                "may have a fraction or a thousand; say which mark is the decimal one with --decimal point or comma",
+                "may have a decimal mark or a thousands separator; set the decimal mark with --decimal point or comma",
                 "some numbers have a decimal point, and some a comma; say which is right with --decimal",
             ),
             Choice::Order => (
@@ -447,7 +445,7 @@ impl Whole<'_> {
         };
         let spellings =
             || sides.iter().map(|side| Spelling::Date(side.map(|side| DateOrder::BOTH[side]))).collect();
-        self.unless_mixed(self.fit(Choice::Order, &sides), "a date in the order of the others", || {
+        self.unless_mixed(self.fit(Choice::Order, &sides), "a date in the same day and month order", || {
             Ok(Reading { kind: Some(Type::String), spellings: spellings(), has_fixed_places: false })
         })
     }
@@ -472,17 +470,13 @@ impl Whole<'_> {
         }
         let spellings =
             || sides.iter().map(|side| Spelling::Number(Decimal::BOTH[side.unwrap_or(0)])).collect();
-        self.unless_mixed(
-            self.fit(Choice::Mark, &sides),
-            "a number with the decimal mark of the others",
-            || {
-                Ok(Reading {
-                    kind: Some(shape.kind(is_exact)),
-                    spellings: spellings(),
-                    has_fixed_places: shape.has_fixed_places(),
-                })
-            },
-        )
+        self.unless_mixed(self.fit(Choice::Mark, &sides), "a number with the same decimal mark", || {
+            Ok(Reading {
+                kind: Some(shape.kind(is_exact)),
+                spellings: spellings(),
+                has_fixed_places: shape.has_fixed_places(),
+            })
+        })
     }
 }
 

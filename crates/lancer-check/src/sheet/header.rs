@@ -1,4 +1,4 @@
-//! Which of a file's first rows is its header, if any is. A row above it is passed over only if it cannot be data.
+//! Finds the header among a file's first rows, if it has one. A row above it is skipped only if it cannot be data.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ const MAX_TITLE_ROWS: usize = 20;
 /// One of the first rows.
 #[derive(Debug, Clone)]
 pub(super) struct Line {
-    /// Trimmed.
+    /// The cells, trimmed.
     pub(super) cells: Vec<String>,
     pub(super) text: String,
     /// The row's byte range, including its line ending.
@@ -153,7 +153,7 @@ pub(super) fn find(rows: &[Line], options: &Options) -> Result<(usize, bool), St
     let (first, Contrasts { words, labels, alike, gaps }) = (&rows[0], contrasts(rows));
     if first.cells.len() == 1 && width > 1 {
         return Err(format!(
-            "`{}` may be a title, or the name of its only column; pass over it with --skip-lines, perhaps with --no-header, or give another --delimiter",
+            "`{}` may be a title, or the name of the only column; skip it with --skip-lines, perhaps with --no-header, or give another --delimiter",
             first.start()
         ));
     }
@@ -170,7 +170,7 @@ pub(super) fn find(rows: &[Line], options: &Options) -> Result<(usize, bool), St
         }
         None if (alike == 0 && words + labels > 1) || (words > 0 && named(first) > 0) => Ok((0, true)),
         None if 4 * (words + labels) > alike || is_counting || values.is_empty() => Err(format!(
-            "`{}` may be its header, or a row; say which with --header or --no-header, or pass over it with --skip-lines",
+            "`{}` may be the header or a data row; say which with --header or --no-header, or skip it with --skip-lines",
             first.start()
         )),
         None => Ok((0, false)),

@@ -13,7 +13,7 @@ use crate::Options;
 const SAMPLE_BYTES: usize = 1 << 20;
 /// The delimiter and the header are detected from this many rows.
 const SAMPLE_ROWS: usize = 100;
-/// Where two fit equally well, the earlier is the less likely to be part of the text.
+/// If two delimiters fit equally well, the earlier one wins, because it is less likely to be part of the text.
 const DELIMITERS: [u8; 4] = *b"\t;|,";
 
 /// How one file's rows are written.
@@ -24,7 +24,7 @@ pub(crate) struct Layout {
     pub(super) is_aligned: bool,
     pub(super) width: usize,
     pub(super) header: Option<Line>,
-    /// Whether a row that is the same as the header is passed over.
+    /// Whether a row that is the same as the header is skipped.
     pub(super) may_repeat: bool,
     /// How many lines are above the table, and how many are above its first row of values.
     pub(super) lines_above: u64,
@@ -67,7 +67,7 @@ impl Layout {
             return Ok(None);
         } else if rows[0].text.contains('\0') {
             return Err(io::Error::other(
-                "it has NUL bytes, so it is no text, or it is UTF-16 with no byte-order mark; for that, add --encoding utf-16le",
+                "it has NUL bytes, so it is binary, or UTF-16 with no byte-order mark; for UTF-16, add --encoding utf-16le",
             ));
         }
 
@@ -91,10 +91,13 @@ impl Layout {
         let is_aligned = 2 * pieces().filter(|(_, piece)| piece.ends_with(' ')).count()
             >= (models.len() * width).max(3) - 1;
         if at > 0 && has_header {
-            notes.push(format!("the header is taken to be `{}`; --skip-lines names another", first.start()));
+            notes.push(format!(
+                "the header is taken to be `{}`; use --skip-lines to choose another line",
+                first.start()
+            ));
         } else if !has_header && options.csv.has_header.is_none() {
             notes.push(format!(
-                "`{}` is taken for a row, and not a header; --header overrules that",
+                "`{}` is read as a data row; if it is the header, add --header",
                 first.start()
             ));
         }

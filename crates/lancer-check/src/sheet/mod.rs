@@ -63,7 +63,7 @@ pub(crate) struct Sheet {
     layout: Arc<Layout>,
     census: Census,
     columns: Vec<Column>,
-    /// Of a column that does not matter, only the first rows are tallied, for what they show of the file's spelling.
+    /// A column that no rule reads is tallied only in the first chunk, as evidence of the file's decimal mark and date order.
     tallies: Vec<Tally>,
 }
 
@@ -167,7 +167,7 @@ impl Sheet {
         doubtful.map(|column| column.name.as_str())
     }
 
-    /// Its columns' types: all that are known, or only those that JSON would not keep.
+    /// Returns the known column types or, if `is_for_json`, only the fixed-place decimals, which JSON would not preserve.
     pub(crate) fn types(&self, is_for_json: bool) -> Vec<KnownType> {
         let columns = self.columns.iter().filter(|column| !is_for_json || column.has_fixed_places);
         columns.filter_map(|column| Some((vec![column.name.clone()], column.kind?))).collect()

@@ -95,7 +95,7 @@ pub(super) struct Plain {
 }
 
 impl Plain {
-    /// An integer of up to eight digits, which is the last `len` of some bytes. It takes no branch on the length.
+    /// Parses the last `len` bytes as an integer of up to eight digits, without a loop over the digits.
     #[inline(always)]
     pub(super) fn of_digits(bytes: [u8; 8], len: usize) -> Option<Self> {
         const ONES: u64 = u64::MAX / 0xff;
@@ -217,7 +217,7 @@ impl Shape {
 
     #[inline]
     pub(super) fn join(&mut self, other: Self) {
-        // No fraction at all counts as the most.
+        // Zero places wraps to the maximum, so that integers do not lower the minimum.
         let fewest = self.places.0.wrapping_sub(1).min(other.places.0.wrapping_sub(1)).wrapping_add(1);
         *self = Self {
             whole: self.whole.max(other.whole),
@@ -232,7 +232,7 @@ impl Shape {
         self.has_zeros && self.places.0 < self.places.1 && !self.is_float
     }
 
-    /// Whether only a decimal writes them back the same, as `4.10` and `4.25`.
+    /// Whether only a decimal column would write the numbers back unchanged, as with `4.10` and `4.25`.
     pub(super) fn has_fixed_places(self) -> bool {
         self.has_zeros && self.places.0 == self.places.1 && matches!(self.kind(true), Type::Decimal(..))
     }

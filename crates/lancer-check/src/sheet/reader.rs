@@ -17,12 +17,12 @@ const CHUNK_CELLS: usize = 256 << 10;
 /// Statistics of the lines read so far.
 #[derive(Debug, Default, Clone, Copy)]
 pub(super) struct Census {
-    /// The line of the last row that has a value, and whether that is called a total.
+    /// The line of the last row that has a value, and whether its first value is a word such as `total`.
     pub(super) last_line: u64,
     is_last_total: bool,
     blank_lines: u64,
     repeated_headers: u64,
-    /// The rows with no value in any cell: those above the last line, and those below it.
+    /// The rows with no value in any cell: those above `last_line`, and those below it.
     empty: [u64; 2],
     short: u64,
     malformed: u64,
@@ -33,7 +33,7 @@ pub(super) struct Census {
     pub(super) has_backslash: bool,
     /// The line of a quote that is not closed as it should be.
     pub(super) broken: Option<u64>,
-    /// The line and the number of lines of the longest row whose lines could each be a row.
+    /// The first line and the line count of the longest multi-line row whose lines mostly look like whole rows.
     swallowing: Option<(u64, usize)>,
     swallowing_rows: u64,
 }
@@ -78,7 +78,7 @@ impl Census {
         let passed = passed.iter().filter(|(count, ..)| *count > 0);
         let passed = Vec::from_iter(passed.map(|(count, what, place)| counted(*count, what) + place));
         let notes = [
-            (!passed.is_empty(), format!("passing over {}", passed.join(", "))),
+            (!passed.is_empty(), format!("skipping {}", passed.join(", "))),
             (
                 self.empty[0] > 0,
                 format!("counting {} with no value in any field", counted(self.empty[0], "row")),
@@ -130,7 +130,7 @@ pub(crate) struct Reader {
     unread: std::ops::Range<usize>,
     line: u64,
     at_eof: bool,
-    /// Empty rows below this line are passed over.
+    /// Empty rows below this line are skipped.
     last_line: u64,
     pub(super) census: Census,
 }
@@ -231,7 +231,7 @@ impl Reader {
             let is_malformed = is_too_wide || (count == 1 && width > 1);
             census.has_backslash |=
                 (is_malformed || count < width || row.has_loose || row.is_broken) && raw.contains(&b'\\');
-            // Under a single name, a blank line is an empty row, and `""` is one even at the end.
+            // In a single-column file, a blank line is an empty row, and `""` is one even at the end.
             let value =
                 cells[first..].iter().find(|cell| !is_blank(cell) || (width == 1 && cell.is_quoted()));
             // Files that were joined with `cat` repeat their header.
@@ -278,7 +278,7 @@ fn is_total(cell: &[u8]) -> bool {
 fn undecoded(text: &[u8], first_line: u64) -> io::Error {
     let valid = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     io::Error::other(format!(
-        "line {} is not in the encoding of the lines around it; name the file's with --encoding, which replaces what does not fit",
+        "line {} is not in the encoding of the lines around it; set the encoding with --encoding, which replaces invalid bytes",
         first_line + valid.matches('\n').count() as u64
     ))
 }

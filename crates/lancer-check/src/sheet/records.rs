@@ -129,7 +129,8 @@ impl Records {
         Some(Arc::new(texts.finish()))
     }
 
-    /// The same rows that a decoder would make of [`Self::fields`], with less work. `None` unless all is plain.
+    /// Builds the rows that a decoder would make of [`Self::fields`], with less work. `None` unless every cell is plain text or a
+    /// plain number.
     pub(crate) fn plain_batch(&self, sheet: &Sheet, schema: &SchemaRef) -> Option<RecordBatch> {
         let column = |field: &FieldRef| -> Option<ArrayRef> {
             let at = sheet.names().position(|name| name == field.name())?;

@@ -7,7 +7,7 @@ use lancer_formats::dates;
 use super::columns::{as_bool, is_marker};
 use super::numbers::{self, Plain, Shape};
 
-/// A column that must stay text after so many words is not looked into further.
+/// After this many cells that fit no type, a column that may not have strays is text, and its cells are only counted.
 const ENOUGH_WORDS: u64 = 1000;
 
 const YEAR_MS: i64 = 31_556_952_000;
@@ -90,7 +90,7 @@ impl Tally {
         }
     }
 
-    /// Adds some integers of up to so many digits.
+    /// Adds `count` integers of up to `whole` digits.
     pub(super) fn add_integers(&mut self, count: u64, whole: u8) {
         (self.cells, self.numbers.readable) = (self.cells + count, self.numbers.readable + count);
         self.shapes.iter_mut().for_each(|shape| shape.whole = shape.whole.max(whole));
@@ -105,7 +105,7 @@ impl Tally {
         if self.is_text() {
             self.cells += 1;
         } else if let Some(shape) = Plain::of(cell).map(Plain::shape) {
-            // `1.234` is a thousand and more where the decimal mark is a comma.
+            // `1.234` means 1234 where the decimal mark is a comma.
             let is_grouped = shape.places == (3, 3)
                 && shape.whole <= 3
                 && !cell.starts_with('0')

@@ -304,14 +304,14 @@ fn no_row_disappears() {
     for (text, rows, told) in [
         ("id\tnote\n1\t\"Best\n2\tleaks\n3\t6\" wide\n", 3, ""),
         ("id,note\n1,\"say \\\"hi\\\", twice\"\n2,b\n", 2, ""),
-        ("\"01001\",\"+42.06\",\"A\"\n\"01002\",\"+42.37\",\"B\"\n", 2, "is taken for a row"),
-        ("ann,rome\nbob,rome\ncy,rome\n", 3, "is taken for a row"),
+        ("\"01001\",\"+42.06\",\"A\"\n\"01002\",\"+42.37\",\"B\"\n", 2, "is read as a data row"),
+        ("ann,rome\nbob,rome\ncy,rome\n", 3, "is read as a data row"),
         ("country,2024,2025\nse,1,2\n", 1, ""),
-        ("id,mail\n1,a\n,\n3,b\n,\n", 3, "passing over 1 empty row at the end"),
+        ("id,mail\n1,a\n,\n3,b\n,\n", 3, "skipping 1 empty row at the end"),
         (
             "Sales\n\nid,n\n1,2\n\nid,n\n3,4\n",
             2,
-            "passing over 2 lines above the table, 1 blank line, 1 repeated header",
+            "skipping 2 lines above the table, 1 blank line, 1 repeated header",
         ),
         (
             "city,land\nOslo,NO\nLima,PE\nGraz,AT,St\nLyon,FR,Rh\nCork,IE,Mu\nPorto,PT,No\n",
@@ -322,7 +322,7 @@ fn no_row_disappears() {
         ("#id,who,score\nA1,Ann,absent\nA2,Bob,5\nA3,Cy,6\n", 3, ""),
         ("state\nopen\nstate\n", 2, ""),
         ("id\tnote\tn\n1\ta\\\nb\t2\n", 1, ""),
-        ("1,007,A,2000,5,6,7,8,9,1,2\n1,008,1,35,5,6,7,8,9,1,3\n", 2, "is taken for a row"),
+        ("1,007,A,2000,5,6,7,8,9,1,2\n1,008,1,35,5,6,7,8,9,1,3\n", 2, "is read as a data row"),
     ] {
         let (found, warnings) = read(text).unwrap();
         assert!(

@@ -10,7 +10,7 @@ use lancer_model::{Csv, MAX_COLUMNS};
 pub(crate) fn check(layout: &Csv) -> Result<(), String> {
     let mut seen = HashSet::new();
     if !(1..=MAX_COLUMNS).contains(&layout.columns.len()) {
-        Err(format!("`columns` lists the names of 1 to {MAX_COLUMNS} fields"))
+        Err(format!("`columns` must list the names of 1 to {MAX_COLUMNS} fields"))
     } else if let Some(name) = layout.columns.iter().find(|name| !seen.insert(*name)) {
         Err(format!("two columns are called `{name}`"))
     } else {

@@ -29,7 +29,7 @@ fn allowance(event: &[u8]) -> usize {
 }
 
 fn bloated() -> String {
-    format!("its fields are over {GROWTH_FACTOR} times its own size")
+    format!("the event decodes to over {GROWTH_FACTOR} times its own size")
 }
 
 /// Reads the events of one format.
@@ -293,7 +293,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Whether an input that starts like this is in a format.
+/// Whether an input that starts with `head` looks like `format`.
 pub fn fits(format: &Format, head: &[u8]) -> bool {
     match (format, lancer_formats::detect(head)) {
         (Format::Log, found) => return matches!(found, Format::Log | Format::Json),

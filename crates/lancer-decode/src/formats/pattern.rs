@@ -1,7 +1,7 @@
 //! Lines that match a regular expression, whose named groups are the fields.
 //!
 //! Text outside the match is kept. If the last group runs to the end of a line, the event's further lines join it, as a
-//! stack trace does its message. Any other such text is the field `_unmatched`, unless that could show what is hidden.
+//! stack trace does its message. Any other such text is the field `_unmatched`, unless that could reveal a hidden field.
 
 use lancer_formats::Members;
 use regex::{CaptureLocations, Regex};

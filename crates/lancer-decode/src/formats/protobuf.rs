@@ -48,10 +48,13 @@ impl Message {
             .collect();
         let names = || own.iter().map(MessageDescriptor::name);
         match (&settings.message, &own[..]) {
-            (_, []) => Err("there is no message; give a `.proto` as `file`, or its text as `proto`".into()),
+            (_, []) => {
+                Err("no Protobuf message is defined; give a `.proto` as `file`, or its text as `proto`"
+                    .into())
+            }
             (None, [only]) => Ok(only.clone()),
             (None, _) => Err(format!(
-                "say with `message` which of these an event is: {}",
+                "the `.proto` has several messages; set `message` to one of these: {}",
                 names().collect::<Vec<_>>().join(", ")
             )),
             (Some(name), _) => (pool.get_message_by_name(name))

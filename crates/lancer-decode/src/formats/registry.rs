@@ -41,5 +41,5 @@ pub type LookUp<'a> = &'a dyn Fn(SchemaId) -> Result<Option<Vec<String>>, String
 
 /// For formats that use no schema registry.
 pub fn no_registry(_: SchemaId) -> Result<Option<Vec<String>>, String> {
-    Err("a schema registry is only used by a server".into())
+    Err("only a server can use a schema registry".into())
 }

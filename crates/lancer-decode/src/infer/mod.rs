@@ -85,7 +85,7 @@ impl Growth {
         (columns < MAX_COLUMNS || is_time()) && is_column_key(key)
     }
 
-    /// The larger schema, if there is need for one. `is_filled` tells whether any event had a value in a column.
+    /// Returns the larger schema, if one is needed. `is_filled` tells whether any event had a value in a column.
     pub(crate) fn take(&mut self, is_filled: &dyn Fn(usize) -> bool) -> Option<Schema> {
         let (draft, unplaced) = (self.draft.take(), std::mem::take(&mut self.unplaced));
         if unplaced.is_empty() {
@@ -180,7 +180,7 @@ impl Growth {
     }
 }
 
-/// How many more levels may be looked into, below a value in this container.
+/// How many more nested levels may be inspected below a value in this container.
 fn depth_of(schema: &Schema, container: Option<usize>) -> usize {
     MAX_DEPTH.saturating_sub(container.map_or(0, |at| schema.lineage(at).count()))
 }

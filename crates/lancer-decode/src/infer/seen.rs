@@ -21,9 +21,9 @@ enum Class {
     Float,
     /// A number that only text keeps as it is, such as `007` or one of 30 digits.
     Code,
-    /// A number in quotes, which a column of numbers takes.
+    /// A number in quotes, which a numeric column accepts.
     Numeral,
-    /// `NaN` or `Infinity`, which is no reason for text.
+    /// `NaN` or `Infinity`, which does not make a numeric column text.
     NotFinite,
     Bool,
     Time,

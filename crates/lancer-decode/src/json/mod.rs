@@ -43,7 +43,7 @@ pub(crate) struct Memory {
     resting: u32,
 }
 
-/// Adds the row of an event that is no JSON object.
+/// A fallback that adds the row of an event that is not a JSON object.
 pub(crate) type Otherwise<'f, 'a> = &'f mut dyn FnMut(formats::Event<'a>, &mut Filler);
 
 /// One event: where its JSON lies, where its prefix starts, and its batch's labels.

@@ -1,4 +1,4 @@
-//! What programs write that is nearly JSON. Only events that have failed come here.
+//! Repairs text that is nearly JSON: non-finite numbers, and lone surrogates.
 
 use super::marks::Marks;
 use super::syntax::Source;

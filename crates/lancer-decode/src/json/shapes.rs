@@ -80,7 +80,7 @@ impl Shapes {
         self.0.get_mut(place.0).map_or(&mut [], Vec::as_mut_slice)
     }
 
-    /// Puts the likeliest guesses first, and lets their past count for less.
+    /// Puts the likeliest guesses first, and halves their hit counts.
     pub(super) fn reorder(&mut self) {
         for guesses in &mut self.0 {
             guesses.sort_by_key(|guess| Reverse(guess.hits));

@@ -1,7 +1,7 @@
 //! A stream's `transform`: parse, rename, set and filter, mask, drop and redact, in that order.
 //!
-//! This file says what each step does to a whole event. [`routes`] works out the same for each key, once, which is how
-//! nearly all events go, unless the transform parses or redacts. Either way it comes before the writer, so a hidden field
+//! This file says what each step does to a whole event. [`routes`] works out the same for each key, once, and handles
+//! nearly all events, unless the transform parses or redacts. Either way the transform runs before the writer, so a hidden field
 //! cannot reach a column, `_extra` or the schema.
 
 mod parse;

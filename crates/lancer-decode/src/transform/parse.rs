@@ -32,7 +32,7 @@ impl Step {
             Syntax::Regex(pattern) => Pattern::new(pattern).map(Reader::Regex),
             Syntax::Grok(pattern) => match grok::Grok::with_default_patterns().compile(pattern, true) {
                 Ok(grok) if grok.capture_names().next().is_some() => Ok(Reader::Grok(grok)),
-                Ok(_) => Err("the pattern names no field, as %{WORD:method} does".to_owned()),
+                Ok(_) => Err("the pattern names no field; add one, such as %{WORD:method}".to_owned()),
                 // Keep only the error's first line. The rest is the whole expanded pattern.
                 Err(error) => Err(error.to_string().lines().next().unwrap_or_default().to_owned()),
             },

@@ -21,7 +21,7 @@ use crate::number::{self, Number};
 use crate::writer::{Fit, Times, fit};
 use crate::{Decoder, Outgrown, Projection, Provenance, rows, values_of};
 
-/// The most mixes of types whose plans are kept.
+/// The most plans that are cached: one for each expression and combination of input types.
 const MAX_PLANS: usize = 1024;
 
 pub(crate) struct Setter {

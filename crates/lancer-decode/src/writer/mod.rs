@@ -304,7 +304,7 @@ impl Writer {
         self.nodes[node].builder.put_items(place, end);
     }
 
-    /// Stores an object's members. Of a key that comes twice, the last value is the column's.
+    /// Stores an object's members. If a key comes twice, the column gets the last value, and `_extra` the others.
     pub(crate) fn put_members(&mut self, object: usize, place: usize, Members(members): &Members<'_>) {
         let nodes =
             Vec::from_iter(members.iter().map(|(key, _)| self.nodes[object].members.get(&**key).copied()));

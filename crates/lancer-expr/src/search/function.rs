@@ -50,8 +50,9 @@ impl ScalarUDFImpl for Function {
             ColumnarValue::Scalar(text) => text.try_as_str().flatten(),
             ColumnarValue::Array(_) => None,
         };
-        let search =
-            parsed(text.ok_or_else(|| exec_datafusion_err!("search() takes its query as a constant text"))?)?;
+        let search = parsed(
+            text.ok_or_else(|| exec_datafusion_err!("the query of search() must be a string literal"))?,
+        )?;
         let values = call.args[0].to_array(call.number_rows)?;
         let alone = || {
             StructArray::from(vec![(

@@ -23,7 +23,7 @@ struct Parser<'a> {
 
 pub(super) fn query(text: &str) -> Result<Node, String> {
     if text.len() > MAX_BYTES {
-        return Err("a search is at most 16 KiB".into());
+        return Err("a search must be at most 16 KiB".into());
     } else if text.trim().is_empty() {
         return Ok(Node::All(Vec::new()));
     }
@@ -74,7 +74,7 @@ impl Parser<'_> {
         (self.rest, self.depth, self.terms) = (self.rest.trim_start(), self.depth + 1, self.terms + 1);
         if self.depth > MAX_DEPTH || self.terms > MAX_TERMS {
             return Err(format!(
-                "a search has at most {MAX_TERMS} terms, and {MAX_DEPTH} levels of brackets"
+                "a search can have at most {MAX_TERMS} terms, and {MAX_DEPTH} levels of brackets"
             ));
         } else if self.rest.is_empty() || self.rest.starts_with(')') || self.is_at("or") || self.is_at("and")
         {
@@ -154,7 +154,10 @@ impl Parser<'_> {
         (word, self.rest) = self.rest.split_at(self.rest.find(is_end).unwrap_or(self.rest.len()));
         let stem = word.strip_suffix('*');
         if stem.unwrap_or(word).contains('*') {
-            return Err("a `*` can only end a word; to find one, put the word in double quotes".into());
+            return Err(
+                "a `*` can only end a word; to search for a literal `*`, put the word in double quotes"
+                    .into(),
+            );
         }
         Ok((stem.unwrap_or(word).to_owned(), stem.is_some()))
     }

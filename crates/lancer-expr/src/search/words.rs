@@ -32,7 +32,7 @@ pub struct Keys {
 
 impl Default for Keys {
     fn default() -> Self {
-        // No real key can be in a slot with its initial value, so no key is mistaken for a repeat at first.
+        // Each slot starts with a key that belongs in the next slot, so no key is mistaken for a repeat at first.
         Self { all: Vec::new(), recent: Box::new(std::array::from_fn(|at| (at as u64 + 1) << 8)), part: 0 }
     }
 }

@@ -1,4 +1,4 @@
-//! Rows of CSV as they arrive one by one. Whole files, with their dialects, are `lancer-check`'s.
+//! Rows of CSV as they arrive one by one. `lancer-check` handles whole files and their dialects.
 
 mod split;
 
@@ -29,7 +29,7 @@ pub(crate) fn cut_row(text: &[u8], delimiter: u8, at_eof: bool) -> Cut {
     }
 }
 
-/// Gives each cell of a row, without its quotes. False if a quote is never closed.
+/// Gives each cell of a row, without its quotes. False if a quote is never closed, or more text follows the row.
 pub fn each_cell<'a>(row: &'a str, delimiter: u8, mut each: impl FnMut(Cow<'a, str>)) -> bool {
     let after = |at: usize| row.as_bytes().get(at + 1).is_none_or(|byte| *byte == b' ');
     let is_padded =

@@ -136,7 +136,7 @@ pub struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    /// The text is under 2 GiB.
+    /// Creates a splitter. The text must be under 2 GiB.
     pub fn new(text: &'a [u8], syntax: Syntax, at_eof: bool) -> Self {
         let mut splitter = Self { text, syntax, at_eof, marks: 0, base: 0 };
         splitter.load(0);

@@ -1,7 +1,7 @@
-//! Reading a record as a newer schema has it: with its names for fields, and its defaults.
+//! Adapts a record to the stream's schema, by applying that schema's field names, aliases and defaults.
 //!
 //! Values keep the meaning that their own schema gave them. Avro's resolving would move a decimal's point if its
-//! scale has changed, and would drop the fields that the newer schema lacks.
+//! scale has changed, and would drop the fields that the stream's schema lacks.
 
 use apache_avro::Schema;
 use apache_avro::schema::{NamesRef, RecordSchema};
@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use super::values::{named, value};
 
-/// A schema with the types that its names stand for.
+/// Applies a reader's schema. It holds that schema's named types.
 pub(super) struct Evolution<'a>(pub(super) &'a NamesRef<'a>);
 
 impl<'a> Evolution<'a> {

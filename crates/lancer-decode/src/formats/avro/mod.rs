@@ -37,7 +37,7 @@ pub(crate) struct Readers<'a> {
 
 struct Reader<'a> {
     datums: GenericDatumReader<'a>,
-    /// The stream's schema, if it differs from the writer's schema.
+    /// The stream's own schema, if it has one and the writer's schema came from a registry.
     read_as: Option<(&'a Schema, ResolvedSchema<'a>)>,
     shape: ResolvedSchema<'a>,
 }
@@ -108,7 +108,7 @@ impl Schemas {
             (Some(Schema::Record(_) | Schema::Union(_)) | None, registry) => {
                 Ok(Self { given, registered: registry.as_ref().map(|_| HashMap::new()) })
             }
-            (Some(_), _) => Err("an event's schema is a record".into()),
+            (Some(_), _) => Err("the Avro schema must be a record or a union".into()),
         }
     }
 
@@ -157,10 +157,15 @@ impl Readers<'_> {
         let (id, mut record) = SchemaId::split(event)
             .filter(|_| self.has_ids)
             .map_or((None, event), |(id, record)| (Some(id), record));
-        let reader =
-            self.by_id.get(&id).ok_or("it does not start with a zero and the id of a schema")?.as_ref()?;
+        let reader = self
+            .by_id
+            .get(&id)
+            .ok_or("it does not start with a schema registry's header: a zero byte and a schema id")?
+            .as_ref()?;
         let value = reader.datums.read_value(&mut record).map_err(|error| match error.details() {
-            Details::MemoryAllocation { .. } => "it needs over the limit of 64 MiB for an Avro record".into(),
+            Details::MemoryAllocation { .. } => {
+                "the memory needed to decode it is over the limit of 64 MiB for an Avro record".into()
+            }
             _ => format!("it does not fit its Avro schema: {error}"),
         })?;
         if !record.is_empty() {
