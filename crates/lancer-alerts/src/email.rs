@@ -20,11 +20,11 @@ pub(crate) fn address(email: &Email) -> Result<(AsyncSmtpTransport<Tokio1Executo
         mail = mail.to(mailbox(to)?);
     }
     if email.to.is_empty() {
-        return Err("`to` names nobody".into());
+        return Err("`to` needs at least one address".into());
     }
     crate::choose_cryptography();
     let server = AsyncSmtpTransport::<Tokio1Executor>::from_url(&resolve(&email.smtp)?);
-    let server = server.map_err(|_| "`smtp` is a URL such as smtps://user:password@host, smtp://host:587?tls=required or smtp://localhost:25")?;
+    let server = server.map_err(|_| "`smtp` must be a URL such as smtps://user:password@host, smtp://host:587?tls=required or smtp://localhost:25")?;
     Ok((server.timeout(Some(TIMEOUT)).build(), mail))
 }
 
@@ -67,7 +67,10 @@ pub(crate) async fn send(email: &Email, message: &dyn Notice, public_url: &str) 
     match refusals.len() {
         0 => Ok(()),
         all if all == envelope.to().len() => Err(cause.into()),
-        _ => Err(Failure::Rejected(one_line(&format!("it went to all but {}", refusals.join("; ")), 600))),
+        _ => Err(Failure::Rejected(one_line(
+            &format!("the mail reached every recipient except {}", refusals.join("; ")),
+            600,
+        ))),
     }
 }
 

@@ -238,7 +238,7 @@ fn defuse(text: &str) -> String {
     defused
 }
 
-/// Returns an error's root cause, because the outer errors contain the URL.
+/// Returns an error's root cause, without the URL, which may hold a token.
 fn cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();

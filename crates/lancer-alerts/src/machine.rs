@@ -237,7 +237,7 @@ impl Alerts {
         messages
     }
 
-    /// When [`Self::tell`] may next have something to say. `None` if there is nothing to keep.
+    /// Returns when [`Self::tell`] should next be called. `None` if there are no alerts, recorded rules or silences.
     pub(crate) fn due_ms(&self, receivers: &[ReceiverSpec], now_ms: i64) -> Option<i64> {
         let repeat_ms =
             |name: &String| Some(receivers.iter().find(|spec| spec.receiver == *name)?.repeat().ms());
@@ -387,7 +387,7 @@ impl Tracked {
 
     fn step(&mut self, spec: &RuleSpec, result: RuleResult) {
         use AlertState::*;
-        // A count whose rows were all skipped is 0 all the same, so the fault that it had found is over.
+        // A count is still 0 if all its rows were skipped, so its alert can resolve.
         let is_clear =
             result.value.is_some() && result.rows >= spec.min_rows.max(1) && result.skipped == result.rows;
         if result.verdict == Verdict::NoData && !is_clear {

@@ -145,10 +145,10 @@ pub(crate) fn describe(alert: &Alert, in_full: bool) -> Vec<String> {
     let mut lines = vec![match state {
         _ if let Some(changes) = told => format!("{changes}. Since {since}"),
         AlertState::Resolved if is_incident => {
-            format!("{group}over, or now taken as usual. It had begun at {since}")
+            format!("{group}ended, or has become the new baseline. It started at {since}")
         }
         AlertState::Gone if result.off_hours => {
-            format!("{group}closed, because its rule's hours are over. It had failed since {since}")
+            format!("{group}closed, because the rule's `during` hours are over. It had failed since {since}")
         }
         AlertState::Resolved => {
             format!("{group}passing again: {value}, against `{check}`. It had failed since {since}")

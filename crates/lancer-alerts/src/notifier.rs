@@ -36,7 +36,7 @@ pub struct Notifier {
 /// Fails if a receiver can never work. If it only lacks a variable or a file, that is a warning.
 pub fn check_receiver(spec: &ReceiverSpec) -> std::result::Result<Option<String>, String> {
     if spec.repeat() < Period::seconds(1) {
-        return Err("`repeat` is at least 1s".into());
+        return Err("`repeat` must be at least 1s".into());
     }
     let (destination, message) = (spec.destination()?, made_up(spec, AlertState::Firing));
     let post = Post { message: &message, public_url: "http://localhost", now_ms: 0, repeat_ms: 0 };
@@ -74,7 +74,7 @@ impl Notifier {
         let mut supervisor = Supervisor::default();
         loop {
             if let Err(error) = self.poll(&mut supervisor).await {
-                tracing::debug!("cannot look at the alerts: {error}");
+                tracing::debug!("cannot check for due alerts and reports: {error}");
             }
             if !pause(&stop, POLL).await {
                 return supervisor.stop().await;
@@ -117,7 +117,7 @@ impl Notifier {
                 Err(Failure::Retry(cause, wait)) => {
                     if backoff == FIRST_BACKOFF {
                         tracing::warn!(
-                            "receiver {} did not take a message, which will be tried again: {cause}",
+                            "receiver {} did not accept a message, which will be retried: {cause}",
                             spec.receiver
                         );
                     }
@@ -153,7 +153,7 @@ impl Notifier {
             // A stale reminder is dropped, since the next reminder is already due.
             age_ms if is_reminder && age_ms > spec.repeat().ms() => Ok(()),
             _ if lancer_model::clock::proved_ms() - letter.created_ms > MAX_AGE.ms() => {
-                Err(Failure::Rejected(format!("it was not taken within {MAX_AGE}")))
+                Err(Failure::Rejected(format!("the receiver did not accept it within {MAX_AGE}")))
             }
             _ => {
                 if matches!(spec.destination(), Ok(Destination::DingTalk(_))) {

@@ -24,7 +24,7 @@ pub(crate) fn render(body: &Value, message: &Value) -> Result<(String, &'static 
     };
     let (text, kind) = match body {
         Value::String(json) if is_json(json) => {
-            let advice = "as JSON text, it has its templates inside quotes; a YAML mapping is easier";
+            let advice = "in JSON text, templates must be inside quotes; a YAML mapping is easier";
             let shape = serde_json::from_str(json)
                 .map_err(|error| format!("its `body` is not JSON: {error}; {advice}"))?;
             (fill(&shape, &templates, &names)?.to_string(), "application/json")
@@ -32,7 +32,7 @@ pub(crate) fn render(body: &Value, message: &Value) -> Result<(String, &'static 
         Value::String(text) => (render_text(text, &templates, &names)?, "text/plain; charset=utf-8"),
         shape => (fill(shape, &templates, &names)?.to_string(), "application/json"),
     };
-    if text.len() > MAX_BYTES { Err("its `body` comes to over 1 MiB".into()) } else { Ok((text, kind)) }
+    if text.len() > MAX_BYTES { Err("its rendered `body` is over 1 MiB".into()) } else { Ok((text, kind)) }
 }
 
 fn fill(shape: &Value, templates: &Environment<'_>, names: &minijinja::Value) -> Result<Value, String> {

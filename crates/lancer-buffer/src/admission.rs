@@ -16,7 +16,7 @@ pub enum Full {
     Quota(String, Size),
     /// The quota is full, and over half of it is dead letters.
     #[error(
-        "dead letters have filled the quota of {1} of stream {0}, with any quarantined events; `lancer dead-letters list {0}` says why, and `replay` or `discard` frees it, as does `lancer quarantine`"
+        "dead letters have filled the quota of {1} of stream {0} (quarantined events count too); `lancer dead-letters list {0}` says why; free space with `replay`, `discard` or `lancer quarantine`"
     )]
     DeadLetters(String, Size),
     /// The disk that all streams share is nearly full.

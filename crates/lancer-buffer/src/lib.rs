@@ -47,7 +47,7 @@ pub enum Error {
     #[error(transparent)]
     Full(#[from] Full),
     /// The records to be read are no longer kept. Open a new reader.
-    #[error("the buffer has let go of events that had not been read yet")]
+    #[error("the buffer has deleted events that had not been read yet")]
     Trimmed,
     /// The stream is being deleted.
     #[error("the stream is being deleted")]
@@ -65,7 +65,7 @@ pub enum Error {
     #[error("{0}")]
     TooLarge(String),
     /// The stream takes no events, because it has a source.
-    #[error("stream {0} reads a Kafka topic, so its events go to that topic")]
+    #[error("stream {0} reads a Kafka topic, so send its events to that topic instead")]
     ReadOnly(String),
     /// This node's settings and tokens may be far out of date.
     #[error("this node has not reached the catalog for an hour")]
@@ -111,7 +111,7 @@ struct Shared {
     free_bytes: AtomicU64,
     /// The room that each stream's dead letters take, as last measured.
     letter_bytes: Mutex<HashMap<StreamId, u64>>,
-    /// Wakes retention when a stream is refused.
+    /// Wakes retention when a stream is refused, or has used over three quarters of its quota.
     pressed: Notify,
 }
 
@@ -250,7 +250,7 @@ impl Buffer {
         Ok(kept.iter().cloned().chain(new).collect())
     }
 
-    /// Readies the partitions that a stream is about to have, so that a Kafka that refuses them does not stop it later.
+    /// Creates the Kafka partitions that a stream is about to have, so that a refusal by Kafka comes before the spec changes.
     pub async fn prepare_growth(&self, stream: &Stream) -> Result<()> {
         match &self.0.store {
             Store::Kafka(kafka) if stream.spec.source.is_none() => kafka.widen(stream).await.map(drop),

@@ -97,7 +97,7 @@ impl Partition {
         async { outcome.await.unwrap_or(Err(Error::Closed)) }
     }
 
-    /// Asks readers, on every node, to commit as soon as they reach `offset`, instead of at their leisure.
+    /// Asks readers, on every node, to commit as soon as they reach `offset`, instead of at their next interval.
     pub async fn hurry(&self, offset: u64) -> Result<()> {
         self.hurry_here(offset);
         Ok(self.catalog.hurry(self.stream.id, self.index, offset).await?)

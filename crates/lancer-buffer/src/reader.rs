@@ -136,7 +136,7 @@ impl Partition {
         if self.latest().await?.offset < position.offset {
             let (name, index) = (self.stream.name(), self.index);
             return Err(Error::Source(format!(
-                "partition {index} of stream {name} ends before what has been read of it; if its topic has been made again, delete the stream and apply it again"
+                "partition {index} of stream {name} ends before the offset that Lancer has already read; if its topic was recreated, delete the stream and apply it again"
             )));
         }
         loop {

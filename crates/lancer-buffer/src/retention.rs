@@ -17,7 +17,7 @@ use crate::admission::{SHORT, bytes_of};
 use crate::partition::Log;
 use crate::{Buffer, Depth, Error, Partition, Result, Start, Store, disk, lock};
 
-/// How often the size of a Kafka partition is read from the catalog: with ample room, and without.
+/// How often the size of a Kafka partition is read from the catalog: up to a quarter of the quota, and above that.
 const MEASURE_INTERVALS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(1)];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +71,7 @@ impl Buffer {
             .iter()
             .filter(|partition| self.0.catalog.owns(stream.id, Role::Collector, partition.index))
         {
-            // Stretches are deleted whole, so the one being written must be sealed before it can.
+            // A log is trimmed only at a cut, so the part being written must be sealed before it can be deleted.
             let is_wanted = |first_ms| is_expired(first_ms) || self.room(stream, &partitions) > Room::Ample;
             if partition.first_cut().is_none() && partition.unsealed_since().is_some_and(is_wanted) {
                 partition.seal().await?;

@@ -18,7 +18,7 @@ use crate::ranges::{Ranges, total};
 
 /// How long an `Idempotency-Key` is remembered. A producer is remembered until the cap forces it out.
 const KEY_EXPIRY_MS: i64 = 3_600_000;
-/// How many producers are remembered, and as many keys. As many again are known to have been forgotten.
+/// The most producers that are remembered. Keys, and each pool's list of evicted identities, have the same limit.
 const MAX_IDENTITIES: usize = 50_000;
 const MAX_RANGES: usize = 256;
 /// A gap that its producer has not moved on from counts as missing once it has been open this long.
@@ -41,7 +41,7 @@ struct Pool {
     by_age: BTreeMap<u64, ProducerId>,
     /// Those with an open gap, by when it falls due.
     by_gap: BTreeSet<(i64, u128)>,
-    /// The last to be evicted: each one's [`fingerprint`], and the end of its sequences.
+    /// The most recently evicted producers: each one's [`fingerprint`], and the end of its sequences.
     forgotten: VecDeque<(u64, u64)>,
 }
 
@@ -49,7 +49,7 @@ struct Pool {
 struct Producer {
     last_offset: u64,
     last_ms: i64,
-    /// The sequences whose gaps have been counted as missing. Empty until the first batch.
+    /// The sequences whose gaps have been counted as missing. `None` until a client's first batch, and after a loss.
     judged: Option<Range<u64>>,
     seen: Ranges,
     /// Sequences below this may have come before, although `seen` lacks them.
@@ -67,7 +67,7 @@ fn fingerprint(id: ProducerId) -> u64 {
 }
 
 impl Seen {
-    /// No identity, after so many events.
+    /// Creates a state with `accepted` events and no known producers.
     pub(crate) fn after(accepted: u64) -> Self {
         Self { accepted, ..Self::default() }
     }
@@ -148,7 +148,7 @@ impl Seen {
         self.pools[0].producers.values_mut().for_each(|producer| producer.judged = None);
     }
 
-    /// The programs that number their own events and were heard in the last day, the last to be heard first.
+    /// Returns the producers that number their own events and were seen in the last day, the most recent first.
     pub(crate) fn producers(&self, now_ms: i64) -> impl Iterator<Item = ProducerStatus> {
         let pool = &self.pools[0];
         let recent =
@@ -185,7 +185,7 @@ impl Pool {
         Some(producer)
     }
 
-    /// A producer that is not remembered. One that starts past 0 may have left even `forgotten`.
+    /// Creates the state of an unknown producer. If its first sequence is past 0, it may have been evicted from `forgotten` too.
     fn meet(&self, header: &Header) -> Producer {
         let own = fingerprint(header.producer);
         let known = self.forgotten.iter().rev().find(|(other, _)| *other == own).map(|(_, end)| *end);
@@ -201,7 +201,7 @@ impl Pool {
         self.by_age.values().next().copied()
     }
 
-    /// Returns how many events its open gaps held, which can no longer be waited for.
+    /// Evicts the oldest producer. Returns the number of events in its open gaps, which then count as missing.
     fn forget_oldest(&mut self) -> i64 {
         let Some((id, mut producer)) = self.oldest().and_then(|id| Some((id, self.remove(id)?))) else {
             return 0;
@@ -214,7 +214,7 @@ impl Pool {
         producer.give_up_below(end)
     }
 
-    /// A gap that is due in the far future was opened under a wrong clock.
+    /// Returns a producer whose gap is due. A gap due in the far future was opened under a wrong clock, and counts as due.
     fn with_due_gap(&self, time_ms: i64) -> Option<ProducerId> {
         let due = self.by_gap.first().filter(|(due_ms, _)| *due_ms <= time_ms);
         due.or(self.by_gap.last().filter(|(due_ms, _)| *due_ms > time_ms + GAP_MS))
@@ -223,8 +223,8 @@ impl Pool {
 }
 
 impl Producer {
-    /// The change in how many of its events are missing. A gap counts once the producer has moved on from it, and
-    /// only above where it first was: what came earlier may have gone to a stream that has been made again since.
+    /// Returns the change in the producer's missing count. A gap counts once the producer has moved on from it, and only
+    /// above the first sequence seen, because earlier events may have gone to a stream that has since been recreated.
     fn judge(&mut self, fresh: &[Range<u64>], header: &Header) -> i64 {
         // Over HTTP the lowest unacknowledged sequence is always 0, and requests may overtake each other.
         let first = if header.lowest_unacked == 0 { header.first_seq } else { header.lowest_unacked };

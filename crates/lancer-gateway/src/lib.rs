@@ -48,13 +48,13 @@ pub struct Settings {
     pub takes_events: bool,
     /// Whether the first event for an unknown stream creates it.
     pub creates_streams: bool,
-    /// For each listener.
+    /// The connection limit of each listener.
     pub max_connections: usize,
     /// How long a connection may send nothing, in place of each protocol's own limit.
     pub idle_timeout: Option<Duration>,
     /// How it stands in for Elasticsearch.
     pub elasticsearch: Elasticsearch,
-    /// Where a test kills it.
+    /// The points at which a test can kill the server.
     pub failpoints: Failpoints,
 }
 
@@ -70,7 +70,7 @@ struct Shared {
     stats: Arc<Stats>,
     memory: Memory,
     rates: rates::Rates,
-    /// Its own, so that ingestion never queues behind delivery.
+    /// The gateway has its own CPU turns, so that ingestion never queues behind delivery.
     turns: Turns,
     threads: Threads,
     numberings: Mutex<HashMap<StreamId, store::Numbering>>,
@@ -108,7 +108,7 @@ impl Gateway {
         self.stream_of(name, format, false).await
     }
 
-    /// The same. If its events `are_logs`, a new stream has a word index whatever its format.
+    /// Like `stream`. If the events `are_logs`, a new stream has a word index whatever its format.
     async fn stream_of(&self, name: &str, format: &Format, are_logs: bool) -> Result<Arc<Stream>, Refusal> {
         match self.0.buffer.catalog().stream(name) {
             Some(stream) => Ok(stream),
@@ -121,7 +121,7 @@ impl Gateway {
         Ok(self.0.buffer.catalog().create_on_first_use(name, format, are_logs).await?)
     }
 
-    /// Queues a batch, and returns what resolves once it is durable. That then has the batch's `lease`.
+    /// Queues a batch, and returns a future that resolves once it is durable. The future takes over the batch's `lease`.
     async fn append(
         &self,
         stream: &Stream,

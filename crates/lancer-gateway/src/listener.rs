@@ -91,7 +91,7 @@ impl Gateway {
             };
             if stats.connections.load(Relaxed) >= limit as u64 {
                 let refusal = Refusal::Unavailable(format!(
-                    "the server has its limit of {limit} connections; --max-connections raises it"
+                    "the server has reached its limit of {limit} connections; --max-connections raises it"
                 ));
                 stats.turn_away(peer, &refusal);
                 let secured = secure(socket, listener.tls.clone(), Duration::from_secs(1), excuse);
@@ -117,7 +117,7 @@ impl Gateway {
 }
 
 impl ListenerStats {
-    /// Counts a connection that is not served. Ever fewer of them are logged.
+    /// Counts a connection that is not served. Logs the first ten, and then each time the count doubles.
     pub(crate) fn turn_away(&self, peer: SocketAddr, cause: &dyn std::fmt::Display) {
         let count = self.turned_away.fetch_add(1, Relaxed) + 1;
         if count <= 10 || count.is_power_of_two() {

@@ -26,7 +26,7 @@ const READ_AHEAD: usize = 1 << 10;
 /// A large frame is given memory in steps of this much.
 const READ_STEP: usize = 256 << 10;
 
-/// What the reading half asks the other to say, in order.
+/// A reply that the reading half queues for the writing half.
 enum Reply {
     /// Boxed, because an idle connection keeps room for many replies.
     Now(Box<Frame>),

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{Refusal, STALL_TIMEOUT};
 
-/// A connection may hold this much without reserving memory.
+/// A batch of up to this size reserves no memory while it arrives, and then uses the pool for small batches.
 const SMALL_BATCH_BYTES: usize = 256 << 10;
 const SMALL_POOL_BYTES: usize = 8 << 20;
 const POOL_BYTES: usize = 16 << 20;
@@ -51,7 +51,7 @@ impl Memory {
 }
 
 impl Lease {
-    /// Makes room for `bytes` of a batch that is still arriving, and has `at_most` in all.
+    /// Reserves memory for the first `bytes` of a batch that is still arriving, and whose size is `at_most`.
     pub(crate) async fn grow(&mut self, bytes: usize, at_most: usize) {
         if bytes > SMALL_BATCH_BYTES.max(self.bytes) && !self.try_take(self.memory.shared.clone(), bytes) {
             let rest = (at_most - self.bytes).min(LANE_BYTES);

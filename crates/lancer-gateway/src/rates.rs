@@ -38,7 +38,7 @@ pub(crate) fn check_request(stream: &Stream, batch: &Header) -> Result<(), Refus
         return Ok(());
     }
     Err(Refusal::TooLarge(format!(
-        "the request is worth over {} seconds of the rate limit of stream {}; split it",
+        "the request would use over {} seconds of the rate limit of stream {}; split it",
         MAX_REQUEST.as_secs(),
         stream.name()
     )))

@@ -45,7 +45,7 @@ impl Refusal {
 
     /// Returns the refusal for a stalled upload. In HTTP it is 503, because OTLP exporters drop their events after a 408.
     pub(crate) fn stalled(limit: Duration) -> Self {
-        Self::Unavailable(format!("the rest did not arrive within {limit:?}; send it again"))
+        Self::Unavailable(format!("the rest of the request did not arrive within {limit:?}; send it again"))
     }
 
     /// Its status in HTTP.

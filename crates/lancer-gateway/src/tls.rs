@@ -69,7 +69,7 @@ impl TlsFiles {
             }
         };
         let key = PrivateKeyDer::from_pem_slice(&contents[1]).map_err(|_| {
-            format!("{} holds no private key in PEM without a passphrase", self.key.display())
+            format!("{} holds no private key in PEM format, or the key has a passphrase", self.key.display())
         })?;
         let config = builder.with_single_cert(certificates(&self.cert, &contents[0])?, key);
         Ok(Arc::new(config.map_err(|error| {

@@ -1,4 +1,4 @@
-//! The proxy's clients, of which there are never so many that the spool or the replicas lack a descriptor.
+//! Accepts client connections, up to a limit that leaves file descriptors for the spool and the replicas.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -16,9 +16,9 @@ use tokio::time::{sleep, timeout};
 use crate::Refusal;
 
 const MAX_CONNECTIONS: u64 = 10_000;
-/// For the whole of a request's head, from the end of the last answer.
+/// The time allowed from the end of one response to the end of the next request's head.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// So many more are being told that there is no room, each for at most so long.
+/// How many connections over the limit may be getting their refusal at once, and how long each may take.
 const MAX_REFUSING: usize = 32;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -27,7 +27,10 @@ pub(crate) async fn serve(listener: TcpListener, router: Router) -> Infallible {
     let limit =
         getrlimit(Resource::Nofile).current.map_or(MAX_CONNECTIONS, |files| MAX_CONNECTIONS.min(files / 3));
     let full = Router::new().fallback(async move || {
-        Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the proxy has its limit of {limit} connections"))
+        Refusal(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("the proxy has reached its limit of {limit} connections"),
+        )
     });
     let (mut served, mut refused) = (JoinSet::new(), JoinSet::new());
     loop {

@@ -15,7 +15,7 @@ use crate::replica::Replica;
 
 /// A courier that has caught up lets writes gather this long, unless somebody is waiting.
 const LINGER: Duration = Duration::from_millis(50);
-/// Of line protocol, in one request, unless one write is larger.
+/// The approximate limit on uncompressed line protocol in one request. The last write may exceed it.
 const BATCH_BYTES: usize = 2 << 20;
 const BACKOFF: std::ops::Range<Duration> = Duration::from_millis(50)..Duration::from_secs(2);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -61,7 +61,7 @@ async fn deliver(proxy: &Proxy, replica: &Replica) -> std::io::Result<std::conve
         }
         let records;
         (records, cursor) = proxy.journal.read(cursor, BATCH_BYTES).await?;
-        // There are none only where the spool is damaged.
+        // `records` is empty only if the spool is damaged.
         given = records.last().map_or(end, |(_, end)| *end);
         let is_write = |(record, _): &(Record, u64)| matches!(record.kind, Kind::Write { .. });
         for run in records.chunk_by(|a, b| is_write(a) && is_write(b)) {
@@ -74,7 +74,7 @@ async fn deliver(proxy: &Proxy, replica: &Replica) -> std::io::Result<std::conve
                 send(proxy, replica, parcel).await?;
             }
             replica.standing().reach(end, first.taken_ms);
-            // Writes can be given twice, but a statement may undo what came after it.
+            // Save at once: replaying a write is harmless, but replaying a statement could undo later records.
             if !is_write(&run[0]) {
                 replica.save().await?;
             }
@@ -84,7 +84,7 @@ async fn deliver(proxy: &Proxy, replica: &Replica) -> std::io::Result<std::conve
     }
 }
 
-/// Only writes to different databases change places, so that of two points at one time the later still wins.
+/// Groups writes by target. Only writes to different databases are reordered, so a later point still overwrites an earlier.
 fn parcels(run: &[(Record, u64)]) -> Vec<Parcel<'_>> {
     let mut parcels = Vec::<Parcel<'_>>::new();
     for (record, _) in run {
@@ -130,7 +130,7 @@ async fn send(proxy: &Proxy, replica: &Replica, parcel: Parcel<'_>) -> std::io::
         }
     };
     match persist(proxy, replica, write).await {
-        // It has stored none of them, and one client's mistake must not cost the others their points.
+        // The replica stored nothing. Split the request, so that one client's mistake does not lose other clients' points.
         Err(refusal @ Failure::Refused(StatusCode::PAYLOAD_TOO_LARGE | StatusCode::BAD_REQUEST, _))
             if records.len() > 1 && refusal.dropped().is_none() =>
         {
@@ -180,7 +180,7 @@ async fn run_statement(
         )
     });
     let (own, heard) = (error_of(&body), error_of(&proxy.statements.answer(end, (status, body))));
-    // A refusal that the client has heard is the client's to deal with.
+    // Keep the statement only if this replica's outcome differs from the one that the client got.
     if own != heard {
         let why = own.as_deref().unwrap_or("it ran this statement, which another replica refused");
         let query = form_urlencoded::parse(&record.body)
@@ -192,7 +192,7 @@ async fn run_statement(
     Ok(())
 }
 
-/// Calls until it succeeds or is refused for good.
+/// Retries a call until it succeeds or is permanently refused.
 async fn persist<T, F: Future<Output = Result<T, Failure>>>(
     proxy: &Proxy,
     replica: &Replica,
@@ -205,7 +205,7 @@ async fn persist<T, F: Future<Output = Result<T, Failure>>>(
                 replica.standing().lapse();
                 if replica.has(0) && told.replace(why.clone()).as_ref() != Some(&why) {
                     tracing::warn!(
-                        "{} did not take a write, and will be given it again: {why}",
+                        "{} did not accept a write, which will be retried: {why}",
                         replica.backend.name()
                     );
                 }

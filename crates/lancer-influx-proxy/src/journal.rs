@@ -25,14 +25,14 @@ pub(crate) struct Journal {
     key: Arc<Key>,
     queue: Mutex<Vec<(Bytes, Receipt)>>,
     queued: Notify,
-    /// The count after the last record that is durable.
+    /// The number of durable records ever appended.
     end: watch::Sender<u64>,
 }
 
 impl Journal {
     pub(crate) fn open(dir: &Path, key_file: &Path, max_bytes: u64) -> io::Result<Self> {
         let (mut spool, key) = (SharedSpool::open(dir, max_bytes)?, Arc::new(Key::open(key_file)?));
-        // What a newer Lancer has written comes last. No replica could be given it, nor anything after it.
+        // Fail now if the last record is from a newer Lancer or has another key, since delivery would stop at it.
         let held = spool.held();
         if !held.is_empty()
             && let Some((last, _)) = spool.read(&mut Cursor::after(held.end - 1))?
@@ -62,7 +62,7 @@ impl Journal {
         _ = self.end.subscribe().wait_for(|end| *end > count).await;
     }
 
-    /// Returns the count after it, once it is durable.
+    /// Appends a record. Once it is durable, returns the number of records up to and including it.
     pub(crate) async fn append(&self, record: Record) -> Result<u64, String> {
         let (receipt, durable) = oneshot::channel();
         let encoded = record.encode(&self.key).map_err(|error| error.to_string())?;
@@ -102,7 +102,7 @@ impl Journal {
         }
     }
 
-    /// The records after a cursor, each with the count after it, until they hold about `max_bytes` of plain text.
+    /// Reads about `max_bytes` of uncompressed records after a cursor, each with the journal's count including that record.
     pub(crate) async fn read(
         &self,
         mut cursor: Cursor,

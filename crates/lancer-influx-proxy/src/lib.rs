@@ -41,24 +41,24 @@ use tokio::sync::{Semaphore, watch};
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REPLICAS: usize = 16;
 
-/// Stands for several InfluxDB servers that hold the same data.
+/// A proxy in front of several InfluxDB servers that hold the same data.
 pub struct Proxy {
     journal: Journal,
     replicas: Vec<Replica>,
-    /// Touched whenever a replica gets further, or its health changes.
+    /// Signalled whenever a replica makes progress, or its health changes.
     progressed: watch::Sender<()>,
-    /// Touched by whoever is waiting for the couriers, which then do not linger.
+    /// Signalled by a request that is waiting for the couriers, which then do not linger.
     hurry: watch::Sender<()>,
     statements: queries::Statements,
     admissions: writes::Admissions,
-    /// Bytes of requests' bodies.
+    /// The memory budget for request bodies, in bytes.
     memory: Semaphore,
-    /// The version that a replica last gave.
+    /// The InfluxDB version that a replica last reported.
     version: Mutex<Option<HeaderValue>>,
 }
 
 impl Proxy {
-    /// Locks a directory, and recovers what the replicas have still to be given.
+    /// Locks a directory, and recovers the records that the replicas still lack.
     pub fn open(dir: &Path, key_file: &Path, backends: Vec<Backend>, spool_bytes: u64) -> io::Result<Self> {
         let is_repeat = |(at, backend): &(usize, &Backend)| {
             backends[..*at].iter().any(|other| other.name() == backend.name())
@@ -66,7 +66,7 @@ impl Proxy {
         if let Some((_, backend)) = backends.iter().enumerate().find(is_repeat) {
             return Err(io::Error::other(format!("the backend {} is given twice", backend.name())));
         } else if !(1..=MAX_REPLICAS).contains(&backends.len()) {
-            return Err(io::Error::other(format!("it takes from 1 to {MAX_REPLICAS} backends")));
+            return Err(io::Error::other(format!("the proxy needs from 1 to {MAX_REPLICAS} backends")));
         }
         let journal = Journal::open(&dir.join("spool"), key_file, spool_bytes)?;
         let replicas = backends
@@ -108,7 +108,7 @@ impl Proxy {
         self.replicas.iter().map(|replica| replica.status(self.journal.end())).collect()
     }
 
-    /// Waits for `find` to find something in the replicas' progress, for as long as a request may.
+    /// Calls `find` after each change in the replicas' progress until it returns a value, for up to [`PATIENCE`].
     async fn wait_for<T>(&self, mut find: impl FnMut() -> Option<T>) -> Option<T> {
         let mut progressed = self.progressed.subscribe();
         let wait = async {
@@ -135,7 +135,7 @@ async fn metrics(State(proxy): State<Arc<Proxy>>) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, MetricsPage::CONTENT_TYPE)], page.into_text())
 }
 
-/// Clients tell InfluxDB's dialect by this header.
+/// Adds the version header, from which clients detect InfluxDB's dialect.
 async fn add_version(State(proxy): State<Arc<Proxy>>, mut response: Response) -> Response {
     let version = lock(&proxy.version).clone().unwrap_or(HeaderValue::from_static("unknown"));
     response.headers_mut().insert(replica::VERSION, version);

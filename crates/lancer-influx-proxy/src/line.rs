@@ -15,14 +15,14 @@ const MAX_COMPLAINT_BYTES: usize = 64 << 10;
 
 type Why = Cow<'static, str>;
 
-/// A request's body, sorted.
+/// A request's body, split into valid lines and errors.
 #[derive(Debug, Default)]
 pub struct Checked {
     /// Its good lines, each with a time and a line break.
     pub text: Vec<u8>,
-    /// How many those are.
+    /// The number of good lines.
     pub points: u64,
-    /// What InfluxDB would say of the others.
+    /// InfluxDB's error message for the bad lines.
     pub complaint: String,
 }
 
@@ -72,7 +72,7 @@ pub fn check(mut body: &[u8], precision: &str, now_ns: i64, max_bytes: usize) ->
     Some(checked)
 }
 
-/// The first line, which a string may carry over line breaks; the rest; and whether it ends inside a string.
+/// Returns the first line, the rest, and whether the line ends inside a string. A string may contain line breaks.
 fn split_line(text: &[u8]) -> (&[u8], &[u8], bool) {
     let end = memchr::memchr(b'\n', text).unwrap_or(text.len());
     if text[0] == b'#' || memchr::memchr2(b'"', b'\\', &text[..end]).is_none() {
@@ -105,7 +105,7 @@ fn skip_blanks(text: &[u8]) -> &[u8] {
     &text[text.iter().take_while(|byte| b" \t\0".contains(byte)).count()..]
 }
 
-/// Returns whether it has a time. `tags` is scratch.
+/// Checks one point, and returns whether it has a timestamp. `tags` is scratch space.
 fn check_point<'a>(line: &'a [u8], unit_ns: i64, tags: &mut Vec<&'a [u8]>) -> Result<bool, Why> {
     let fields = check_series(line, tags)?;
     let time = skip_blanks(check_fields(skip_blanks(fields), line.len() - fields.len())?);
@@ -160,7 +160,7 @@ fn check_key_length(bytes: usize) -> Result<(), Why> {
     }
 }
 
-/// Returns what follows them.
+/// Checks the fields, and returns what follows them.
 fn check_fields(mut rest: &[u8], series_bytes: usize) -> Result<&[u8], Why> {
     loop {
         let (key, after) = until(rest, |byte| matches!(byte, b',' | b' ' | b'='));

@@ -15,7 +15,7 @@ impl Token<'_> {
         self.0 + self.1.len()
     }
 
-    /// Whether a slash after it divides.
+    /// Whether a slash after this token is a division, and not the start of a regular expression.
     fn is_operand(&self) -> bool {
         (self.1.starts_with(|first: char| first.is_ascii_digit())
             || self.1.ends_with(|last| is_word(last) || "\"')".contains(last)))
@@ -68,15 +68,15 @@ pub fn changes_anything(query: &str) -> bool {
     })
 }
 
-/// Whether it ends a query by its number, which means another query on each server.
+/// Whether a query has a `KILL` statement. Its query id would mean a different query on each replica.
 pub fn kills(query: &str) -> bool {
     tokens(query)
         .split(|token| token.is(";"))
         .any(|statement| statement.first().is_some_and(|first| first.is("kill")))
 }
 
-/// A query that means the same whenever it is run. A continuous query keeps its `now()`, and so does the offset
-/// in `time(1m, now())`, which cannot be a time.
+/// Replaces `now()` with a fixed time, so that a replay has the same effect. A continuous query keeps its `now()`, as does
+/// the offset in `time(1m, now())`, which cannot be a time literal.
 pub fn pin_now(query: &str, now: jiff::Timestamp) -> String {
     let (tokens, mut pinned, mut copied) = (tokens(query), String::new(), 0);
     let statements = tokens
@@ -105,7 +105,7 @@ pub fn redact(query: &str) -> String {
     shown + &query[copied..]
 }
 
-/// Such as `1h30m`, in nanoseconds.
+/// Parses a duration such as `1h30m` into nanoseconds.
 fn duration_ns(mut text: &str) -> Option<i64> {
     const SECOND: i64 = 1_000_000_000;
     let units = [
@@ -131,7 +131,7 @@ fn duration_ns(mut text: &str) -> Option<i64> {
 /// A continuous query, as `SHOW CONTINUOUS QUERIES` prints it.
 #[derive(Debug)]
 pub struct Continuous {
-    /// Its `SELECT` up to its condition, that, and the rest from `GROUP BY` on.
+    /// The `SELECT` up to `WHERE`, the condition if any, and the rest from `GROUP BY` on.
     parts: (String, Option<String>, String),
     /// The length of its intervals.
     pub interval_ns: i64,
@@ -142,7 +142,7 @@ pub struct Continuous {
 }
 
 impl Continuous {
-    /// `None` if it is not one that can be run again.
+    /// Parses a continuous query. `None` if its form is not understood, so that it cannot be rerun.
     pub fn parse(text: &str) -> Option<Self> {
         let (all, mut depth) = (tokens(text), 0);
         let mut is_outermost = |token: &&Token<'_>| {
@@ -194,7 +194,7 @@ impl Continuous {
         self.start_of(ns.end) > ns.start
     }
 
-    /// The statements that do what its runs would have done over a stretch of time, each for a bounded part of it.
+    /// Returns the statements that rerun the query over a missed time range, each for a bounded number of intervals.
     pub fn make_up(&self, missed_ns: Range<i64>) -> impl Iterator<Item = String> {
         const INTERVALS_AT_ONCE: i64 = 360;
         let ((select, condition, group), end) = (&self.parts, self.start_of(missed_ns.end));

@@ -27,7 +27,7 @@ const MAX_READS: usize = 256;
 
 static READS: Semaphore = Semaphore::const_new(MAX_READS);
 
-/// The first answer to each statement that some replica has still to run.
+/// The first replica's answer to each recent statement, by the statement's count in the journal.
 #[derive(Default)]
 pub(crate) struct Statements {
     answers: Mutex<BTreeMap<u64, (StatusCode, Bytes)>>,
@@ -35,12 +35,12 @@ pub(crate) struct Statements {
 }
 
 impl Statements {
-    /// The count after the last one.
+    /// Returns the journal's count including the last statement.
     pub(crate) fn last(&self) -> u64 {
         self.last.load(Relaxed)
     }
 
-    /// Takes a replica's answer, and returns the one that the client has.
+    /// Records a replica's answer, and returns the first replica's answer, which the client gets.
     pub(crate) fn answer(&self, end: u64, answer: (StatusCode, Bytes)) -> Bytes {
         let mut answers = lock(&self.answers);
         if answers.len() >= MAX_ANSWERS {
@@ -54,13 +54,13 @@ pub(crate) async fn query(State(proxy): State<Arc<Proxy>>, request: Request) -> 
     let ((request, body), mut parameters) = (request.into_parts(), Parameters::default());
     let (body, room) = request::read_body(&proxy, &request, body).await?;
     if body.len() > MAX_QUERY_BYTES {
-        return Err(Refusal::too_large("a query is at most 1 MiB"));
+        return Err(Refusal::too_large("a query must be at most 1 MiB"));
     }
     match request::text_of(&request, header::CONTENT_TYPE) {
         Some(kind) if kind.starts_with(FORM) => parameters.add(&body),
         Some(kind) if kind.starts_with("multipart/") => {
             return Err(Refusal::invalid(
-                "this proxy takes no uploaded file; send the query as the parameter \"q\"",
+                "this proxy does not accept file uploads; send the query as the parameter \"q\"",
             ));
         }
         _ => {}
@@ -92,7 +92,7 @@ async fn change(
         .wait_for(is_any_ready)
         .await
         .ok_or_else(|| Refusal::unavailable("no replica is up and caught up, so nothing was changed"))?;
-    // Each replica must finish it before it is given the next record, and answer alike.
+    // Each replica must finish the statement before its next record, and the answers must be comparable.
     parameters.0.retain(|name, _| !["async", "chunked"].contains(&name.as_str()));
     parameters.0.entry("q".into()).and_modify(|query| *query = ql::pin_now(query, now));
     let record = Record {
@@ -153,7 +153,7 @@ async fn read(
     Err(Refusal::unavailable(why))
 }
 
-/// The query is under way, and has its turn, until the last of its answer has been passed on.
+/// Relays a replica's answer. The query counts as running, and keeps its permit, until the whole answer has been sent.
 async fn relay(
     replica: &Replica,
     request: reqwest::RequestBuilder,

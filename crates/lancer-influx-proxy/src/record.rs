@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::seal::Key;
 
-/// Where points go, and as whom.
+/// Where points are written, and with which credentials.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Target {
     pub(crate) db: String,
@@ -49,7 +49,7 @@ enum Head {
 }
 
 impl Record {
-    /// A statement's own text may hold a password.
+    /// Encodes the record. It is encrypted if it has credentials, or is a statement, whose text may hold a password.
     pub(crate) fn encode(self, key: &Key) -> io::Result<Bytes> {
         let is_secret = !matches!(self.kind, Kind::Write { target: Target { authorization: None, .. }, .. });
         let join = |head: &Head, body: &[u8]| {
@@ -62,7 +62,9 @@ impl Record {
     pub(crate) fn decode(bytes: &Bytes, key: &Key) -> io::Result<Self> {
         let end = memchr::memchr(b'\n', bytes).unwrap_or(0);
         let head = serde_json::from_slice(&bytes[..end]);
-        match head.map_err(|_| io::Error::other("it was written by a newer Lancer: upgrade this one"))? {
+        match head
+            .map_err(|_| io::Error::other("the spool was written by a newer Lancer: upgrade this one"))?
+        {
             Head::V1 { taken_ms, kind } => Ok(Self { taken_ms, kind, body: bytes.slice(end + 1..) }),
             Head::V2 {} => Self::decode(&key.unseal(&bytes[end + 1..])?.into(), key),
         }

@@ -1,4 +1,4 @@
-//! What a replica has refused for good, kept as text that `influx -import` takes.
+//! The requests that a replica has permanently refused, kept as text that `influx -import` takes.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,7 +10,7 @@ use lancer_influx::{Failure, gzip};
 
 use crate::record::Target;
 
-/// A file of this size takes the place of the one before it.
+/// At this size the file is rotated, and replaces the previous rotated file.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_REASON_CHARS: usize = 1000;
 
@@ -48,7 +48,10 @@ impl Refusals {
     async fn keep(&self, backend: &str, why: &str, head: &str, gzipped: &[u8]) -> io::Result<()> {
         let (dir, why, count) = (self.dir.clone(), one_line(why), self.count.fetch_add(1, Relaxed) + 1);
         if count <= 10 || count.is_power_of_two() {
-            tracing::warn!("{backend} refused a request for good, which is kept in {}: {why}", dir.display());
+            tracing::warn!(
+                "{backend} permanently refused a request, which is saved in {}: {why}",
+                dir.display()
+            );
         }
         let bytes =
             [&gzip(format!("# refused at {}: {why}\n{head}", jiff::Timestamp::now()).as_bytes()), gzipped]

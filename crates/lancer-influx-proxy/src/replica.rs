@@ -1,4 +1,4 @@
-//! One replica's standing: how far it has come, whether it answers, and whether its continuous queries are whole.
+//! One replica's state: its progress through the journal, its health, and whether its continuous queries are complete.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -23,10 +23,10 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const GAUGE_INTERVAL: Duration = Duration::from_secs(5);
 /// A replica that is further behind runs its continuous queries without some of their points.
 const MAX_LAG_MS: i64 = 5000;
-/// For clocks that differ, and a restart that is noticed late.
+/// Missed intervals are rerun from this much earlier, to allow for clock skew and for a restart that is noticed late.
 const MARGIN_MS: i64 = 15_000;
-/// Each replica runs a continuous query at its own moment in the second after an interval. So that all count the
-/// same points, an interval is run again once they have those that were taken up to this long after it.
+/// Each replica runs a continuous query at its own moment in the second after an interval. So that all count the same
+/// points, an interval is rerun once the replica has the writes that were accepted up to this long after the interval.
 const GRACE_MS: i64 = 2000;
 
 pub(crate) struct Replica {
@@ -41,24 +41,24 @@ pub(crate) struct Replica {
 #[derive(Default)]
 pub(crate) struct Standing {
     pub(crate) saved: Saved,
-    /// How far it had come when that was last saved. The journal keeps what any replica's file says that it lacks.
+    /// The replica's progress as last saved. The journal keeps every record that some replica's saved progress lacks.
     pub(crate) released: u64,
-    /// When the first record that it lacks was taken.
+    /// When the proxy accepted the first record that the replica lacks.
     pub(crate) waiting_since_ms: Option<i64>,
     pub(crate) status: BackendStatus,
     /// Counts the times that it has fallen behind.
     lapses: u64,
-    /// `None` until it has been tried.
+    /// `None` until the first ping.
     is_up: Option<bool>,
     /// Whether its continuous queries have missed nothing.
     is_whole: bool,
-    /// An interval that ends within this may have been run before some of its points came.
+    /// An interval that ends in this range may have been run before all its points arrived.
     unsettled_ms: Option<Range<i64>>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Saved {
-    /// The count after the last record that it has.
+    /// The number of journal records that the replica has.
     pub(crate) given: u64,
     /// Its continuous queries missed nothing before this.
     whole_ms: i64,
@@ -66,7 +66,7 @@ pub(crate) struct Saved {
 }
 
 impl Standing {
-    /// Notes that it has the records below a count, the first of the new ones having been taken at a time.
+    /// Notes that the replica has the first `count` records. The proxy accepted the first new record at `taken_ms`.
     pub(crate) fn reach(&mut self, count: u64, taken_ms: i64) {
         self.saved.given = count;
         let since_ms = taken_ms - GRACE_MS;
@@ -74,7 +74,7 @@ impl Standing {
         self.unsettled_ms = Some(since_ms..now_ms());
     }
 
-    /// Takes the unsettled time whose grace is over, given that it has the records that were taken before a mark.
+    /// Takes the unsettled time whose grace period is over. The replica must have all the records accepted before `mark_ms`.
     fn settle(&mut self, mark_ms: i64) -> Option<Range<i64>> {
         // In whole seconds, so that the replica is asked only once in each.
         let until_ms = (mark_ms - GRACE_MS) / 1000 * 1000;
@@ -103,7 +103,7 @@ impl Replica {
         };
         if stored.as_ref().is_some_and(|saved| saved.given < held.start) {
             return Err(io::Error::other(format!(
-                "{} was left out, and lacks writes that the spool no longer holds; restore another replica's backup into it, and then remove {}",
+                "{} was left out of --backend, and lacks writes that the spool no longer holds; restore another replica's backup into it, and then remove {}",
                 backend.name(),
                 path.display()
             )));
@@ -115,7 +115,7 @@ impl Replica {
                 backend.name()
             );
         }
-        // It is past the end only of a spool that has been removed.
+        // The saved progress is past the spool's end only if the spool has been removed.
         saved.given = if (held.start..=held.end).contains(&saved.given) { saved.given } else { held.start };
         let standing = Mutex::new(Standing { saved, released: saved.given, ..Standing::default() });
         Ok(Self {
@@ -137,7 +137,7 @@ impl Replica {
         standing.is_up != Some(false) && standing.saved.given >= count
     }
 
-    /// Whether it may answer a query that came after so many records.
+    /// Whether the replica may answer a query that arrived when the journal had `count` records.
     pub(crate) fn is_ready(&self, count: u64) -> bool {
         self.has(count) && self.standing().is_whole
     }
@@ -230,8 +230,8 @@ async fn gauge(replica: &Replica) {
     }
 }
 
-/// Sets a mark at the journal's end, again and again. A replica that reaches one late, or not without a lapse, has
-/// its continuous queries run again from the last that it reached in time, and answers nothing meanwhile. Otherwise
+/// Repeatedly sets a mark at the journal's end. If the replica reaches a mark late or has had a lapse, its continuous
+/// queries are rerun from the last mark that it reached in time, and it answers no queries meanwhile. Otherwise
 /// it goes on answering while the intervals that ended during a write's delay, or just before it, are run again.
 async fn keep_whole(proxy: &Proxy, replica: &Replica) {
     let mut progressed = proxy.progressed.subscribe();
@@ -292,7 +292,7 @@ async fn make_up(backend: &Backend, missed_ms: Range<i64>) -> Result<(), Failure
                 None => {}
             }
         }
-        // One with longer intervals may read what one with shorter writes.
+        // A query with longer intervals may read the output of a query with shorter intervals.
         queries.sort_by_key(|(_, query)| query.interval_ns);
         for (name, query) in queries.into_iter().filter(|(_, query)| query.ends_within(&missed_ns)) {
             for statement in query.make_up(missed_ns.clone()).collect::<Vec<_>>() {

@@ -16,10 +16,10 @@ use tokio::time::timeout;
 
 use crate::{PATIENCE, Proxy};
 
-/// InfluxDB's own default. It holds before and after gzip.
+/// InfluxDB's own default. It applies both before and after decompression.
 pub(crate) const MAX_BODY_BYTES: usize = 25_000_000;
-const BODY_LIMIT: &str = "a body is at most 25 MB, before and after gzip";
-/// For all bodies at once.
+const BODY_LIMIT: &str = "a body must be at most 25 MB, before and after gzip";
+/// The memory limit for all request bodies together.
 pub(crate) const MEMORY_BYTES: usize = 8 * MAX_BODY_BYTES;
 /// A client that stops for this long in the middle of a body is cut off.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -63,7 +63,7 @@ impl Parameters {
         self.0.remove(name).unwrap_or_default()
     }
 
-    /// The credentials as a header, wherever they were, so that no URL carries them on.
+    /// Returns the credentials as an `Authorization` header, and removes `u` and `p`, so that no forwarded URL has them.
     pub(crate) fn take_authorization(&mut self, request: &Parts) -> Option<String> {
         match (self.take("u"), self.take("p")) {
             (user, password) if !user.is_empty() && !password.is_empty() => Some(basic(&user, &password)),

@@ -18,11 +18,11 @@ fn random<const BYTES: usize>() -> io::Result<[u8; BYTES]> {
     SystemRandom::new()
         .fill(&mut bytes)
         .map(|()| bytes)
-        .map_err(|_| io::Error::other("the system has no randomness"))
+        .map_err(|_| io::Error::other("cannot get random bytes from the system"))
 }
 
 impl Key {
-    /// The key that is derived from a file's bytes. A file that does not exist is made, with random ones.
+    /// Derives the key from a file's bytes. A missing file is created with random bytes.
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         if !path.exists() {
             let draft = path.with_extension("tmp");
@@ -61,7 +61,7 @@ impl Key {
         };
         unseal().ok_or_else(|| {
             io::Error::other(format!(
-                "its spool was encrypted with another key than {}; put that key back",
+                "the spool was encrypted with another key than the one in {}; restore the original key",
                 self.path.display()
             ))
         })

@@ -17,7 +17,7 @@ use crate::{Proxy, lock};
 
 /// A smaller body is compressed when it is sent, together with its neighbours.
 const GZIP_FROM_BYTES: usize = 32 << 10;
-/// Times can make the lines of a body this much longer.
+/// The size limit for a body once timestamps have been added to its lines.
 const MAX_TIMED_BYTES: usize = MAX_BODY_BYTES + MAX_BODY_BYTES / 4;
 const ADMITTED_FOR: Duration = Duration::from_secs(10);
 const MAX_ADMITTED: usize = 10_000;
@@ -31,7 +31,7 @@ static TURNS: LazyLock<Turns> = LazyLock::new(Turns::per_core);
 pub(crate) struct Admissions(Mutex<HashMap<Target, Instant>>);
 
 impl Admissions {
-    /// A statement may have dropped any of them.
+    /// Forgets all targets, because a statement may have dropped any of them.
     pub(crate) fn forget(&self) {
         lock(&self.0).clear();
     }
@@ -73,8 +73,9 @@ pub(crate) async fn write(State(proxy): State<Arc<Proxy>>, request: Request) -> 
 fn prepare(target: Target, body: &[u8]) -> Result<(Option<Record>, String), Refusal> {
     let now = jiff::Timestamp::now();
     let line::Checked { text, points, complaint } =
-        line::check(body, &target.precision, now.as_nanosecond() as i64, MAX_TIMED_BYTES)
-            .ok_or_else(|| Refusal::too_large("its lines are over 31 MB once each has a time"))?;
+        line::check(body, &target.precision, now.as_nanosecond() as i64, MAX_TIMED_BYTES).ok_or_else(
+            || Refusal::too_large("the body is over 31 MB once timestamps are added to its lines"),
+        )?;
     let is_gzipped = text.len() >= GZIP_FROM_BYTES;
     let record = Record {
         taken_ms: now.as_millisecond(),
@@ -103,7 +104,7 @@ async fn admit(proxy: &Proxy, target: &Target) -> Result<(), Refusal> {
                 admitted.insert(target.clone(), Instant::now());
                 break;
             }
-            // One that is replaying an earlier run's records may not have come to the statement that it needs.
+            // A replica that is still catching up may not have run the statement that creates the target.
             Ok(Err(Failure::Refused(status, why))) if replica.is_ready(schema) => {
                 return Err(Refusal(status, why));
             }

@@ -122,6 +122,6 @@ impl Client {
     async fn controller(&self) -> Result<String> {
         let metadata = self.metadata(&[]).await?;
         address_of(&metadata, metadata.controller_id.0)
-            .ok_or_else(|| Error::Unavailable("it has no controller".into()))
+            .ok_or_else(|| Error::Unavailable("the cluster has no controller".into()))
     }
 }

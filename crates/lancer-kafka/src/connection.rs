@@ -209,7 +209,7 @@ impl Connection {
         self.header.correlation_id = self.header.correlation_id.wrapping_add(1);
         let mut frame = BytesMut::zeroed(4);
         self.header.encode(&mut frame, R::header_version(version)).map_err(io::Error::other)?;
-        // It fails for a version that is unknown, or that lacks a field which the request needs.
+        // Encoding fails for a version that is unknown, or that lacks a field which the request needs.
         request.encode(&mut frame, version).map_err(|_| unsupported())?;
         let len = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&len.to_be_bytes());
@@ -217,7 +217,9 @@ impl Connection {
         self.socket.flush().await?;
         drop(frame);
 
-        let foreign = || io::Error::other("its answer is not Kafka's; see the port, and security.protocol");
+        let foreign = || {
+            io::Error::other("the response is not in Kafka's protocol; check the port and security.protocol")
+        };
         let len = self.socket.read_u32().await? as usize;
         if len > MAX_ANSWER_BYTES {
             return Err(foreign());

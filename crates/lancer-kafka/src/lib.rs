@@ -99,7 +99,7 @@ impl Client {
     }
 }
 
-/// Repeats a call for as long as it fails in a way that a change of leader explains, up to `patience`.
+/// Retries a call for up to `patience` while it fails with `Unavailable` or `NoTopic`, as during a change of leader.
 pub async fn retrying<T, F: Future<Output = Result<T>>>(
     patience: Duration,
     call: impl Fn() -> F,
@@ -154,7 +154,7 @@ fn only<T>(answers: impl IntoIterator<Item = T>) -> Result<T> {
     answers.into_iter().next().ok_or_else(|| Error::Unavailable("a broker's answer is empty".into()))
 }
 
-/// No lock here is held over a change that a panic could leave half made.
+/// Locks a mutex and ignores poisoning, since no panic here can leave the data half changed.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -117,7 +117,7 @@ impl Client {
                 .with_min_bytes(0)
                 .with_max_bytes(bytes)
                 .with_topics(vec![topic]);
-            // From version 13 a topic is named by its id, so one that has been made again does not answer.
+            // From version 13 a topic is named by its id, so a fetch from a recreated topic fails.
             let answer = self
                 .fetch_within_quota(&leader, if lineage.topic_id == 0 { 10 } else { 13 }, &request)
                 .await?;

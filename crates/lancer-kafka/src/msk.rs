@@ -20,7 +20,7 @@ impl Signer {
         let in_name = brokers.split_once(".amazonaws.com").and_then(|(start, _)| start.rsplit('.').next());
         let region = get("aws.region")
             .or(in_name)
-            .ok_or("AWS_MSK_IAM needs aws.region, since the brokers' names have none")?;
+            .ok_or("AWS_MSK_IAM needs aws.region, since the brokers' host names contain no region")?;
         let credentials = Credentials::new(get("aws.profile")).map_err(|error| error.to_string())?;
         Ok(Self { region: region.to_owned(), credentials })
     }

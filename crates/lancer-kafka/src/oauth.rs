@@ -47,7 +47,7 @@ impl Provider {
                 .ok_or_else(|| format!("OAUTHBEARER needs sasl.oauthbearer.{name}"))
         };
         let url = Url::parse(need("token.endpoint.url")?).ok().filter(|url| url.scheme().starts_with("http"));
-        let url = url.ok_or("sasl.oauthbearer.token.endpoint.url is an https:// or http:// URL")?;
+        let url = url.ok_or("sasl.oauthbearer.token.endpoint.url must be an https:// or http:// URL")?;
         let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect();
         let mut form = form_urlencoded::Serializer::new(String::new());
         form.append_pair("grant_type", "client_credentials");

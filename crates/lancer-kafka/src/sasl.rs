@@ -59,7 +59,9 @@ async fn present_token(connection: &mut Connection, token: &str, extensions: &st
     // A broker that refuses a token answers with a challenge that says why.
     match &*exchange(connection, format!("n,,\x01auth=Bearer {token}\x01{extensions}\x01")).await? {
         [] => Ok(()),
-        reason => Err(denied(&format!("it refuses the token: {:.300}", String::from_utf8_lossy(reason)))),
+        reason => {
+            Err(denied(&format!("the broker refused the token: {:.300}", String::from_utf8_lossy(reason))))
+        }
     }
 }
 
@@ -69,7 +71,10 @@ async fn choose(connection: &mut Connection, mechanism: &str) -> io::Result<()> 
         return Ok(());
     }
     let offered: Vec<_> = offer.mechanisms.iter().map(|mechanism| mechanism.as_str()).collect();
-    Err(denied(&format!("it does not take SASL {mechanism}; it takes [{}]", offered.join(", "))))
+    Err(denied(&format!(
+        "the broker does not support SASL {mechanism}; it supports [{}]",
+        offered.join(", ")
+    )))
 }
 
 /// The mechanisms that use a password.
@@ -85,7 +90,7 @@ impl Mechanism {
         let all = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
         all.into_iter()
             .find(|known| known.name().eq_ignore_ascii_case(name))
-            .ok_or("sasl.mechanism is PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM")
+            .ok_or("sasl.mechanism must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM")
     }
 
     fn name(self) -> &'static str {
@@ -117,11 +122,11 @@ impl Credentials {
         let challenge = exchange(connection, format!("n,,{first}")).await?;
         let proved =
             str::from_utf8(&challenge).ok().and_then(|challenge| self.prove(&first, &nonce, challenge));
-        let (proof, expected) = proved.ok_or_else(|| denied("its SCRAM challenge cannot be used"))?;
+        let (proof, expected) = proved.ok_or_else(|| denied("the broker's SCRAM challenge is invalid"))?;
         if exchange(connection, proof).await? == expected {
             Ok(())
         } else {
-            Err(denied("it did not prove that it knows the password"))
+            Err(denied("the broker did not prove that it knows the password"))
         }
     }
 

@@ -57,14 +57,15 @@ pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<(), Str
         return Ok(());
     };
     let hint = Some(suggest(unknown, PROPERTIES)).filter(|hint| !hint.is_empty());
-    let hint = hint.unwrap_or_else(|| format!("; those known are {}", PROPERTIES.join(", ")));
+    let hint = hint.unwrap_or_else(|| format!("; the known properties are {}", PROPERTIES.join(", ")));
     Err(format!("unknown Kafka property `{unknown}`{hint}"))
 }
 
 impl Settings {
     /// The brokers and the properties of `kafka://[USER:PASSWORD@]HOST:PORT,…[?PROPERTY=VALUE&…]`.
     pub fn split_url(url: &str) -> Result<(String, BTreeMap<String, String>), String> {
-        let rest = url.strip_prefix("kafka://").ok_or("a Kafka cluster is kafka://HOST:PORT,HOST:PORT")?;
+        let rest =
+            url.strip_prefix("kafka://").ok_or("a Kafka URL must look like kafka://HOST:PORT,HOST:PORT")?;
         let (authority, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (user, brokers) = authority.rsplit_once('@').unwrap_or(("", authority));
         let user = user
@@ -72,8 +73,9 @@ impl Settings {
             .into_iter()
             .flat_map(|(name, password)| [("sasl.username", name), ("sasl.password", password)]);
         let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('='));
-        let pairs: Vec<_> =
-            pairs.collect::<Option<_>>().ok_or("after `?` come PROPERTY=VALUE pairs, with `&` between")?;
+        let pairs: Vec<_> = pairs
+            .collect::<Option<_>>()
+            .ok_or("a Kafka URL's query must be PROPERTY=VALUE pairs, separated by `&`")?;
         let decode = |(key, value): (&str, &str)| {
             (key.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned())
         };
@@ -98,7 +100,9 @@ impl Settings {
             Some("SSL") => (true, false),
             Some("SASL_PLAINTEXT") => (false, true),
             Some("SASL_SSL") => (true, true),
-            Some(_) => return Err("security.protocol is PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL".into()),
+            Some(_) => {
+                return Err("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL".into());
+            }
         };
         let file = |key| get(key).map(Path::new);
         let tls = || {
@@ -113,7 +117,7 @@ impl Settings {
                 .split(',')
                 .map(address)
                 .collect::<Option<_>>()
-                .ok_or("Kafka's brokers are HOST:PORT, with commas between")?,
+                .ok_or("Kafka's brokers must be HOST:PORT, separated by commas")?,
             alias: None,
             client_id: get("client.id").unwrap_or("lancer").to_owned(),
             tls: is_tls.then(tls).transpose().map_err(|error| error.to_string())?,

@@ -86,7 +86,10 @@ impl Server {
             }
             () if !has_room => Some((
                 "53300",
-                format!("the server has its limit of {} PostgreSQL connections", self.max_connections),
+                format!(
+                    "the server has reached its limit of {} PostgreSQL connections",
+                    self.max_connections
+                ),
             )),
             () => None,
         };

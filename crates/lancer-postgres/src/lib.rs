@@ -24,7 +24,7 @@ const MAX_CONNECTIONS: usize = 200;
 /// Connections past the limit are sent an error, but only this many may be waiting for it.
 const MAX_REFUSED: usize = 56;
 
-/// What a client shows to cancel a query: a number for its connection, and a secret.
+/// What a client sends to cancel a query: a number for its connection, and a secret.
 type CancelKey = (i32, i32);
 
 /// What all connections share.

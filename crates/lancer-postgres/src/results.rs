@@ -19,7 +19,7 @@ pub(crate) struct Results {
     answer: Option<Answer>,
 }
 
-/// Whether the value at a position is in binary form, by a client's list of codes.
+/// Whether the client's format codes ask for binary at index `at`. A single code applies to all values.
 pub(crate) fn is_binary(codes: &[i16], at: usize) -> bool {
     codes.get(if codes.len() == 1 { 0 } else { at }) == Some(&1)
 }

@@ -61,7 +61,7 @@ struct Session<'a> {
     is_in_transaction: bool,
 }
 
-/// Serves a caller who has been let in, until they leave or their token is revoked.
+/// Serves an authenticated caller, until they leave or their token is revoked.
 pub(crate) async fn run(server: &Server, wire: Wire, caller: Caller) -> io::Result<()> {
     let (key, canceller) = (getrandom::u64().map_err(io::Error::other)?, Arc::new(Notify::new()));
     let key = ((key >> 33) as i32, key as i32);
@@ -188,7 +188,12 @@ impl Session<'_> {
             }
             In::Sync(_) => return Ok(()),
             In::Flush(_) => return Ok(self.wire.flush().await?),
-            _ => return Err(Failure::Told("08P01", "this server takes only queries".into())),
+            _ => {
+                return Err(Failure::Told(
+                    "08P01",
+                    "unsupported protocol message; this server accepts only queries".into(),
+                ));
+            }
         };
         Ok(self.wire.feed(reply).await?)
     }
@@ -221,7 +226,10 @@ impl Session<'_> {
             name.len() + prepared.statement.sql.len() + 4 * prepared.types.len()
         };
         if !all.is_empty() {
-            return Err(Failure::Told("42601", "a prepared statement is one statement".into()));
+            return Err(Failure::Told(
+                "42601",
+                "a prepared statement cannot contain multiple statements".into(),
+            ));
         } else if self.prepared.len() >= MAX_STATEMENTS
             || self.prepared.iter().map(size).sum::<usize>() > MAX_STATEMENT_BYTES
         {
@@ -257,7 +265,10 @@ impl Session<'_> {
             value.ok_or_else(|| {
                 Failure::Told(
                     "22P02",
-                    format!("parameter ${} cannot be read as the type {oid}; send it as text", at + 1),
+                    format!(
+                        "parameter ${} cannot be read as the type with OID {oid}; send it as text",
+                        at + 1
+                    ),
                 )
             })
         };
@@ -293,7 +304,7 @@ impl Session<'_> {
         Ok(reply)
     }
 
-    /// Starts a portal's query, unless it has none or that has been done.
+    /// Starts a portal's query if it has not started, and returns its results. `None` if the statement has no rows.
     async fn start<'p>(&mut self, portal: &'p mut Portal) -> Result<Option<&'p mut Results>> {
         let Statement { sql, words, .. } = &portal.statement;
         if let Some(verb @ ("copy" | "declare")) = words.first().map(String::as_str) {

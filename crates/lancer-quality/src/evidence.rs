@@ -30,7 +30,7 @@ pub(crate) async fn gather(job: &Job, outcomes: &mut [Outcome]) -> Result<()> {
     let cut = |version: &RuleVersion| {
         if version.grace.is_some() { Cut::Event(version.windows()) } else { Cut::Arrival(version.windows()) }
     };
-    // Under overload, a few batches must do.
+    // Under overload, only a few batches are read.
     let is_strained = job.quality.strain().borrow().degradation != Degradation::None;
     let mut budget = if is_strained { MAX_EVENTS / 100 } else { MAX_EVENTS };
     for ((from_ms, to_ms), mut failed) in by_arrival.into_iter().rev() {

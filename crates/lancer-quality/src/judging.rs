@@ -18,7 +18,7 @@ use crate::{Job, Result, decode, influx, slices_of};
 
 /// How many slices are taken in before each commit.
 pub(crate) const SLICES_AT_ONCE: usize = 32;
-/// For a window with more rows that is judged repeatedly, evidence is read from its last slice only.
+/// For a sliding or still-open window with more rows than this, evidence is read only from the newest step or slices.
 const MAX_REREAD_ROWS: u64 = 1_000_000;
 
 /// How far one rule version has been judged.
@@ -37,7 +37,7 @@ pub(crate) struct Progress {
     /// The slices that start before this may quote erased events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     erased_ms: Option<i64>,
-    /// Whether its last window found anything.
+    /// Whether its last window had a verdict worse than a pass.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_found: bool,
     /// How many events the stream had lost by its last window.

@@ -5,8 +5,8 @@
 //! with its position. The stream's [`reducer`] merges them once every partition has passed a window,
 //! judges it (the global reduce), looks for
 //! the [`evidence`] of its failures, and commits the results with the alerts that they change.
-//! In a cluster the workers may be on several nodes, and the reducer is with that of partition 0.
-//! Under [`overload`], the rules of lesser streams are sampled or paused.
+//! In a cluster the workers may be on several nodes, and the reducer runs on the node that has partition 0.
+//! Under [`overload`], the rules of lower-priority streams are sampled or paused.
 //! Rules that are [`queries`] run beside the reducer.
 //! With [`influx`], the aggregates of smaller streams' rules are worked out in InfluxDB.
 
@@ -53,7 +53,7 @@ enum Error {
 
 type Result<T> = std::result::Result<T, Error>;
 
-/// Version 2 has decimals among its numbers, and what rules have learned.
+/// Version 2 adds decimal numbers, and the state of the learned checks.
 const STORED: stored::Version = stored::Version(2);
 
 /// The quality engine.

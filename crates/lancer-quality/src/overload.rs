@@ -160,7 +160,7 @@ impl Governor {
                 } else {
                     "the load on rules has fallen"
                 };
-                tracing::warn!("{cause}: those of P2 streams are now {p2}, and those of P1 streams {p1}");
+                tracing::warn!("{cause}: rules of P2 streams are now {p2}, and rules of P1 streams are {p1}");
             }
             let busy_percent = (100.0 * reading.busy_s / (seconds * threads as f64)).min(100.0) as u8;
             self.strain.send_replace(Strain {
@@ -187,7 +187,7 @@ impl Policy {
                 .zip(self.costs)
                 .filter_map(|((priority, work), cost)| Some((priority, work?, cost)))
         };
-        // A step that changes nothing here is passed over.
+        // A step that changes nothing for this node's streams is skipped.
         let differs = |step: &Degradation| {
             present().any(|(priority, ..)| step.checking(priority) != self.step.checking(priority))
         };

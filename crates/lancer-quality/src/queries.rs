@@ -13,9 +13,9 @@ use lancer_tasks::pause;
 
 use crate::{Job, Result, decode, encode};
 
-/// After a time without a server, only the last so many periods are run.
+/// After downtime, only this many of the latest missed periods are run.
 const MAX_MISSED: i64 = 24;
-/// How soon it asks again about inputs that were not complete.
+/// The shortest wait before a query whose inputs were incomplete is tried again.
 const POLL_MS: i64 = 2000;
 
 type Answer = BoxFuture<'static, Option<RuleResult>>;

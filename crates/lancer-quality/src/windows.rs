@@ -84,12 +84,12 @@ impl OpenWindows {
         encode(&State { open: partials.collect(), last_point_ns: self.last_point_ns })
     }
 
-    /// Forgets all that the learned checks quote of events.
+    /// Forgets all the event text that the learned checks hold.
     pub(crate) fn forget_values(&mut self) {
         self.open.iter_mut().for_each(|(_, partials)| partials.forget_values());
     }
 
-    /// When the next window ends. `None` once every rule has been removed and has had its last.
+    /// When the next window ends. `None` once every rule has been removed and its last window has ended.
     pub(crate) fn next_end_ms(&self) -> Option<i64> {
         let ends = self
             .rules
@@ -106,7 +106,7 @@ impl OpenWindows {
         !self.unchecked.is_empty()
     }
 
-    /// Takes the first entries that are all in the same windows, and returns how many events of them are to be checked.
+    /// Takes the leading entries that fall in the same windows, and returns how many of their events will be checked.
     pub(crate) fn take(&mut self, entries: &mut Vec<Entry>, checking: Checking) -> Result<u64> {
         let is_lost = |entry: &Entry| matches!(entry.content, Content::Lost) && entry.accepted() > 0;
         let Some(first) = entries.first() else { return Ok(0) };

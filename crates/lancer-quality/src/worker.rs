@@ -113,7 +113,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
             };
             loop {
                 checker = checker.count(job, checking, &gauge).await?;
-                // No other stream waits for InfluxDB.
+                // Give up the turn, so that no other stream waits for InfluxDB.
                 held.take_if(|_| checker.windows.points.as_ref().is_some_and(|points| !points.is_empty()));
                 checker.windows.write_points().await;
                 if checker.entries.is_empty() && !checker.windows.is_busy() {

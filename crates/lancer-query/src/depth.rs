@@ -52,7 +52,7 @@ pub(crate) fn check(sql: &str) -> Result<()> {
         level.longest = level.longest.max(level.tokens.0 + level.tokens.1);
         if level.longest > MAX_TOKENS || tables > MAX_TABLES {
             return Err(Error::Refused(format!(
-                "an expression has at most {MAX_TOKENS} words and signs, and a query {} subqueries; for many values, write `in (…)`",
+                "the query is too complex: an expression has at most {MAX_TOKENS} tokens, and a query at most {} subqueries; for many values, write `in (…)`",
                 MAX_TABLES / 2
             )));
         }

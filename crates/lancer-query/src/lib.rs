@@ -197,14 +197,12 @@ impl Engine {
 
     async fn start(&self, request: QueryRequest, binding: Option<Binding>, grant: Grant) -> Result<Answer> {
         if request.sql.len() > MAX_SQL_BYTES {
-            return Err(Error::Refused("a query is at most 64 KiB".into()));
+            return Err(Error::Refused("a query must be at most 64 KiB".into()));
         }
         let own = binding.as_ref().map(|_| self.0.postgres_queries.clone().try_acquire_owned()).transpose();
         let permit = (
             self.permit()?,
-            own.map_err(|_| {
-                Error::Busy(format!("{MAX_POSTGRES_QUERIES} queries from clients of PostgreSQL"))
-            })?,
+            own.map_err(|_| Error::Busy(format!("{MAX_POSTGRES_QUERIES} queries from PostgreSQL clients")))?,
         );
         let engine = self.clone();
         Answer::start(&self.runtime()?.0, move |lines| {
@@ -266,7 +264,7 @@ impl Engine {
     }
 }
 
-/// Writes some lines, and then a query's rows up to their limit.
+/// Writes the `head` lines, and then the query's rows. Fails if there are over [`MAX_ROWS`].
 async fn send(mut batches: SendableRecordBatchStream, head: Vec<RowsLine>, lines: &mut Lines) -> Result<()> {
     // Waiting for the first rows lets most failures be a plain refusal.
     let mut next = batches.next().await.transpose()?;
@@ -291,9 +289,9 @@ fn threads() -> Result<Runtime> {
     runtime.map_err(|error| Error::Failed(format!("cannot start the query threads: {error}")))
 }
 
-/// Ends some work once it has run for too long.
+/// Runs `work`, and fails if it takes longer than `limit`.
 async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let too_slow = |_| Error::Refused(format!("it ran for longer than the limit of {limit:?}"));
+    let too_slow = |_| Error::Refused(format!("the query ran for longer than the limit of {limit:?}"));
     tokio::time::timeout(limit, work).await.map_err(too_slow)?
 }
 

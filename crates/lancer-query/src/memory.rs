@@ -74,7 +74,7 @@ impl MemoryPool for Pool {
         if self.recent_bytes().saturating_sub(lock(&self.users).1) > self.most_growth {
             // The usual kind of error would only make the query spill.
             return exec_err!(
-                "the process has grown by over the limit of {} MiB while queries ran; read fewer rows or shorter texts",
+                "the server's memory use has grown by more than the limit of {} MiB while queries ran; read fewer rows or shorter texts",
                 self.most_growth >> 20
             );
         }

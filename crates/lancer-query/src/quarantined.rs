@@ -1,6 +1,6 @@
 //! A stream's quarantined events as a table, `quarantine.STREAM`.
 //!
-//! Those are the sets that its sinks have stored, and the failing rows in the part of the buffer that no sink has committed.
+//! The table has the sets that its sinks have stored, and the failing rows in the part of the buffer that no sink has committed.
 
 use std::collections::HashSet;
 use std::iter::repeat_n;

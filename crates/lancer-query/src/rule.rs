@@ -74,7 +74,7 @@ impl Engine {
                 (0, _) => {}
                 (_, false) => return Ok(None),
                 (_, true) => {
-                    result.note = Some(format!("events of this window were still coming to stream {input}"))
+                    result.note = Some(format!("events of this window were still arriving in stream {input}"))
                 }
             }
         }

@@ -208,7 +208,7 @@ async fn plan_with_snapshots(
     Ok((state, table::bind(optimised, &written, &snapshots)?, snapshots))
 }
 
-/// The plan of a query over some streams, as it is written and as it is to be run.
+/// Plans a query over some streams. Returns the session state, the unoptimised plan and the optimised plan.
 async fn optimise(
     context: &SessionContext,
     (mut statement, until_ms): (Statement, Option<i64>),
@@ -228,7 +228,7 @@ async fn optimise(
     Ok((state, written, optimised))
 }
 
-/// Gives each `search('QUERY')` the stream's columns that it looks at, as a struct in front of its query.
+/// Rewrites each `search('QUERY')` to take a first argument: a struct of the stream's columns that the search reads.
 fn search_whole_events(query: &mut ast::Statement, streams: &[Arc<Stream>]) -> Result<()> {
     let event = |argument: &ast::FunctionArg| {
         let [stream] = streams else {

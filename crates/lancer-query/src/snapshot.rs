@@ -176,7 +176,7 @@ impl Snapshot {
         let strays = lock(&self.strays);
         let names = Vec::from_iter(strays.iter().take(10).map(|name| format!("`{name}`"))).join(", ");
         (!strays.is_empty()).then(|| format!(
-            "some values of {names} in stream {0} did not fit their column, and are only in _extra; `lancer results {0} --rule lancer.wrong-types` names the declaration that brings them back",
+            "some values of {names} in stream {0} did not fit their column, and are only in _extra; `lancer results {0} --rule lancer.wrong-types` shows the `schema` declaration that restores them",
             self.stream.name()
         ))
     }

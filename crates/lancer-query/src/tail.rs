@@ -210,9 +210,7 @@ async fn follow(engine: &Engine, mut followed: Followed, lines: &mut Lines) -> R
                 }
                 Ok(_) | Err(lancer_buffer::Error::Trimmed) => {
                     *reader = partition.reader(Start::At(partition.end()), Depth::Events).await?;
-                    lines
-                        .warn("events arrive faster than they are shown, so some were passed over".into())
-                        .await;
+                    lines.warn("events arrive faster than they are shown, so some were skipped".into()).await;
                     continue;
                 }
                 Err(error) => return Err(error.into()),

@@ -113,8 +113,7 @@ fn observation(
 pub(crate) fn describe(value: f64, Scored { expected: (low, high), mean_of, .. }: &Scored) -> String {
     let [value, low, high] =
         [value, *low, *high].map(|number| format!("{number:.3e}").parse().unwrap_or(number));
-    let lasting = mean_of.map_or(String::new(), |windows| {
-        format!("; the score is that of the last {windows} windows together")
-    });
+    let lasting = mean_of
+        .map_or(String::new(), |windows| format!("; the score covers the last {windows} windows together"));
     format!("the metric is {value}, where {low} to {high} is expected{lasting}")
 }

@@ -106,7 +106,7 @@ impl Evaluator {
         sheet
     }
 
-    /// The rows that fail the rule at a position, if each row passes or fails it by itself.
+    /// Returns the rows that fail the rule at index `at`. The rule must be one that each row passes or fails by itself.
     pub(crate) fn failing(&mut self, rows: &Rows, at: usize) -> Result<BooleanBuffer, String> {
         let pass = self.pass(rows);
         let (rule, (selection, metrics)) = (&pass.rules[at].0, pass.select(at)?);
@@ -120,7 +120,7 @@ impl Evaluator {
         Ok(&failing & &selection.rows)
     }
 
-    /// Shows the rows, with all their columns, to the cases that they belong to.
+    /// Passes rows, with all their columns, to the failure cases that they belong to.
     pub(crate) fn investigate<'a>(&mut self, rows: &Rows, cases: impl IntoIterator<Item = &'a mut Case>) {
         let pass = self.pass(rows);
         // A rule that fails here has already reported an error, so a second error is ignored.

@@ -39,7 +39,7 @@ type Tally = HashMap<Vec<u8>, [usize; 2]>;
 #[derive(Debug)]
 pub(crate) struct Case {
     pub(crate) rule: usize,
-    /// The range that holds the start of its window, or the starts of a sliding window's steps.
+    /// The range that holds the start of the result's window, or the starts of a sliding window's steps.
     pub(crate) starts: Option<std::ops::Range<i64>>,
     pub(crate) group: Vec<Value>,
     value: Option<Number>,
@@ -51,12 +51,12 @@ pub(crate) struct Case {
     /// By field. `None` for a field with too many values.
     tallies: BTreeMap<String, Option<Tally>>,
     keys: foldhash::HashSet<u128>,
-    /// By a column's dotted name: the type that would hold its values of the wrong type.
+    /// For each column with values of the wrong type, by dotted name: a type that could hold those values.
     mends: BTreeMap<Arc<str>, Type>,
 }
 
 impl Case {
-    /// The case of a result of the rule at this position.
+    /// Opens a case for a result of the rule at index `at`.
     pub(crate) fn new((at, rule): (usize, &Rule), result: &RuleResult, max_samples: usize) -> Self {
         // Up to the middle of its last step, since days differ in length.
         let later_ms = rule.spec.every.map_or(1, |every| every.ms() * rule.steps() - every.ms() / 2);
@@ -269,7 +269,7 @@ fn type_of<'a>(fields: &'a Fields, path: &str) -> Option<&'a DataType> {
     })
 }
 
-/// The columns that say where a row came from, not what it holds.
+/// Whether a column is one of Lancer's own, which say where and when a row came from.
 fn is_lancers(name: &str) -> bool {
     ["_time", "_received", "_producer", "_seq"].contains(&name)
 }

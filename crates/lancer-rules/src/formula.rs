@@ -114,7 +114,7 @@ impl Parts {
             _ => self.parse(sql, subject)?,
         };
         if self.comparisons.len() > before {
-            return Err(sql.problem(at, "a comparison with the past cannot hold another"));
+            return Err(sql.problem(at, "`change_percent`, `anomaly_score` and `drift` cannot be nested"));
         }
         self.comparisons.push(Comparison { kind, subject, text });
         Ok(Formula::Comparison(before))

@@ -98,7 +98,7 @@ impl Columns<'_> {
             }
             Function::Freshness => {
                 let newest: Vec<_> = self.times().map(|(time, received)| time.min(received)).collect();
-                // In a file, a time that is far ahead would pass for now, and hide how old the rest are.
+                // In a file, a time far in the future would count as now, and hide how old the other rows are.
                 let near = |(time, received): (i64, i64)| {
                     time / 1000 <= received / 1000 + lancer_model::Period::DAY.ms()
                 };
@@ -208,7 +208,7 @@ impl Columns<'_> {
         self.rows.micros("_time").iter().copied().zip(self.rows.micros("_received").iter().copied())
     }
 
-    /// Each row's number, and the rows where there is one. An event from a fast clock has no delay.
+    /// Returns each row's number, and the rows that have one. With no argument the number is the row's delay, never negative.
     pub(crate) fn floats(&self) -> Result<(ScalarBuffer<f64>, BooleanBuffer), ArrowError> {
         let Some(values) = self.values.first() else {
             let delays =
@@ -269,7 +269,7 @@ pub(crate) fn numbers_in(
     }
     let floats = read(&texts, DataType::Float64)?;
     unread(&floats).map_or(Ok(floats.clone()), |text| {
-        Err(format!("`{0}` is not a number in a row where it is `{text:.40}`; `cast({0} as double)` would skip such rows", argument.ast))
+        Err(format!("`{0}` is not a number in some rows, such as `{text:.40}`; `cast({0} as double)` would skip such rows", argument.ast))
     })
 }
 

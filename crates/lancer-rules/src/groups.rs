@@ -17,7 +17,7 @@ use serde_json::Value;
 /// A value that is longer than this as JSON is cut, so that groups take bounded memory.
 const MAX_VALUE_BYTES: usize = 1024;
 
-/// How far ahead of its arrival an event's time may be and still move a watermark, as of that arrival.
+/// An event whose time is up to this far ahead of its arrival moves the watermark, but only to its arrival time.
 const MAX_SKEW_MS: i64 = 60_000;
 
 /// How rows are cut into windows.

@@ -69,11 +69,11 @@ pub type Past = BTreeMap<i64, Memo>;
 /// The stretch of time that is being judged.
 #[derive(Debug, Clone)]
 pub struct Moment {
-    /// The window. For a check of a whole input, it starts and ends when that ran.
+    /// The window. For a check of a whole input, it is an empty range at the time of the check.
     pub span: Range<i64>,
-    /// How windows are cut, unless it is a whole input.
+    /// How time is cut into windows. `None` for a check of a whole input.
     pub windows: Option<Windows>,
-    /// The zone of its days.
+    /// The time zone that defines calendar days.
     pub zone: Zone,
 }
 

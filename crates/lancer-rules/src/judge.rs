@@ -22,14 +22,14 @@ use crate::sliding::Steps;
 use crate::state::Value;
 use crate::{MAX_GROUPS, Memo, Moment, Partial, Past, Rule};
 
-const PAUSED: &str = "it was paused for some or all of this window, because its worker was overloaded";
+const PAUSED: &str = "the rule was paused for some or all of this window, because its worker was overloaded";
 /// A group that has had no rows for this long is no longer judged.
 const GONE_MS: i64 = 3_600_000;
 /// A field has vanished if it is absent after being in this many windows in a row.
 const STEADY_WINDOWS: u32 = 3;
 const NO_SEASONS: [Option<&Memo>; SEASON_DAYS.len()] = [None; SEASON_DAYS.len()];
 
-/// What a server knows of a stream beside its rows, at the time that a window is judged.
+/// What a server knows of a stream apart from its rows, at the time that a window is judged.
 #[derive(Debug, Clone, Default)]
 pub struct Observed {
     /// Events lost or found missing since the window before.

@@ -47,7 +47,7 @@ impl Learned {
         if moment.windows.is_none() {
             return unjudged(&[], "the learned checks compare windows; give `lancer check` a --window");
         } else if is_cut_short || partial.is_incomplete || partial.is_paused {
-            return unjudged(&self.open, "only a part of this window was watched");
+            return unjudged(&self.open, "the rule saw only part of this window");
         }
         let none = Summary::default();
         let summary = match partial.groups.values().next().and_then(|group| group.states.first()) {

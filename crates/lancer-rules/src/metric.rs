@@ -159,7 +159,7 @@ impl Function {
                 let problem = |message| argument.problem(&argument.ast, message);
                 if compiled.kind.is_string() {
                     compiled.warnings.push(problem(format!(
-                        "`{}` is text, so each value must spell a number",
+                        "`{}` is text, so each value must parse as a number",
                         argument.ast
                     )));
                 } else if !compiled.kind.is_numeric() && !compiled.kind.is_null() {
@@ -206,7 +206,7 @@ impl Function {
         }
     }
 
-    /// Whether it is about a stream as a whole, so that `where` and `by` mean nothing to it.
+    /// Whether the metric applies to the whole stream, and so takes no `where` or `by`.
     pub(crate) fn is_of_the_whole(self) -> bool {
         matches!(
             self,

@@ -22,7 +22,7 @@ pub struct Partial {
     pub malformed: u64,
     /// Why some of the rows could not be evaluated.
     pub(crate) error: Option<String>,
-    /// Whether events were passed over: skipped at the buffer's quota, or damaged on disk.
+    /// Whether events were missed: skipped at the buffer's quota, or damaged on disk.
     pub is_incomplete: bool,
     /// If only a sample was checked: about how many more rows there were.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -247,7 +247,7 @@ impl Partials {
                 self.windows.entry(start).or_default()
             }
             Some(_) => {
-                self.rest.fail(format!("the rows fall in over {MAX_WINDOWS} windows; use longer ones"));
+                self.rest.fail(format!("the rows fall in over {MAX_WINDOWS} windows; use a longer window"));
                 &mut self.rest
             }
             None => &mut self.rest,

@@ -32,12 +32,12 @@ pub struct Rule {
     /// The length of its windows, if it is known to have any.
     pub(crate) window: Option<Period>,
     pub(crate) zone: Zone,
-    /// Whether `during` goes by the events' own times, even where they are not cut into windows by those.
+    /// Whether `during` uses event time, even if the windows do not.
     pub(crate) is_by_event: bool,
 }
 
 impl Rule {
-    /// The values at which it starts to fail, and those at which it starts to warn.
+    /// Returns the bounds of the rule's check, and the bounds of its `warn`.
     pub fn thresholds(&self) -> (Vec<f64>, Vec<f64>) {
         (self.threshold.values(), self.warn.iter().flat_map(Threshold::values).collect())
     }
@@ -63,7 +63,7 @@ impl Rule {
             return Err(Problem::new(
                 check,
                 0,
-                "this metric is of the whole stream, so its rule takes no `where` or `by`",
+                "this metric applies to the whole stream, so its rule takes no `where` or `by`",
             ));
         }
 
@@ -73,7 +73,7 @@ impl Rule {
             return Err(Problem::new(
                 check,
                 0,
-                "`unusual_count()` stands alone, and its window does not slide",
+                "`unusual_count()` cannot be part of a formula, or be used with `every`",
             ));
         }
 
@@ -103,7 +103,7 @@ impl Rule {
     #[must_use]
     pub fn timed(self, window: Option<Period>, zone: &Zone) -> Self {
         let mut rule = Self { window, zone: zone.clone(), ..self };
-        // A sliding window overlaps the one before it, so `previous` is the last that it does not overlap.
+        // A sliding window overlaps the one before it, so `previous` means the last window that does not overlap it.
         if let Some(window) = window.filter(|_| rule.steps() > 1) {
             for comparison in &mut rule.comparisons {
                 if let Kind::Change(back @ Back::Previous) | Kind::Drift(back @ Back::Previous) =
@@ -153,7 +153,7 @@ impl Rule {
         }
     }
 
-    /// Returns the hours outside which the rule ignores rows. The age of the newest event depends on all rows.
+    /// Returns the hours outside which the rule ignores rows. `None` with `freshness()`, which needs all rows.
     pub(crate) fn row_hours(&self) -> Option<&Hours> {
         self.spec
             .during
@@ -176,7 +176,8 @@ impl Rule {
         Ok(self.compile(schema)?.into_iter().flat_map(|compiled| compiled.warnings).collect())
     }
 
-    /// The fields that it needs and a schema lacks, each with a hint at the nearest name. A metric that asks whether a field is there does not need it.
+    /// Returns the fields that the rule needs and the schema lacks, each with a hint at the nearest name. A metric that only
+    /// tests for a field's presence does not need the field.
     pub fn absent_from(&self, schema: &Schema) -> Vec<(String, String)> {
         let (all, arguments) = (
             self.compile(schema).unwrap_or_default(),
@@ -240,7 +241,7 @@ impl Rule {
             (
                 !is_event_time && self.metrics.iter().any(|metric| metric.function == Function::Late),
                 check,
-                "by arrival nothing is ever late; add `clock: event`",
+                "when windows follow arrival time, nothing is ever late; add `clock: event`",
             ),
             (
                 self.comparisons.iter().any(is_uneven),
@@ -250,7 +251,7 @@ impl Rule {
             (
                 self.warn.as_ref().is_some_and(|warn| !self.threshold.leaves_room_for(warn)),
                 self.spec.warn.as_ref().unwrap_or(check),
-                "this can never warn: `warn` says what should hold, more strictly than the check does",
+                "this can never warn: `warn` must be a stricter condition than the check",
             ),
         ];
         all.into_iter()
@@ -285,7 +286,7 @@ impl Rule {
         })
     }
 
-    /// Whether a failure of it can be traced to rows.
+    /// Whether the rule's failures can be traced to rows.
     pub(crate) fn has_culprits(&self) -> bool {
         !self
             .metrics

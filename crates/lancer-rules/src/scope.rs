@@ -16,7 +16,7 @@ use crate::state::{State, Value, stability_index};
 use crate::{Moment, Observed, Partial, Past, Rule};
 
 const INCOMPLETE: &str = "some events were not checked: they left the buffer first, or were damaged on disk";
-const CUT_SHORT: &str = "only a part of this window was watched";
+const CUT_SHORT: &str = "the rule saw only part of this window";
 
 fn scaled(count: u64, scale: Option<f64>) -> u64 {
     scale.map_or(count, |scale| (count as f64 * scale).round() as u64)
@@ -152,7 +152,7 @@ impl<'a> Scope<'a> {
             | Function::Duplicates
             | Function::NewFields
             | Function::VanishedFields => {
-                self.note = Some("this metric cannot be told from a sample".into());
+                self.note = Some("this metric cannot be estimated from a sample".into());
                 None
             }
             _ => value,
@@ -249,7 +249,7 @@ impl<'a> Scope<'a> {
                 });
                 self.note = change
                     .filter(|change| change.is_infinite())
-                    .map(|_| format!("it was 0, and is {}", now.as_float()));
+                    .map(|_| format!("the earlier value was 0, and the current value is {}", now.as_float()));
                 (change, Recall::Value(now))
             }
             (Kind::Anomaly, subject) => {

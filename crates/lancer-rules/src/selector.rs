@@ -124,7 +124,7 @@ fn type_of(name: &str, schema: &Schema) -> Option<Type> {
     column_named(name, schema).map(|at| schema.columns()[at].kind)
 }
 
-/// Whether it looks at how a time or a fraction was written, which is not stored.
+/// Whether an expression reads the original text of a time or a float, which is not stored.
 fn needs_spelling(sql: &Sql, schema: &Schema) -> bool {
     let is_lost =
         |name: &str| matches!(type_of(name, schema), Some(Type::Timestamp | Type::Date | Type::Float));

@@ -38,7 +38,7 @@ impl Steps {
         let sketch_bytes: usize = groups().flat_map(|group| &group.states).map(State::sketch_bytes).sum();
         if groups().count() > MAX_HELD_GROUPS || sketch_bytes > MAX_SKETCH_BYTES {
             self.fail(&format!(
-                "its steps hold over {MAX_HELD_GROUPS} groups, or {} MiB of sketches; make `every` longer, or `by` coarser",
+                "the sliding window holds over {MAX_HELD_GROUPS} groups, or {} MiB of sketches; make `every` longer, or `by` coarser",
                 MAX_SKETCH_BYTES >> 20
             ));
         }

@@ -15,7 +15,7 @@ use lancer_model::META_COLUMNS;
 
 use crate::groups::Selection;
 
-/// A batch's sample is of this many rows, or of one in [`SPARSEST`] if that is more.
+/// A batch's sample has this many rows, or one row in [`SPARSEST`] if that is more.
 const SAMPLE_ROWS: usize = 256;
 const SPARSEST: usize = 32;
 /// Cutting a message into tokens takes as long as looking at a hundred values.
@@ -51,7 +51,7 @@ const STATUSES: [&str; 8] = [
     "status",
 ];
 
-/// The fields that have a meaning, by their dotted names.
+/// The dotted names of the fields that hold the log level, the HTTP status and the message.
 pub(crate) struct Roles<'a> {
     pub(crate) level: Option<&'a str>,
     pub(crate) status: Option<&'a str>,
@@ -182,7 +182,7 @@ fn describe(values: &ArrayRef, numbers: Option<&ArrayRef>, sample: &[usize]) -> 
     Field { present: 0, has_many_values: counts.is_none(), values: counts.unwrap_or_default(), magnitudes }
 }
 
-/// How often each value comes, unless there are many.
+/// Counts each value. `None` if there are too many distinct values.
 fn few<T: std::hash::Hash + Eq + ToString>(values: impl Iterator<Item = T>) -> Option<BTreeMap<String, u64>> {
     let mut counts = foldhash::HashMap::<T, u64>::default();
     for value in values {

@@ -33,14 +33,14 @@ pub struct Tabulation {
 /// One batch of rows, as a table holds them.
 #[derive(Debug, Default)]
 pub struct Sheet {
-    /// Each tag's distinct values, and which of them each row has.
+    /// For each tag: its value in each group, and each row's group index.
     pub tags: BTreeMap<String, (Vec<Json>, Vec<u32>)>,
     /// Each field's numbers, unless they are all 1, and the rows that have one.
     pub fields: BTreeMap<String, (Option<ScalarBuffer<f64>>, BooleanBuffer)>,
 }
 
 impl Function {
-    /// The aggregate that goes with the count of its field.
+    /// Returns the InfluxQL aggregate that the metric needs besides `count`, or why InfluxQL cannot compute the metric.
     fn aggregate(self) -> Result<Option<&'static str>, &'static str> {
         match self {
             Self::Count => Ok(None),

@@ -25,7 +25,7 @@ const OPERATORS: [(&str, &[Ordering]); 8] = [
 pub(crate) struct Threshold(Vec<(&'static [Ordering], Number)>);
 
 impl Threshold {
-    /// The numbers in it.
+    /// Returns the bounds.
     pub(crate) fn values(&self) -> Vec<f64> {
         self.0.iter().map(|(_, number)| number.as_float()).collect()
     }
@@ -86,7 +86,9 @@ impl Threshold {
                 .find_map(|(at, _)| Some((&range[..at], after_word(&range[at..], "and")?)));
             let (low, high) = and.ok_or_else(|| problem(rest, "expected `between A and B`"))?;
             return match (number(low)?, number(high)?) {
-                (low, high) if low > high => Err(problem(rest, "the smaller end of `between` comes first")),
+                (low, high) if low > high => {
+                    Err(problem(rest, "the smaller end of `between` must come first"))
+                }
                 (low, high) => Ok(Self(vec![(&[Greater, Equal], low), (&[Less, Equal], high)])),
             };
         }

@@ -98,7 +98,7 @@ impl Timeline {
             }
         };
         clocks.arrival_ms = clocks.arrival_ms.max(slice.end).max(partials.dark_until_ms.unwrap_or(slice.end));
-        // The events that were passed over may belong to any window that is open.
+        // Events that were skipped under overload may belong to any window that is open.
         for (partial, _) in self.open.values_mut() {
             partial.is_paused |= partials.rest.is_paused;
             partial.unsampled_rows = partial.unsampled_rows.or(partials.rest.unsampled_rows.map(|_| 0.0));

@@ -198,7 +198,7 @@ impl Log {
             WriteError::Undone(error) => error.into(),
             WriteError::Fatal(error) => {
                 tracing::error!(
-                    "cannot sync {}: {error}; it takes no events until a restart",
+                    "cannot sync {}: {error}; this partition takes no events until the server restarts",
                     self.0.dir.display()
                 );
                 state.failure.insert(error.into()).clone()

@@ -1,4 +1,4 @@
-//! A source record's key and headers, as words before its event.
+//! Encodes a source record's key and headers as space-separated words in front of its event.
 
 use std::collections::BTreeSet;
 

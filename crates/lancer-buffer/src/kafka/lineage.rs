@@ -63,7 +63,7 @@ impl Log {
             (known, found) => known != found,
         };
         let cause = if is_another {
-            "has been deleted and made again".to_owned()
+            "has been deleted and recreated".to_owned()
         } else {
             let epoch = || self.client().end_of_epoch(place, trace.leader_epoch as i32);
             let end = if trace.leader_epoch < 0 { None } else { retrying(PATIENCE, epoch).await? };
@@ -74,7 +74,7 @@ impl Log {
             )
         };
         Err(Error::Source(format!(
-            "topic {} {cause}, so its offsets now stand for other records; to read it afresh, delete this stream with --force and apply it again",
+            "topic {} {cause}, so its offsets now refer to different records; to start over, delete this stream with --force and apply it again",
             place.topic
         )))
     }

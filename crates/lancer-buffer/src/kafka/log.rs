@@ -114,7 +114,7 @@ impl Log {
         Ok(if end < known { Err(self.rewound()) } else { self.require_whole() }?)
     }
 
-    /// Takes note of how far a stream's logs had come before this node opened them.
+    /// Sets each log's known end to the furthest offset that the catalog has for it.
     pub(super) async fn recall(logs: &[Self], catalog: &Catalog, stream: &Stream) -> Result<()> {
         for log in logs {
             log.extend(catalog.extent(stream.id, log.0.place.partition as u32).await?.1.offset);
@@ -141,7 +141,7 @@ impl Log {
     fn rewound(&self) -> lancer_kafka::Error {
         let Place { topic, partition } = &self.0.place;
         lancer_kafka::Error::Refused(format!(
-            "partition {partition} of topic {topic} ends before what has been read of it; if it has been made again or has lost records, delete its stream with --force and apply it again"
+            "partition {partition} of topic {topic} ends before the offset that Lancer has already read; if the topic was recreated or has lost records, delete its stream with --force and apply it again"
         ))
     }
 

@@ -63,12 +63,12 @@ impl Kafka {
         let (brokers, mut properties): (_, BTreeMap<_, _>) = Settings::split_url(url)?;
         let prefix = properties.remove("prefix").unwrap_or_else(|| "lancer".into());
         if prefix.len() > 64 || lancer_wire::check_name(&prefix).is_err() {
-            return Err("`prefix` is up to 64 letters, digits, '_', '-' and '.'".into());
+            return Err("`prefix` must be up to 64 letters, digits, '_', '-' and '.'".into());
         }
         let replicas = match properties.remove("replicas").map(|count| count.parse()) {
             None => vec![3, 2, 1],
             Some(Ok(count @ 1..)) => vec![count],
-            Some(_) => return Err("`replicas` is a number, from 1".into()),
+            Some(_) => return Err("`replicas` must be a number, 1 or more".into()),
         };
         Ok(Self { link: Link::new(Settings::new(&brokers, &properties)?), prefix, replicas })
     }
@@ -144,7 +144,7 @@ impl Kafka {
             match &outcome {
                 Err(lancer_kafka::Error::Unsupported(_)) => continue,
                 Ok(true) if count < ALL_SETTINGS => tracing::warn!(
-                    "Kafka does not let Lancer set min.insync.replicas or unclean.leader.election.enable, so topic {topic} has the cluster's"
+                    "Kafka does not let Lancer set min.insync.replicas or unclean.leader.election.enable, so topic {topic} uses the cluster's defaults"
                 ),
                 _ => {}
             }
@@ -153,7 +153,7 @@ impl Kafka {
         Ok(outcome?)
     }
 
-    /// Fails if a stream has been deleted, or has had records.
+    /// Fails if a stream has been deleted, or if the catalog shows that its topic has had records.
     async fn require_unread(&self, catalog: &Catalog, stream: &Stream) -> Result<()> {
         catalog.sync().await?;
         catalog.refresh(stream).map_err(|_| Error::Closed)?;
@@ -172,14 +172,16 @@ impl Kafka {
             if self.create_with(topic, stream.partitions(), replicas).await? {
                 if replicas < self.replicas[0] {
                     tracing::warn!(
-                        "Kafka has too few brokers, so topic {topic} has only {replicas} of {} replicas; `replicas` in --buffer makes their number a requirement",
+                        "Kafka has too few brokers, so topic {topic} has only {replicas} of {} replicas; set `replicas` in --buffer to require a number of replicas",
                         self.replicas[0]
                     );
                 }
                 return Ok(retrying(PATIENCE, || self.client().partitions(topic)).await.map(drop)?);
             }
         }
-        Err(lancer_kafka::Error::Refused(format!("it has too few brokers for the replicas of topic {topic}"))
-            .into())
+        Err(lancer_kafka::Error::Refused(format!(
+            "the cluster has too few brokers for the replicas of topic {topic}"
+        ))
+        .into())
     }
 }

@@ -11,7 +11,7 @@ impl Buffer {
     fn kafka(&self) -> Result<&Kafka> {
         match &self.0.store {
             Store::Kafka(kafka) => Ok(kafka),
-            Store::Disk(_) => Err(Error::Source("a cluster's buffer is in Kafka".into())),
+            Store::Disk(_) => Err(Error::Source("a cluster's buffer must be in Kafka".into())),
         }
     }
 

@@ -157,7 +157,9 @@ impl Log {
                     "its buffer has a batch of {} bytes, which is more than Kafka takes in a message",
                     value.len()
                 );
-                return Err(Error::TooLarge(cause + "; run the server until its retention has deleted that"));
+                return Err(Error::TooLarge(
+                    cause + "; run the server until its retention has deleted that batch",
+                ));
             }
             records.push((after.offset, key_of(COPY_VERSION, revision, after.clock_ms), value));
         }

@@ -140,7 +140,7 @@ impl Log {
         if offset <= at.offset {
             let topic = &self.0.place.topic;
             return Err(Error::Source(format!(
-                "topic {topic} ends before what has been read of it; if it has been made again, delete this stream and apply it again"
+                "topic {topic} ends before the offset that Lancer has already read; if the topic was recreated, delete this stream and apply it again"
             )));
         }
         Ok(Found::Gap { after: Position { offset, events: at.events + (offset - at.offset), ..at } })

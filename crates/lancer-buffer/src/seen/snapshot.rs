@@ -1,4 +1,4 @@
-//! [`Seen`] as bytes. Integers are little-endian, but for producer ids.
+//! [`Seen`] as bytes. Integers are little-endian, except for producer ids.
 //!
 //! ```text
 //! version (1)  accepted (8), and then for the producers and for the keys:

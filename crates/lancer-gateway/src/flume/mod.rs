@@ -26,7 +26,7 @@ use crate::{Gateway, Lease, Listener, Refusal};
 /// Flume connects again when it has something to send.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(86_400);
 const MAX_STREAMS: usize = 1000;
-/// These two headers steer an event, and are not stored.
+/// These two headers route and authorise an event, and are not stored.
 const STREAM_HEADER: &str = "lancer.stream";
 const TOKEN_HEADER: &str = "lancer.token";
 /// The time headers of Flume's timestamp interceptor and of its log4j appender.

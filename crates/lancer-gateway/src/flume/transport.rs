@@ -44,12 +44,12 @@ impl Transport {
             return Ok(None);
         }
         let (pause, broken) = (gateway.longest_pause(), |error| {
-            Refusal::Invalid(format!("a call did not arrive whole: {error}"))
+            Refusal::Invalid(format!("a Flume call was cut short: {error}"))
         });
         let pieces = lease.in_time(pause, self.number()).await?.map_err(broken)?;
         if pieces > MAX_PIECES {
             return Err(Refusal::invalid(
-                "it does not speak Flume's Avro RPC; a Thrift sink, or TLS on a plain port, looks like this",
+                "the client does not speak Flume's Avro RPC; a Thrift sink, or TLS on a plain port, looks like this",
             ));
         }
         for _ in 0..pieces {

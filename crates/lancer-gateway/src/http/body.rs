@@ -28,7 +28,7 @@ pub(super) struct Upload {
 }
 
 impl Gateway {
-    /// Reads a body, if `admit` lets its request in both before and after: a token may be revoked meanwhile.
+    /// Reads a body. `admit` is called both before and after, because a token may be revoked meanwhile.
     pub(super) async fn read_body<T>(
         &self,
         headers: &HeaderMap,
@@ -49,7 +49,7 @@ impl Gateway {
                 .inspect_err(|_| has_stalled = true)?
             {
                 let chunk = chunk
-                    .map_err(|error| Refusal::Invalid(format!("the body did not arrive whole: {error}")))?;
+                    .map_err(|error| Refusal::Invalid(format!("the request body was cut short: {error}")))?;
                 if bytes.len() + chunk.len() > MAX_BATCH_BYTES {
                     return Err(too_large(TooLarge));
                 }
@@ -94,7 +94,7 @@ pub(super) async fn limit_pauses(
 
 fn check(encoding: &str, content_type: &str, stated: Option<usize>) -> Result<(), Refusal> {
     if !["", "identity", "gzip", "x-gzip", "deflate", "zstd", "utf-8"].contains(&encoding) {
-        Err(Refusal::Invalid(format!("Content-Encoding {encoding:?} is not read; use gzip or zstd")))
+        Err(Refusal::Invalid(format!("Content-Encoding {encoding:?} is not supported; use gzip or zstd")))
     } else if content_type.starts_with("multipart/") {
         Err(Refusal::invalid(
             "send the events as the body itself, not as a form; with curl, use --data-binary @FILE",

@@ -120,13 +120,13 @@ impl Sorter<'_> {
             return Err(too_large(format_args!("the limit is {MAX_ACTIONS} actions")));
         } else if index.len() > MAX_INDEX_BYTES || id.as_ref().is_some_and(|id| id.len() > MAX_ID_BYTES) {
             return Err(Refusal::Invalid(format!(
-                "an index is at most {MAX_INDEX_BYTES} bytes, and an id {MAX_ID_BYTES}"
+                "an index name must be at most {MAX_INDEX_BYTES} bytes, and an id at most {MAX_ID_BYTES}"
             )));
         }
         let parcel = match verb {
-            Verb::Update | Verb::Delete => {
-                Err(Refusal::invalid("a stream is only ever added to, so it takes `index` and `create`"))
-            }
+            Verb::Update | Verb::Delete => Err(Refusal::invalid(
+                "streams are append-only, so only the `index` and `create` actions are supported",
+            )),
             Verb::Index | Verb::Create => self.parcel_of(index),
         };
         if let Ok(parcel) = parcel.as_ref().map(|at| &mut self.parcels[*at]) {
@@ -148,7 +148,7 @@ impl Sorter<'_> {
             allowed.and_then(|()| match self.parcels.iter().position(|parcel| parcel.stream == stream) {
                 Some(at) => Ok(at),
                 None if self.parcels.len() == MAX_STREAMS => {
-                    Err(Refusal::Invalid(format!("one request is for at most {MAX_STREAMS} streams")))
+                    Err(Refusal::Invalid(format!("one request can write to at most {MAX_STREAMS} streams")))
                 }
                 None => {
                     self.parcels.push(Parcel { stream: stream.to_owned(), ..Parcel::default() });

@@ -23,7 +23,7 @@ use crate::listener::Io;
 
 /// The buffer limit for a request's head, and for each read of its body.
 const MAX_BUFFER_BYTES: usize = 256 << 10;
-/// How long after an answer a connection keeps its buffers, which a burst of new connections all hold at once.
+/// How long a connection keeps its buffers after an answer. It is short, so that a burst of connections takes little memory.
 const REST_AFTER: Duration = Duration::from_millis(100);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -35,7 +35,7 @@ pub(super) async fn converse(mut socket: Box<dyn Io>, router: Router, idle: Dura
             let Some(rested) = Box::pin(serve(socket, unread, may_rest, &router, idle, &stop)).await else {
                 return;
             };
-            // A head that comes this slowly must not have its time limit started again and again.
+            // Part of a request's head has arrived. Resting again would restart its timeout, so a slow client could stay forever.
             ((socket, unread), may_rest) = (rested, false);
         }
     }

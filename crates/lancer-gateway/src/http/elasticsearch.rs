@@ -55,7 +55,7 @@ impl Elasticsearch {
     }
 }
 
-/// Whether this is a month, a week, a day or an hour; a rollover's number; or one and then the other.
+/// Whether the text is a date (a month, week, day or hour), a rollover number, or a date followed by a rollover number.
 fn is_stamp(text: &str) -> bool {
     let mut parts: Vec<_> = text.split(['-', '.', '_']).collect();
     let has_rollover = parts

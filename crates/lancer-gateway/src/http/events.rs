@@ -85,7 +85,7 @@ fn split_text(upload: Upload, known: Option<Format>) -> Result<(BatchBuilder, Fo
     ) {
         (Some(format), ..) => format,
         (None, "text/plain", head) if !is_likely_json(head) => Format::Text,
-        (None, "text/csv", head) if !is_likely_json(head) => Format::Csv(layout_of(head).ok_or_else(|| Refusal::invalid("CSV for a new stream starts with a line of its columns' names; `lancer send` reads other layouts"))?),
+        (None, "text/csv", head) if !is_likely_json(head) => Format::Csv(layout_of(head).ok_or_else(|| Refusal::invalid("CSV for a new stream must start with a header line of column names; `lancer send` reads other layouts"))?),
         _ => Format::Json,
     };
     if format == Format::Log {
@@ -97,7 +97,7 @@ fn split_text(upload: Upload, known: Option<Format>) -> Result<(BatchBuilder, Fo
             Some((FirstRow::Header, _)) => {}
             Some((FirstRow::OtherHeader, Csv { columns, .. })) => {
                 return Err(Refusal::Invalid(format!(
-                    "the header is not the stream's columns, which are {}; `lancer send` matches columns by name",
+                    "the CSV header does not match the stream's columns, which are {}; `lancer send` matches columns by name",
                     columns.join(", ")
                 )));
             }
@@ -117,7 +117,7 @@ fn numbering(request: &Parts) -> Result<Option<Identity>, Refusal> {
     }
     let wrong = || {
         Refusal::invalid(
-            "`producer` is 32 hexadecimal digits, and comes with `seq`, a number below 2^62; `dropped` needs both",
+            "`producer` must be 32 hexadecimal digits, and needs `seq`, a number below 2^62; `dropped` needs both",
         )
     };
     match Query::try_from_uri(&request.uri).map_err(|_| wrong())?.0 {

@@ -65,7 +65,7 @@ async fn count_refusals(State(gateway): State<Gateway>, request: Request, next: 
     let response = if gateway.0.settings.takes_events {
         next.run(request).await
     } else {
-        Refusal::Unavailable("this node does not have the gateway role; send events to one that has".into())
+        Refusal::Unavailable("this node does not have the gateway role; send events to a gateway node".into())
             .into_response()
     };
     gateway.0.stats.refused.fetch_add(

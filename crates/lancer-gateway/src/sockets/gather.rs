@@ -112,7 +112,7 @@ impl Gatherer {
                 Err(refusal) => {
                     if !std::mem::replace(&mut is_told, true) {
                         tracing::warn!(
-                            "the {protocol} listener of stream {name} is waiting, and what it holds is lost if the server stops: {refusal}"
+                            "the {protocol} listener of stream {name} is waiting to store its events, which will be lost if the server stops: {refusal}"
                         );
                     }
                     sleep(PATIENCE / 4).await;

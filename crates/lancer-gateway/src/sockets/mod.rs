@@ -99,7 +99,7 @@ impl Gateway {
             tokio::join!(tcp, udp);
             readers_done.cancel();
         };
-        // What has arrived must be stored now or never, whatever its stream's rate.
+        // Lift the rate limits on shutdown, because events that are not stored now are lost.
         let hurry = async {
             stop.cancelled().await;
             self.0.rates.lift();

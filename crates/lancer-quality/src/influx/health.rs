@@ -1,4 +1,4 @@
-//! The built-in alerts. The servers' figures are events of a stream, whose rules are the user's to change.
+//! The built-in alerts. The InfluxDB servers' health metrics are events of a stream, whose rules the user can change.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -12,7 +12,7 @@ use super::{Influx, SURVEY_INTERVAL};
 
 pub(super) const STREAM: &str = "lancer-influxdb";
 
-/// Sends the servers' figures to the health stream, forever.
+/// Sends the servers' health metrics to the health stream, forever.
 pub(super) async fn report(influx: &Influx, buffer: &Buffer) {
     let (producer, mut sent, mut refused, mut told) =
         (ProducerId(fastrand::u128(..)), 0, HashMap::new(), None);
@@ -28,7 +28,7 @@ pub(super) async fn report(influx: &Influx, buffer: &Buffer) {
         }
         let failure = send(buffer, producer, sent, &events).await.err().map(|error| error.to_string());
         if let Some(why) = failure.as_ref().filter(|_| failure != told) {
-            tracing::warn!("cannot add InfluxDB's figures to the stream {STREAM}: {why}");
+            tracing::warn!("cannot add InfluxDB's health metrics to the stream {STREAM}: {why}");
         }
         (sent, told) = (sent + events.len() as u64, failure);
         tokio::time::sleep(SURVEY_INTERVAL).await;

@@ -97,7 +97,7 @@ impl Influx {
         }
     }
 
-    /// Follows the streams' tiers and the servers' health, and tends InfluxDB while this node leads, until asked to stop.
+    /// Follows the streams' tiers and the servers' health, and maintains InfluxDB while this node leads, until asked to stop.
     pub async fn run(self, node: Node, buffer: Buffer, stop: Stop) {
         let tiers = async {
             loop {

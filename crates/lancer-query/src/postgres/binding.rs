@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 16 << 20;
 /// About what one value takes in a plan, besides its text.
 const VALUE_BYTES: usize = 500;
 
-/// The value of a `$1`.
+/// The value of a placeholder such as `$1`.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Parameter {
     /// No value, perhaps of a known type.
@@ -22,7 +22,7 @@ pub enum Parameter {
     Bool(bool),
     /// A whole number.
     Int(i64),
-    /// Text, which SQL reads as whatever it is compared with. If it spells an array, it also has the items, for where one is wanted.
+    /// Text, which SQL converts to the type that it is compared with. If the text is an array literal, its items are included.
     Text(String, Option<Vec<Parameter>>),
     /// The text of a value of this type.
     Typed(String, Type),
@@ -45,7 +45,7 @@ pub(super) fn number_of(placeholder: &str) -> Option<usize> {
     placeholder.strip_prefix('$')?.parse::<u16>().ok().map(usize::from)
 }
 
-/// The position of the value that an expression stands for, if it is a `$1`.
+/// Returns the zero-based index of the parameter, if the expression is a placeholder such as `$1`.
 pub(super) fn position_of(expr: &Expr) -> Option<usize> {
     let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = expr else { return None };
     Some(number_of(name).and_then(|number| number.checked_sub(1)).unwrap_or(usize::MAX))

@@ -96,7 +96,7 @@ fn view_of(table: &str) -> Option<&'static str> {
     TABLES.iter().find(|(name, _)| *name == table).map(|(_, view)| *view)
 }
 
-/// Whether a query can have no row, since it is of indexes, rules, roles or other things that no stream has.
+/// Whether a query always returns no rows, because it reads indexes, rules, roles or other things that no stream has.
 pub(super) fn has_no_rows(body: &SetExpr) -> bool {
     let is_empty = |table: &TableFactor| match table {
         TableFactor::Table { name, args: None, .. } => {
@@ -124,7 +124,7 @@ fn oid_of(stream: &Stream) -> i64 {
     FIRST_OID + stream.id.0.rem_euclid(i64::from(i32::MAX) - FIRST_OID)
 }
 
-/// The rows and the headings of a query from a client of PostgreSQL, unless it reads a stream.
+/// Answers a PostgreSQL client's query of the catalog, or of no table, with rows and headings. `None` for any other query.
 pub(crate) async fn answer(
     engine: &Engine,
     environment: &Arc<RuntimeEnv>,

@@ -17,7 +17,7 @@ use crate::answer::Lines;
 use crate::scan::{Filter, Scan};
 use crate::snapshot::Snapshot;
 
-/// Context is looked for in the files whose times, or last arrival, are this close to the hit. A line with no time of its
+/// Context is read from the files whose times, or last arrival, are this close to the hit. A line with no time of its
 /// own is filed by its arrival, which may be long after the times of the lines around it.
 const REACH_US: i64 = 3_600_000_000;
 

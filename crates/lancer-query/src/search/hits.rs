@@ -42,7 +42,7 @@ pub(super) fn require_room(bytes: usize) -> Result<()> {
     match bytes {
         ..=MAX_HELD_BYTES => Ok(()),
         _ => Err(Error::Refused(format!(
-            "the events found are over the limit of {} MiB; ask for fewer",
+            "the events found are over the limit of {} MiB; ask for fewer events or less context",
             MAX_HELD_BYTES >> 20
         ))),
     }

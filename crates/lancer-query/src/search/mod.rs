@@ -67,12 +67,12 @@ impl Engine {
         let limit = limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) || context > MAX_CONTEXT {
             return Err(Error::Refused(format!(
-                "a search gives 1 to {MAX_LIMIT} events, each with up to {MAX_CONTEXT} on either side"
+                "`limit` must be from 1 to {MAX_LIMIT} events, and `context` at most {MAX_CONTEXT}"
             )));
         } else if follow && (context > 0 || until.is_some()) {
-            return Err(Error::Refused("a search that follows has no context and no end".into()));
+            return Err(Error::Refused("`follow` cannot be combined with `context` or `until`".into()));
         } else if summary.is_some() && (follow || context > 0) {
-            return Err(Error::Refused("a summary does not follow, and has no context".into()));
+            return Err(Error::Refused("a summary cannot be combined with `follow` or `context`".into()));
         }
         let wanted = Wanted {
             search: Search::parse(&query).map_err(Error::Refused)?,
@@ -90,7 +90,7 @@ impl Engine {
             patterns.iter().find(|pattern| !streams.iter().any(|stream| matches(pattern, stream.name())))
         {
             let hint = suggest(pattern, streams.iter().map(|stream| stream.name()));
-            return Err(Error::Refused(format!("no stream that can be read is called `{pattern}`{hint}")));
+            return Err(Error::Refused(format!("no readable stream matches `{pattern}`{hint}")));
         }
         streams.retain(|stream| is_searched(stream.name()));
         if streams.is_empty() {

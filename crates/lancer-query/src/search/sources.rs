@@ -63,7 +63,7 @@ impl Sources {
         self.reading.front().map(|(last_us, _)| *last_us).or(self.unread.last().map(|(last_us, ..)| *last_us))
     }
 
-    /// Finishes the next file, and goes on with a few after it.
+    /// Starts reading a few more file parts, and waits for the newest part in progress.
     pub(super) async fn read_some(&mut self) -> Result<()> {
         while let Some((last_us, scan, share)) =
             self.unread.pop_if(|(.., share)| self.reading.len() < self.at_once.max(share.of))

@@ -58,7 +58,7 @@ impl Engine {
             span_us.and_then(|us| (us - 1).checked_div(step_us)).filter(|last| *last < MAX_STEPS)
         else {
             return Err(Error::Refused(format!(
-                "a histogram needs `since`, `until`, and a step that makes at most {MAX_STEPS} of them"
+                "a histogram needs `since`, `until`, and a step that gives at most {MAX_STEPS} buckets"
             )));
         };
         let counts = Arc::new(Mutex::new(vec![0_u64; (steps + 1).max(0) as usize]));
@@ -125,7 +125,7 @@ impl Engine {
         if count > MAX_MESSAGES {
             lines
                 .warn(format!(
-                    "more than {MAX_MESSAGES} events match, and only that many of the later ones are counted"
+                    "more than {MAX_MESSAGES} events match, and only that many are counted, starting from the newest files"
                 ))
                 .await;
         }

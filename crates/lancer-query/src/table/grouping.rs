@@ -31,7 +31,7 @@ pub(super) fn as_coded(field: &FieldRef, names: &BTreeSet<String>) -> FieldRef {
     }
 }
 
-/// A plan with the same result, if `step` groups a stream's rows by columns of text that it has no other use for.
+/// Returns an equivalent plan, if `step` groups a stream's rows by text columns that it uses only as keys.
 ///
 /// The scan returns those columns as dictionaries, and the group keys are string views, which DataFusion hashes and compares
 /// the fastest.

@@ -82,7 +82,7 @@ impl State {
         if let Value::Exact(set) = &self.value { set.bytes() } else { 0 }
     }
 
-    /// About the memory of its sketch, if it has one.
+    /// Returns the approximate memory used by the state's sketch, or zero if it has none.
     pub(crate) fn sketch_bytes(&self) -> usize {
         let most = match self.value {
             Value::Approximate(_) => 32 << 10,

@@ -12,7 +12,7 @@ const ACCURACY: f64 = 0.005;
 /// Enough for values that differ by a factor of 10^35.
 const MAX_BINS: usize = 8192;
 
-/// Numbers, each with how often it came.
+/// Numbers, each with its count.
 type Points = Vec<(f64, u64)>;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -165,7 +165,7 @@ fn at_rank(points: &Points, rank: u64) -> Option<f64> {
     points.iter().find(reaches).map(|(value, _)| *value)
 }
 
-/// How often each value came, by its hash. Past [`MAX_FEW`] values they share 64 bins.
+/// The count of each value, by its hash. Over [`MAX_FEW`] distinct values, they are folded into 64 bins.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Categories {
     counts: BTreeMap<u64, u64>,

@@ -230,7 +230,7 @@ fn mistakes_are_placed_and_explained() {
         ("count_if(true) / count() < 5%", 27, "not a percentage"),
         ("count() between 9 and 1", 8, "the smaller end"),
         ("count_if(n) > 0", 9, "is not true or false"),
-        ("1 + avg(s) > 0", 8, "is text, so each value must spell a number"),
+        ("1 + avg(s) > 0", 8, "is text, so each value must parse as a number"),
         ("1 + avg(s = 'a') > 0", 8, "is not a number"),
         ("count_if(n > 'abc') > 0", 9, "abc"),
         ("count_if(n = 'abc') > 0", 9, "only a value of the wrong type can be a word"),

@@ -300,7 +300,7 @@ fn optional_number<'de, D: Deserializer<'de>, T: std::str::FromStr>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     scalar(deserializer)?
-        .map(|text| text.parse().map_err(|_| D::Error::custom("a number is not one, or is out of range")))
+        .map(|text| text.parse().map_err(|_| D::Error::custom("a number is invalid or out of range")))
         .transpose()
 }
 
