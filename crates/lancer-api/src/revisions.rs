@@ -77,7 +77,7 @@ pub(crate) async fn suggestion(
     for (at, column) in schema.columns().iter().enumerate().filter(|(_, column)| !column.declared) {
         let name = schema.path(at);
         // Integer columns stay undeclared, so that they can still widen if a fraction arrives.
-        let may_widen = matches!(column.kind, Type::Int) || column.kind.to_string().contains("<int>");
+        let may_widen = column.kind == Type::Int;
         if column.kind != Type::Struct && !may_widen && name == schema.key_path(at) && !name.starts_with('_')
         {
             spec.schema.insert(name, column.kind);

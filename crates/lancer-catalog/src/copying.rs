@@ -75,7 +75,7 @@ impl Catalog {
 }
 
 /// Copies one table. The table and column names come from our own migrations.
-async fn copy_table(table: &str, from: &mut AnyConnection, to: &mut AnyConnection) -> Result<()> {
+pub(crate) async fn copy_table(table: &str, from: &mut AnyConnection, to: &mut AnyConnection) -> Result<()> {
     let columns: Vec<(String, String)> =
         select!("SELECT name, type FROM pragma_table_info($1)", table).fetch_all(&mut *from).await?;
     let names = Vec::from_iter(columns.iter().map(|(name, _)| name.as_str())).join(", ");

@@ -105,8 +105,8 @@ impl Catalog {
         let writers = connect(CONNECTIONS, &[WRITING])?;
         // Connect directly first, because a pool would report any failure as a timeout.
         sqlx::AnyConnection::connect(url).await?.close().await?;
-        let dialect = |sql: &str| sql.replace(" BLOB", " BYTEA").replace(" TEXT", r#" TEXT COLLATE "C""#);
-        migrate(&writers, "SELECT 1 FROM pg_advisory_xact_lock(hashtext('lancer migrations'))", dialect)
+
+        migrate(&writers, "SELECT 1 FROM pg_advisory_xact_lock(hashtext('lancer migrations'))", for_postgres)
             .await?;
         let sharing = Sharing::new(connect(1, &[WRITING])?)?;
         Self::load(connect(CONNECTIONS, &[READING])?, writers, Some(sharing), max_streams).await
@@ -204,6 +204,11 @@ fn pool(connections: u32, settings: &'static [&'static str]) -> AnyPoolOptions {
             sqlx::raw_sql(AssertSqlSafe(settings.concat())).execute(connection).await.map(drop)
         })
     })
+}
+
+/// Translates a migration's column types for PostgreSQL.
+pub(crate) fn for_postgres(sql: &str) -> String {
+    sql.replace(" BLOB", " BYTEA").replace(" TEXT", r#" TEXT COLLATE "C""#)
 }
 
 /// Runs the migrations. `lock` keeps nodes that start together from migrating at once.

@@ -468,3 +468,45 @@ async fn counts_and_verdicts_are_summed_by_step_and_by_the_streams_day(place: Pl
         .unwrap();
     assert_eq!(minutes, [4, 2, 0]);
 }
+
+/// The PostgreSQL catalog gets the tables of version 1 and the rows of that version's SQLite fixture.
+#[tokio::test]
+#[ignore = "needs `cargo xtask services up`"]
+async fn a_clusters_catalog_of_version_1_opens_whole() {
+    use sqlx::{AnyConnection, AssertSqlSafe, Connection};
+
+    let (place, dir) = (Place::postgres().await, TempDir::new().unwrap());
+    let (Place::Postgres(url), file) = (&place, dir.path().join("catalog.db")) else { unreachable!() };
+    std::fs::write(&file, include_bytes!("../../lancer/tests/stored/1/backup/data/catalog.db")).unwrap();
+    let mut from = AnyConnection::connect(&open::sqlite_url(&file, "rw").unwrap()).await.unwrap();
+    let mut to = AnyConnection::connect(url).await.unwrap();
+    let first = open::for_postgres(include_str!("../migrations/1.sql"));
+    let create =
+        format!("CREATE TABLE catalog_format (version BIGINT NOT NULL); {first}; DELETE FROM versions");
+    sqlx::raw_sql(AssertSqlSafe(create)).execute(&mut to).await.unwrap();
+    let list =
+        "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rowid";
+    let tables: Vec<(String,)> = sqlx::query_as(list).fetch_all(&mut from).await.unwrap();
+    for (table,) in &tables {
+        copying::copy_table(table, &mut from, &mut to).await.unwrap();
+    }
+
+    let (cluster, single) = (place.open().await.unwrap(), Catalog::open_sqlite(&file, 2).await.unwrap());
+    let stream = cluster.stream("orders").unwrap();
+    assert_eq!(Some(&stream), single.stream("orders").as_ref());
+    let surveys = (cluster.survey(stream.id).await.unwrap(), single.survey(stream.id).await.unwrap());
+    assert_eq!(format!("{:?}", surveys.0.of("warehouse", 0)), format!("{:?}", surveys.1.of("warehouse", 0)));
+    assert!(surveys.0.of("warehouse", 0).position.events > 0);
+    for table in
+        tables.iter().map(|(table,)| table.as_str()).chain(["letters"]).filter(|table| *table != "nodes")
+    {
+        let count = || sqlx::query_as::<_, (i64,)>(AssertSqlSafe(format!("SELECT COUNT(*) FROM {table}")));
+        assert_eq!(
+            count().fetch_one(&mut to).await.unwrap(),
+            count().fetch_one(&mut from).await.unwrap(),
+            "{table}"
+        );
+    }
+    let letters = || sqlx::query_as::<_, (String, Vec<u8>)>("SELECT id, body FROM letters");
+    assert_eq!(letters().fetch_one(&mut to).await.unwrap(), letters().fetch_one(&mut from).await.unwrap());
+}

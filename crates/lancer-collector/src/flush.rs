@@ -7,7 +7,7 @@ use lancer_catalog::{Checkpoint, Duty, LEDGER};
 use lancer_files::SUCCESS;
 use lancer_model::api::Replay;
 use lancer_model::cluster::Role;
-use lancer_model::{Count, SinkType, Stream, now_ms, timestamp};
+use lancer_model::{Count, SinkSpec, SinkType, Stream, now_ms, timestamp};
 use tokio::time::{Instant, sleep};
 
 use crate::files::Calendar;
@@ -71,8 +71,10 @@ impl Collector {
             flushed => flushed?,
         }
         // All its events are there now. A marker follows in a moment, unless the hour is from before the sink or has expired.
+        // A routed sink has markers only under the routes that had events.
+        let has_marker = |spec: &SinkSpec| spec.kind == SinkType::Files && spec.routes().is_none();
         for (_, name, spec, directory) in
-            hours.into_iter().filter(|(_, _, spec, _)| spec.kind == SinkType::Files).collect::<Vec<_>>()
+            Vec::from_iter(hours.into_iter().filter(|(_, _, spec, _)| has_marker(spec)))
         {
             let (location, deadline) =
                 (self.locations.of(stream, name, spec), Instant::now() + MARKER_PATIENCE);

@@ -46,6 +46,8 @@ const PACKINGS: [(&[u8], Packing, &str); 7] = [
 impl Packing {
     /// Detects the packing from the first bytes, whatever a file name or a header says.
     pub fn of(start: &[u8]) -> Option<Self> {
+        // The fourth byte of bzip2 is its compression level.
+        let start = if let [b'B', b'Z', b'h', b'1'..=b'9', b'1', ..] = start { b"BZh91" } else { start };
         PACKINGS.iter().find(|(magic, ..)| start.starts_with(magic)).map(|(_, packing, _)| *packing)
     }
 

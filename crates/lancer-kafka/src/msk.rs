@@ -33,8 +33,7 @@ impl Signer {
 
 /// Presigns the URL. `reqsign`'s signer reads the system clock, so its result could not be compared with AWS's own.
 fn presign(credential: &Credential, region: &str, now_ms: i64) -> String {
-    let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
-    let hash = |text: &str| hex(digest::digest(&digest::SHA256, text.as_bytes()).as_ref());
+    let hash = |text: &str| hex::encode(digest::digest(&digest::SHA256, text.as_bytes()));
     let sign = |key: Vec<u8>, text: &str| {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
     };
@@ -62,7 +61,7 @@ fn presign(credential: &Credential, region: &str, now_ms: i64) -> String {
     let request = format!("GET\n/\n{query}\nhost:{host}\n\nhost\n{}", hash(""));
     let key = scope.split('/').fold(format!("AWS4{}", credential.secret_access_key).into_bytes(), sign);
     let signature = sign(key, &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", hash(&request)));
-    format!("https://{host}/?{query}&X-Amz-Signature={}", hex(&signature))
+    format!("https://{host}/?{query}&X-Amz-Signature={}", hex::encode(signature))
 }
 
 #[cfg(test)]

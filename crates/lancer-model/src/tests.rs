@@ -81,7 +81,7 @@ fn units_are_read_and_written() {
     for (text, shown) in [("1h30m", "90m"), ("1.5s", "1500ms"), ("2 H", "2h"), ("1w", "7d"), ("0", "0s")] {
         assert_eq!(text.parse::<Period>().unwrap().to_string(), shown);
     }
-    for bad in ["", "5", "m", "-1s", "1M", "1x", "99999999999999999999d"] {
+    for bad in ["", "5", "m", "-1s", "1M", "6 M", "1M 2d", "1x", "99999999999999999999d"] {
         assert!(bad.parse::<Period>().is_err(), "{bad}");
     }
     assert_eq!("1024 kib".parse(), Ok(Size::mib(1)));

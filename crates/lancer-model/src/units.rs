@@ -163,8 +163,8 @@ fn sum_of_units(text: &str, units: &[(&str, u64)]) -> Option<u64> {
         let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
         // A capital M is as likely to mean months as minutes.
-        let (_, scale) =
-            units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()) && unit != "M")?;
+        let unit = unit.trim();
+        let (_, scale) = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit) && unit != "M")?;
         sum = sum.checked_add((number.parse::<f64>().ok()? * *scale as f64).round() as u64)?;
         rest = tail;
         if rest.is_empty() {

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use lancer_query::postgres::{Parameter, Type};
 
-use crate::values::{EPOCH, hex};
+use crate::values::EPOCH;
 
 const BOOL: u32 = Type::Bool as u32;
 const BYTEA: u32 = Type::Bytea as u32;
@@ -126,7 +126,7 @@ fn of_binary(mut bytes: &[u8], oid: u32) -> Option<Parameter> {
     let after = |us: i64| DateTime::from(EPOCH).checked_add(SignedDuration::from_micros(us)).ok();
     let text = match oid {
         BOOL => whole?.to_string(),
-        BYTEA => format!("\\x{}", hex(bytes)),
+        BYTEA => format!("\\x{}", hex::encode(bytes)),
         DATE => after(whole?.checked_mul(86_400_000_000)?)?.date().to_string(),
         NUMERIC => numeric(bytes)?,
         700 => format!("{:?}", bytes.try_get_f32().ok()?),
@@ -137,7 +137,7 @@ fn of_binary(mut bytes: &[u8], oid: u32) -> Option<Parameter> {
             format!("{months} months {days} days {us} microseconds")
         }
         UUID if bytes.len() == 16 => {
-            [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex(&bytes[part])).join("-")
+            [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&bytes[part])).join("-")
         }
         _ if TIMES.contains(&oid) => format!("{}Z", after(whole?)?),
         _ if INTEGERS.contains(&oid) => whole?.to_string(),

@@ -382,7 +382,10 @@ impl Session<'_> {
             "COMMIT" | "ROLLBACK" if !has("to") => self.is_in_transaction = false,
             "DEALLOCATE" | "DISCARD ALL" if has("all") => self.prepared.clear(),
             "DEALLOCATE" => drop(words.last().and_then(|name| self.prepared.remove(name.trim_matches('"')))),
-            "SET" if (has("timezone") || has("zone")) && !sql.to_lowercase().contains("utc") => {
+            "SET"
+                if (has("timezone") || has("zone"))
+                    && !sql.to_lowercase().trim_end_matches(['\'', '"']).ends_with("utc") =>
+            {
                 self.wire.feed(wire::warning("the time zone stays UTC")).await?
             }
             _ => {}

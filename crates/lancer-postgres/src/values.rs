@@ -40,17 +40,13 @@ fn time(text: &str) -> Option<DateTime> {
     time.with().nanosecond(0).build().ok()
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 fn as_text(text: &str, kind: Type) -> Option<String> {
     Some(match kind {
         Type::Bool => text.get(..1)?.into(),
 
         Type::Timestamp => time(text)?.strftime("%F %T%.f").to_string(),
         Type::Timestamptz => format!("{}+00", time(text)?.strftime("%F %T%.f")),
-        Type::Bytea => format!("\\x{}", hex(&binary(text, kind)?)),
+        Type::Bytea => format!("\\x{}", hex::encode(binary(text, kind)?)),
         // Most clients end a text at its first zero byte, and PostgreSQL's own texts have none.
         _ => crate::wire::without_zeros(text),
     })

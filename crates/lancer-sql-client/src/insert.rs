@@ -95,6 +95,5 @@ impl Insert {
 
 /// Bytes in PostgreSQL's hexadecimal notation.
 fn escape_bytes(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    "\\x".chars().chain(digits.filter_map(|digit| char::from_digit(digit.into(), 16))).collect()
+    format!("\\x{}", hex::encode(bytes))
 }

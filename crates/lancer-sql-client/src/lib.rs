@@ -100,7 +100,7 @@ impl Dialect {
             _ if !text.bytes().any(|byte| matches!(byte, b'\'' | b'\\' | 0)) => format!("'{text}'"),
             // In MySQL, the meaning of a backslash depends on `sql_mode`.
             Self::Mysql => {
-                format!("_utf8mb4 x'{}'", String::from_iter(text.bytes().map(|byte| format!("{byte:02x}"))))
+                format!("_utf8mb4 x'{}'", hex::encode(text))
             }
             Self::Postgres => {
                 format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\000"))

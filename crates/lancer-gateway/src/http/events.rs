@@ -28,7 +28,7 @@ pub(super) async fn post(
     let known = existing.as_ref().map(|stream| stream.spec.format.clone());
     let known = known.or_else(|| catalog.templates().format_for(&stream));
     let producer_prefix = existing.filter(|_| numbered.is_some()).and_then(|stream| stream.id_prefix());
-    let producer_prefix = producer_prefix.map(|bytes| bytes.map(|byte| format!("{byte:02x}")).concat());
+    let producer_prefix = producer_prefix.map(hex::encode);
     let unpack = move || {
         let (events, format) = match known {
             Some(format) if format.is_binary() => (split_binary(upload)?, format),

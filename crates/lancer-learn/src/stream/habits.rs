@@ -83,10 +83,25 @@ impl Habits {
             agos.iter().filter(|ago| **ago > cycle / 2 && off_cycle(**ago).abs() <= HOUR_MS / 2).count()
                 >= times;
         let is_periodic = PERIODS.map(|minutes| minutes * MINUTE_MS).into_iter().any(|period| {
-            [period, 2 * period]
-                .iter()
-                .all(|due| agos.iter().any(|ago| (ago - due).abs() <= MINUTE_MS + period / 30))
+            [period, 2 * period].iter().all(|due| agos.iter().any(|ago| (ago - due).abs() <= slack(period)))
         });
-        (is_daily || is_periodic).then_some(Reason::Seen)
+        (is_daily || is_periodic || is_in_phase(&agos, pace)).then_some(Reason::Seen)
     }
+}
+
+/// How far a job with this period may start from its time.
+fn slack(period_ms: i64) -> i64 {
+    MINUTE_MS + period_ms / 30
+}
+
+/// Whether three or more earlier changes were whole periods apart, and one is due now. A small job stands out only in some runs.
+fn is_in_phase(agos: &[i64], pace: Pace) -> bool {
+    let is_multiple =
+        |ms: i64, period: i64| ((ms + period / 2).rem_euclid(period) - period / 2).abs() <= slack(period);
+    let periods = PERIODS.into_iter().map(|minutes| minutes * MINUTE_MS).chain([DAY_MS]);
+    let longest = periods.rev().find(|period| agos.iter().all(|ago| is_multiple(ago - agos[0], *period)));
+    // Long windows are in phase with any period.
+    longest.is_some_and(|period| {
+        agos.len() >= 3 && (10 * pace.0..DAY_MS).contains(&period) && is_multiple(agos[0], period)
+    })
 }

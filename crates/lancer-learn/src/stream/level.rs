@@ -8,10 +8,13 @@ use super::pace::{PROOF, Pace};
 
 /// The numbers of windows that are summed to find a fall. The longest is for streams with few rows.
 const SPANS: [usize; 4] = [1, 2, 3, 10];
+/// The proof that a fall needs over each span of short windows. An alert is due within three windows, so that span gets most of
+/// the allowance for false alarms.
+const PROOFS: [f64; 4] = [1.2 * PROOF, 1.2 * PROOF, 0.72 * PROOF, 1.2 * PROOF];
 /// A fall is a drop to this fraction of the level or less. It lies between a halving and an ordinary dip.
 const FALL: f64 = 0.68;
-/// Above so many rows, a window varies more from changes in demand (5%) than from counting.
-const COUNTING_ROWS: f64 = 400.0;
+/// Above so many rows, a window varies more from changes in demand (3%) than from counting.
+const COUNTING_ROWS: f64 = 1000.0;
 /// The dispersion is averaged over so many windows: enough to be sure, and less than a night.
 const MEMORY: f64 = 240.0;
 /// The least level, so that a ratio to it is finite.
@@ -108,8 +111,7 @@ impl Level {
     pub fn observe(&mut self, rows: f64, pace: Pace) -> Option<(Step, f64, f64)> {
         self.recent.truncate(SPANS[3] + 6);
         self.recent.push_front([rows, self.rows, self.trend].map(|number| number as f32));
-        // Long windows have at most a sixtieth as many chances of a false alarm.
-        let proof = if pace.is_long() { PROOF - 60_f64.ln() } else { PROOF };
+
         // A window with few rows says little about the noise.
         let weight = (self.rows / 5.0).min(1.0);
         self.weight = (self.weight + weight).min(if pace.is_long() { MEMORY / 6.0 } else { MEMORY });
@@ -127,6 +129,8 @@ impl Level {
             let mean = level * (trend.min(0.0) * (span - 1) as f64 / 2.0).exp();
             let (expected, unit) = (mean * span as f64, 1.0 + level / COUNTING_ROWS);
             let dispersion = self.dispersions[at];
+            // Long windows have at most a sixtieth as many chances of a false alarm.
+            let proof = if pace.is_long() { PROOF - 60_f64.ln() } else { PROOFS[at] };
             if span >= pace.patience(2) as usize
                 && sum <= FALL * expected * earlier / level
                 && first.max(rows) <= (1.0 + FALL) / 2.0 * mean
@@ -140,7 +144,7 @@ impl Level {
                 && self.deviation() > 0.08 * level
                 && sum * FALL >= expected
                 && rows > mean
-                && surprise(sum, expected) >= PROOF / 3.0 * unit * dispersion
+                && surprise(sum, expected) >= PROOF / 2.0 * unit * dispersion
             {
                 return Some((Step::Rise, sum / span as f64, level));
             }
@@ -152,8 +156,8 @@ impl Level {
             }
             self.dispersions[at] = (dispersion + (square - dispersion) * weight / self.weight).max(1.0);
         }
-        // As in a Kalman filter: the less noise, the faster the level follows. Demand moves by about 4% a window.
-        let gain = (0.04 * self.rows / self.deviation()).clamp(0.05, 0.4);
+        // As in a Kalman filter: the less noise, the faster the level follows. Demand moves by about 3% a window.
+        let gain = (0.03 * self.rows / self.deviation()).clamp(0.05, 0.4);
         let error = (rows - self.rows).max(-3.0 * self.deviation());
         if !pace.is_long() {
             self.trend =

@@ -9,7 +9,7 @@ use super::Share;
 use super::pace::{Context, EVIDENCE_KEPT, PROOF};
 
 /// The usual share is based on this many windows, or on as many rows as hold this many clumps of the rarer kind.
-const MEMORY: f64 = 10.0;
+const MEMORY: f64 = 25.0;
 /// A change is over after this many windows with rows that are near the usual share.
 const CALM_WINDOWS: u32 = 3;
 /// Fewer rows than this prove nothing, as they may be one or two clumps.
@@ -213,7 +213,7 @@ impl Proportion {
         let evidence = count * ratio / (dispersion * (1.0 + count / weight.max(1.0)));
         // Caps each window's evidence, so that proof takes at least the required number of windows.
         let windows = (0..context.pace.patience(test.patience())).map(|age| EVIDENCE_KEPT.powi(age as i32));
-        let most = 1.04 * PROOF / windows.sum::<f64>();
+        let most = 1.2 * PROOF / windows.sum::<f64>();
         (evidence.min(most), bar)
     }
 
@@ -265,7 +265,7 @@ impl Proportion {
     }
 }
 
-/// How much more than independent rows a large window varies. A share itself wanders by about 10%.
+/// How much more than independent rows a large window varies. A share itself wanders by about 6%.
 fn unit(count: f64, share: f64) -> f64 {
-    1.0 + count * share * (1.0 - share) / 100.0
+    1.0 + count * share * (1.0 - share) / 300.0
 }

@@ -133,7 +133,7 @@ impl Volume {
             age,
             extra: if is_surge { (1.0 - beneath / rows.max(1.0)).max(0.0) } else { 0.0 },
             room: if self.busy > 0.02 {
-                ((rows - forecast + deviation) / rows.max(1.0)).clamp(0.0, 1.0)
+                ((rows - forecast + deviation / 2.0) / rows.max(1.0)).clamp(0.0, 1.0)
             } else {
                 0.0
             },

@@ -154,8 +154,8 @@ pub(crate) async fn answer(
         return Ok(None);
     }
     let (is_empty, headings) = (has_no_rows(&query.body), name_columns(&mut query.body));
-    // A `count` over no rows still returns a row.
-    if is_empty && headings.iter().all(|(_, is_count)| !is_count) {
+    // An aggregate over no rows still returns a row.
+    if is_empty && headings.iter().all(|(_, is_aggregate)| !is_aggregate) {
         let fields = Vec::from_iter(headings.iter().map(|_| Field::new("", DataType::Utf8, true)));
         let names = headings.into_iter().map(|(name, _)| name).collect();
         return Ok(Some((Box::pin(EmptyRecordBatchStream::new(Schema::new(fields).into())), names)));
@@ -188,7 +188,7 @@ pub(crate) async fn answer(
 }
 
 /// Gives each unnamed expression of a result a name of its own, as DataFusion wants, and returns each column's
-/// heading in PostgreSQL, and whether it is a count.
+/// heading in PostgreSQL, and whether it has an aggregate.
 fn name_columns(body: &mut SetExpr) -> Vec<(String, bool)> {
     let select = match body {
         SetExpr::Select(select) => select,
@@ -198,10 +198,10 @@ fn name_columns(body: &mut SetExpr) -> Vec<(String, bool)> {
         _ => return Vec::new(),
     };
     let name = |(item, at): (&mut SelectItem, u32)| {
-        let is_count = item.to_string().to_lowercase().starts_with("count(");
+        let is_aggregate = has_aggregate(item);
         let (heading, expr) = match item {
             SelectItem::ExprWithAlias { alias: name, .. }
-            | SelectItem::UnnamedExpr(Expr::Identifier(name)) => return (name.value.clone(), is_count),
+            | SelectItem::UnnamedExpr(Expr::Identifier(name)) => return (name.value.clone(), is_aggregate),
             SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
                 return (parts[parts.len() - 1].value.clone(), false);
             }
@@ -213,9 +213,17 @@ fn name_columns(body: &mut SetExpr) -> Vec<(String, bool)> {
         };
         *item =
             SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', format!("?{at}")) };
-        (heading, is_count)
+        (heading, is_aggregate)
     };
     select.projection.iter_mut().zip(0..).map(name).collect()
+}
+
+/// Whether a result column calls one of the usual aggregates, outside any subquery.
+fn has_aggregate(item: &SelectItem) -> bool {
+    let text = item.to_string().to_lowercase();
+    let own = text.split("(select ").next().unwrap_or_default();
+    let mut calls = own.split('(').rev().skip(1).filter_map(|before| before.rsplit([' ', '.']).next());
+    calls.any(|name| ["count", "min", "max", "sum", "avg"].contains(&name))
 }
 
 async fn register(

@@ -233,7 +233,7 @@ fn mistakes_are_placed_and_explained() {
         ("1 + avg(s) > 0", 8, "is text, so each value must parse as a number"),
         ("1 + avg(s = 'a') > 0", 8, "is not a number"),
         ("count_if(n > 'abc') > 0", 9, "abc"),
-        ("count_if(n = 'abc') > 0", 9, "only a value of the wrong type can be a word"),
+        ("count_if(n = 'abc') > 0", 9, "matches only values of the wrong type"),
         ("count_if(s ~ '(') > 0", 9, "regex"),
         ("count_if(lenght(s) > 1) > 0", 9, "length"),
         ("count_if(_time < now()) > 0", 9, "same answer twice"),

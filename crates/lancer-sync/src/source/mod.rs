@@ -198,7 +198,7 @@ impl Source {
             return Ok((count, whole));
         };
         let cuts: Vec<_> = (1..ranges as i128)
-            .map(|cut| scale.literal(low + (high - low + 1) / ranges as i128 * cut))
+            .map(|cut| scale.literal(low + high.saturating_sub(low).saturating_add(1) / ranges as i128 * cut))
             .collect();
         let middle = cuts.windows(2).map(|pair| format!("{name} >= {} AND {name} < {}", pair[0], pair[1]));
         let outer = [

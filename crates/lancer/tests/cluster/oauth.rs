@@ -42,7 +42,7 @@ fn oauth_tokens_are_renewed_as_they_expire_and_a_wrong_secret_is_named_and_not_s
     iam.args(["--buffer", &format!("{start}&sasl.mechanism=AWS_MSK_IAM&aws.region=eu-west-1")]);
     iam.envs([("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE"), ("AWS_SECRET_ACCESS_KEY", "only-for-tests")])
         .env_remove("AWS_PROFILE");
-    Outcome::of(&mut iam, b"").fails_with(r#"it refuses the token: {"status":"invalid_token""#);
+    Outcome::of(&mut iam, b"").fails_with(r#"the broker refused the token: {"status":"invalid_token""#);
 
     let mut server = Server::stopped();
     server.start(&["--buffer", &url("only%20for+tests")]);

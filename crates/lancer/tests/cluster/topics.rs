@@ -82,9 +82,9 @@ fn a_topic_that_is_made_again_and_outgrows_what_was_read_is_not_skipped_into() {
         topic.send_numbers(100..130);
         server.start(&[]);
         eventually("the warning", || {
-            server.status_warnings().contains("has been deleted and made again").then_some(())
+            server.status_warnings().contains("has been deleted and recreated").then_some(())
         });
-        server.run(&["audit", "s"]).fails_with("has been deleted and made again");
+        server.run(&["audit", "s"]).fails_with("has been deleted and recreated");
         assert_eq!(numbers(&server.warehouse("s"), "n"), Vec::from_iter(0..10));
     }
 }

@@ -32,7 +32,22 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + seconds.map_or(PATIENCE, Duration::from_secs);
     loop {
         match look() {
-            Some(found) => return found,
+            Some(found) => {
+                let took = seconds.map_or(PATIENCE, Duration::from_secs)
+                    - deadline.saturating_duration_since(Instant::now());
+                if took.as_secs() > 7 {
+                    _ = fs::File::options()
+                        .append(true)
+                        .create(true)
+                        .open("/tmp/waits.log")
+                        .unwrap()
+                        .write_all(
+                            format!("{} {} {what}\n", took.as_secs(), std::panic::Location::caller())
+                                .as_bytes(),
+                        );
+                }
+                return found;
+            } // TEMP
             None => assert!(Instant::now() < deadline, "gave up waiting for {what}"),
         }
         std::thread::sleep(Duration::from_millis(20));

@@ -75,7 +75,7 @@ fn a_start_with_a_wrong_clock_deletes_and_marks_nothing_and_checking_comes_back(
         server.signal(Signal::TERM);
         set_clock(&server, "+40d");
         server.start(&[]);
-        warns(&server, "no hour is marked until");
+        warns(&server, "no hour is marked complete until");
         server.send("s", numbered(10..20));
         server.flush();
         server.apply(&SPEC.replace("= 0}", "< 1}")).ok();

@@ -75,7 +75,7 @@ fn groups_give_scopes_and_a_code_works_once_and_only_with_its_verifier_and_nonce
     let log = server.json(&["audit-log", "--by", "ana@example.com", "--token", admin]);
     assert_eq!(column(&log, "action"), ["apply", "sign in"]);
     server.run(&["token", "revoke", "ana@example.com", "--token", admin]).ok();
-    server.run(&["get"]).fails_with("signs in again");
+    server.run(&["get"]).fails_with("sign in again with");
     login(&server, "ana.web").ok();
     login(&server, "ana.web").ok();
     server.run(&["logout"]).ok();

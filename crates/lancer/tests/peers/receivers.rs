@@ -136,5 +136,5 @@ fn a_refused_recipient_holds_up_no_other_and_mail_is_greeted_by_name() {
     mend(&server);
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     assert_eq!(mails(4), format!("{host} b@example.com\n{host} grey@example.com\n").repeat(2));
-    assert!(server.json(&["receivers"]).to_string().contains("all but gone@example.com"));
+    assert!(server.json(&["receivers"]).to_string().contains("every recipient except gone@example.com"));
 }

@@ -14,7 +14,7 @@ fn run(command: &str, backup: &str, server: &Server) -> Outcome {
     Outcome::of(lancer().args([command, backup, "--data-dir"]).arg(server.dir.path()), b"")
 }
 
-fn restored(backup: &str) -> Server {
+pub fn restored(backup: &str) -> Server {
     let mut server = Server::stopped();
     run("restore", backup, &server).ok();
     server.start(&[]);
@@ -116,7 +116,7 @@ fn what_cannot_be_backed_up_or_restored_is_refused_and_leaves_nothing_behind() {
     run("restore", &backup, &other).fails_with("not a finished backup");
     run("backup", &backup, &server).ok();
     run("backup", &backup, &server).fails_with("is not empty");
-    run("restore", &backup, &server).fails_with("overwrites nothing");
+    run("restore", &backup, &server).fails_with("cannot restore over existing files");
 
     let manifest = fs::read_to_string(folder.path("b/backup.json")).unwrap();
     for (old, new, message) in [
@@ -142,7 +142,7 @@ fn what_cannot_be_backed_up_or_restored_is_refused_and_leaves_nothing_behind() {
 fn what_version_1_stored_opens_whole() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/1");
     let token = "lancer_e0ef6e17f9c53a330ecdc0ae12e18756bf9f99b6f3b1392670e78910033988f9";
-    let mut server = restored(stored.join("backup").to_str().unwrap());
+    let mut server = crate::stored::restored(1);
     server.variables.push(("LANCER_TOKEN", token.into()));
     assert_eq!(server.ledger("orders", "warehouse"), [10, 1, 0, 15, 0]);
     let verified = || {
@@ -164,7 +164,7 @@ fn what_version_1_stored_opens_whole() {
     server.wait_for("orders", 31);
     server.run(&["resume", "orders"]).ok();
     // After so long a stop the clock is in doubt, so the stored hour is not merged or marked yet.
-    assert!(server.status_warnings().contains("no hour is marked until"));
+    assert!(server.status_warnings().contains("no hour is marked complete until"));
     eventually("the rest", || (server.warehouse("orders").len() >= 30).then_some(()));
     assert_eq!(numbers(&server.warehouse("orders"), "n"), Vec::from_iter(0..30));
     assert_eq!(server.ledger("orders", "warehouse"), [30, 1, 0, 0, 0]);

@@ -199,7 +199,7 @@ rules:
         folder.write("q.yaml", format!("rules: [{{query: \"{sql}\"}}]"));
         assert_eq!(folder.check(&["q.yaml", "orders.csv"])[0]["verdict"], "error");
     }
-    Server::new().apply(&format!("stream: s{rules}")).fails_with("says how often it runs");
+    Server::new().apply(&format!("stream: s{rules}")).fails_with("needs a schedule");
 }
 
 #[test]

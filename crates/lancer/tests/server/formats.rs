@@ -80,7 +80,7 @@ fn csv_is_matched_to_a_streams_columns_however_it_comes() {
     assert_eq!(server.post("orders", &[], "ID;Day;Amount\n5;\"two\nlines\";4\n\n").1, json!({"accepted": 1}));
     server
         .ask("POST /v1/streams/orders/events", &[], "amount;id;day\n1;2;3\n")
-        .is(400, "the header is not the stream's columns");
+        .is(400, "the CSV header does not match the stream's columns");
     server.flush();
     assert_eq!(
         server.query("select concat_ws(' ', id, day, amount) as row from orders order by id"),

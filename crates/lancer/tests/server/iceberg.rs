@@ -237,9 +237,9 @@ fn the_catalog_is_read_only_and_shows_a_token_only_its_streams() {
 fn settings_that_cannot_work_are_refused() {
     let server = Server::new();
     for (settings, problem) in [
-        ("table: a.b", "it needs a `catalog`"),
+        ("table: a.b", "`table` needs a `catalog`"),
         ("catalog: 'http://127.0.0.1:1'", "NAMESPACE.NAME"),
-        ("catalog: 'thrift://127.0.0.1:1', table: a.b", "it is a URL such as"),
+        ("catalog: 'thrift://127.0.0.1:1', table: a.b", "`catalog` must be a URL such as"),
         ("url: 'lake/{team}'", "takes no `{field}`"),
         ("snapshots: 0", "from 1 to 10000"),
     ] {

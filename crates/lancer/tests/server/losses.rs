@@ -150,7 +150,7 @@ fn a_query_of_a_filtered_sink_gives_its_rows_before_and_after_the_buffer_is_free
 fn a_field_that_could_name_any_place_is_refused() {
     let server = Server::new();
     for (sink, problem) in [
-        ("type: hbase, url: 'http://db', table: 'logs:{namespace}'", "starts with text of its own"),
+        ("type: hbase, url: 'http://db', table: 'logs:{namespace}'", "must start with fixed text"),
         ("type: files, url: '{namespace}'", "below a directory of its own"),
         ("type: files, url: '/{namespace}'", "below a directory of its own"),
         ("type: files, url: 's3://logs-{namespace}/x'", "below a directory of its own"),

@@ -14,6 +14,9 @@ const REPORTS: &str = include_str!("../../../../docs/reports.md");
 const SINKS: &str = include_str!("../../../../docs/sinks.md");
 const FILES: &str = include_str!("../../../../docs/checking-files.md");
 const TUTORIAL: &str = include_str!("../../../../docs/tutorial.md");
+/// The code blocks of the first release's pages.
+const FIRST_README: &str = include_str!("../stored/1/manual/readme.txt");
+const FIRST_TUTORIAL: &str = include_str!("../stored/1/manual/tutorial.txt");
 const MIGRATING: &str = include_str!("../../../../docs/migrating.md");
 
 /// Each row of a table that has an example in its last column but one, and its value in the last.
@@ -85,23 +88,37 @@ fn the_sinks_in_the_manual_apply() {
 
 #[test]
 fn the_tutorial_runs_and_prints_what_it_shows() {
-    let (server, folder, commands) = (Server::new(), Folder::with(&[]), blocks(TUTORIAL, "sh"));
+    follow_tutorial(TUTORIAL);
+}
+
+#[test]
+fn the_readmes_commands_run() {
+    follow_readme(README);
+}
+
+#[test]
+fn the_first_releases_readme_and_tutorial_still_work() {
+    follow_readme(FIRST_README);
+    follow_tutorial(FIRST_TUTORIAL);
+}
+
+fn follow_tutorial(page: &str) {
+    let (server, folder, commands) = (Server::new(), Folder::with(&[]), blocks(page, "sh"));
     assert_eq!(commands[0], "lancer serve\n");
     let printed = run_script(&commands[1..].concat(), &server, &folder);
-    for shown in blocks(TUTORIAL, "text") {
+    for shown in blocks(page, "text") {
         assert!(printed.contains(shown), "{shown} is not in {printed}");
     }
     assert_eq!(server.json(&["audit", "orders"])["sinks"]["warehouse"]["dead_lettered"], 1);
 }
 
 /// It has its own server, and SQLite and a directory in place of PostgreSQL and S3.
-#[test]
-fn the_readmes_commands_run() {
-    let (server, all) = (Server::new(), blocks(README, "sh").concat());
+fn follow_readme(page: &str) {
+    let (server, all) = (Server::new(), blocks(page, "sh").concat());
     let commands = all.split_once("lancer serve &").unwrap().1.replace("localhost:7070", &server.http);
     let commands = commands.replace("postgres://db/shop", "sqlite:shop.db").replace("s3://", "");
     let folder = Folder::with(&[
-        ("playback.yaml", blocks(README, "yaml")[0]),
+        ("playback.yaml", blocks(page, "yaml")[0]),
         ("events.ndjson", "{\"user_id\":2,\"platform\":\"web\",\"status\":500}\n"),
         ("access.log", "10.0.0.1 - - [01/Dec/2026:08:00:00 +0000] \"GET / HTTP/1.1\" 418 12\n"),
         ("orders.csv", "id,item\n1,tea\n2,jam\n"),

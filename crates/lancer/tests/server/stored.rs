@@ -23,6 +23,11 @@ pub fn copy(name: &str, to: &Path) {
     }
 }
 
+/// A server with the data that was stored under a version of the catalog.
+pub fn restored(version: u32) -> Server {
+    crate::backups::restored(&format!("{}/tests/stored/{version}/backup", env!("CARGO_MANIFEST_DIR")))
+}
+
 /// Changes its catalog between a stop and a start.
 pub fn restart_after(server: &mut Server, sql: &'static str) {
     server.signal(Signal::TERM);
@@ -61,10 +66,7 @@ fn a_sink_whose_checkpoint_is_newer_says_so_and_leaves_it_as_it_is() {
 
 #[test]
 fn a_catalog_of_version_2_opens_with_its_hashes_and_dead_letters() {
-    let (mut server, backup) = (Server::stopped(), Folder::with(&[]));
-    copy("../2/backup", backup.0.path());
-    backup.run(&["restore", ".", "--data-dir", server.dir.path().to_str().unwrap()]).ok();
-    server.start(&[]);
+    let server = restored(2);
     let audit = server.run(&["audit", "orders", "--verify", "--output", "json"]).ok().json();
     assert_eq!(audit["sinks"]["warehouse"]["verified"], 5);
     assert!(audit["sinks"]["warehouse"].get("counted_only").is_none());
@@ -74,10 +76,7 @@ fn a_catalog_of_version_2_opens_with_its_hashes_and_dead_letters() {
 /// The event with the number 3 has been erased from the table. The other sink is paused, and still has it.
 #[test]
 fn a_catalog_of_version_3_opens_with_its_table_and_its_erasure() {
-    let (mut server, backup) = (Server::stopped(), Folder::with(&[]));
-    copy("../3/backup", backup.0.path());
-    backup.run(&["restore", ".", "--data-dir", server.dir.path().to_str().unwrap()]).ok();
-    server.start(&[]);
+    let server = restored(3);
     server.run(&["resume", "orders"]).ok();
     server.send("orders", numbered(5..6));
     server.flush();
@@ -91,10 +90,7 @@ fn a_catalog_of_version_3_opens_with_its_table_and_its_erasure() {
 /// The odd numbers are in quarantine.
 #[test]
 fn a_catalog_of_version_4_opens_with_its_quarantine_and_its_comments() {
-    let (mut server, backup) = (Server::stopped(), Folder::with(&[]));
-    copy("../4/backup", backup.0.path());
-    backup.run(&["restore", ".", "--data-dir", server.dir.path().to_str().unwrap()]).ok();
-    server.start(&[]);
+    let server = restored(4);
     assert!(server.view("streams/orders/revisions")[0]["source"].as_str().unwrap().contains("# in pairs"));
     assert_eq!(server.json(&["quarantine", "release", "orders"])[0]["events"], 2);
     assert_eq!(numbers(&server.warehouse("orders"), "n"), [0, 1, 2, 3, 4]);
@@ -103,10 +99,7 @@ fn a_catalog_of_version_4_opens_with_its_quarantine_and_its_comments() {
 /// The stream has grown from one partition to three, and its sink is paused with the numbers from 3 pending.
 #[test]
 fn a_catalog_of_version_5_opens_with_its_template_its_audit_log_and_its_grown_stream() {
-    let (mut server, backup) = (Server::stopped(), Folder::with(&[]));
-    copy("../5/backup", backup.0.path());
-    backup.run(&["restore", ".", "--data-dir", server.dir.path().to_str().unwrap()]).ok();
-    server.start(&[]);
+    let server = restored(5);
     assert!(server.run(&["audit-log", "orders", "-o", "json"]).ok().stdout.contains("+partitions: 3"));
     assert!(server.apply("template: shop\nowner: new").ok().stdout.contains("stream orders: changed"));
     server.run(&["resume", "orders"]).ok();

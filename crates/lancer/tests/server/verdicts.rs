@@ -114,7 +114,7 @@ fn a_column_that_no_input_has_is_an_error_unless_the_rule_is_about_that() {
         note(&["--rule", "min(amount) > 0"]),
         "no input has a column `amount`; did you mean `amounts`?"
     );
-    assert_eq!(note(&["declared.yaml"]), "no input has a column `total`; there are amounts, empty, id");
+    assert_eq!(note(&["declared.yaml"]), "no input has a column `total`; the columns are amounts, empty, id");
     assert!(note(&["where.yaml"]).as_str().unwrap().starts_with("no input has a column `ib`"));
     for (rule, expected) in [
         ("duplicate_count(id, order_no) = 0", "error null"),

@@ -33,7 +33,7 @@ fn a_failure_shows_in_the_overview_the_rule_its_history_the_alerts_history_and_t
     // The alert outlasts the events.
     eventually("an empty window", || {
         let row = server.view("overview")[0].take();
-        let is_waiting = row["problems"] == json!(["1 alert fires, until new events are seen to pass"]);
+        let is_waiting = row["problems"] == json!(["1 alert fires, until new events pass the rule"]);
         (is_waiting && row["health"] == "unknown").then_some(())
     });
 

@@ -43,9 +43,7 @@ fn given<T: Default + PartialEq>(value: T) -> Option<T> {
 pub(super) fn write(record: &Record, resource: &Resource, scope: &Scope, out: &mut Vec<u8>) {
     let time =
         |nanos: u64| jiff::Timestamp::from_nanosecond(given(nanos)?.into()).ok().map(|time| time.to_string());
-    let hex = |id: &[u8]| {
-        id.iter().any(|byte| *byte != 0).then(|| id.iter().map(|byte| format!("{byte:02x}")).collect())
-    };
+    let hex = |id: &[u8]| id.iter().any(|byte| *byte != 0).then(|| hex::encode(id));
     let body = record.body.as_ref().and_then(|body| body.value.as_ref());
     let as_text = match body {
         Some(Value::Bool(_) | Value::Int(_) | Value::Double(_)) => {

@@ -105,6 +105,17 @@ fn an_expected_nightly_silence_is_not_expected_at_noon() {
 }
 
 #[test]
+fn a_change_in_some_runs_of_a_schedule_alerts_three_times_and_still_alerts_between_runs() {
+    let mut feed = Feed::steady(MINUTE);
+    let job = |shape: &mut Shape, time| {
+        let is_running = [2, 5, 12, 19, 23].contains(&(time / HOUR)) && time % HOUR < 5 * MINUTE;
+        shape.nulls = if is_running { 0.4 } else { 0.01 };
+    };
+    assert_eq!(feed.run_timed(1400, job), ["nulls in user_id"; 3]);
+    assert_eq!(feed.run(3, |shape| shape.nulls = 0.4), ["nulls in user_id"]);
+}
+
+#[test]
 fn a_change_on_a_schedule_alerts_twice() {
     for period in [HOUR, DAY] {
         let job =

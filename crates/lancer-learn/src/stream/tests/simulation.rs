@@ -22,9 +22,9 @@ const FAULTS: [Fault; 9] = [
     Fault::ServerErrors,
 ];
 /// A fault counts for the target if the healthy stream is expected to have so many rows in each of its three windows.
-const ENOUGH_ROWS: f64 = 500.0;
+const ENOUGH_ROWS: f64 = 300.0;
 /// The figures are given for each of these row minimums. 0 means no minimum.
-const CONDITIONS: [f64; 3] = [ENOUGH_ROWS, 100.0, 0.0];
+const CONDITIONS: [f64; 4] = [ENOUGH_ROWS, 100.0, 1.0, 0.0];
 
 #[derive(Default)]
 struct Figures {
@@ -32,7 +32,7 @@ struct Figures {
     most_in_a_stream: u32,
     windows: u64,
     /// For each condition and fault: how many were caught, and how many were put in.
-    caught: [[(u32, u32); 9]; 3],
+    caught: [[(u32, u32); 9]; CONDITIONS.len()],
     largest_state: usize,
     learning: Duration,
 }

@@ -287,7 +287,7 @@ fn a_restart_runs_no_statement_again_and_a_replica_that_was_left_out_is_not_take
         eventually("room", || (pair.api.post("/write?db=d", line.as_str()).0 == 204).then_some(()));
     }
     drop(alone);
-    Outcome::of(&mut pair.command(2), b"").fails_with("was left out, and lacks writes");
+    Outcome::of(&mut pair.command(2), b"").fails_with("was left out of --backend, and lacks writes");
 }
 
 #[test]

@@ -55,6 +55,7 @@ with psycopg.connect(url) as connection:
         "with pg_mine as (select n from orders) select count(*) from pg_mine"
     ).fetchone() == (2,)
     assert connection.execute("select count(*) from pg_catalog.pg_index").fetchone() == (0,)
+    assert connection.execute("select 1 + count(*) from pg_catalog.pg_index").fetchone() == (1,)
     for sql, values, refusal in [
         ("select count(*) from pg_logs", (), "may not read"),
         ("select to_char(_time, 'YYYY-MM-DD') from orders", (), "to_char takes"),
