@@ -338,7 +338,7 @@ async fn an_agent_past_the_limit_is_refused_and_those_that_are_known_are_heard(p
     catalog.agents.lock().unwrap().extend(others);
 
     let refusal = catalog.hear_agent("s", report("more")).await.unwrap_err().to_string();
-    assert!(refusal.contains("the limit is 20000 agents of a stream"), "{refusal}");
+    assert!(refusal.contains("the limit is 20000 agents per stream"), "{refusal}");
     catalog.hear_agent("s", report("first")).await.unwrap();
     catalog.hear_agent("other", report("more")).await.unwrap();
 }

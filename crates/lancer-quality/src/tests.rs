@@ -47,7 +47,7 @@ fn a_checkpoint_of_version_2_keeps_what_its_rules_have_learned() {
 fn a_streams_first_window_takes_the_events_that_a_wrong_clock_dates_earlier() {
     let (minute, first_ms) = (60_000, 1_800_000_000_000);
     let spec =
-        serde_json::json!({"stream": "s", "built_in_checks": false, "rules": [{"check": "row_count > 0"}]});
+        serde_json::json!({"stream": "s", "built_in_checks": false, "rules": [{"check": "count() > 0"}]});
     let stream =
         Stream::create(lancer_model::StreamId(1), serde_json::from_value(spec).unwrap(), first_ms).unwrap();
     let rules =

@@ -152,6 +152,6 @@ mod tests {
         let names = ["buffer/s/0/1.seg", "buffer/s/0/3.seg", "buffer/s/0/2.seg", "buffer/s/stream.json"];
         assert_eq!(names.map(|name| after(name).unwrap()), [false, false, true, true]);
         std::os::unix::fs::symlink("/nowhere", dir.path().join("lake")).unwrap();
-        assert!(after("a").unwrap_err().to_string().contains("lake leads nowhere"));
+        assert!(after("a").unwrap_err().to_string().contains("lake is broken"));
     }
 }

@@ -23,31 +23,27 @@ use tempfile::TempDir;
 #[allow(unused_imports, reason = "each test target uses a part of it")]
 pub use {agent::Agent, certificates::Authority, files::*, hook::Hook, manual::*};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const LONG_WAIT: Duration = Duration::from_secs(120);
 
-/// Waits for a condition, and fails if it has not come in a generous time.
+/// Waits for a condition, and fails after 30 seconds. The suites that use other programs wait as long as [`patiently`].
 #[track_caller]
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    wait_up_to(if env!("CARGO_CRATE_NAME") == "server" { LONG_WAIT / 4 } else { LONG_WAIT }, what, look)
+}
+
+/// Waits for a condition that needs a long timer or much work, and fails after two minutes.
+#[track_caller]
+pub fn patiently<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    wait_up_to(LONG_WAIT, what, look)
+}
+
+#[track_caller]
+fn wait_up_to<T>(limit: Duration, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let seconds = std::env::var("LANCER_TEST_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
-    let deadline = Instant::now() + seconds.map_or(PATIENCE, Duration::from_secs);
+    let deadline = Instant::now() + seconds.map_or(limit, Duration::from_secs);
     loop {
         match look() {
-            Some(found) => {
-                let took = seconds.map_or(PATIENCE, Duration::from_secs)
-                    - deadline.saturating_duration_since(Instant::now());
-                if took.as_secs() > 7 {
-                    _ = fs::File::options()
-                        .append(true)
-                        .create(true)
-                        .open("/tmp/waits.log")
-                        .unwrap()
-                        .write_all(
-                            format!("{} {} {what}\n", took.as_secs(), std::panic::Location::caller())
-                                .as_bytes(),
-                        );
-                }
-                return found;
-            } // TEMP
+            Some(found) => return found,
             None => assert!(Instant::now() < deadline, "gave up waiting for {what}"),
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -291,7 +287,7 @@ impl Server {
     pub fn read_until(&mut self, text: &str) -> Option<String> {
         let (pid, (_reading, done)) = (self.pid(), mpsc::channel::<()>());
         std::thread::spawn(move || {
-            if done.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            if done.recv_timeout(LONG_WAIT) == Err(mpsc::RecvTimeoutError::Timeout) {
                 _ = kill_process(pid, Signal::KILL);
             }
         });
@@ -308,8 +304,7 @@ impl Server {
     }
 
     pub fn wait(&mut self) -> ExitStatus {
-        let status =
-            eventually("the server to exit", || self.process.as_mut().unwrap().0.try_wait().unwrap());
+        let status = patiently("the server to exit", || self.process.as_mut().unwrap().0.try_wait().unwrap());
         self.process = None;
         status
     }

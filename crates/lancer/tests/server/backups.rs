@@ -165,7 +165,7 @@ fn what_version_1_stored_opens_whole() {
     server.run(&["resume", "orders"]).ok();
     // After so long a stop the clock is in doubt, so the stored hour is not merged or marked yet.
     assert!(server.status_warnings().contains("no hour is marked complete until"));
-    eventually("the rest", || (server.warehouse("orders").len() >= 30).then_some(()));
+    patiently("the rest", || (server.warehouse("orders").len() >= 30).then_some(()));
     assert_eq!(numbers(&server.warehouse("orders"), "n"), Vec::from_iter(0..30));
     assert_eq!(server.ledger("orders", "warehouse"), [30, 1, 0, 0, 0]);
     // The stored file has been rewritten with today's columns, and has a hash from then on.

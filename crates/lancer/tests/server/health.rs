@@ -44,7 +44,7 @@ fn a_stream_whose_agents_are_all_silent_is_failing_and_alerts() {
     assert_eq!(column(&server.view("streams/s/producers"), "host"), ["web-1"]);
     agent.signal(Signal::KILL);
 
-    eventually("the alert", || is_firing(&server, "lancer.agents").then_some(()));
+    patiently("the alert", || is_firing(&server, "lancer.agents").then_some(()));
     assert_eq!(server.view("overview")[0]["problems"], json!(["every agent is silent"]));
     assert!(server.status_warnings().contains("every agent of stream s is silent"));
     server.call("DELETE /v1/agents/web-1", &Value::Null);

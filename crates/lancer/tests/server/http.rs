@@ -246,7 +246,7 @@ fn numbered_events_are_delivered_once_however_they_are_batched_and_their_drops_c
     }
     let path = requests[0]["path"].as_str().unwrap();
     server.ask(&format!("POST {path}"), &[], "{}\n{}\n{}\n{\"n\":4}").is(200, "");
-    server.ask(&format!("POST {}", path.replace("&seq=0", "")), &[], "{}").is(400, "comes with `seq`");
+    server.ask(&format!("POST {}", path.replace("&seq=0", "")), &[], "{}").is(400, "needs `seq`");
     let audit = server.json(&["audit", "clicks"]);
     assert_eq!([&audit["accepted"], &audit["duplicates"], &audit["missing"]], [4, 6, 3]);
 }

@@ -252,7 +252,9 @@ fn a_request_past_a_limit_is_refused_and_reaches_no_replica() {
 
     let form = [("Content-Type", lancer_influx::FORM)];
     proxy.post("/query", &form, format!("q={}", "+".repeat(MIB - 1))).is(413, "at most 1 MiB");
-    proxy.post("/query", &[("Content-Type", "multipart/form-data")], "").is(400, "no uploaded file");
+    proxy
+        .post("/query", &[("Content-Type", "multipart/form-data")], "")
+        .is(400, "does not accept file uploads");
     proxy.post("/query", &form, "q=KILL+QUERY+1").is(400, "send KILL QUERY to the replica");
 
     proxy.post("/write?db=d", &[], "m v=2 2").is(204, "");

@@ -18,7 +18,7 @@ fn costly_transforms_and_a_hung_registry_hold_up_no_other_stream() {
         server.post(&format!("costly{at}"), &[], numbered(0..200_000));
         server.post(&format!("avro{at}"), &[], b"\0\0\0\0\x01\x0e".to_vec());
     }
-    eventually("the costly streams to be at work", || {
+    patiently("the costly streams to be at work", || {
         server.get("/v1/streams/costly0/schema/changes").1.contains("pad").then_some(())
     });
     for priority in ["P0", "P2"] {

@@ -36,7 +36,7 @@ fn a_change_that_no_rule_covers_is_one_alert_which_explains_it_and_can_be_called
     let mut server = Server::with(&format!("{spec}\n---\nreceiver: r\nwebhook: {}", hook.url));
     server.run(&["expected", "s"]).fails_with("no open incident");
     server.send("s", minutes(0..70, |_| {}));
-    eventually("its history", || {
+    patiently("its history", || {
         server.results("s", "lancer.learned").into_iter().find(|result| result["verdict"] == "pass")
     });
     server.crash_and_restart();

@@ -59,7 +59,7 @@ fn lines_that_came_after_the_spool_filled_are_missing_after_a_kill_or_a_truncati
     agent.start();
     server.start(&[]);
     server.has_numbers_below(100_000);
-    eventually("both losses", || (missing(&server).abs_diff(10_000) < 500).then_some(()));
+    patiently("both losses", || (missing(&server).abs_diff(10_000) < 500).then_some(()));
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn a_gap_in_numbered_requests_is_missing_after_a_minute_and_until_it_is_filled()
     };
     [0..3, 7..12].into_iter().for_each(post);
     assert_eq!(missing(&server), 0);
-    eventually("the gap to fall due", || (missing(&server) == 4).then_some(()));
+    patiently("the gap to fall due", || (missing(&server) == 4).then_some(()));
     post(3..7);
     assert_eq!(missing(&server), 0);
 }
