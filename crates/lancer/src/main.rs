@@ -120,7 +120,7 @@ enum ClientCommand {
         #[arg(long)]
         force: bool,
     },
-    /// Send files or standard input, and exit once all of it is durable
+    /// Send files or standard input, and exit once the server has stored every event
     Send(Box<send::Flags>),
     /// Wait until sinks and the ledger have committed every accepted event
     Flush { stream: Option<String> },
@@ -203,7 +203,7 @@ enum ClientCommand {
         #[arg(long)]
         queries: bool,
     },
-    /// Show the nodes, and each stream's placement, lag and degradation
+    /// Show the nodes, each stream's lag, and whether its rules are sampled or paused
     Status,
     /// List the agents, with the silent and the lagging ones first
     Agents {
@@ -221,7 +221,7 @@ enum ClientCommand {
     /// Create, list and revoke tokens
     #[command(subcommand, alias = "tokens")]
     Token(tokens::Command),
-    /// List the events that sinks set aside, replay them, or discard them
+    /// List, replay or discard the events that could not be delivered
     #[command(subcommand)]
     DeadLetters(sinks::DeadLetters),
     /// List the events that rules keep out of the sinks, release them, or discard them

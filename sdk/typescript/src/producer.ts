@@ -52,6 +52,8 @@ export abstract class BaseProducer {
   #state: "open" | "closing" | "closed" = "open";
   #id = newProducerId();
   #nextSeq = 0;
+  /** By producer: the events that damage took since its last delivered batch. */
+  readonly #damaged = new Map<string, number>();
   #pending: Pending[] = [];
   #pendingBytes = 0;
   #lingering: ReturnType<typeof setTimeout> | undefined;
@@ -225,42 +227,48 @@ export abstract class BaseProducer {
   readonly #send: () => Promise<void> = oneAtATime(async () => {
     if (this.#state === "closed") return;
     const entries = await this.#queue.entries();
-    const damaged = new Map<string, number>();
-    for (const entry of entries) if (!(await this.#deliver(entry, damaged))) return;
-    for (const [producer, events] of damaged) {
-      this.#unrecorded += events;
-      // A later batch under this id would show the server a gap as well.
-      if (producer === this.#id) [this.#id, this.#nextSeq] = [newProducerId(this.#sender.idPrefix), 0];
-    }
+    for (const entry of entries) if (!(await this.#deliver(entry))) return;
     if (this.#holding) void this.#seal();
     else if (entries.length > 0 && this.#unrecorded === 0 && this.#recordedWhileFull === 0) {
       this.#reporter.clear("queue-full", "store-damaged");
     }
   });
 
-  /**
-   * False if the producer was closed first. `damaged` has each producer's events that were lost since its last
-   * delivered batch. The server counts a gap between two batches itself, so only other losses are reported.
-   */
-  async #deliver(entry: Entry, damaged: Map<string, number>): Promise<boolean> {
+  /** False if the producer was closed first. */
+  async #deliver(entry: Entry): Promise<boolean> {
     const batch = await this.#queue.read(entry);
     if (batch === undefined) return true;
     const lost = batch === "damaged" ? 0 : await this.#sender.deliver(batch);
     if (lost === undefined) return false;
     // Of the producers that find a loss, the one that removes the batch counts it.
     if (!(await this.#queue.remove(entry))) return true;
-    const before = damaged.get(entry.producer) ?? 0;
-    if (batch === "damaged") {
-      damaged.set(entry.producer, before + entry.events);
-      this.#dropped += entry.events;
-      const message = `dropped ${entry.events} events of the damaged batch ${entry.name}; the rest is sent`;
-      this.#drop(entry.dropped, "store-damaged", message);
-    } else {
-      damaged.delete(entry.producer);
+    const before = this.#damaged.get(entry.producer) ?? 0;
+    this.#damaged.delete(entry.producer);
+    if (batch === "damaged") await this.#lose(entry, before + entry.events);
+    else {
+      // The server counts a gap between two batches itself, but not one before a producer's first batch.
       if (before >= entry.seq) this.#unrecorded += before;
       this.#count(lost);
     }
     return true;
+  }
+
+  /** Counts a damaged batch. `run` is its events and those of the damaged batches just before it. */
+  async #lose(entry: Entry, run: number): Promise<void> {
+    const queued = await this.#queue.entries();
+    const own = entry.producer === this.#id;
+    const followed = own
+      ? this.#nextSeq > entry.seq + entry.events
+      : queued.some(({ producer }) => producer === entry.producer);
+    if (followed) this.#damaged.set(entry.producer, run);
+    else {
+      this.#unrecorded += run;
+      // A later batch under this id would show the server a gap as well.
+      if (own) [this.#id, this.#nextSeq] = [newProducerId(this.#sender.idPrefix), 0];
+    }
+    this.#dropped += entry.events;
+    const message = `dropped ${entry.events} events of the damaged batch ${entry.name}; the rest is sent`;
+    this.#drop(entry.dropped, "store-damaged", message);
   }
 
   async #drain(): Promise<boolean> {

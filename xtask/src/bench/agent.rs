@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::cost::Cost;
 use super::inputs::wait_until;
-use super::peers::shippers;
+use super::peers::shippers::{self, Log};
 use super::process::{Process, Server, duckdb, quoted};
 use super::{Bench, beside, verdict};
 use crate::workload::Kind;
@@ -40,10 +40,16 @@ pub(super) fn run(bench: &Bench<'_>) -> Result<bool> {
 /// The agent and the server together, until every event is in committed Parquet with its time and its level.
 pub(super) fn logs(bench: &Bench<'_>) -> Result<bool> {
     let mut all_met = true;
-    for kind in [Kind::App, Kind::Pods] {
-        println!("\nThe {kind:?} log through the agent to Parquet, beside Fluent Bit joining and parsing it");
-        let (bench, has_peer) =
-            (&bench.with_events(kind, bench.flags.events / 2)?, shippers::is_installed("fluent-bit"));
+    let (count, has_peer) = (bench.flags.events / 2, shippers::is_installed("fluent-bit"));
+    let mut logs = vec![
+        (Log::App, bench.with_events(Kind::App, count)?),
+        (Log::Pods, bench.with_events(Kind::Pods, count)?),
+    ];
+    logs.extend(
+        bench.flags.log.as_deref().map(|file| bench.with_log(file)).transpose()?.map(|own| (Log::Real, own)),
+    );
+    for (log, bench) in &logs {
+        println!("\nThe {log:?} log through the agent to Parquet, beside Fluent Bit joining and parsing it");
         let (mut runs, mut theirs, events) = (Vec::new(), Vec::new(), bench.flags.events);
         for _ in 0..bench.flags.runs {
             let (dir, started) = (tempfile::tempdir_in(bench.dir)?, Instant::now());
@@ -62,9 +68,7 @@ pub(super) fn logs(bench: &Bench<'_>) -> Result<bool> {
             let (cpu_seconds, peak_mb) =
                 (ours.cpu_seconds + agents.cpu_seconds, ours.peak_mb + agents.peak_mb);
             runs.push(Cost { cpu_seconds, peak_mb, ..ours });
-            theirs.extend(
-                has_peer.then(|| shippers::fluent_bit_tailing(bench, kind == Kind::Pods)).transpose()?,
-            );
+            theirs.extend(has_peer.then(|| shippers::fluent_bit_tailing(bench, *log)).transpose()?);
         }
         let rate = bench.report("Lancer", runs);
         all_met &= !has_peer || beside("Fluent Bit", bench.report("Fluent Bit", theirs), rate, 3.0);

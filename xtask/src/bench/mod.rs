@@ -53,6 +53,9 @@ pub struct Flags {
     /// Events among which one id is looked for
     #[arg(long, default_value_t = 50_000_000)]
     searched: usize,
+    /// A real log for the `logs` case, in which each event starts with a time such as `2026-12-01 08:00:00.123`
+    #[arg(long)]
+    log: Option<PathBuf>,
     /// Run only these
     #[arg(long, value_delimiter = ',')]
     only: Vec<Case>,
@@ -119,6 +122,14 @@ impl Bench<'_> {
         file.get_ref().sync_all()?;
         let flags = Flags { events: count, ..self.flags.clone() };
         Ok(Self { flags, lancer: self.lancer.clone(), dir: self.dir, events })
+    }
+
+    /// The same with the events of a log file.
+    fn with_log(&self, file: &Path) -> Result<Self> {
+        let is_first_line = |line: &&[u8]| matches!(line, [b'2', _, _, _, b'-', ..]);
+        let count = std::fs::read(file)?.split(|byte| *byte == b'\n').filter(is_first_line).count();
+        let flags = Flags { events: count, ..self.flags.clone() };
+        Ok(Self { flags, lancer: self.lancer.clone(), dir: self.dir, events: file.canonicalize()? })
     }
 
     /// Millions of events for each second of the median run.

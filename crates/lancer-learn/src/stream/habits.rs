@@ -85,7 +85,8 @@ impl Habits {
         let is_periodic = PERIODS.map(|minutes| minutes * MINUTE_MS).into_iter().any(|period| {
             [period, 2 * period].iter().all(|due| agos.iter().any(|ago| (ago - due).abs() <= slack(period)))
         });
-        (is_daily || is_periodic || is_in_phase(&agos, pace)).then_some(Reason::Seen)
+        (is_daily || is_periodic || (!key.kind.is_loss_of_rows() && is_in_phase(&agos, pace)))
+            .then_some(Reason::Seen)
     }
 }
 

@@ -188,7 +188,7 @@ pub(crate) async fn answer(
 }
 
 /// Gives each unnamed expression of a result a name of its own, as DataFusion wants, and returns each column's
-/// heading in PostgreSQL, and whether it has an aggregate.
+/// heading in PostgreSQL, and whether it is an aggregate of all rows.
 fn name_columns(body: &mut SetExpr) -> Vec<(String, bool)> {
     let select = match body {
         SetExpr::Select(select) => select,
@@ -197,8 +197,9 @@ fn name_columns(body: &mut SetExpr) -> Vec<(String, bool)> {
         }
         _ => return Vec::new(),
     };
+    let is_grouped = !matches!(&select.group_by, ast::GroupByExpr::Expressions(keys, _) if keys.is_empty());
     let name = |(item, at): (&mut SelectItem, u32)| {
-        let is_aggregate = has_aggregate(item);
+        let is_aggregate = !is_grouped && has_aggregate(item);
         let (heading, expr) = match item {
             SelectItem::ExprWithAlias { alias: name, .. }
             | SelectItem::UnnamedExpr(Expr::Identifier(name)) => return (name.value.clone(), is_aggregate),

@@ -91,21 +91,32 @@ pub(in crate::bench) fn fluent_bit(bench: &Bench<'_>, send: Send<'_>) -> Result<
     })
 }
 
-/// Tails an application's log or a pod's, joins its traces, parses each event, and writes it as JSON.
-pub(in crate::bench) fn fluent_bit_tailing(bench: &Bench<'_>, is_pod: bool) -> Result<Cost> {
+/// The layouts that Fluent Bit is given parsers for.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::bench) enum Log {
+    App,
+    Pods,
+    /// Any log whose events start with a time. Only the time is parsed.
+    Real,
+}
+
+/// Tails a log, joins its traces, parses each event, and writes it as JSON.
+pub(in crate::bench) fn fluent_bit_tailing(bench: &Bench<'_>, log: Log) -> Result<Cost> {
     let parsers = bench.dir.join("parsers.conf");
     let text = [
         r#"[MULTILINE_PARSER]|name trace|type regex|flush_timeout 1000|rule "start_state" "/^(\d{4}-.*)/" "more"|rule "more" "/^[^\d{]/" "more""#,
         r"[PARSER]|name line|format regex|time_key time|time_format %Y-%m-%d %H:%M:%S,%L|regex /^(?<time>\S+ \S+) (?<level>\S+) +\[(?<thread>[^\]]+)\] (?<logger>\S+) - (?<message>.*)/m",
+        r"[PARSER]|name timed|format regex|time_key time|time_format %Y-%m-%d %H:%M:%S.%L|regex /^(?<time>\S+ \S+) (?<message>.*)/m",
         "[PARSER]|name object|format json|time_key time|time_format %Y-%m-%dT%H:%M:%S.%LZ\n",
     ];
     fs::write(&parsers, text.join("\n").replace('|', "\n  "))?;
-    let (joining, choices) = match is_pod {
-        true => (
+    let (joining, choices) = match log {
+        Log::Pods => (
             "cri\n[FILTER]|name multiline|match s|multiline.key_content log|multiline.parser trace|buffer off",
             "object|parser line",
         ),
-        false => ("trace", "line"),
+        Log::App => ("trace", "line"),
+        Log::Real => ("trace", "timed"),
     };
     let settings = |dir: &str| {
         let sections = [

@@ -56,6 +56,7 @@ with psycopg.connect(url) as connection:
     ).fetchone() == (2,)
     assert connection.execute("select count(*) from pg_catalog.pg_index").fetchone() == (0,)
     assert connection.execute("select 1 + count(*) from pg_catalog.pg_index").fetchone() == (1,)
+    assert connection.execute("select rolname, max(oid) from pg_roles group by 1").fetchall() == []
     for sql, values, refusal in [
         ("select count(*) from pg_logs", (), "may not read"),
         ("select to_char(_time, 'YYYY-MM-DD') from orders", (), "to_char takes"),
