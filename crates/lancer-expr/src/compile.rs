@@ -16,7 +16,7 @@ use datafusion_expr::{Expr, ExprSchemable, Volatility};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
-use datafusion_sql::sqlparser::ast::{self, Ident, VisitMut, VisitorMut};
+use datafusion_sql::sqlparser::ast::{self, Ident};
 use lancer_model::suggest;
 
 use super::functions::FUNCTIONS;
@@ -55,7 +55,10 @@ impl Sql {
         let (used, warnings, absent) = Default::default();
         let mut resolver =
             Resolver { sql: self, columns, uses: Uses::new(&ast, Use::Value), used, warnings, absent };
-        _ = ast.visit(&mut resolver);
+        _ = crate::walk(&mut ast, |step| match step {
+            crate::Step::Enter(expr) => resolver.resolve(expr),
+            _ => ControlFlow::Continue(()),
+        });
 
         let Resolver { used, warnings, absent, .. } = resolver;
         let inputs = Vec::from_iter(used.into_values());
@@ -225,31 +228,8 @@ impl Resolver<'_> {
             Some((name[..at].to_owned(), keys.split(|c| c == '.' && !is_flat).map(key_step).collect()))
         })
     }
-}
 
-/// Returns the type of a subscript's result. `None` for a member that has not been seen.
-fn inside<'a>(kind: &'a DataType, step: &ast::AccessExpr) -> Option<&'a DataType> {
-    let ast::AccessExpr::Subscript(ast::Subscript::Index { index }) = step else { return Some(kind) };
-    match (kind, index) {
-        (DataType::List(item), _) => Some(item.data_type()),
-        (DataType::Map(entry, _), _) => {
-            if let DataType::Struct(pair) = entry.data_type() {
-                Some(pair.last()?.data_type())
-            } else {
-                None
-            }
-        }
-        (DataType::Struct(members), ast::Expr::Value(key)) => {
-            Some(members.find(&key.value.clone().into_string()?)?.1.data_type())
-        }
-        _ => Some(kind),
-    }
-}
-
-impl VisitorMut for Resolver<'_> {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
+    fn resolve(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
         let role = self.uses.enter(expr);
         let (field, subscripts) = match &*expr {
             ast::Expr::CompoundFieldAccess { root, access_chain } => (&**root, &access_chain[..]),
@@ -290,5 +270,24 @@ impl VisitorMut for Resolver<'_> {
             }
         };
         ControlFlow::Continue(())
+    }
+}
+
+/// Returns the type of a subscript's result. `None` for a member that has not been seen.
+fn inside<'a>(kind: &'a DataType, step: &ast::AccessExpr) -> Option<&'a DataType> {
+    let ast::AccessExpr::Subscript(ast::Subscript::Index { index }) = step else { return Some(kind) };
+    match (kind, index) {
+        (DataType::List(item), _) => Some(item.data_type()),
+        (DataType::Map(entry, _), _) => {
+            if let DataType::Struct(pair) = entry.data_type() {
+                Some(pair.last()?.data_type())
+            } else {
+                None
+            }
+        }
+        (DataType::Struct(members), ast::Expr::Value(key)) => {
+            Some(members.find(&key.value.clone().into_string()?)?.1.data_type())
+        }
+        _ => Some(kind),
     }
 }

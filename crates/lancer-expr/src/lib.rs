@@ -16,6 +16,7 @@ mod search;
 mod sql;
 mod times;
 mod uses;
+mod walk;
 
 pub use comparisons::comparisons;
 pub use compile::Compiled;
@@ -25,6 +26,7 @@ pub use predicate::{Predicate, is_present, is_true};
 pub use search::{Keys, Needs, Search};
 pub use sql::{Sql, members_as_keys, plain_message};
 pub use uses::{Use, spelled_fields};
+pub use walk::{Step, edit_expressions, edit_tables, walk};
 
 /// DataFusion's functions that can produce a list of any requested length. No memory budget covers their output.
 const UNBOUNDED: [&str; 4] = ["array_repeat", "array_resize", "range", "generate_series"];

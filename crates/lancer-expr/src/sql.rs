@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion_common::DataFusionError;
-use datafusion_sql::sqlparser::ast::{self, AccessExpr, Expr, Ident, Spanned, Visit, Visitor};
+use datafusion_sql::sqlparser::ast::{self, AccessExpr, Expr, Ident, Spanned};
 use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::parser::{Parser, ParserError};
 use datafusion_sql::sqlparser::tokenizer::Token;
 
-use crate::{Problem, Purpose};
+use crate::walk::read_expressions;
+use crate::{Problem, Purpose, Step, edit_expressions, walk};
 
 const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 200;
@@ -43,14 +44,14 @@ impl Sql {
             }
         };
         let mut ast = parse().map_err(|error| syntax_problem(text, len, error))?;
-        if ast.visit(&mut Depth(0)).is_break() {
+        if is_too_deep(&mut ast) {
             return Err(Problem::new(
                 text,
                 0,
                 format!("an expression must be at most {MAX_DEPTH} levels deep"),
             ));
         }
-        _ = ast::visit_expressions_mut(&mut ast, |expr| {
+        _ = edit_expressions(&mut ast, |expr| {
             only_subscripts(expr);
             ControlFlow::<()>::Continue(())
         });
@@ -81,10 +82,7 @@ impl Sql {
     /// The dotted names of its fields.
     pub fn fields(&self) -> BTreeSet<String> {
         let mut fields = BTreeSet::new();
-        _ = ast::visit_expressions(&self.ast, |expr| {
-            fields.extend(field_name(expr));
-            ControlFlow::<()>::Continue(())
-        });
+        read_expressions(&self.ast, &mut |expr| fields.extend(field_name(expr)));
         fields
     }
 
@@ -195,18 +193,15 @@ pub fn plain_message(error: &DataFusionError) -> String {
     message.trim_start_matches("sql parser error: ").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-struct Depth(usize);
-
-impl Visitor for Depth {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 += 1;
-        if self.0 > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
-    }
+fn is_too_deep(ast: &mut Expr) -> bool {
+    let mut depth = 0;
+    let flow = walk(ast, |step| {
+        match step {
+            Step::Enter(_) => depth += 1,
+            Step::Leave(_) => depth -= 1,
+            _ => {}
+        }
+        if depth > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    flow.is_break()
 }

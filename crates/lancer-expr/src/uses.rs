@@ -1,7 +1,6 @@
 //! What an expression does with each of its fields. That decides whether it sees a value or its text.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
 use datafusion_sql::sqlparser::ast::{
     self, BinaryOperator as Op, DataType, Expr, FunctionArg, FunctionArgExpr,
@@ -145,10 +144,9 @@ impl Sql {
     /// The dotted names of its fields, once for each use. `whole` is the use of the expression itself.
     pub fn uses(&self, whole: Use) -> Vec<(String, Use)> {
         let (mut uses, mut all) = (Uses::new(&self.ast, whole), Vec::new());
-        _ = ast::visit_expressions(&self.ast, |expr| {
+        crate::walk::read_expressions(&self.ast, &mut |expr| {
             let role = uses.enter(expr);
             all.extend(field_name(expr).map(|name| (name, role)));
-            ControlFlow::<()>::Continue(())
         });
         all
     }

@@ -96,7 +96,7 @@ pub fn query_offline(
 /// Makes `1 / 2` equal 0.5, by multiplying the dividend by 1.0 first.
 pub(crate) fn divide_as_rules_do(statement: &mut Statement) {
     let Statement::Statement(query) = statement else { return };
-    _ = ast::visit_expressions_mut(query, |expr| {
+    _ = lancer_expr::edit_expressions(query, |expr| {
         if let Expr::BinaryOp { left, op: BinaryOperator::Divide, .. } = expr {
             let one = || Expr::value(ast::Value::Number("1.0".into(), false));
             **left = Expr::BinaryOp {

@@ -134,7 +134,7 @@ fn prepare(sql: &str, window: &Range<i64>) -> Result<(Statement, Vec<String>)> {
     depth::check(sql)?;
     let mut statement = session::parse(sql)?;
     offline::divide_as_rules_do(&mut statement);
-    let flow = ast::visit_expressions_mut(session::query_of(&mut statement), |expr| {
+    let flow = lancer_expr::edit_expressions(session::query_of(&mut statement), |expr| {
         let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr else {
             return ControlFlow::Continue(());
         };

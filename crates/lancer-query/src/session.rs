@@ -54,7 +54,7 @@ pub(crate) fn parse(sql: &str) -> Result<Statement> {
     else {
         return Err(Error::Refused("queries are read-only: give one SELECT".into()));
     };
-    let flow = ast::visit_expressions_mut(query_of(&mut statement), |expr| {
+    let flow = lancer_expr::edit_expressions(query_of(&mut statement), |expr| {
         lancer_expr::members_as_keys(expr);
         if formats_nothing(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
@@ -254,7 +254,7 @@ fn search_whole_events(query: &mut ast::Statement, streams: &[Arc<Stream>]) -> R
             Parser::new(&GenericDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_expr());
         parsed.map_err(|error| Error::Failed(error.to_string()))
     };
-    let flow = ast::visit_expressions_mut(query, |expr| {
+    let flow = lancer_expr::edit_expressions(query, |expr| {
         if let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) =
             expr
             && name.to_string().eq_ignore_ascii_case("search")

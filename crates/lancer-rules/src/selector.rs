@@ -187,7 +187,7 @@ fn in_query(sql: &Sql, schema: &Schema) -> String {
                 .iter()
                 .all(|(own, role)| own != name || matches!(role, Use::Word | Use::Text | Use::Spelling))
     };
-    _ = ast::visit_expressions_mut(&mut tree, |expr| {
+    _ = lancer_expr::edit_expressions(&mut tree, |expr| {
         let spelled = match (sql.part(expr).as_field(), &mut *expr) {
             (Some(name), _) => match column_named(&name, schema) {
                 Some(at) if is_text(&name) => parse(format!(

@@ -2,7 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{self, Expr, LimitClause, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, Expr, LimitClause, Value};
+use lancer_expr::Step;
 
 use super::dialect::{expand, plain_name};
 use super::{DATABASE, SCHEMA, Type};
@@ -121,12 +122,8 @@ impl Filler<'_> {
             );
         value.map(|value| *expr = value).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
-}
 
-impl VisitorMut for Filler<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+    fn fill_limits(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         let Some(LimitClause::LimitOffset { limit, offset, .. }) = &mut query.limit_clause else {
             return ControlFlow::Continue(());
         };
@@ -137,7 +134,7 @@ impl VisitorMut for Filler<'_> {
             .try_for_each(|count| self.fill(count, as_count))
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+    fn fill_expression(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
             Expr::AnyOp { right: array, .. }
             | Expr::AllOp { right: array, .. }
@@ -149,31 +146,39 @@ impl VisitorMut for Filler<'_> {
             _ => self.fill(expr, Parameter::to_expr),
         }
     }
+}
 
-    /// In PostgreSQL, `now()` has a time zone.
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        if matches!(expr, Expr::Function(call) if ["now", "current_timestamp"].contains(&plain_name(&call.name).as_str()))
-        {
-            *expr = Expr::AtTimeZone {
-                timestamp: expr.clone().into(),
-                time_zone: Expr::value(Value::SingleQuotedString("UTC".into())).into(),
-            };
-        }
-        ControlFlow::Continue(())
+/// In PostgreSQL, `now()` has a time zone.
+fn add_zone(expr: &mut Expr) {
+    if matches!(expr, Expr::Function(call) if ["now", "current_timestamp"].contains(&plain_name(&call.name).as_str()))
+    {
+        *expr = Expr::AtTimeZone {
+            timestamp: expr.clone().into(),
+            time_zone: Expr::value(Value::SingleQuotedString("UTC".into())).into(),
+        };
     }
+}
 
-    fn pre_visit_relation(&mut self, table: &mut ast::ObjectName) -> ControlFlow<Error> {
-        let path = Vec::from_iter(table.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())));
-        if let [SCHEMA, _] | [DATABASE, SCHEMA, _] = path[..] {
-            table.0.drain(..table.0.len() - 1);
-        }
-        ControlFlow::Continue(())
+fn remove_schema(table: &mut ast::ObjectName) {
+    let path = Vec::from_iter(table.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())));
+    if let [SCHEMA, _] | [DATABASE, SCHEMA, _] = path[..] {
+        table.0.drain(..table.0.len() - 1);
     }
 }
 
 impl Binding {
     /// Puts its parameters into a query, and takes the schema off the names of streams.
     pub(crate) fn apply(&self, query: &mut ast::Statement) -> Result<()> {
-        query.visit(&mut Filler(&self.parameters, 0)).break_value().map_or(Ok(()), Err)
+        let mut filler = Filler(&self.parameters, 0);
+        let flow = lancer_expr::walk(query, |step| {
+            match step {
+                Step::Query(query) => filler.fill_limits(query)?,
+                Step::Enter(expr) => filler.fill_expression(expr)?,
+                Step::Leave(expr) => add_zone(expr),
+                Step::Table(table) => remove_schema(table),
+            }
+            ControlFlow::Continue(())
+        });
+        flow.break_value().map_or(Ok(()), Err)
     }
 }

@@ -3,7 +3,7 @@
 //! `datafusion-pg-catalog` does this for an earlier DataFusion, and only with its default features, which double the build.
 
 use std::collections::BTreeSet;
-use std::ops::ControlFlow;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
@@ -137,7 +137,7 @@ pub(crate) async fn answer(
     let mut streams = Vec::from_iter(engine.0.buffer.catalog().streams().values().cloned());
     streams.retain(|stream| grant.may(Scope::Read, stream.name()));
     let (mut named, mut has_other) = (BTreeSet::new(), false);
-    _ = ast::visit_relations(&statement, |table| {
+    lancer_expr::edit_tables(&mut statement, |table| {
         let (schema, name) =
             (table.0.iter().rev().nth(1).map(|schema| schema.to_string().to_lowercase()), plain_name(table));
         match schema.as_deref().map(|schema| schema.trim_matches('"')) {
@@ -147,7 +147,6 @@ pub(crate) async fn answer(
             }
             _ => has_other = true,
         }
-        ControlFlow::<()>::Continue(())
     });
     let ast::Statement::Query(query) = &mut statement else { return Ok(None) };
     if named.is_empty() && has_other {
@@ -165,9 +164,8 @@ pub(crate) async fn answer(
         let name = name.trim_start_matches("public.").trim_matches('"');
         streams.iter().find(|stream| stream.name() == name).map_or(0, |stream| oid_of(stream))
     })?;
-    _ = ast::visit_relations_mut(&mut statement, |table| {
-        *table = ObjectName::from(Ident::new(plain_name(table)));
-        ControlFlow::<()>::Continue(())
+    lancer_expr::edit_tables(&mut statement, |table| {
+        *table = ObjectName::from(Ident::new(plain_name(table)))
     });
     let context = session::begin(environment.clone(), true)?;
     register(&context, &streams, &named).await?;

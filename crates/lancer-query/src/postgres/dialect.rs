@@ -31,7 +31,7 @@ fn replace_each(
     within: &mut impl ast::VisitMut,
     other: impl Fn(&mut Expr) -> Result<Option<Expr>>,
 ) -> Result<()> {
-    let flow = ast::visit_expressions_mut(within, |expr| {
+    let flow = lancer_expr::edit_expressions(within, |expr| {
         let replaced = other(expr).map(|other| other.into_iter().for_each(|other| *expr = other));
         replaced.map_or_else(ControlFlow::Break, ControlFlow::Continue)
     });
