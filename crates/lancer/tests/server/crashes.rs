@@ -1,5 +1,6 @@
 //! Exactly once, whenever the server dies.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
@@ -11,8 +12,10 @@ use serde_json::Value;
 
 use crate::harness::*;
 
+/// P0, because a busy machine would otherwise sample the rules, whose counts must be exact here.
 const STREAM: &str = "
 stream: s
+priority: P0
 partitions: 2
 sinks:
   warehouse: {type: files, commit_interval: 300ms}
@@ -48,8 +51,15 @@ fn assert_each_event_once(server: &Server, sent: u64) {
     letters.sort_by_key(|event| (event.len(), event.clone()));
     assert_eq!(letters, bad.iter().copied().map(event).collect::<Vec<_>>());
 
-    let total = |rule| numbers(&server.settled_results("s", rule), "value").iter().sum::<u64>();
-    assert_eq!((total("count"), total("sum")), (good.len() as u64, good.iter().sum()));
+    for (rule, expected) in [("count", good.len() as u64), ("sum", good.iter().sum())] {
+        let results = server.settled_results("s", rule);
+        let notes = BTreeSet::from_iter(results.iter().filter_map(|result| result["note"].as_str()));
+        assert_eq!(
+            numbers(&results, "value").iter().sum::<u64>(),
+            expected,
+            "{rule}, with the notes {notes:?}"
+        );
+    }
 
     let audit = server.run(&["audit", "s", "--verify", "--output", "json"]).ok().json();
     assert_eq!((&audit["accepted"], &audit["missing"]), (&Value::from(sent), &Value::from(0)));
