@@ -181,7 +181,8 @@ test("a damaged batch between two others is left to the server to count as a gap
   const earlier = produce(t, { url }, { directory }).producer;
   for (const n of range(0, 3)) {
     earlier.log({ n });
-    while (stored(directory).filter(({ path }) => path.endsWith(".ndjson")).length <= n) await earlier.flush(10);
+    while (stored(directory).filter(({ path }) => path.endsWith(".ndjson")).length <= n)
+      await earlier.flush(10);
   }
   assert.equal(await earlier.close(0), false);
   const middle = stored(directory).find(({ path }) => fs.readFileSync(path).includes(":1}")).path;
