@@ -87,6 +87,13 @@ pub enum Error {
     Unreadable(String),
 }
 
+impl Error {
+    /// Whether PostgreSQL rolled the transaction back to end a deadlock.
+    fn is_deadlock(&self) -> bool {
+        matches!(self, Self::Unavailable(sqlx::Error::Database(error)) if error.code().as_deref() == Some("40P01"))
+    }
+}
+
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::Unreadable(error.to_string())

@@ -19,6 +19,10 @@ use crate::{
 /// stream has other requests behind it.
 const OUT_OF_TOUCH: std::time::Duration = std::time::Duration::from_secs(10);
 
+/// A deletion locks a stream's row before its checkpoints, and another node's commit locks them in the opposite order.
+/// PostgreSQL then aborts one of the two transactions, after a second.
+const DEADLOCK_RETRIES: u32 = 10;
+
 /// Every stream, by name.
 pub type Streams = BTreeMap<String, Arc<Stream>>;
 
@@ -261,15 +265,27 @@ impl Catalog {
         let (catalog, id, stream) = (self.clone(), stream.id, stream.clone());
         to_completion(async move {
             let _versions = catalog.versions.lock().await;
-            let mut tx = catalog.writers.begin().await?;
-            bump(&mut tx, STREAMS).await?;
-            crate::deleted::keep(&mut tx, &stream).await?;
-            sql!("DELETE FROM streams WHERE id = $1", id.0).execute(&mut *tx).await?;
-            tx.commit().await?;
+            for retries_left in (0..=DEADLOCK_RETRIES).rev() {
+                match catalog.delete_rows(&stream).await {
+                    Err(error) if retries_left > 0 && error.is_deadlock() => {}
+                    outcome => {
+                        outcome?;
+                        break;
+                    }
+                }
+            }
             catalog.streams.send_modify(|streams| Arc::make_mut(streams).retain(|_, stream| stream.id != id));
             Ok(())
         })
         .await
+    }
+
+    async fn delete_rows(&self, stream: &Stream) -> Result<()> {
+        let mut tx = self.writers.begin().await?;
+        bump(&mut tx, STREAMS).await?;
+        crate::deleted::keep(&mut tx, stream).await?;
+        sql!("DELETE FROM streams WHERE id = $1", stream.id.0).execute(&mut *tx).await?;
+        Ok(tx.commit().await?)
     }
 
     pub(crate) async fn revise(

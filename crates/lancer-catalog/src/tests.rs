@@ -469,6 +469,32 @@ async fn counts_and_verdicts_are_summed_by_step_and_by_the_streams_day(place: Pl
     assert_eq!(minutes, [4, 2, 0]);
 }
 
+#[tokio::test]
+#[ignore = "needs `cargo xtask services up`"]
+async fn a_stream_is_deleted_during_another_nodes_commit() {
+    let place = Place::postgres().await;
+    let ((catalog, stream), other) = (with_stream(&place).await, place.open().await.unwrap());
+    catalog.claim(stream.id, LEDGER, 0).await.unwrap();
+    let mut tx = other.writers.begin().await.unwrap();
+    sql!("UPDATE checkpoints SET next_offset = 1").execute(&mut *tx).await.unwrap();
+    let commit = async {
+        let waiting = || {
+            sql!(
+                "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+            )
+        };
+        while waiting().fetch_optional(&other.readers).await.unwrap().is_none() {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        // PostgreSQL aborts the deletion, or this commit if the deletion has already waited for a second.
+        if sql!("INSERT INTO rollups VALUES ($1, '', '', '')", stream.id.0).execute(&mut *tx).await.is_ok() {
+            tx.commit().await.unwrap();
+        }
+    };
+    tokio::join!(catalog.delete_stream(&stream), commit).0.unwrap();
+    assert!(place.open().await.unwrap().stream("s").is_none());
+}
+
 /// The PostgreSQL catalog gets the tables of version 1 and the rows of that version's SQLite fixture.
 #[tokio::test]
 #[ignore = "needs `cargo xtask services up`"]
