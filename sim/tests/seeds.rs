@@ -46,3 +46,8 @@ fn events_are_judged_once_when_the_clock_goes_back_under_a_busy_reducer_or_into_
         assert!(simulate(&["--seeds", "1", "--from", seed]).contains("clock jumps"));
     }
 }
+
+#[test]
+fn a_table_is_retyped_when_a_columns_old_type_is_committed_after_the_first_partition_has_looked() {
+    assert!(simulate(&["--seeds", "1", "--from", "2370"]).contains("growths"));
+}

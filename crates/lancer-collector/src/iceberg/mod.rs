@@ -194,7 +194,7 @@ impl Sink for IcebergSink {
 
     async fn tend(&mut self, journal: &mut Journal) -> Result<Upkeep> {
         match self.writing().retype_some(journal).await? {
-            Upkeep::Done => self.writing().tend(journal).await,
+            later @ (Upkeep::Done | Upkeep::At(_)) => Ok(self.writing().tend(journal).await?.min(later)),
             left => Ok(left),
         }
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use lancer_iceberg::{Change, DataFile, Layout, LiveFile, Operation, Scan};
 use lancer_model::Stream;
+use tokio::time::Instant;
 
 use super::remove::directory_for;
 use super::unreadable;
@@ -20,6 +21,8 @@ use crate::{Error, Result};
 
 /// How often the other partitions' channels check whether the first partition's channel has finished.
 const POLL: Duration = Duration::from_millis(250);
+/// How often the first partition's channel checks the table while another channel may still commit a column's old type.
+const RECHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Progress {
     stream: Arc<Stream>,
@@ -40,6 +43,17 @@ impl Progress {
     }
 }
 
+/// Whether another partition's channel has not yet taken up the stream's last change of a type. That channel may be about to
+/// add the column to the table with its old type, and would then wait for the first partition's channel to retype it.
+async fn others_lag(journal: &Journal, stream: &Stream) -> Result<bool> {
+    if stream.partitions() == 1 || stream.schema.retyped() == 0 {
+        return Ok(false);
+    }
+    let survey = journal.catalog.survey(stream.id).await?;
+    let version = |partition| survey.of(&journal.claim.reader, partition).schema.unwrap_or(0);
+    Ok((1..stream.partitions()).any(|partition| version(partition) < stream.schema.retyped()))
+}
+
 impl Writing {
     /// Does one step of giving the table the stream's types. Returns `Done` if there is nothing to do now.
     pub(super) async fn retype_some(&mut self, journal: &mut Journal) -> Result<Upkeep> {
@@ -56,6 +70,9 @@ impl Writing {
             // committed.
             return if is_declared { Err(Error::Again) } else { Ok(Upkeep::Done) };
         }
+        self.schedule.has_looked_at_types = false;
+        // This is asked before the refresh, so that the table then has every commit of the channels that have caught up.
+        let must_recheck = journal.claim.partition == 0 && others_lag(journal, &stream).await?;
         self.table.refresh().await?;
         if let Some(wider) = self.wider(&stream.schema) {
             journal.catalog.register_schema(stream, wider).await?;
@@ -69,12 +86,12 @@ impl Writing {
             }
             (false, 0) => return self.begin(stream, layout, BTreeMap::new()).await,
             (true, 0) if is_declared => return self.begin(stream, layout, BTreeMap::new()).await,
-            (true, _) => self.schedule.has_looked_at_types = true,
+            (true, _) => self.schedule.has_looked_at_types = !must_recheck,
         }
         if journal.schema < Some(version) {
             journal.record_schema(version).await?;
         }
-        Ok(Upkeep::Done)
+        Ok(if must_recheck { Upkeep::At(Instant::now() + RECHECK) } else { Upkeep::Done })
     }
 
     async fn begin(
