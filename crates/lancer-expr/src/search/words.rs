@@ -59,6 +59,8 @@ impl Keys {
     }
 
     /// Adds the words of texts, or numbers. Values of any other type have no keys.
+    // Inlined so that it is compiled with its caller, for speed. This crate is optimised for size, which doubles the index's cost.
+    #[inline]
     pub fn add_scalars(&mut self, values: &dyn Array) {
         if let Some(texts) = values.as_string_opt::<i32>() {
             let (bytes, ends) = (texts.value_data(), texts.value_offsets());
@@ -93,6 +95,7 @@ pub(super) fn has_keys(kind: &DataType) -> bool {
     matches!(kind, DataType::Utf8 | DataType::Int64 | DataType::Float64) || kind.is_decimal()
 }
 
+#[inline]
 pub(super) fn key_of_number(number: f64) -> u64 {
     let bits = if number.is_nan() { u64::MAX } else { (number + 0.0).to_bits() };
     mix(mix(bits ^ 0xa409_3822_299f_31d0))
