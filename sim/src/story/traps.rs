@@ -17,12 +17,13 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 impl Story {
     pub(super) fn set_trap(&mut self, seed: u64) -> Result<()> {
-        // A trap makes a story so long that its dead letters would fill a small quota.
-        if seed % 8 != 4 || self.plan.is_cramped {
+        if seed % 8 != 4 {
             return Ok(());
         }
         sleep(Duration::from_secs(1));
         match seed / 8 % 3 {
+            // Only a small quota starts segments often. The other traps take so long that dead letters would fill it.
+            _ if self.plan.is_cramped => (0..2).try_for_each(|_| self.lose_a_segments_name())?,
             0 => (0..8).try_for_each(|_| self.tear_spools())?,
             1 => self.lose_pages_of_spools()?,
             _ => (0..3).for_each(|_| self.hold_back_a_clean_up()),
@@ -57,6 +58,16 @@ impl Story {
             self.revive()?;
         }
         Ok(())
+    }
+
+    /// The server dies before it syncs a new segment's name. The next one acknowledges batches in that segment, and loses power.
+    fn lose_a_segments_name(&mut self) -> Result<()> {
+        let host = self.server.host;
+        info!("{host:?} is killed as it syncs the directory of partition 0, and later loses power");
+        host.suffer(Fault::Kill, Aim::Syncs("/0"), 0, PATIENCE);
+        self.revive()?;
+        host.suffer(Fault::PowerCut, Aim::Syncs(".seg"), self.rng.u32(3..10), PATIENCE);
+        self.revive()
     }
 
     /// A new owner looks for its predecessors' hidden files only once it has been replaced itself.
