@@ -159,8 +159,8 @@ const HARMLESS: [[&str; 3]; 6] = [
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Only those whose names have this text
-    only: Option<String>,
+    /// Only the removals whose names contain one of these texts
+    only: Vec<String>,
     /// The most seeds to try on each
     #[arg(long, default_value_t = 10_000)]
     seeds: u32,
@@ -180,9 +180,8 @@ pub fn run(flags: Flags) -> Result<()> {
     }
 
     let mut unnoticed = 0;
-    for (number, name) in
-        names.iter().enumerate().filter(|(_, name)| flags.only.iter().all(|only| name.contains(only)))
-    {
+    let is_chosen = |name: &str| flags.only.is_empty() || flags.only.iter().any(|only| name.contains(only));
+    for (number, name) in names.iter().enumerate().filter(|(_, name)| is_chosen(name)) {
         if let Some([.., why]) = HARMLESS
             .iter()
             .find(|[file, line, _]| name.starts_with(file) && format!("{name}\n").contains(line))
@@ -190,10 +189,11 @@ pub fn run(flags: Flags) -> Result<()> {
             println!("{name}\n  not tried: {why}");
             continue;
         }
-        let failure =
-            first_failure(&number.to_string())?.filter(|failure| !failure.contains("its process died"));
-        println!("{name}\n  {}", failure.as_deref().unwrap_or("NOT NOTICED"));
-        unnoticed += usize::from(failure.is_none());
+        let failure = first_failure(&number.to_string())?;
+        // A seed that dies or runs out of time shows no broken guarantee.
+        let is_caught = failure.as_ref().is_some_and(|failure| !failure.contains("its process died"));
+        println!("{name}\n  {}{}", if is_caught { "" } else { "NOT NOTICED " }, failure.unwrap_or_default());
+        unnoticed += usize::from(!is_caught);
     }
     ensure!(unnoticed == 0, "the loss of {unnoticed} went unnoticed");
     Ok(())

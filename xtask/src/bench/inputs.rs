@@ -146,7 +146,7 @@ pub(super) fn idle(bench: &Bench<'_>) -> Result<bool> {
             "LogStream" => (&server.logstream, b"\x06\0\0\0\x01LNCR\x01\0"),
             _ => (&server.syslog, b"<13>hello\n"),
         };
-        let open = |_| {
+        let open = || {
             let mut socket = TcpStream::connect(address)?;
             socket.write_all(greeting)?;
             ensure!(
@@ -155,8 +155,10 @@ pub(super) fn idle(bench: &Bench<'_>) -> Result<bool> {
             );
             Ok(socket)
         };
-        let sockets = (0..IDLE_CONNECTIONS).map(open).collect::<Result<Vec<_>>>()?;
+        // `flush` needs a connection too, and the listener may allow no more than these.
+        let mut sockets = (1..IDLE_CONNECTIONS).map(|_| open()).collect::<Result<Vec<_>>>()?;
         server.lancer(&["flush"])?;
+        wait_until("the last connection", || Ok(open().map(|socket| sockets.push(socket)).is_ok()))?;
         let is_open = |socket: &TcpStream| {
             socket
                 .set_nonblocking(true)

@@ -5,7 +5,7 @@ UPDATE streams SET body = json_set(body, '$.created_ms', (SELECT MIN(ms) FROM cl
 CREATE TEMP TABLE due AS SELECT ms, id AS stream, busy FROM clock CROSS JOIN (SELECT stream AS id, MAX(busy) AS busy FROM made GROUP BY stream)
 WHERE busy OR ms % 3600000 = 0 OR ms > (SELECT MAX(ms) FROM clock) - 3600000;
 
-INSERT INTO results
+INSERT INTO results (stream, closed_ms, end_ms, version, severity, rule, body)
 SELECT due.stream, ms, ms, version, iif((ms / 60000 + version) % 97 = 0, 4, 1), rule,
     replace(replace(replace(made.body, '1970-01-01T00:00:00Z', strftime('%Y-%m-%dT%H:%M:%SZ', ms / 1000 - 60, 'unixepoch')),
         '0.125', abs(random()) % 1000 / 100.0), 'no_data', iif((ms / 60000 + version) % 97 = 0, 'fail', 'pass'))

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::bench::Bench;
 use crate::bench::cost::Cost;
@@ -22,7 +22,9 @@ pub(in crate::bench) fn through_kafka(bench: &Bench<'_>, brokers: &str, topic: &
         "org.apache.flume.flume-ng-channels:flume-kafka-channel",
     ]
     .map(|artifact| format!("{artifact}:{VERSION}"));
-    let jars = install::maven(&format!("flume-{VERSION}"), &artifacts.each_ref().map(String::as_str), &[])?;
+    // The tests of the Flume listener keep other artifacts under Flume's plain name.
+    let name = format!("flume-with-kafka-{VERSION}");
+    let jars = install::maven(&name, &artifacts.each_ref().map(String::as_str), &[])?;
     let dir = tempfile::tempdir_in(bench.dir)?;
     let [input, output] = ["in", "out"].map(|name| dir.path().join(name));
     [&input, &output].into_iter().try_for_each(fs::create_dir)?;
@@ -59,15 +61,17 @@ pub(in crate::bench) fn through_kafka(bench: &Bench<'_>, brokers: &str, topic: &
         .arg(jars.join("*"))
         .args(["org.apache.flume.node.Application", "--name", "a", "--conf-file", "flume.conf"])
         .stderr(File::create(dir.path().join("flume.log"))?);
-    let flume = Process(java.current_dir(&dir).spawn()?);
+    let mut flume = Process(java.current_dir(&dir).spawn()?);
 
-    let cost_after = |round: u64| {
+    let mut cost_after = |round: u64| {
         // A copy, since it knows a file by its inode.
         let copy = dir.path().join("copy");
         fs::copy(&bench.events, &copy)?;
         let started = Instant::now();
         fs::rename(copy, input.join(round.to_string()))?;
         wait_until("Flume's file", || {
+            let log = || fs::read_to_string(dir.path().join("flume.log")).unwrap_or_default();
+            ensure!(flume.0.try_wait()?.is_none(), "Flume has exited: {}", log());
             let sizes = fs::read_dir(&output)?.map(|file| Ok(file?.metadata()?.len()));
             Ok(sizes.sum::<Result<u64>>()? == round * bench.events.metadata()?.len())
         })?;
