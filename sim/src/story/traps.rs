@@ -8,6 +8,7 @@ use anyhow::Result;
 use tracing::info;
 
 use super::Story;
+use super::plan::WINDOW_SECONDS;
 use crate::world::{self, Aim, Fault, Weather};
 
 const SPOOL: Aim = Aim::Syncs(".spool");
@@ -21,6 +22,9 @@ impl Story {
             return Ok(());
         }
         sleep(Duration::from_secs(1));
+        if self.plan.has_rules() && !self.plan.is_cramped {
+            self.add_a_rule_unheard();
+        }
         match seed / 8 % 3 {
             // Only a small quota starts segments often. The other traps take so long that dead letters would fill it.
             _ if self.plan.is_cramped => (0..2).try_for_each(|_| self.lose_a_segments_name())?,
@@ -68,6 +72,14 @@ impl Story {
         self.revive()?;
         host.suffer(Fault::PowerCut, Aim::Syncs(".seg"), self.rng.u32(3..10), PATIENCE);
         self.revive()
+    }
+
+    /// Another node adds a rule, and this node does not hear of the change until the rule's first window is over.
+    fn add_a_rule_unheard(&mut self) {
+        self.plan.change(&mut self.rng);
+        info!("elsewhere, the stream becomes {}", self.plan.spec());
+        _ = self.server.apply_elsewhere(&self.plan);
+        sleep(Duration::from_secs(2 * WINDOW_SECONDS + 1));
     }
 
     /// A new owner looks for its predecessors' hidden files only once it has been replaced itself.
