@@ -186,13 +186,11 @@ impl Transform {
     /// `None` for a null and an empty string, which stay missing.
     pub(crate) fn mask_of(&self, value: &Value<'_>) -> Option<[u8; 2 * MASK_BYTES]> {
         let (mut room, mut json) = (String::new(), Vec::new());
-        let bytes = match value {
-            Value::Json(text) if value.is_container() => text.as_bytes(),
-            _ if value.is_container() => {
-                value.write_json(Decimals::Text, &mut json);
-                &json
-            }
-            _ => value.spell(&mut room)?.0.as_bytes(),
+        let bytes = if value.is_container() {
+            value.write_json(Decimals::Text, &mut json);
+            &json
+        } else {
+            value.spell(&mut room)?.0.as_bytes()
         };
         let hash = hmac::sign(self.key.as_ref().filter(|_| !bytes.is_empty())?, bytes);
         Some(std::array::from_fn(|at| {

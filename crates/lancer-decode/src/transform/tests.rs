@@ -44,6 +44,15 @@ fn a_hidden_field_is_hidden_however_it_is_spelled() {
 }
 
 #[test]
+fn an_objects_mask_does_not_depend_on_its_white_space() {
+    let transform = json!({"transform": {"mask": {"fields": ["who"], "key": "k"}}});
+    let events =
+        [r#"{"who":{"a":["x y",1]}}"#, r#"{"who": { "a": ["x y", 1] }}"#, r#"{"who":{"a":["xy",1]}}"#];
+    let masked = apply(transform, &events);
+    assert!(masked[0] == masked[1] && masked[0] != masked[2], "{masked:?}");
+}
+
+#[test]
 fn renames_happen_at_once_and_lose_no_value() {
     let transform =
         json!({"transform": {"rename": {"a": "b", "b": "a", "userId": "user.id", "meta.os": "os"}}});
