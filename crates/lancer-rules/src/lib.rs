@@ -46,5 +46,6 @@ pub use selector::Selector;
 pub use table::{Sheet, Tabulation};
 pub use timeline::{MAX_EMPTY_WINDOWS, Timeline};
 
+// Named so that `cargo test --lib rule_tests` selects these tests alone.
 #[cfg(test)]
-mod tests;
+mod rule_tests;

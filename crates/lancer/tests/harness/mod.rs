@@ -3,7 +3,6 @@
 
 mod agent;
 mod certificates;
-mod files;
 mod hook;
 mod manual;
 
@@ -14,39 +13,20 @@ use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use serde_json::Value;
 use tempfile::TempDir;
 
 #[allow(unused_imports, reason = "each test target uses a part of it")]
-pub use {agent::Agent, certificates::Authority, files::*, hook::Hook, manual::*};
+pub use {agent::Agent, certificates::Authority, hook::Hook, lancer_testkit::*, manual::*};
 
-const LONG_WAIT: Duration = Duration::from_secs(120);
-
-/// Waits for a condition, and fails after 30 seconds. The suites that use other programs wait as long as [`patiently`].
+/// Waits for a condition. The suites that use other programs wait as long as [`patiently`].
 #[track_caller]
 pub fn eventually<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
-    wait_up_to(if env!("CARGO_CRATE_NAME") == "server" { LONG_WAIT / 4 } else { LONG_WAIT }, what, look)
-}
-
-/// Waits for a condition that needs a long timer or much work, and fails after two minutes.
-#[track_caller]
-pub fn patiently<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
-    wait_up_to(LONG_WAIT, what, look)
-}
-
-#[track_caller]
-fn wait_up_to<T>(limit: Duration, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let seconds = std::env::var("LANCER_TEST_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
-    let deadline = Instant::now() + seconds.map_or(limit, Duration::from_secs);
-    loop {
-        match look() {
-            Some(found) => return found,
-            None => assert!(Instant::now() < deadline, "gave up waiting for {what}"),
-        }
-        std::thread::sleep(Duration::from_millis(20));
+    match env!("CARGO_CRATE_NAME") {
+        "server" => lancer_testkit::eventually(what, look),
+        _ => patiently(what, look),
     }
 }
 
@@ -241,12 +221,6 @@ impl Server {
             .sum()
     }
 
-    /// A request such as `GET /v1/streams`.
-    pub fn ask(&self, line: &str, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> Answer {
-        let (method, path) = line.split_once(' ').unwrap();
-        exchange(method, &format!("http://{}{path}", self.http), headers, body.into()).unwrap()
-    }
-
     pub fn with(yaml: &str) -> Self {
         let server = Self::new();
         server.apply(yaml).ok();
@@ -369,48 +343,23 @@ impl Server {
         self.json(&["status"])["warnings"].to_string()
     }
 
-    pub fn results(&self, stream: &str, rule: &str) -> Vec<Value> {
-        serde_json::from_value(self.json(&["results", stream, "--rule", rule])).unwrap()
-    }
-
-    /// Waits for a rule to have judged every window up to now, and returns its results.
-    pub fn settled_results(&self, stream: &str, rule: &str) -> Vec<Value> {
-        let now = jiff::Timestamp::now();
-        let is_later = |result: &Value| {
-            result["window_start"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() > now
-        };
-        eventually("a later window", || {
-            Some(self.results(stream, rule)).filter(|results| results.iter().any(is_later))
-        })
-    }
-
-    pub fn post(&self, stream: &str, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> (u16, Value) {
-        let (status, text) =
-            request(&self.http, &format!("/v1/streams/{stream}/events"), headers, Some(body.into())).unwrap();
-        (status, serde_json::from_str(&text).unwrap())
-    }
-
-    /// The JSON of a route below `/v1`, asked for with the first token if there is one.
-    #[track_caller]
-    pub fn view(&self, path: &str) -> Value {
-        self.call(&format!("GET /v1/{path}"), &Value::Null).is(200, "").json()
-    }
-
-    /// A request with a JSON body, and with that token.
-    pub fn call(&self, line: &str, body: &Value) -> Answer {
-        let token = self.variables.first().map(|(_, token)| format!("Bearer {token}"));
-        let headers = token.as_deref().map(|token| ("Authorization", token));
-        let headers = Vec::from_iter(headers.into_iter().chain([("Content-Type", "application/json")]));
-        self.ask(line, &headers, if body.is_null() { String::new() } else { body.to_string() })
-    }
-
-    pub fn get(&self, path: &str) -> (u16, String) {
-        request(&self.http, path, &[], None).unwrap()
-    }
-
     /// Every row of the default warehouse's Parquet files.
     pub fn warehouse(&self, stream: &str) -> Vec<Value> {
         parquet_rows(self.path("warehouse").join(stream))
+    }
+}
+
+impl Routes for Server {
+    fn address(&self) -> &str {
+        &self.http
+    }
+
+    fn bearer(&self) -> Option<&str> {
+        self.variables.first().map(|(_, token)| token.as_str())
+    }
+
+    fn results(&self, stream: &str, rule: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(&["results", stream, "--rule", rule])).unwrap()
     }
 }
 
@@ -420,76 +369,6 @@ impl Drop for Server {
             _ = child.kill().and_then(|()| child.wait());
         }
     }
-}
-
-/// A POST if there is a body, and otherwise a GET.
-pub fn request(
-    address: &str,
-    path: &str,
-    headers: &[(&str, &str)],
-    body: Option<Vec<u8>>,
-) -> reqwest::Result<(u16, String)> {
-    let answer = exchange(
-        if body.is_some() { "POST" } else { "GET" },
-        &format!("http://{address}{path}"),
-        headers,
-        body.unwrap_or_default(),
-    )?;
-    Ok((answer.status, answer.text))
-}
-
-#[derive(Debug)]
-pub struct Answer {
-    pub status: u16,
-    pub headers: reqwest::header::HeaderMap,
-    pub text: String,
-}
-
-impl Answer {
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
-    }
-
-    #[track_caller]
-    pub fn is(self, status: u16, text: &str) -> Self {
-        assert!(
-            self.status == status && self.text.contains(text),
-            "expected {status} with {text:?}: {self:?}"
-        );
-        self
-    }
-}
-
-pub fn exchange(method: &str, url: &str, headers: &[(&str, &str)], body: Vec<u8>) -> reqwest::Result<Answer> {
-    let client = lancer_alerts::http_client().tls_certs_only([]).no_proxy().build()?;
-    let request = client.request(method.parse().unwrap(), url).body(body);
-    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let response = request.send().await?;
-        Ok(Answer {
-            status: response.status().as_u16(),
-            headers: response.headers().clone(),
-            text: response.text().await?,
-        })
-    })
-}
-
-/// NDJSON events whose `n` runs over the range. Their padding does not compress.
-pub fn numbered(range: std::ops::Range<u64>) -> String {
-    range.map(|n| format!("{{\"n\":{n},\"pad\":\"{:032x}\"}}\n", fastrand::u128(..))).collect()
-}
-
-/// One key of each row of a JSON list.
-pub fn column(rows: &Value, key: &str) -> Vec<Value> {
-    rows.as_array().unwrap().iter().map(|row| row[key].clone()).collect()
-}
-
-/// One column of some rows, as sorted numbers.
-pub fn numbers(rows: &[Value], column: &str) -> Vec<u64> {
-    let mut numbers: Vec<_> = rows.iter().filter_map(|row| row[column].as_u64()).collect();
-    numbers.sort_unstable();
-    numbers
 }
 
 /// Events that stretch a warehouse's readers: changing types, huge numbers and awkward keys.

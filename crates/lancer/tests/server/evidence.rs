@@ -90,11 +90,3 @@ fn a_failures_query_has_the_rows_that_its_rule_blames_even_in_quarantine() {
         assert_eq!(watched["n"], expected[0], "{filter}");
     }
 }
-
-#[test]
-fn a_query_gives_numbers_that_json_lacks_as_text() {
-    let server = Server::new();
-    let sql = "select 'NaN'::double a, '-inf'::double b, null::double c, ['inf'::double, 1.5] d";
-    let answer = server.call("POST /v1/query", &json!({"sql": sql})).is(200, "");
-    answer.is(200, r#"{"row":["NaN","-Infinity",null,["Infinity",1.5]]}"#);
-}

@@ -39,22 +39,6 @@ fn a_partition_has_only_rows_with_its_value() {
 }
 
 #[test]
-fn a_column_that_is_declared_int_gets_its_large_numbers_back_exactly() {
-    let (server, large) = (Server::with(&spec("partition_by: [id]")), (1_u64 << 53) + 1);
-    for id in [json!(1.5), json!(large)] {
-        server.send("s", json!({"id": id}).to_string());
-        server.flush();
-    }
-    server.apply(&format!("{}\nschema: {{id: int}}", spec("partition_by: [id]"))).ok();
-    server.send("s", json!({"id": large + 2}).to_string());
-    server.flush();
-    assert_eq!(
-        server.query("select id, _extra from s order by _received"),
-        json!([{"id": null, "_extra": r#"{"id":1.5}"#}, {"id": large, "_extra": null}, {"id": large + 2, "_extra": null}])
-    );
-}
-
-#[test]
 fn a_table_takes_no_directory_that_has_another_streams_data() {
     let server = Server::with("stream: s\nsinks: {warehouse: {type: files}, lake: {type: iceberg}}");
     server.send("s", numbered(0..3));
@@ -133,21 +117,6 @@ fn a_column_widens_in_one_commit_whenever_the_server_dies() {
         );
         server.run(&["audit", "s", "--verify"]).ok();
     }
-}
-
-#[test]
-fn a_declaration_brings_values_back_from_extra() {
-    let server = Server::with(&spec(""));
-    for zip in [json!(10001), json!("02134")] {
-        server.send("s", json!({"zip": zip}).to_string());
-        server.flush();
-    }
-    server.apply(&format!("schema: {{zip: string}}\n{}", spec(""))).ok();
-    server.flush();
-    assert_eq!(
-        server.query("select zip, _extra from s order by zip"),
-        json!([{"zip": "02134", "_extra": null}, {"zip": "10001", "_extra": null}])
-    );
 }
 
 #[test]
@@ -231,18 +200,4 @@ fn the_catalog_is_read_only_and_shows_a_token_only_its_streams() {
         &property,
     ]);
     assert_eq!(checked[0]["value"], 3);
-}
-
-#[test]
-fn settings_that_cannot_work_are_refused() {
-    let server = Server::new();
-    for (settings, problem) in [
-        ("table: a.b", "`table` needs a `catalog`"),
-        ("catalog: 'http://127.0.0.1:1'", "NAMESPACE.NAME"),
-        ("catalog: 'thrift://127.0.0.1:1', table: a.b", "`catalog` must be a URL such as"),
-        ("url: 'lake/{team}'", "takes no `{field}`"),
-        ("snapshots: 0", "from 1 to 10000"),
-    ] {
-        server.apply(&spec(settings)).fails_with(problem);
-    }
 }

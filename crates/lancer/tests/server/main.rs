@@ -13,7 +13,6 @@ mod check;
 mod crashes;
 mod damage;
 mod dead_letters;
-mod editing;
 mod editors;
 mod erasing;
 mod evidence;

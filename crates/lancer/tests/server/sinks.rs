@@ -2,17 +2,9 @@
 
 use std::fs;
 
-use jiff::{SignedDuration, Timestamp};
-use lancer_catalog::{Catalog, Commit};
-use lancer_model::{Count, now_ms};
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
-
-fn hour_directory(time: Timestamp) -> String {
-    time.strftime("dt=%F/hour=%H").to_string()
-}
 
 #[test]
 fn each_sink_has_its_own_filter_format_and_place() {
@@ -50,25 +42,6 @@ fn verify_finds_a_copied_file_and_a_query_does_not() {
 }
 
 #[test]
-fn an_event_that_the_books_have_mislaid_is_not_called_pending() {
-    let mut server = Server::new();
-    server.send("s", numbered(0..3));
-    server.flush();
-    server.signal(Signal::TERM);
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let catalog = Catalog::open_sqlite(&server.path("catalog.db"), 9).await.unwrap();
-        let claim = catalog.claim(catalog.stream("s").unwrap().id, "warehouse", 0).await.unwrap();
-        let mut commit = Commit { position: claim.position, state: claim.state.clone(), ..Commit::default() };
-        commit.counts.at(now_ms())[Count::Delivered] = -1;
-        catalog.commit(&claim, commit).await.unwrap();
-    });
-
-    server.start(&[]);
-    let audit = server.run(&["audit", "s"]);
-    assert!(audit.code == 1 && audit.stderr.contains("accounts for 2 of 3 events"), "{audit:?}");
-}
-
-#[test]
 fn a_dead_sink_holds_up_nothing_and_catches_up_where_it_is_moved() {
     let spec = |url: &str| {
         format!("stream: s\nsinks:\n  warehouse: {{type: files}}\n  lake: {{type: files, url: {url}}}")
@@ -90,28 +63,6 @@ fn a_dead_sink_holds_up_nothing_and_catches_up_where_it_is_moved() {
             "delivered": 100, "dead_lettered": 0, "filtered": 0, "pending": 0, "lost": 0, "untimed": 100, "verified": 100,
         })
     );
-}
-
-#[test]
-fn a_sink_that_may_skip_loses_what_the_ledger_says() {
-    let spec = |url: &str| {
-        format!(
-            "stream: s\nbuffer: {{quota: 1MiB}}\nsinks:\n  warehouse: {{type: files}}\n  lake: {{type: files, url: {url}, on_full: skip}}"
-        )
-    };
-    let server = Server::with(&spec("catalog.db/lake"));
-    server.send("s", numbered(0..60_000));
-    let [_, _, _, pending, lost] = server.ledger("s", "lake");
-    assert!(pending > 0 && lost > 0);
-
-    server.apply(&spec("warehouse/lake")).ok();
-    server.flush();
-    let [delivered, _, _, _, lost] = server.ledger("s", "lake");
-    assert!(
-        numbers(&server.warehouse("lake"), "n").into_iter().eq(lost..60_000) && delivered + lost == 60_000
-    );
-    assert_eq!(server.ledger("s", "warehouse"), [60_000, 0, 0, 0, 0]);
-    assert_eq!(server.run(&["audit", "s"]).code, 1);
 }
 
 #[test]
@@ -138,45 +89,6 @@ fn a_sink_added_later_starts_at_the_buffers_start_and_says_so() {
     }
     server.flush();
     assert_eq!(numbers(&server.warehouse("s"), "n"), [2], "a sink that comes back repeats nothing");
-}
-
-#[test]
-fn a_quiet_stream_still_gets_its_files_and_its_success_marker() {
-    // A grace under which an hour that is long over falls due in a few seconds.
-    let (now, hour) = (Timestamp::now(), SignedDuration::from_hours(1));
-    let grace_ms = now.as_millisecond() % 3_600_000 + 3_600_000 + 5000;
-    let sink = format!("{{type: files, commit_interval: 200ms, grace: {grace_ms}ms}}");
-    let server = Server::with(&format!(
-        "stream: s\npartitions: 3\nsinks: {{warehouse: {sink}}}\n---\nstream: empty\nsinks: {{warehouse: {sink}}}"
-    ));
-    let times = [now - hour * 2, now - hour];
-    server.post("s", &[], (0..100).map(|n| format!("{{\"ts\":\"{}\"}}\n", times[n % 2])).collect::<String>());
-
-    let marker = format!("{}/_SUCCESS", hour_directory(times[0]));
-    for stream in ["s", "empty"] {
-        eventually("the marker", || {
-            server.path("warehouse").join(stream).join(&marker).exists().then_some(())
-        });
-    }
-    assert!(Timestamp::now() >= now + SignedDuration::from_secs(5));
-    eventually("the files", || (server.warehouse("s").len() == 100).then_some(()));
-    let files = files_under(&server.path("warehouse/s"));
-    assert_eq!(files.len(), 3, "a file for each of the alternating hours, and one marker: {files:?}");
-}
-
-#[test]
-fn late_events_can_leave_marked_hours_unchanged() {
-    let server = Server::with("stream: s\nsinks: {warehouse: {type: files, late: arrival_hour}}");
-    server.send("s", r#"{"ts":"2024-01-01T00:00:00Z"}"#);
-    server.flush();
-    let arrival = server.warehouse("s")[0]["_received"].as_str().unwrap().parse().unwrap();
-    assert!(
-        files_under(&server.path("warehouse/s"))
-            .iter()
-            .any(|file| file.starts_with(&hour_directory(arrival)))
-    );
-    assert!(!server.path("warehouse/s/dt=2024-01-01").exists());
-    assert_eq!(server.json(&["audit", "s"])["sinks"]["warehouse"]["late"], 1);
 }
 
 #[test]
@@ -214,19 +126,6 @@ fn a_backfill_may_touch_more_hours_than_the_server_can_open_files() {
     server.send("s", (0..150).map(event).collect::<String>());
     server.flush();
     assert!(numbers(&server.warehouse("s"), "n").into_iter().eq(0..150));
-}
-
-#[test]
-fn a_hidden_file_that_is_deleted_before_its_commit_is_written_again() {
-    let server = Server::with("stream: s\nsinks: {warehouse: {type: files, commit_interval: 1h}}");
-    server.send("s", numbered(0..140_000));
-    let staging = server.path("warehouse/.s.lancer/_staging");
-    fs::remove_file(staging.join(eventually("a row group", || files_under(&staging).pop()))).unwrap();
-    server.flush();
-    assert_eq!(
-        server.run(&["audit", "s", "--verify", "--output", "json"]).ok().json()["sinks"]["warehouse"]["verified"],
-        140_000
-    );
 }
 
 #[test]

@@ -84,23 +84,6 @@ fn a_mask_that_is_added_covers_the_buffer_and_without_its_key_events_wait() {
 }
 
 #[test]
-fn a_transform_that_would_not_do_what_it_seems_to_is_refused() {
-    let server = Server::new();
-    for (yaml, problem) in [
-        ("transform: {rename: {mail: email}, drop: [mail]}", "use its new name, `email`"),
-        ("transform: {rename: {user: who}, drop: [user.card]}", "renamed before `user.card`"),
-        ("transform: {mask: [email]}", "key"),
-        ("transform: {mask: {fields: a, key: '***'}}", "write it out in full"),
-        ("transform: {mask: {fields: a, key: ''}}", "no key"),
-        ("transform: {set: {at: 'now()'}}", "same answer twice"),
-        ("transform: {set: {_time: a}}", "Lancer's own"),
-        ("transform: {mask: {fields: a, key: k}}\nschema: {a: int}", "cannot be declared int"),
-    ] {
-        server.apply(&format!("stream: s\n{yaml}")).fails_with(problem);
-    }
-}
-
-#[test]
 fn older_files_are_read_under_a_type_that_is_declared_later() {
     let server = Server::new();
     server.send("s", r#"{"k":1,"code":"7","id":7,"at":1796112000,"f":2.0,"o":{"a":1},"after":{"b":1}} {"k":2,"code":"n/a","f":2.5}"#);

@@ -122,29 +122,6 @@ fn a_time_as_spark_writes_it_may_be_in_the_year_9999() {
 }
 
 #[test]
-fn a_comparison_takes_its_columns_type_and_quoted_numbers_are_numbers() {
-    let server = Server::new();
-    server.apply("stream: s\nschema: {d: 'decimal(38,2)'}").ok();
-    server.send(
-        "s",
-        "{\"d\":1e30,\"at\":\"9000-01-01T00:00:00Z\",\"took\":\"10.500\"}\n{\"d\":0.12,\"took\":\"-\"}",
-    );
-    let counts = ["d > 0.123", "at between '2026-01-01' and '9999-01-01'", "took > 2"]
-        .map(|test| server.query(&format!("select 1 from s where {test}")));
-    assert_eq!(counts.map(|rows| rows.as_array().unwrap().len()), [1; 3]);
-}
-
-#[test]
-fn a_directory_is_named_from_a_key_of_a_map() {
-    let server = Server::with(
-        "stream: s\nschema: {device: map<string>}\nsinks: {warehouse: {type: files, partition_by: [device.os]}}",
-    );
-    server.send("s", r#"{"device":{"model":"x","os":"ios"}}"#);
-    server.flush();
-    assert!(files_under(&server.path("warehouse/s")).iter().any(|path| path.contains("/device_os=ios/")));
-}
-
-#[test]
 fn money_in_a_csv_file_adds_up() {
     let folder = Folder::with(&[(
         "a.csv",

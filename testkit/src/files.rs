@@ -35,7 +35,7 @@ pub fn parquet_rows(dir: impl AsRef<Path>) -> Vec<Value> {
     paths.flat_map(|path| rows_of(File::open(dir.as_ref().join(path)).unwrap())).collect()
 }
 
-/// The same for one file.
+/// Every row of one Parquet file, without its nulls.
 pub fn rows_of(file: File) -> Vec<Value> {
     let mut writer = ArrayWriter::new(Vec::new());
     let batches = ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap();

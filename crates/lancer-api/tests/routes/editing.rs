@@ -1,8 +1,9 @@
 //! Changes that people make at the same time, and what they are told of them.
 
+use lancer_testkit::*;
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use crate::server::Server;
 
 const SPEC: &str = "stream: s\nrules: [{name: users, check: missing_percent(user) < 10%, by: os}]";
 
@@ -21,7 +22,8 @@ fn a_silence_ends_by_the_servers_clock_replaces_no_other_unasked_and_is_missed_i
     assert!((110..=120).contains(&until.duration_since(jiff::Timestamp::now()).as_mins()));
     server.call("POST /v1/streams/s/silences", &json!({"rule": "users"})).is(400, "either `for`");
 
-    let warning = server.apply(&SPEC.replace("users", "people")).ok().stderr;
+    let warning =
+        server.apply(&SPEC.replace("users", "people")).is(200, "").json()[0]["warnings"].to_string();
     assert!(warning.contains("is now called `people`") && warning.contains("silences"), "{warning}");
 }
 
@@ -34,8 +36,8 @@ fn a_draft_of_a_stream_that_was_made_again_is_refused() {
     };
     let id = || server.view("streams/s/revisions")[0]["stream_id"].take();
     let old = id();
-    server.run(&["delete", "s"]).ok();
-    server.apply(SPEC).ok();
+    server.call("DELETE /v1/streams/s", &Value::Null).is(204, "");
+    server.apply(SPEC).is(200, "");
     apply(&old).is(409, "somebody");
     apply(&id()).is(200, "changed");
 }
@@ -46,17 +48,19 @@ fn comments_are_kept_and_secrets_are_not() {
     let server = Server::with(&format!("stream: other # not this\n---\n{commented}"));
     let source = || server.view("streams/s/revisions")[0]["source"].take();
     assert_eq!(source().as_str().map(str::trim), Some(commented.trim()));
-    server.apply(&commented.replace("March", "May")).ok();
+    server.apply(&commented.replace("March", "May")).is(200, "");
     assert!(source().as_str().unwrap().contains("May"));
 
-    let address = free_address();
+    // `apply` does not connect to a sink, but the sink itself does.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
     for sink in [
         format!(
             "{{out: {{type: postgres, url: 'postgres://me:s3cr3t@{address}/d'}}}} # the mart\n# url: postgres://me:0lds3cr3t@h/d\n# password: s3cr3t0"
         ),
         format!("\n  out:\n    type: postgres\n    url: \"postgres://me:s3\\x63r3t2@{address}/d\""),
     ] {
-        server.apply(&format!("{commented}sinks: {sink}")).ok();
+        server.apply(&format!("{commented}sinks: {sink}")).is(200, "");
     }
     let revisions = server.view("streams/s/revisions");
     assert!(!revisions.to_string().contains("r3t"), "{revisions}");
