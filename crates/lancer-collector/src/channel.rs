@@ -234,21 +234,17 @@ impl<'a> Channel<'a> {
     }
 
     /// Waits for a turn at the processor, at the stream's current priority.
-    fn take_turn(&self, pauses: u32) -> impl Future<Output = Turn> + use<'a> {
+    fn take_turn(&self) -> impl Future<Output = Turn> + use<'a> {
         let stream = self.collector.catalog().refresh(&self.stream).unwrap_or_else(|_| self.stream.clone());
-        self.collector.turns.take_by(stream.spec.priority as u8, pauses)
+        self.collector.turns.take_by(stream.spec.priority as u8)
     }
 
     /// Processes the delivery's entries, one CPU turn at a time. No turn is held while waiting for others.
     async fn work_through(&mut self, mut turn: Option<Turn>) -> Result<()> {
-        let mut pauses = 0;
         loop {
             let held = match turn.take() {
                 Some(turn) => turn,
-                None => {
-                    pauses += 1;
-                    self.take_turn(pauses).await
-                }
+                None => self.take_turn().await,
             };
             if self.work(Delivery::work).await? {
                 return Ok(());
@@ -318,7 +314,7 @@ impl<'a> Channel<'a> {
     }
 
     async fn read(&mut self) -> Result<()> {
-        let (read, turn) = self.take_turn(0).await.through(self.reader.read()).await;
+        let (read, turn) = self.take_turn().await.through(self.reader.read()).await;
         match read {
             Err(lancer_buffer::Error::Trimmed) => {
                 drop(turn);
@@ -366,7 +362,7 @@ impl<'a> Channel<'a> {
             .await?
         {
             after = Some((stored.offset, stored.first_seq));
-            let (stream, turn) = (catalog.refresh(&self.stream)?, self.take_turn(0).await);
+            let (stream, turn) = (catalog.refresh(&self.stream)?, self.take_turn().await);
             self.work(move |delivery| delivery.add_again(&stream, pile, &stored)).await?;
             self.work_through(Some(turn)).await?;
             if here(&mut self.delivery).is_full() {
@@ -377,12 +373,12 @@ impl<'a> Channel<'a> {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let (began, turn) = (Instant::now(), self.take_turn(0).await);
+        let (began, turn) = (Instant::now(), self.take_turn().await);
         self.work(|delivery| delivery.sink.finish()).await?;
         drop(turn);
         let refusals = here(&mut self.delivery).sink.prepare().await?;
         if !refusals.is_empty() {
-            let _turn = self.take_turn(0).await;
+            let _turn = self.take_turn().await;
             self.work(move |delivery| delivery.refuse(refusals)).await?;
         }
         self.collector.failpoints.reach("channel.prepared");

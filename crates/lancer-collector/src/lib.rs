@@ -167,7 +167,7 @@ impl Collector {
 
     /// Runs CPU-heavy work in a turn at the lowest priority. The work must not wait on the network.
     async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let _turn = self.turns.take_by(lancer_model::Priority::P2 as u8, 0).await;
+        let _turn = self.turns.take_by(lancer_model::Priority::P2 as u8).await;
         self.threads.run(work).await
     }
 

@@ -73,7 +73,7 @@ async fn read(
         && !job.stop.is_cancelled()
     {
         // Higher-priority streams may starve this read, and the results should not wait for it.
-        let turn = job.quality.turns.take_as(job.stream.spec.priority as u8, 0, None);
+        let turn = job.quality.turns.take_as(job.stream.spec.priority as u8, None);
         let Ok(mut turn) = tokio::time::timeout(PATIENCE, turn).await.map(Some) else {
             *budget = 0;
             break;

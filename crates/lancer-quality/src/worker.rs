@@ -92,7 +92,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
         let Some(next_end_ms) = next_end_ms else { return Ok(()) };
 
         if reader.is_behind() {
-            let Some((mut checking, held)) = take_turn(job, 0, turn.take()).await else { continue };
+            let Some((mut checking, held)) = take_turn(job, turn.take()).await else { continue };
             reader.set_depth(if checking == Checking::Paused { Depth::Headers } else { Depth::Events });
             let (read, held) = held.through(reader.read()).await;
             checker.entries = match read {
@@ -107,12 +107,12 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
                 Some(held) => Some(held),
                 None if checking == Checking::Paused => Some(job.quality.skipping.take().await),
                 None => {
-                    let Some(next) = take_turn(job, 1, None).await else { return Ok(()) };
+                    let Some(next) = take_turn(job, None).await else { return Ok(()) };
                     checking = next.0;
                     Some(next.1)
                 }
             };
-            for pauses in 1.. {
+            loop {
                 checker = checker.count(job, checking, &gauge).await?;
                 // Give up the turn, so that no other stream waits for InfluxDB.
                 held.take_if(|_| checker.windows.points.as_ref().is_some_and(|points| !points.is_empty()));
@@ -124,7 +124,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
                     checker.decoder.prepare().await?;
                 }
                 // What has not been committed is read again.
-                let Some(next) = take_turn(job, pauses, held).await else { return Ok(()) };
+                let Some(next) = take_turn(job, held).await else { return Ok(()) };
                 (checking, held) = (next.0, Some(next.1));
             }
             gauge.reach(&reader);
@@ -150,7 +150,7 @@ pub(crate) async fn run(job: &Job, partition: &Partition) -> Result<()> {
 }
 
 /// Waits for a turn, and returns it with the checking mode that the load allows. `None` if asked to stop first.
-async fn take_turn(job: &Job, pauses: u32, mut last: Option<Turn>) -> Option<(Checking, Turn)> {
+async fn take_turn(job: &Job, mut last: Option<Turn>) -> Option<(Checking, Turn)> {
     let (quality, priority, mut strain) = (&job.quality, job.stream.spec.priority, job.quality.strain());
     loop {
         let checking = quality.governor.checking(priority);
@@ -159,7 +159,7 @@ async fn take_turn(job: &Job, pauses: u32, mut last: Option<Turn>) -> Option<(Ch
             return Some((checking, quality.skipping.take().await));
         }
         tokio::select! {
-            turn = quality.turns.take_as(priority as u8, pauses, last.take()) => return Some((checking, turn)),
+            turn = quality.turns.take_as(priority as u8, last.take()) => return Some((checking, turn)),
             _ = strain.wait_for(|strain| strain.degradation.checking(priority) != checking) => {}
             () = job.stop.cancelled() => return None,
         }

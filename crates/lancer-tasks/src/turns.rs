@@ -1,8 +1,8 @@
 //! Turns: permits that limit how many readers use the processor at once.
 //!
-//! A reader takes a turn before it loads a piece of its backlog. A reader that must pause in a piece rejoins the queue near
-//! its front, before other readers load their pieces. So memory in flight grows with the cores and not with the streams,
-//! and a flooding stream gets no more than its turn.
+//! A reader takes a turn before it loads a piece of its backlog, and keeps it until that piece is
+//! dealt with. So memory in flight grows with the cores and not with the streams, and a flooding
+//! stream gets no more than its turn.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -16,10 +16,6 @@ use crate::{cores, lock};
 const SLOW_READ: Duration = Duration::from_millis(50);
 /// How long a reader lets readers of the next higher priority overtake it.
 const HEAD_START: Duration = Duration::from_secs(1);
-/// A reader that has paused in a piece waits behind at most this many readers of its rank.
-const MAX_AHEAD: usize = 4;
-/// After more pauses than this in one piece, a reader waits behind all the others, so that a costly stream cannot starve them.
-const MAX_PAUSES: u32 = 4;
 
 /// Turns are handed out by rank, lowest first, and within a rank in the order of asking.
 #[derive(Debug, Clone)]
@@ -56,31 +52,24 @@ impl Turns {
 
     /// Waits for a turn.
     pub async fn take(&self) -> Turn {
-        self.take_as(0, 0, None).await
+        self.take_as(0, None).await
     }
 
     /// Waits for a turn. Readers with a higher priority, which is a lower number, go first, but not for ever.
-    /// `pauses` counts the turns that the reader has given up in its current piece.
-    pub async fn take_by(&self, priority: u8, pauses: u32) -> Turn {
-        self.join(0, HEAD_START * priority.into(), pauses, None).await
+    pub async fn take_by(&self, priority: u8) -> Turn {
+        self.join(0, HEAD_START * priority.into(), None).await
     }
 
     /// Joins the queue with a rank before releasing the `last` turn, so that no waiter of a later rank gets the turn first.
-    pub async fn take_as(&self, rank: u8, pauses: u32, last: Option<Turn>) -> Turn {
-        self.join(rank, Duration::ZERO, pauses, last).await
+    pub async fn take_as(&self, rank: u8, last: Option<Turn>) -> Turn {
+        self.join(rank, Duration::ZERO, last).await
     }
 
-    async fn join(&self, rank: u8, handicap: Duration, pauses: u32, last: Option<Turn>) -> Turn {
-        let ((give, given), mut asked_at) = (oneshot::channel(), Instant::now() + handicap);
+    async fn join(&self, rank: u8, handicap: Duration, last: Option<Turn>) -> Turn {
+        let ((give, given), asked_at) = (oneshot::channel(), Instant::now() + handicap);
         {
             let mut queue = lock(&self.queue);
             queue.asked += 1;
-            if (1..=MAX_PAUSES).contains(&pauses)
-                && let Some((_, ahead_at, _)) =
-                    queue.waiting.keys().filter(|place| place.0 == rank).nth(MAX_AHEAD - 1)
-            {
-                asked_at = asked_at.min(*ahead_at);
-            }
             let place = (rank, asked_at, queue.asked);
             queue.waiting.insert(place, give);
             queue.free += usize::from(last.is_some_and(|mut last| last.0.take().is_some()));
@@ -147,8 +136,8 @@ mod tests {
     fn a_higher_priority_overtakes_a_lower_one_only_until_that_has_waited() {
         let turns = Turns::new(1);
         let first = poll(pin!(turns.take()));
-        let (mut low, mut high) = (pin!(turns.take_by(2, 0)), pin!(turns.take_by(0, 0)));
-        let mut later = pin!(turns.join(0, 3 * HEAD_START, 0, None));
+        let (mut low, mut high) = (pin!(turns.take_by(2)), pin!(turns.take_by(0)));
+        let mut later = pin!(turns.join(0, 3 * HEAD_START, None));
         assert!(
             poll(later.as_mut()).is_none() && poll(low.as_mut()).is_none() && poll(high.as_mut()).is_none()
         );
@@ -158,36 +147,16 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_that_pauses_in_a_piece_goes_before_most_others_unless_it_keeps_pausing() {
-        for (pauses, expected) in [(0, 100), (1, MAX_AHEAD), (MAX_PAUSES, MAX_AHEAD), (MAX_PAUSES + 1, 100)] {
-            let turns = Turns::new(1);
-            let first = poll(pin!(turns.take()));
-            // Each reader has a smaller handicap than the next, so no two ask at the same instant.
-            let ask =
-                |at: u32| Box::pin(turns.join(0, HEAD_START * at, if at == 100 { pauses } else { 0 }, None));
-            let mut readers = Vec::from_iter((0..=100).map(|at| (at, ask(at))));
-            assert!(readers.iter_mut().all(|(_, reader)| poll(reader.as_mut()).is_none()));
-            drop(first);
-            let mut served = Vec::new();
-            while let Some(next) = readers.iter_mut().position(|(_, reader)| poll(reader.as_mut()).is_some())
-            {
-                served.push(readers.remove(next).0);
-            }
-            assert_eq!(served.iter().position(|at| *at == 100), Some(expected), "{pauses}");
-        }
-    }
-
-    #[test]
     fn a_turn_goes_to_the_lowest_rank_that_still_wants_it() {
         let turns = Turns::new(1);
         let first = poll(pin!(turns.take()));
-        let (mut low, mut middle) = (pin!(turns.take_as(2, 0, None)), pin!(turns.take_as(1, 0, None)));
+        let (mut low, mut middle) = (pin!(turns.take_as(2, None)), pin!(turns.take_as(1, None)));
         assert!(
             poll(low.as_mut()).is_none()
                 && poll(middle.as_mut()).is_none()
                 && poll(pin!(turns.take())).is_none()
         );
-        let again = poll(pin!(turns.take_as(0, 0, first)));
+        let again = poll(pin!(turns.take_as(0, first)));
         assert!(again.is_some() && poll(middle.as_mut()).is_none());
         drop(again);
         assert!(poll(low.as_mut()).is_none());
