@@ -24,7 +24,7 @@ export function OverviewPage(): VNode {
   const { alerts } = useSession();
   const firing = alerts.data?.filter(({ state }) => state === "firing");
   return (
-    <Page title="Streams" summary="The last 15 minutes, the most harmed first" actions={<AddStream />}>
+    <Page title="Streams" summary="The last 15 minutes, the least healthy first" actions={<AddStream />}>
       <Loaded live={live}>
         {(streams) =>
           streams.length === 0 ? (
