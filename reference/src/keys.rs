@@ -9,6 +9,9 @@ pub(crate) fn page(name: &str, schema: &Value) -> String {
     let mut page =
         format!("# {title}\n\n{NOTICE} Editors can use its [JSON Schema](../../schemas/{name}.json).\n");
     for (name, kind) in types.as_object().into_iter().flatten() {
+        if is_special_case(name, types) {
+            page += &format!("\n## {name}\n\n{}\n\n{}\n", text(&kind["description"]), shape(kind, types));
+        }
         let Some(keys) = kind["properties"].as_object() else { continue };
         page += &format!(
             "\n## {name}\n\n{}\n\n| key | value | meaning |\n|---|---|---|\n",
@@ -27,11 +30,17 @@ pub(crate) fn page(name: &str, schema: &Value) -> String {
     page
 }
 
+/// Whether a type is a list of names that is one of another type's choices. Its own section says when the names apply.
+fn is_special_case(name: &str, types: &Value) -> bool {
+    let mut choices = types.as_object().into_iter().flatten().flat_map(|(_, kind)| items(&kind["oneOf"]));
+    types[name]["enum"].is_array() && choices.any(|choice| choice["$ref"] == format!("#/$defs/{name}"))
+}
+
 /// What a value may be, in words.
 fn shape(value: &Value, types: &Value) -> String {
     let any_of = |choices: &mut dyn Iterator<Item = String>, or| Vec::from_iter(choices).join(or);
     if let Some(name) = value["$ref"].as_str().and_then(|to| to.strip_prefix("#/$defs/")) {
-        let has_section = types[name]["properties"].is_object();
+        let has_section = types[name]["properties"].is_object() || is_special_case(name, types);
         return if has_section {
             format!("[{name}](#{})", name.to_lowercase())
         } else {

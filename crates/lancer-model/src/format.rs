@@ -256,7 +256,7 @@ struct FormatSettings {
     protobuf: Option<Protobuf>,
 }
 
-/// Only for the files that `lancer check` reads. `lancer apply` refuses these.
+/// The format of the files that `lancer check` reads. A stream cannot have these formats, and `lancer apply` refuses them.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum InputFormat {

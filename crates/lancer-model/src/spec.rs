@@ -46,7 +46,7 @@ pub struct StreamSpec<F: Default = Format> {
     /// Under overload, a higher priority's rules are cut back last. When disk runs short, its events are refused last.
     #[serde(default)]
     pub priority: Priority,
-    /// How the stream's events are decoded. The names from `auto` on are only for files that `lancer check` reads.
+    /// How the stream's events are decoded.
     #[serde(default)]
     #[schema(value_type = Format)]
     pub format: F,
