@@ -169,6 +169,9 @@ pub struct Flags {
 pub fn run(flags: Flags) -> Result<()> {
     let target = crate::bench::target_dir()?;
     let names = build(&target)?;
+    if let Some(only) = flags.only.iter().find(|only| !names.iter().any(|name| name.contains(*only))) {
+        bail!("no removal has `{only}` in its name");
+    }
     let first_failure = |gone: &str| {
         let mut simulation = Command::new(target.join("release/lancer-sim-sabotaged"));
         simulation.args(["--seeds", &flags.seeds.to_string()]).env("LANCER_GONE", gone);
