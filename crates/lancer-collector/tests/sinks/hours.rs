@@ -2,7 +2,6 @@
 
 use jiff::{SignedDuration, Timestamp};
 use lancer_testkit::*;
-use serde_json::json;
 
 use crate::rig::Rig;
 
@@ -47,40 +46,6 @@ fn late_events_can_leave_marked_hours_unchanged() {
     );
     assert!(!rig.path("warehouse/s/dt=2024-01-01").exists());
     assert_eq!(rig.audit(false).sinks["warehouse"].late, 1);
-}
-
-#[test]
-fn an_hour_is_not_marked_while_one_partition_cannot_publish() {
-    let with_grace = |grace_ms: i64| {
-        spec(&format!("partition_by: [part], commit_interval: 100ms, grace: {grace_ms}ms"))
-            + "\npartitions: 2"
-    };
-    let (rig, time) =
-        (Rig::with(&with_grace(5 * 3_600_000)), Timestamp::now() - SignedDuration::from_hours(2));
-    let hour = rig.path(&time.strftime("warehouse/s/dt=%F/hour=%H").to_string());
-    let (obstacle, marker) = (hour.join("part=1"), hour.join("_SUCCESS"));
-    std::fs::create_dir_all(&hour).and_then(|()| std::fs::write(&obstacle, "")).unwrap();
-    // A producer's partition is the remainder of its id.
-    let commit = |n: u64, part: u64| {
-        rig.send_as(2 * (n + 1) + part, json!({"n": n, "ts": time, "part": part}).to_string());
-        eventually("the commit", || (rig.ledger("warehouse")[0] == n + 1).then_some(()));
-    };
-    commit(0, 0);
-    commit(1, 1);
-
-    let due_ms = Timestamp::now().as_millisecond() + 1000;
-    rig.apply(&with_grace(due_ms - (time.as_millisecond() / 3_600_000 + 1) * 3_600_000));
-    eventually("the hour to fall due", || (Timestamp::now().as_millisecond() > due_ms).then_some(()));
-    // Between these two commits, the healthy partition has marked all that it may.
-    commit(2, 0);
-    commit(3, 0);
-    assert!(!marker.exists());
-
-    std::fs::remove_file(obstacle).unwrap();
-    eventually("the sink to go on", || rig.try_flush().ok());
-    eventually("the marker", || marker.exists().then_some(()));
-    assert_eq!(numbers(&parquet_rows(hour.join("part=1")), "n"), [1]);
-    assert_eq!(numbers(&rig.warehouse("s"), "n"), [0, 1, 2, 3]);
 }
 
 #[test]

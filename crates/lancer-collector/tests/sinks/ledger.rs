@@ -1,30 +1,10 @@
-//! What the ledger says about events that a sink lost or mislaid.
+//! What the ledger says about events that a sink skipped, or had to write again.
 
 use std::fs;
 
-use lancer_catalog::Commit;
-use lancer_model::{Count, now_ms};
 use lancer_testkit::*;
 
 use crate::rig::Rig;
-
-#[test]
-fn an_event_that_the_books_have_mislaid_is_not_called_pending() {
-    let mut rig = Rig::with("stream: s");
-    rig.send(numbered(0..3));
-    rig.flush();
-    rig.stop();
-    rig.runtime.block_on(async {
-        let catalog = rig.buffer.catalog();
-        let claim = catalog.claim(catalog.stream("s").unwrap().id, "warehouse", 0).await.unwrap();
-        let mut commit = Commit { position: claim.position, state: claim.state.clone(), ..Commit::default() };
-        commit.counts.at(now_ms())[Count::Delivered] = -1;
-        catalog.commit(&claim, commit).await.unwrap();
-    });
-
-    rig.start();
-    assert_eq!(rig.audit(false).problems(), ["sink warehouse accounts for 2 of 3 events"]);
-}
 
 #[test]
 fn a_sink_that_may_skip_loses_what_the_ledger_says() {

@@ -15,17 +15,15 @@ use lancer_wire::{BatchBuilder, Codec, Envelope, Origin, ProducerId};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
-use tokio::task::JoinHandle;
 
 const BATCH_EVENTS: usize = 2000;
 /// Long enough for a failing sink to be tried again.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(7);
 
 pub struct Rig {
-    pub buffer: Buffer,
+    buffer: Buffer,
     collector: Collector,
-    running: Option<(Stop, JoinHandle<()>)>,
-    pub runtime: Runtime,
+    runtime: Runtime,
     dir: TempDir,
 }
 
@@ -39,23 +37,10 @@ impl Rig {
             tokio::spawn(buffer.clone().run(Stop::new()));
             (buffer.clone(), Collector::new(buffer, dir.path(), Failpoints::default()))
         });
-        let mut rig = Self { buffer, collector, running: None, runtime, dir };
+        runtime.spawn(collector.clone().run(Stop::new()));
+        let rig = Self { buffer, collector, runtime, dir };
         rig.apply(yaml);
-        rig.start();
         rig
-    }
-
-    /// Starts the channels.
-    pub fn start(&mut self) {
-        let stop = Stop::new();
-        self.running = Some((stop.clone(), self.runtime.spawn(self.collector.clone().run(stop))));
-    }
-
-    /// Stops the channels, and waits for them.
-    pub fn stop(&mut self) {
-        let (stop, channels) = self.running.take().unwrap();
-        stop.cancel();
-        self.runtime.block_on(channels).unwrap();
     }
 
     pub fn apply(&self, text: &str) {
@@ -67,14 +52,10 @@ impl Rig {
         self.buffer.catalog().stream("s").unwrap()
     }
 
-    /// Stores an event for each line, from a new producer.
+    /// Stores an event for each line, from a new producer. Waits while the buffer is full.
     pub fn send(&self, lines: impl AsRef<str>) {
-        self.send_as(fastrand::u64(1..), lines);
-    }
-
-    /// Stores a producer's first events, and waits while the buffer is full.
-    pub fn send_as(&self, producer: u64, lines: impl AsRef<str>) {
-        let envelope = Envelope::new("s", ProducerId(producer.into()), Origin::Client, Codec::None).unwrap();
+        let envelope =
+            Envelope::new("s", ProducerId(fastrand::u64(1..).into()), Origin::Client, Codec::None).unwrap();
         let lines = Vec::from_iter(lines.as_ref().lines());
         for (events, first) in lines.chunks(BATCH_EVENTS).zip((0..).step_by(BATCH_EVENTS)) {
             let mut builder = BatchBuilder::default();
@@ -87,13 +68,9 @@ impl Rig {
         }
     }
 
-    pub fn try_flush(&self) -> lancer_collector::Result<()> {
-        self.runtime.block_on(self.collector.flush(&[self.stream()], FLUSH_PATIENCE))
-    }
-
     #[track_caller]
     pub fn flush(&self) {
-        self.try_flush().unwrap();
+        self.runtime.block_on(self.collector.flush(&[self.stream()], FLUSH_PATIENCE)).unwrap();
     }
 
     pub fn audit(&self, verify: bool) -> Audit {

@@ -51,6 +51,41 @@ fn small_files_are_merged_before_their_hour_is_marked_whenever_the_server_dies()
 }
 
 #[test]
+fn an_hour_is_not_marked_while_one_partition_cannot_publish() {
+    let with_grace = |grace_ms: i64| {
+        spec(&format!("partition_by: [part], commit_interval: 100ms, grace: {grace_ms}ms"))
+            + "\npartitions: 2"
+    };
+    let (server, time) =
+        (Server::with(&with_grace(5 * 3_600_000)), Timestamp::now() - SignedDuration::from_hours(2));
+    let hour = server.path(&time.strftime("warehouse/s/dt=%F/hour=%H").to_string());
+    let (obstacle, marker) = (hour.join("part=1"), hour.join("_SUCCESS"));
+    std::fs::create_dir_all(&hour).and_then(|()| std::fs::write(&obstacle, "")).unwrap();
+    // A producer's partition is the remainder of its id.
+    let commit = |n: u64, part: u64| {
+        let line = format!("POST /v1/streams/s/events?producer={:032x}&seq=0", 2 * (n + 1) + part);
+        server.ask(&line, &[], json!({"n": n, "ts": time, "part": part}).to_string()).is(200, "");
+        eventually("the commit", || (server.ledger("s", "warehouse")[0] == n + 1).then_some(()));
+    };
+    commit(0, 0);
+    commit(1, 1);
+
+    let due_ms = Timestamp::now().as_millisecond() + 1000;
+    server.apply(&with_grace(due_ms - (time.as_millisecond() / 3_600_000 + 1) * 3_600_000)).ok();
+    eventually("the hour to fall due", || (Timestamp::now().as_millisecond() > due_ms).then_some(()));
+    // Between these two commits, the healthy partition has marked all that it may.
+    commit(2, 0);
+    commit(3, 0);
+    assert!(!marker.exists());
+
+    std::fs::remove_file(obstacle).unwrap();
+    eventually("the sink to go on", || (server.run(&["flush"]).code == 0).then_some(()));
+    eventually("the marker", || marker.exists().then_some(()));
+    assert_eq!(numbers(&parquet_rows(hour.join("part=1")), "n"), [1]);
+    server.has_numbers_below(4);
+}
+
+#[test]
 fn any_value_is_one_directory_below_its_hour() {
     let server = Server::with(&spec("partition_by: [device.os]"));
     let values = [json!("ios"), json!("../../x"), json!(null), json!("y".repeat(300))];

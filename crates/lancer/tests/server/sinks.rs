@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use lancer_catalog::{Catalog, Commit};
+use lancer_model::{Count, now_ms};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -39,6 +42,25 @@ fn verify_finds_a_copied_file_and_a_query_does_not() {
         "{audit:?}"
     );
     server.has_numbers_below(3);
+}
+
+#[test]
+fn an_event_that_the_books_have_mislaid_is_not_called_pending() {
+    let mut server = Server::new();
+    server.send("s", numbered(0..3));
+    server.flush();
+    server.signal(Signal::TERM);
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let catalog = Catalog::open_sqlite(&server.path("catalog.db"), 9).await.unwrap();
+        let claim = catalog.claim(catalog.stream("s").unwrap().id, "warehouse", 0).await.unwrap();
+        let mut commit = Commit { position: claim.position, state: claim.state.clone(), ..Commit::default() };
+        commit.counts.at(now_ms())[Count::Delivered] = -1;
+        catalog.commit(&claim, commit).await.unwrap();
+    });
+
+    server.start(&[]);
+    let audit = server.run(&["audit", "s"]);
+    assert!(audit.code == 1 && audit.stderr.contains("accounts for 2 of 3 events"), "{audit:?}");
 }
 
 #[test]
