@@ -39,7 +39,7 @@ struct Pool {
     producers: HashMap<ProducerId, Producer>,
     /// The same producers, by the offset of their last batch.
     by_age: BTreeMap<u64, ProducerId>,
-    /// Those with an open gap, by when it falls due.
+    /// The producers with an open gap, ordered by when the gap falls due.
     by_gap: BTreeSet<(i64, u128)>,
     /// The most recently evicted producers: each one's [`fingerprint`], and the end of its sequences.
     forgotten: VecDeque<(u64, u64)>,

@@ -1,8 +1,8 @@
 //! Turns: permits that limit how many readers use the processor at once.
 //!
-//! A reader takes a turn before it loads a piece of its backlog, and keeps it until that piece is
-//! dealt with. So memory in flight grows with the cores and not with the streams, and a flooding
-//! stream gets no more than its turn.
+//! A reader takes a turn before it loads a piece of its backlog, and most pieces are finished within that turn. So few
+//! pieces are in memory at once, and a flooding stream gets no more than its turn. A reader that needs another turn keeps
+//! its piece, and joins the back of the queue.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

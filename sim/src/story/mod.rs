@@ -37,7 +37,7 @@ struct Story {
     server: Server,
     senders: Vec<Sender>,
     sightings: Sightings,
-    /// Those of owners that froze as soon as they had them.
+    /// The claims of owners that froze right after claiming.
     frozen: Vec<Claim>,
     /// Whether the server's clock has been behind, so that its correction may look like a long stop.
     was_behind: bool,

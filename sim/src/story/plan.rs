@@ -104,7 +104,7 @@ impl Plan {
             .collect()
     }
 
-    /// Those that [`change`](Self::change) has added.
+    /// The names of the rules that [`change`](Self::change) has added.
     pub fn added_rules(&self) -> impl Iterator<Item = &str> {
         self.spec["rules"].as_array().into_iter().flatten().skip(2).filter_map(|rule| rule["name"].as_str())
     }

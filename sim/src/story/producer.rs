@@ -37,7 +37,7 @@ pub struct Sender {
 pub struct Diary {
     /// Every id that has been given to the SDK.
     pub sent: std::ops::Range<u64>,
-    /// Those that it has called durable.
+    /// The ids that the SDK has reported as durable.
     pub promised: BTreeSet<u64>,
     is_stopping: bool,
     is_done: bool,

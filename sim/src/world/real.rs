@@ -35,7 +35,7 @@ pub(super) fn futex(word: &AtomicU32, operation: i32, value: usize) {
     };
 }
 
-/// Those of some descriptors that have something to read now.
+/// Returns the descriptors that have something to read now.
 pub(super) fn readable(fds: impl Iterator<Item = i32>) -> Vec<i32> {
     let mut asked: Vec<_> = fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
     // SAFETY: the pointer and the length are of one vector.
