@@ -39,6 +39,10 @@ pub struct Diary {
     pub sent: std::ops::Range<u64>,
     /// The ids that the SDK has reported as durable.
     pub promised: BTreeSet<u64>,
+    /// How many events the SDK has been given, and has not reported as durable. Only these can be lost.
+    unpromised: u64,
+    /// A report that the spool has lost more events than that.
+    pub false_alarm: Option<String>,
     is_stopping: bool,
     is_done: bool,
 }
@@ -68,6 +72,11 @@ pub fn has_rare_column(id: u64) -> bool {
 pub fn id_of(text: &str) -> Option<u64> {
     let id = text.strip_prefix(r#"{"id":"#)?.split_once(',')?.0.parse().ok()?;
     (event(id) == text).then_some(id)
+}
+
+/// How many events a spool says that it has lost.
+fn lost_events(problem: &str) -> Option<u64> {
+    problem.split_once(" of its events are lost")?.0.rsplit(' ').next()?.parse().ok()
 }
 
 fn lock(diary: &Mutex<Diary>) -> MutexGuard<'_, Diary> {
@@ -103,7 +112,14 @@ impl Sender {
         let mut options = Options::default();
         options.spool = (self.kind != Kind::Memory).then(|| self.dir.join("state/spool"));
         options.spool_bytes = 128 << 10;
-        options.on_problem = Arc::new(|problem| tracing::warn!("{problem}"));
+        let diary = self.diary.clone();
+        options.on_problem = Arc::new(move |problem| {
+            tracing::warn!("{problem}");
+            let mut diary = lock(&diary);
+            if lost_events(problem).is_some_and(|lost| lost > diary.unpromised) {
+                diary.false_alarm = Some(problem.to_owned());
+            }
+        });
         let (kind, diary) = (self.kind, self.diary.clone());
         self.host.boot(move || {
             super::block_on(async {
@@ -143,7 +159,9 @@ async fn send(kind: Kind, options: Options, diary: &Mutex<Diary>) -> Result<()> 
         let mut promised = first;
         while progress.changed().await.is_ok() {
             let durable = first + progress.borrow().spooled.max(progress.borrow().acknowledged);
-            lock(diary).promised.extend(std::mem::replace(&mut promised, durable)..durable);
+            let mut diary = lock(diary);
+            diary.unpromised -= durable - promised;
+            diary.promised.extend(std::mem::replace(&mut promised, durable)..durable);
         }
     };
     let send = async {
@@ -152,6 +170,7 @@ async fn send(kind: Kind, options: Options, diary: &Mutex<Diary>) -> Result<()> 
             let (ids, mut batch) = (next..next + fastrand::u64(1..20), BatchBuilder::default());
             ids.clone().try_for_each(|id| batch.push(event(id).as_bytes()))?;
             next = ids.end;
+            lock(diary).unpromised += ids.end - ids.start;
             lock(diary).sent.end = next.max(sent.end);
             let note = (kind == Kind::Tailing)
                 .then(|| Note { key: POSITION.into(), value: next.to_le_bytes().into() });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use lancer_catalog::{Commit, Error, RESULTS, WindowResults};
 use lancer_model::api::Audit;
 use lancer_model::clock::is_future;
@@ -164,6 +164,9 @@ impl Story {
     fn every_event_is_accounted_for(&self, audit: &Audit, held: &BTreeMap<String, Ids>) -> Result<()> {
         balances(audit)?;
         let diaries: Vec<_> = self.senders.iter().map(|sender| sender.diary()).collect();
+        if let Some(alarm) = diaries.iter().find_map(|diary| diary.false_alarm.as_ref()) {
+            bail!("a producer reports the loss of durable events: {alarm}");
+        }
         let sent: u64 = diaries.iter().map(|diary| diary.sent.end - diary.sent.start).sum();
         ensure!(
             audit.accepted + audit.missing <= sent,
