@@ -83,3 +83,15 @@ fn a_preview_shows_the_newest_events_under_a_draft_and_changes_nothing() {
     preview("{dorp: [card]}").is(400, "dorp");
     assert_eq!(column(&server.view("streams/s/revisions"), "revision"), [1]);
 }
+
+#[test]
+fn a_templates_format_reads_the_first_request_and_a_change_that_breaks_one_stream_changes_none() {
+    let csv = "template: t\nmatch: t-*\nformat: {csv: {columns: [a, b]}}\n";
+    let server = Server::with(&format!(
+        "{csv}clock: event\n---\nstream: s\nextends: t\nrules: [{{check: count() > 0, grace: 1s}}]"
+    ));
+    assert_eq!(server.post("t-1", &[], "a,b\n1,x\n").1["accepted"], 1);
+    assert_eq!(server.query(r#"select a, b from "t-1""#), json!([{"a": 1, "b": "x"}]));
+    server.apply(csv).is(400, "stream s, as the server has it");
+    assert_eq!(server.view("streams/t-1")["clock"], "event");
+}

@@ -32,3 +32,37 @@ fn a_tables_settings_that_cannot_work_are_refused() {
         server.apply(&format!("stream: s\nsinks: {{lake: {{type: iceberg, {settings}}}}}")).is(400, problem);
     }
 }
+
+#[test]
+fn a_mistake_in_a_parse_filter_or_redact_step_is_refused() {
+    let server = Server::new();
+    for (transform, problem) in [
+        ("{parse: {as: {grok: '%{NOPE:a}'}}}", "NOPE"),
+        ("{parse: {as: {grok: '%{WORD}'}}}", "names no field"),
+        ("{parse: {as: xml}}", "logfmt"),
+        ("{redact: [{pattern: '('}]}", "unclosed group"),
+        ("{redact: emails}", "email"),
+        ("{filter: '1 + 1'}", "true or false"),
+        ("{set: {slow: ms > 1}, filter: slow}", "has not been set yet"),
+    ] {
+        server.apply(&format!("stream: s\ntransform: {transform}")).is(400, problem);
+    }
+}
+
+#[test]
+fn a_field_that_could_name_any_place_is_refused() {
+    let server = Server::new();
+    for (sink, problem) in [
+        ("type: hbase, url: 'http://db', table: 'logs:{namespace}'", "must start with fixed text"),
+        ("type: files, url: '{namespace}'", "below a directory of its own"),
+        ("type: files, url: '/{namespace}'", "below a directory of its own"),
+        ("type: files, url: 's3://logs-{namespace}/x'", "below a directory of its own"),
+        ("type: files, url: 'logs/{namespace}/../..'", "does not start with `.`"),
+        (
+            "type: files, url: 'logs/{namespace}', hive: {metastore: 'thrift://m', table: a.b}",
+            "takes no `{field}`",
+        ),
+    ] {
+        server.apply(&format!("stream: s\nsinks: {{out: {{{sink}}}}}")).is(400, problem);
+    }
+}

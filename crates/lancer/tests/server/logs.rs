@@ -323,22 +323,6 @@ fn no_text_shows_what_was_parsed_out_of_it_and_hidden() {
 }
 
 #[test]
-fn a_mistake_in_those_steps_is_refused() {
-    let server = Server::new();
-    for (transform, problem) in [
-        ("{parse: {as: {grok: '%{NOPE:a}'}}}", "NOPE"),
-        ("{parse: {as: {grok: '%{WORD}'}}}", "names no field"),
-        ("{parse: {as: xml}}", "logfmt"),
-        ("{redact: [{pattern: '('}]}", "unclosed group"),
-        ("{redact: emails}", "email"),
-        ("{filter: '1 + 1'}", "true or false"),
-        ("{set: {slow: ms > 1}, filter: slow}", "has not been set yet"),
-    ] {
-        server.apply(&format!("stream: s\ntransform: {transform}")).fails_with(problem);
-    }
-}
-
-#[test]
 fn dialects_of_logfmt_access_logs_and_syslog_keep_their_fields() {
     let server = Server::new();
     server.send("a", "ts=2026-12-30T08:00:00Z, level=WARN, list=1,2, status=503\n");

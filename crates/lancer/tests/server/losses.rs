@@ -147,24 +147,6 @@ fn a_query_of_a_filtered_sink_gives_its_rows_before_and_after_the_buffer_is_free
 }
 
 #[test]
-fn a_field_that_could_name_any_place_is_refused() {
-    let server = Server::new();
-    for (sink, problem) in [
-        ("type: hbase, url: 'http://db', table: 'logs:{namespace}'", "must start with fixed text"),
-        ("type: files, url: '{namespace}'", "below a directory of its own"),
-        ("type: files, url: '/{namespace}'", "below a directory of its own"),
-        ("type: files, url: 's3://logs-{namespace}/x'", "below a directory of its own"),
-        ("type: files, url: 'logs/{namespace}/../..'", "does not start with `.`"),
-        (
-            "type: files, url: 'logs/{namespace}', hive: {metastore: 'thrift://m', table: a.b}",
-            "takes no `{field}`",
-        ),
-    ] {
-        server.apply(&format!("stream: s\nsinks: {{out: {{{sink}}}}}")).fails_with(problem);
-    }
-}
-
-#[test]
 fn text_that_starts_as_parquet_does_is_text() {
     let (server, text) = (Server::new(), "PAR1 is down\nPAR2 is up\n");
     server.send("piped", text);

@@ -55,18 +55,6 @@ fn a_template_reaches_streams_that_events_create_and_a_change_reaches_all_its_st
 }
 
 #[test]
-fn a_templates_format_reads_the_first_request_and_a_change_that_breaks_one_stream_changes_none() {
-    let csv = "template: t\nmatch: t-*\nformat: {csv: {columns: [a, b]}}\n";
-    let server = Server::with(&format!(
-        "{csv}clock: event\n---\nstream: s\nextends: t\nrules: [{{check: count() > 0, grace: 1s}}]"
-    ));
-    assert_eq!(server.post("t-1", &[], "a,b\n1,x\n").1["accepted"], 1);
-    assert_eq!(server.query(r#"select a, b from "t-1""#), json!([{"a": 1, "b": "x"}]));
-    server.apply(csv).fails_with("stream s, as the server has it");
-    assert_eq!(server.view("streams/t-1")["clock"], "event");
-}
-
-#[test]
 fn validate_finds_mistakes_with_no_server_and_no_secrets() {
     let folder = Folder::with(&[
         ("git/templates.yaml", &WEB.replace("s3cr3t", "'${UNSET_KEY}'")),
