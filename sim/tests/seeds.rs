@@ -51,3 +51,8 @@ fn events_are_judged_once_when_the_clock_goes_back_under_a_busy_reducer_or_into_
 fn a_table_is_retyped_when_a_columns_old_type_is_committed_after_the_first_partition_has_looked() {
     assert!(simulate(&["--seeds", "1", "--from", "2370"]).contains("growths"));
 }
+
+#[test]
+fn a_stream_whose_dead_letters_fill_its_quota_loses_nothing_and_goes_on_once_the_quota_is_raised() {
+    assert!(simulate(&["--seeds", "1", "--from", "3940"]).contains("quotas raised"));
+}

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use files::Sightings;
 use lancer_catalog::Claim;
@@ -93,9 +93,7 @@ impl Story {
         self.senders.iter().for_each(|sender| sender.host.mend());
         self.server.host.mend();
         self.senders.iter().for_each(Sender::stop_sending);
-        self.wait_until("the producers have not had all their events acknowledged", |story| {
-            Ok(story.senders.iter().all(Sender::is_done))
-        })?;
+        self.wait_for_producers().or_else(|complaint| self.make_room_for_dead_letters(complaint))?;
         if self.rng.bool() {
             info!("the server loses power for the last time");
             let steps = self.rng.u32(..20);
@@ -110,6 +108,26 @@ impl Story {
             self.server.ask(|parts| async move { Ok(parts.collector.runs().reused()) }).unwrap_or(0),
         );
         Ok(())
+    }
+
+    fn wait_for_producers(&mut self) -> Result<()> {
+        self.wait_until("the producers have not had all their events acknowledged", |story| {
+            Ok(story.senders.iter().all(Sender::is_done))
+        })
+    }
+
+    /// A stream whose dead letters have filled its quota takes no events until an operator acts. Any other stall is a failure.
+    fn make_room_for_dead_letters(&mut self, complaint: anyhow::Error) -> Result<()> {
+        let is_full = self.server.ask(|parts| async move {
+            let stream = parts.stream()?;
+            Ok(parts.buffer.letter_bytes(stream.id) >= stream.spec.buffer.quota.bytes)
+        });
+        ensure!(is_full.unwrap_or(false), complaint);
+        info!("dead letters have filled the quota, which is raised");
+        world::count("quotas raised", 1);
+        self.plan.raise_quota();
+        self.server.apply(&self.plan)?;
+        self.wait_for_producers()
     }
 
     /// Does what an operator would: restarts a server that says it is unwell, and boots what is down.

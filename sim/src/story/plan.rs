@@ -92,6 +92,10 @@ impl Plan {
         self.spec["partitions"] = (self.spec["partitions"].as_u64().unwrap_or(1) + rng.u64(1..=2)).into();
     }
 
+    pub fn raise_quota(&mut self) {
+        self.spec["buffer"]["quota"] = "1GiB".into();
+    }
+
     pub fn spec(&self) -> &Value {
         &self.spec
     }
