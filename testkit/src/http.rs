@@ -54,6 +54,21 @@ pub trait Routes {
         self.ask(line, &headers, if body.is_null() { String::new() } else { body.to_string() })
     }
 
+    /// The lines of a complete answer to a query or a search.
+    #[track_caller]
+    fn lines(&self, route: &str, request: &Value) -> Vec<Value> {
+        let text = self.call(&format!("POST /v1/{route}"), request).text;
+        let lines = Vec::from_iter(text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+        assert!(lines.last().unwrap()["done"].is_u64(), "{request}: {text}");
+        lines
+    }
+
+    /// The rows of a query or a search, as lists of values.
+    #[track_caller]
+    fn rows(&self, route: &str, request: Value) -> Vec<Value> {
+        self.lines(route, &request).iter().filter_map(|line| line.get("row").cloned()).collect()
+    }
+
     /// The status and the text of a GET with no token.
     fn get(&self, path: &str) -> (u16, String) {
         request(self.address(), path, &[], None).unwrap()

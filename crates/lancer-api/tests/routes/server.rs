@@ -64,21 +64,6 @@ impl Server {
         self.call("POST /v1/flush", &Value::Null).is(204, "");
     }
 
-    /// The lines of a complete answer to a query or a search.
-    #[track_caller]
-    fn lines(&self, route: &str, request: &Value) -> Vec<Value> {
-        let text = self.call(&format!("POST /v1/{route}"), request).text;
-        let lines = Vec::from_iter(text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
-        assert!(lines.last().unwrap()["done"].is_u64(), "{request}: {text}");
-        lines
-    }
-
-    /// The rows of a query or a search, as lists of values.
-    #[track_caller]
-    pub fn rows(&self, route: &str, request: Value) -> Vec<Value> {
-        self.lines(route, &request).iter().filter_map(|line| line.get("row").cloned()).collect()
-    }
-
     /// The rows of a query, as objects.
     #[track_caller]
     pub fn query(&self, sql: &str) -> Value {

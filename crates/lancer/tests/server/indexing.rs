@@ -4,21 +4,9 @@ use std::path::Path;
 
 use lancer_expr::Needs;
 use lancer_files::{Footers, RangedFile, SeekableFile, Store};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::*;
-
-/// The rows of a query or a search.
-fn rows(server: &Server, route: &str, request: Value) -> Vec<Value> {
-    let answer = server.ask(
-        &format!("POST /v1/{route}"),
-        &[("Content-Type", "application/json")],
-        request.to_string(),
-    );
-    let lines = Vec::from_iter(answer.text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
-    assert!(lines.last().unwrap()["done"].is_u64(), "{request}: {}", answer.text);
-    lines.iter().filter_map(|line| line.get("row").cloned()).collect()
-}
 
 /// How many of some words the indexes of the files under a directory seem to have.
 fn indexed(dir: &Path, words: &[String]) -> usize {
@@ -132,7 +120,7 @@ fn a_query_reads_only_the_row_groups_pages_and_leaves_that_it_needs() {
         ("select count(distinct http.id) from s".into(), json!([[130_000]]), 100),
     ] {
         let before = read();
-        assert_eq!(json!(rows(&server, "query", json!({"sql": sql}))), expected, "{sql}");
+        assert_eq!(json!(server.rows("query", json!({"sql": sql}))), expected, "{sql}");
         assert!(
             100 * (read() - before) <= most_percent * size,
             "{sql} read {} of {size} bytes",
