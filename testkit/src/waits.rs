@@ -5,10 +5,14 @@ use std::time::{Duration, Instant};
 /// The longest that a test waits for anything.
 pub const LONG_WAIT: Duration = Duration::from_secs(120);
 
-/// Waits for a condition, and fails after 30 seconds.
+/// Waits for a condition, and fails after 30 seconds. The suites that use other programs wait as long as [`patiently`].
 #[track_caller]
 pub fn eventually<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
-    wait_up_to(LONG_WAIT / 4, what, look)
+    // Cargo names a test's executable after its suite.
+    let executable = std::env::current_exe().unwrap();
+    let name = executable.file_name().unwrap().to_string_lossy();
+    let is_slow = ["peers-", "cluster-", "stores-"].iter().any(|suite| name.starts_with(suite));
+    wait_up_to(if is_slow { LONG_WAIT } else { LONG_WAIT / 4 }, what, look)
 }
 
 /// Waits for a condition that needs a long timer or much work, and fails after two minutes.

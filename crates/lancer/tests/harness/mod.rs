@@ -21,15 +21,6 @@ use tempfile::TempDir;
 #[allow(unused_imports, reason = "each test target uses a part of it")]
 pub use {agent::Agent, certificates::Authority, hook::Hook, lancer_testkit::*, manual::*};
 
-/// Waits for a condition. The suites that use other programs wait as long as [`patiently`].
-#[track_caller]
-pub fn eventually<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
-    match env!("CARGO_CRATE_NAME") {
-        "server" => lancer_testkit::eventually(what, look),
-        _ => patiently(what, look),
-    }
-}
-
 /// Stops a child process. Its threads go on for a moment after the signal has been sent, so this waits for them.
 pub fn freeze(pid: Pid) {
     kill_process(pid, Signal::STOP).unwrap();
